@@ -22,7 +22,9 @@ class Standing:
     new_prompts: Interval | None = None
     """The win rate to expect on other prompts like these."""
     tier: int | None = None
-    """From 1. Tiers part only where the proofs and the interval for new prompts agree."""
+    """From 1. Every item of a tier is in `separated` above every item of the later ones."""
+    top_chance: float | None = None
+    """With `top`, the estimated chance that the item belongs there. It is not a guarantee."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,16 @@ class Findings:
     """What "better" means: a higher mean score against the field, or winning the pair."""
     guarantee: str = ""
     """What `proven` means and assumes under this method, in plain words."""
+    leads_with: Literal["separated", "proven"] = "proven"
+    """Which claims answer the run's question: those on new prompts, or those on this table."""
+    prompts: int | None = None
+    """How many distinct prompts `separated` rests on."""
+    prompts_needed: dict[str, int | None] = field(default_factory=dict)
+    """For each rival that is not separated from the leader, about how many prompts in all would
+    separate the two if their gap held. None if the gap is too small to say. With `top`, the
+    rivals are the items left out, and the leader is the last one in."""
+    unranked: list[str] = field(default_factory=list)
+    """Items with no verdict at all. They come last in `order`, and have no standing."""
     standings: dict[str, Standing] = field(default_factory=dict)
     head_to_head: dict[str, dict[str, float]] = field(default_factory=dict)
     """The estimated mean score of one item against another."""

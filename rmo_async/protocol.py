@@ -6,11 +6,12 @@ finished, so everything that a method sees is a function of its inputs and the s
 
 from collections.abc import Callable, Collection, Generator, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 from rmo_async.findings import Findings
 
 Pair: TypeAlias = tuple[int, int]
+Until: TypeAlias = Literal["stable", "proven"]
 
 
 class Request(NamedTuple):
@@ -36,6 +37,11 @@ class Reply(NamedTuple):
     """How many draws gave no verdict. A failure is never a vote, nor a tie."""
     epoch: int = 0
     """How many runs on this journal had finished when the reply was bought."""
+    retried: int = 0
+    """How many of the `failed` draws got a verdict after an attempt that may have hidden one,
+    such as a time-out. Estimates should use these. A claim must hold whatever they say."""
+    retried_total: float = 0.0
+    """The sum of the left item's scores in those."""
 
 
 class Step(NamedTuple):
@@ -68,6 +74,8 @@ class Estimate(Findings):
     """Unproven pairs whose difference is within the tolerance, or exactly zero."""
     undecidable: Collection[Pair] = ()
     """Unproven pairs that failures or missing cells leave open for good."""
+    separated: Collection[Pair] = ()
+    """(better, worse) on new prompts. If every oracle is unlimited, the driver uses `proven`."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +92,8 @@ class OracleView:
     prompt: Callable[[Hashable], Hashable | None]
     """The prompt behind a case. Equal values mean one prompt, across oracles too."""
     task: Callable[[Hashable], str | None]
+    slow: bool = False
+    """True if each wait for replies can take hours, as with a batch: ask in few, large rounds."""
 
 
 @dataclass
@@ -101,7 +111,13 @@ class Problem:
     """Whether the first run had a cap in seconds, which ends it at an unforeseeable point."""
     epoch: int = 0
     """How many runs on this journal have finished."""
+    until: Until = "stable"
+    """Whether the aim is to know about new prompts, or to settle every pair of this table."""
+    stored: Sequence[Reply] = ()
+    """What the journal held for this run's cells when its first run began: bought with other
+    items, prompts or settings. Every replay gets the same ones, and asking for one is free."""
     best_so_far: Callable[[], Estimate] | None = field(default=None, init=False)
+    last_word: Callable[[Sequence[Reply]], Estimate] | None = field(default=None, init=False)
 
     @property
     def size(self) -> int:
@@ -114,6 +130,15 @@ class Problem:
         nothing that the method reads, and draw nothing from the method's random generator.
         """
         self.best_so_far = best_so_far
+
+    def conclude_with(self, last_word: Callable[[Sequence[Reply]], Estimate]) -> None:
+        """Say how to compute the final answer, in place of the one that the method returns.
+
+        The driver calls it once, however the run ended, with every paid verdict on this run's
+        cells that the method was never sent and that is not in `stored`. Timing chose some of
+        them, so they may serve estimates and sure bounds, but no sequential test.
+        """
+        self.last_word = last_word
 
 
 T = TypeVar("T")

@@ -33,6 +33,10 @@ class Ranking(Findings):
     """(better, worse), closed under transitivity. All hold, except with chance `delta`."""
     rank_ranges: dict[str, tuple[int, int]]
     """For every item, the best and worst rank that `proven` allows, from 1."""
+    separated: set[tuple[str, str]] = field(default_factory=set)
+    """(better, worse) on new prompts like these. All hold, except with a chance near `delta`."""
+    separated_ranks: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """For every item, the best and worst rank that `separated` allows, from 1."""
     too_close: set[tuple[str, str]] = field(default_factory=set)
     undecidable: set[tuple[str, str]] = field(default_factory=set)
     spent: TotalSpend = field(default_factory=TotalSpend)
