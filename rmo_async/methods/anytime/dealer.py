@@ -42,7 +42,7 @@ def margins(replies: list[Reply]) -> Floats:
     return np.array(
         [
             np.nan if failed else 2 * total - 1 if request.left < request.right else 1 - 2 * total
-            for request, total, _, failed, _ in replies
+            for request, total, _, failed, *_ in replies
         ]
     )
 
