@@ -35,7 +35,7 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help=f"the output folder, which holds the journal (default: {OUT}, beside the settings)",
     )
-    add_json_argument(parser)
+    add_format_arguments(parser)
     parser.add_argument(
         "--dry-run", action="store_true", help="check the inputs and show the cost; call nothing"
     )
@@ -46,6 +46,14 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_json_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def add_format_arguments(parser: argparse.ArgumentParser) -> None:
+    formats = parser.add_mutually_exclusive_group()
+    formats.add_argument("--json", action="store_true", help="print the result as JSON")
+    formats.add_argument(
+        "--markdown", action="store_true", help="print the result as Markdown, for a pull request"
+    )
 
 
 def out_folder(args: argparse.Namespace) -> Path:

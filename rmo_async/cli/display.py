@@ -17,7 +17,7 @@ from rmo_async.cli.results import narrowed, tell, text_table
 from rmo_async.progress import Progress
 from rmo_async.ranking import Ranking
 from rmo_async.report.table import ITEM_COLUMN, leaderboard
-from rmo_async.report.wording import counted, dollars, percent, printable, shortened
+from rmo_async.report.text import counted, dollars, percent, printable, shortened
 
 SECONDS_BETWEEN_LINES = 10.0
 SECONDS_BETWEEN_NEWS = 2.0

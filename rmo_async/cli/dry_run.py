@@ -12,7 +12,7 @@ from rmo_async.cli.results import print_json, print_lines, print_table
 from rmo_async.errors import InputError
 from rmo_async.journal.reader import read_spend
 from rmo_async.methods.registry import describe
-from rmo_async.report.wording import counted, dollars
+from rmo_async.report.text import counted, dollars
 from rmo_async.scheduler.conversation import Conversation
 
 

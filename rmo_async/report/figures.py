@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from rmo_async.ranking import Ranking
-from rmo_async.report.wording import printable, shortened
+from rmo_async.report.text import printable, shortened
 
 ROW_HEIGHT = 30
 """The leaderboard's rows are this high, so that its plot lines up with them."""

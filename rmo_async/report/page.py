@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rmo_async.journal.records import RunRecord, Vote
 from rmo_async.ranking import Ranking
-from rmo_async.report import figures, table, timeline, wording
+from rmo_async.report import figures, table, text, timeline, wording
 from rmo_async.report.savings import savings
 
 GRID_ITEMS = 64
@@ -53,12 +53,14 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         finalize=_printable,
     )
-    environment.globals.update(figures=figures, table=table, wording=wording)
+    environment.globals.update(
+        figures=figures, table=table, wording=wording, printable=text.printable
+    )
     environment.filters.update(
-        counted=wording.counted,
-        dollars=wording.dollars,
-        percent=wording.percent,
-        shortened=wording.shortened,
+        counted=text.counted,
+        dollars=text.dollars,
+        percent=text.percent,
+        shortened=text.shortened,
         number="{:,}".format,
         json=lambda value: json.dumps(value, ensure_ascii=False),
     )
@@ -66,7 +68,7 @@ def _environment() -> Environment:
 
 
 def _printable(value: Any) -> Any:
-    return wording.printable(value, keep="\n\t") if type(value) is str else value
+    return text.printable(value, keep="\n\t") if type(value) is str else value
 
 
 def _headline(ranking: Ranking) -> str:
@@ -74,7 +76,7 @@ def _headline(ranking: Ranking) -> str:
         return "Nothing to compare"
     if wording.nothing_judged(ranking):
         return "No verdicts, so no ranking"
-    first = wording.shortened(ranking.order[0], 60)
+    first = text.shortened(ranking.order[0], 60)
     if ranking.rank_ranges[ranking.order[0]] == (1, 1):
         return f"{first} is proven best"
     return f"{first} leads, but is not proven best"

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from rmo_async.budget import TotalSpend
 from rmo_async.ranking import Ranking
-from rmo_async.report.wording import counted, dollars, percent
+from rmo_async.report.text import counted, dollars, percent
 
 
 @dataclass(frozen=True)

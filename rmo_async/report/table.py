@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from rmo_async.ranking import Ranking
-from rmo_async.report.wording import printable
+from rmo_async.report.text import printable
 
 ITEM_COLUMN = 1
 

@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from rmo_async.journal.records import Checkpoint
 from rmo_async.report import figures
-from rmo_async.report.wording import dollars
+from rmo_async.report.text import dollars
 
 _CURVE_POINTS = 400
 

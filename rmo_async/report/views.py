@@ -7,7 +7,8 @@ from typing import Any
 from rmo_async.errors import RmoError
 from rmo_async.ranking import Ranking
 from rmo_async.report.table import ITEM_COLUMN, columns, leaderboard, records
-from rmo_async.report.wording import meaning_of_proven, printable, remarks, summary
+from rmo_async.report.text import printable
+from rmo_async.report.wording import meaning_of_proven, remarks, summary
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~$&#@]|:(?=//|\w+:)|(?<=www)\.|^[-+=]")
 _LIST_NUMBER = re.compile(r"^(\d+)([.)] )")

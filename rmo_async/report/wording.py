@@ -1,47 +1,16 @@
 """A ranking in plain sentences, for every view of it. The results are text, never markup."""
 
 import math
-import re
 
 from rmo_async.findings import Conflict
 from rmo_async.ranking import Ranking
-
-# Control characters, line separators, lone surrogates, and marks that reverse the text after them.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+from rmo_async.report.text import counted, dollars, printable
 
 _STOPS = {
     "budget": "The budget ran out.",
     "interrupted": "It was interrupted.",
     "oracle-failed": "An oracle failed.",
 }
-
-
-def printable(text: str, keep: str = "") -> str:
-    """`text`, with escapes in place of characters that could break a line or drive a terminal."""
-    return _UNPRINTABLE.sub(lambda hit: hit[0] if hit[0] in keep else ascii(hit[0])[1:-1], text)
-
-
-def shortened(text: str, length: int) -> str:
-    """Cut in the middle: names often differ only at their ends, and verdicts come last."""
-    if len(text) <= length:
-        return text
-    return f"{text[: length // 2]}…{text[-((length - 1) // 2) :]}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def percent(share: float) -> str:
-    """Whole percent. Nearly all is never shown as all, nor a few as none."""
-    if 0.99 < share < 1:
-        return "over 99%"
-    return "under 1%" if 0 < share < 0.01 else f"{share:.0%}"
-
-
-def dollars(usd: float) -> str:
-    digits = 1 - math.floor(math.log10(usd)) if 0 < usd < 0.1 else 2
-    return f"${usd:,.{digits}f}"
 
 
 def pairs_among(ranking: Ranking) -> int:

@@ -6,7 +6,7 @@ from markdown_it import MarkdownIt
 
 from rmo_async.findings import Conflict, Interval, Standing
 from rmo_async.report.table import leaderboard
-from rmo_async.report.wording import dollars, percent
+from rmo_async.report.text import dollars, percent
 from tests.report.rankings import AWKWARD, Page, ranking_of
 
 
