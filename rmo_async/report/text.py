@@ -4,7 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from os.path import commonprefix
+from itertools import takewhile
 
 # Control characters, line separators, lone surrogates, and marks that reverse the text after them.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -28,8 +28,10 @@ def labels(names: Iterable[str], length: int) -> dict[str, str]:
     found = {name: shortened(text, length) for name, text in whole.items()}
     for alike in _sharing_a_label(found):
         # Show where they first differ, in place of the ending that they share.
+        places = zip(*(whole[name] for name in alike), strict=False)
+        shared = len(list(takewhile(lambda letters: len(set(letters)) == 1, places)))
         head = length // 3
-        start = max(len(commonprefix([whole[name] for name in alike])) - length // 4, head)
+        start = max(shared - length // 4, head)
         for name in alike:
             text, end = whole[name], start + length - head - 2
             if len(text) > length:
