@@ -20,6 +20,13 @@ WORLDS = {
     "tiny": {"models": 3, "votes": 15},
     "80 prompts": {"models": 6, "votes": 2400, "prompts": 80},
     "10 prompts": {"models": 6, "votes": 2400, "prompts": 10},
+    "one of 80 prompts has half the votes": {
+        "models": 6,
+        "votes": 2400,
+        "prompts": 80,
+        "skew": 0.5,
+    },
+    "80 prompts, by Zipf's law": {"models": 6, "votes": 2400, "prompts": 80, "skew": "zipf"},
     "scores, 30 prompts": {"models": 6, "prompts": 30},
 }
 
@@ -37,11 +44,11 @@ def reference_gap():
     return gaps.max(), (gaps / theirs).max()
 
 
-def coverage(seeds, models, votes=None, prompts=None, ties=0.0):
+def coverage(seeds, models, votes=None, prompts=None, ties=0.0, skew=0.0):
     """The share of 95% intervals that hold the truth. With no `votes`, the file has scores.
 
     With prompts, a model's strength varies from one to the next, and the truth is the fit to all
-    the prompts that could have been drawn.
+    the prompts that could have been drawn. `skew` is the first prompt's extra share of the votes.
     """
     nodes, weights = np.polynomial.hermite_e.hermegauss(31)
     held = []
@@ -58,6 +65,11 @@ def coverage(seeds, models, votes=None, prompts=None, ties=0.0):
             left = random.integers(models, size=votes)
             right = (left + random.integers(1, models, votes)) % models
             prompt = random.integers(prompts or 1, size=votes)
+            if skew == "zipf":
+                shares = 1 / np.arange(1, prompts + 1)
+                prompt = random.choice(prompts, votes, p=shares / shares.sum())
+            elif skew:
+                prompt[random.random(votes) < skew] = 0
             chance = sigmoid(on_prompt[prompt, left] - on_prompt[prompt, right])
             tied = ties * np.minimum(chance, 1 - chance)
             draw = random.random(votes)

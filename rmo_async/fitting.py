@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from rmo_async.budget import check_amount
 from rmo_async.data.cells import some
-from rmo_async.data.rating_intervals import Spread, half_widths, spread_of_scores, spread_of_votes
 from rmo_async.data.recorded import Floats, Votes
 from rmo_async.data.sources import Source
 from rmo_async.data.verdicts import read_verdicts
 from rmo_async.errors import InputError
 from rmo_async.stats.bradley_terry import ELO_PER_LOGIT, fit_strengths, to_elo
+from rmo_async.stats.games import Games
+from rmo_async.stats.rating_intervals import Doubt, doubt_of_games, doubt_of_scores
 
 Mask = NDArray[np.bool_]
 
@@ -73,12 +74,9 @@ def fit(
     if isinstance(recorded, Votes):
         votes = recorded.compact()
         items, wins = votes.items, votes.wins()
-        softness = votes.pair_totals(votes.score * (1 - votes.score))
-        softness += softness.T
     else:
         table = recorded.table()
         items, (wins, ties) = table.items, table.wins()
-        softness = ties / 4
     games = wins + wins.T
     if not games.any():
         raise InputError("No two models have a score on the same prompt.")
@@ -86,14 +84,18 @@ def fit(
     if not prior:
         _refuse_infinite(items, wins, groups)
     strengths = fit_strengths(wins, prior=prior)
-    spread = (
-        spread_of_votes(votes, strengths)
-        if isinstance(recorded, Votes)
-        else spread_of_scores(table, strengths)
-    )
-    widths = ELO_PER_LOGIT * half_widths(wins, softness, strengths, prior, spread, confidence)
+    if isinstance(recorded, Votes):
+        none = np.empty((len(votes.left), 0))
+        rows = Games(
+            len(items), votes.left, votes.right, votes.score, votes.count, votes.prompt, none
+        )
+        doubt = doubt_of_games(rows, strengths, prior, confidence)
+    else:
+        prompt = np.unique([id for id, _ in table.columns], return_inverse=True)[1]
+        doubt = doubt_of_scores(table.scores, prompt, wins, ties, strengths, prior, confidence)
+    widths = ELO_PER_LOGIT * doubt.half_widths
     judges = recorded.judges_present
-    notes = [*recorded.notes, *_cautions(items, wins, groups, spread)]
+    notes = [*recorded.notes, *_cautions(items, wins, groups, doubt)]
     if len(judges) > 1:
         notes.append(f"The votes of {len(judges):,} judges are pooled: {some(judges)}.")
     return Fit(
@@ -102,7 +104,7 @@ def fit(
         len(judges),
         confidence,
         prior,
-        "votes" if spread is None else "prompts",
+        "votes" if doubt.prompts is None else "prompts",
         notes,
     )
 
@@ -166,12 +168,12 @@ def _refuse_infinite(items: Sequence[str], wins: Floats, groups: list[Mask]) -> 
 
 
 def _cautions(
-    items: Sequence[str], wins: Floats, groups: list[Mask], spread: Spread | None
+    items: Sequence[str], wins: Floats, groups: list[Mask], doubt: Doubt
 ) -> Iterator[str]:
     if len(groups) > 1:
         yield _split(items, groups)
     for group in groups[:3]:
         if cause := _one_sided(items, wins, group):
             yield f"{cause}, so the prior sets the size of that gap."
-    if spread is not None and (lone := spread.prompts == 1).any():
+    if doubt.prompts is not None and (lone := doubt.prompts[: len(items)] == 1).any():
         yield f"One prompt cannot show how {_names(items, lone)} would do on others."

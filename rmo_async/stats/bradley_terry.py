@@ -1,6 +1,7 @@
 """Bradley and Terry (1952): i beats j with chance 1 / (1 + exp(strength j - strength i))."""
 
 import math
+from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
@@ -30,12 +31,26 @@ def fit_strengths(
     def slope(strengths: Floats) -> tuple[Floats, Floats]:
         chances = win_chances(strengths)
         expected = np.einsum("ij,ij->i", games, chances)
-        return total - expected + prior * (0.5 - sigmoid(strengths)), chances
+        return total - expected + prior_slope(strengths, prior), chances
 
-    strengths = np.zeros(len(won)) if start is None else np.array(start, dtype=float)
-    gradient, chances = slope(strengths)
+    def curvature(strengths: Floats, chances: Floats) -> Floats:
+        return information(games * chances * chances.T, strengths, prior)
+
+    start = np.zeros(len(won)) if start is None else np.array(start, dtype=float)
+    strengths = newton(slope, curvature, start, tolerance)
+    return strengths if prior else strengths - strengths.mean()
+
+
+def newton(
+    slope: Callable[[Floats], tuple[Floats, Floats]],
+    curvature: Callable[[Floats, Floats], Floats],
+    point: Floats,
+    tolerance: float,
+) -> Floats:
+    """The top of a log likelihood. `slope` also gives the chances, which `curvature` reuses."""
+    gradient, chances = slope(point)
     for _ in range(_MAX_STEPS):
-        step = np.linalg.solve(information(games * chances * chances.T, strengths, prior), gradient)
+        step = np.linalg.solve(curvature(point, chances), gradient)
         longest = np.abs(step).max(initial=0)
         if longest < tolerance:
             break
@@ -43,14 +58,18 @@ def fit_strengths(
         # Far from the top a full step can overshoot. The slope shows that more exactly than the
         # likelihood, whose changes are lost in rounding among millions of votes.
         rise = gradient @ step
-        gradient, chances = slope(strengths + step)
+        gradient, chances = slope(point + step)
         while gradient @ step < -rise / 2 and np.abs(step).max() > tolerance:
             step, rise = step / 2, rise / 2
-            gradient, chances = slope(strengths + step)
-        strengths += step
+            gradient, chances = slope(point + step)
+        point = point + step
         if rise < tolerance**2:
             break
-    return strengths if prior else strengths - strengths.mean()
+    return point
+
+
+def prior_slope(strengths: Floats, prior: float) -> Floats:
+    return prior * (0.5 - sigmoid(strengths))
 
 
 def information(variances: Floats, strengths: Floats, prior: float) -> Floats:

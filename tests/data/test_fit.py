@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.fit import WORLDS, coverage, reference_gap
-from rmo_async import InputError, fit, fitting
+from rmo_async import InputError, fit
 from rmo_async.cli.main import main
+from rmo_async.stats import rating_intervals
 from rmo_async.stats.bradley_terry import fit_strengths, sigmoid, to_elo, win_chances
 
 
@@ -111,8 +112,21 @@ def test_intervals_hold_the_truth_about_as_often_as_they_say(world):
 
 
 def test_treating_votes_on_one_prompt_as_independent_would_fail(monkeypatch):
-    monkeypatch.setattr(fitting, "spread_of_votes", lambda *_: None)
+    monkeypatch.setattr(rating_intervals, "_prompts_of_games", lambda *_: None)
     assert coverage(range(20), **WORLDS["10 prompts"]) < 0.7
+
+
+def test_intervals_hold_when_one_prompt_has_half_the_votes(monkeypatch):
+    world = {"models": 4, "votes": 600, "prompts": 80, "skew": 0.5}
+    assert coverage(range(60), **world) >= 0.94
+    jackknife = rating_intervals._prompts_of_games
+
+    def blind_to_shares(*arguments):
+        prompts = jackknife(*arguments)
+        return prompts._replace(shares=prompts.shares * 0)
+
+    monkeypatch.setattr(rating_intervals, "_prompts_of_games", blind_to_shares)
+    assert coverage(range(60), **world) < 0.9
 
 
 @pytest.mark.parametrize(

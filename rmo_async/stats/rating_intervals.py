@@ -1,0 +1,188 @@
+"""Intervals for a Bradley-Terry fit, by the sandwich estimator (Huber, 1967).
+
+A fit's error is close to H⁻¹g, where H is the information and g the likelihood's slope at the
+truth. So its variance is H⁻¹ Var(g) H⁻¹, and no resampling is needed. Var(g) is estimated twice,
+with independent votes and with independent prompts, and each item gets the wider interval: votes
+on one prompt agree with each other, but few prompts or one-sided votes understate the spread.
+
+A prompt that holds many of the votes pulls the fit towards itself, and so hides its own slope.
+Each prompt's slope is therefore taken at the fit that leaves it out, one Newton step away. That
+is the jackknife over prompts (MacKinnon and White's HC3, for clusters).
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rmo_async.stats.bradley_terry import Floats, information, win_chances
+from rmo_async.stats.games import Codes, Games
+
+# Under this share of every parameter's information, a prompt is left out by one factor, which is
+# within 5% of the exact step. An item can have at most 20 prompts that need their own solve.
+_HEAVY = 0.05
+
+
+class Doubt(NamedTuple):
+    """For each parameter. Strengths are taken less their mean."""
+
+    half_widths: Floats
+    prompts: Codes | None
+    """How many it rests on, or None if no votes share a prompt."""
+
+
+class _Prompts(NamedTuple):
+    slopes: Any
+    """[prompt, parameter], dense or sparse."""
+    shares: Any
+    """[prompt, parameter]: the prompt's share of the information."""
+    counts: Codes
+    """How many prompts each parameter has."""
+    part: Callable[[int], tuple[Codes, Floats, Floats]]
+    """The parameters that a prompt touches, and its slope and information in them."""
+    loose: Floats | float = 0.0
+    """Var(g) of the votes that name no prompt."""
+
+
+def doubt_of_games(games: Games, parameters: Floats, prior: float, confidence: float) -> Doubt:
+    chances = games.chances(parameters)
+    variances = chances * (1 - chances)
+    hard, soft, played = (
+        (totals := games.pair_totals(values)) + totals.T
+        for values in (variances, games.score * (1 - games.score), np.ones(len(chances)))
+    )
+    noise = variances * _noise_share(hard, soft, played)[games.left, games.right]
+    curvature = games.information(variances, parameters, prior)
+    named = games.prompt >= 0
+    shared = np.bincount(games.prompt[named], games.weight[named]).max(initial=0) > 1
+    return _doubt(
+        games.size,
+        curvature,
+        games.information(noise, parameters, prior),
+        _prompts_of_games(games, chances, curvature) if shared else None,
+        confidence,
+    )
+
+
+def doubt_of_scores(
+    scores: Floats,
+    prompt: Codes,
+    wins: Floats,
+    ties: Floats,
+    strengths: Floats,
+    prior: float,
+    confidence: float,
+) -> Doubt:
+    """`scores` is [item, column], and `prompt` gives each column's. No pair is ever listed."""
+    played, chances = wins + wins.T, win_chances(strengths)
+    hard = played * chances * chances.T
+    curvature = information(hard, strengths, prior)
+    by_votes = information(hard * _noise_share(hard, ties / 4, played), strengths, prior)
+    prompts = _prompts_of_scores(scores, prompt, chances, curvature)
+    return _doubt(len(strengths), curvature, by_votes, prompts, confidence)
+
+
+def _noise_share(hard: Floats, soft: Floats, played: Floats) -> Floats:
+    """Each pair's variance, as a share of what it would be with no ties or soft scores."""
+    # Var(s) = p(1 − p) − E[s(1 − s)]. One imaginary hard vote keeps a few ties from reading as 0.
+    softness = soft / np.maximum(hard, 1e-300)
+    return np.asarray(np.maximum(1 - softness * played / (played + 1), 1 / (played + 1)))
+
+
+def _doubt(
+    size: int, curvature: Floats, by_votes: Floats, prompts: _Prompts | None, confidence: float
+) -> Doubt:
+    inverse = np.linalg.inv(curvature)
+    influence = inverse.copy()
+    influence[:size] -= influence[:size].mean(axis=0)
+
+    def error(slope_variance: Floats) -> Floats:
+        variance = np.einsum("ij,ij->i", influence @ slope_variance, influence)
+        return np.asarray(np.sqrt(np.maximum(variance, 0)))
+
+    level = (1 + confidence) / 2
+    widths = NormalDist().inv_cdf(level) * error(by_votes)
+    if prompts is None:
+        return Doubt(widths, None)
+    from scipy.special import stdtrit
+
+    freedom = np.maximum(prompts.counts - 1, 1)
+    errors = np.sqrt(freedom / (freedom + 1)) * error(_jackknife(prompts, inverse))
+    # Uneven prompts count as fewer even ones: Kish's effective sample size.
+    unevenness = (prompts.shares**2).sum(axis=0)
+    freedom = np.clip(1 / np.maximum(unevenness, 1e-300), 1, freedom)
+    return Doubt(np.maximum(widths, stdtrit(freedom, level) * errors), prompts.counts)
+
+
+def _jackknife(prompts: _Prompts, inverse: Floats) -> Floats:
+    largest = prompts.shares.max(axis=1)
+    largest = largest if isinstance(largest, np.ndarray) else largest.toarray()
+    heavy = largest > _HEAVY
+    light = prompts.slopes * (~heavy / (1 - np.minimum(largest, _HEAVY)))[:, None]
+    variance = np.zeros_like(inverse) + light.T @ light + prompts.loose
+    for prompt in np.flatnonzero(heavy).tolist():
+        touched, slope, own = prompts.part(prompt)
+        # An item with no other prompt stays where it is: nothing says where it would go.
+        own = own - np.diag(own.diagonal() * (prompts.counts[touched] == 1))
+        block = np.ix_(touched, touched)
+        # By Woodbury's identity, (H − own)⁻¹ slope = H⁻¹ (1 − own H⁻¹)⁻¹ slope.
+        slope = np.linalg.solve((1 + 1e-9) * np.eye(len(own)) - own @ inverse[block], slope)
+        variance[block] += np.outer(slope, slope)
+    return np.asarray(variance)
+
+
+def _prompts_of_games(games: Games, chances: Floats, curvature: Floats) -> _Prompts:
+    alone = games.prompt < 0
+    loose = games.products((games.score - chances) ** 2 * alone)
+    loose_counts = games.products(alone.astype(float)).diagonal()
+    rows = np.flatnonzero(~alone)
+    rows = rows[np.argsort(games.prompt[rows], kind="stable")]
+    games, chances = games.take(rows), chances[rows]
+    residuals, variances = games.score - chances, chances * (1 - chances)
+    own = games.totals_by_prompt(variances, squared=True)
+
+    def part(prompt: int) -> tuple[Codes, Floats, Floats]:
+        span = np.arange(*games.prompt.searchsorted([prompt, prompt + 1]))
+        its = games.take(span)
+        items, places = np.unique([its.left, its.right], return_inverse=True)
+        its = replace(its, size=len(items), left=places[0], right=places[1])
+        touched = np.concatenate([items, np.arange(games.size, len(curvature))])
+        return touched, its.totals(residuals[span]), its.products(variances[span])
+
+    return _Prompts(
+        games.totals_by_prompt(residuals),
+        own * (1 / curvature.diagonal()),
+        np.bincount(own.indices, minlength=len(curvature)) + loose_counts.astype(np.intp),
+        part,
+        loose,
+    )
+
+
+def _prompts_of_scores(
+    scores: Floats, prompt: Codes, chances: Floats, curvature: Floats
+) -> _Prompts:
+    order = np.argsort(prompt, kind="stable")
+    scores, starts = scores[:, order], np.flatnonzero(np.diff(prompt[order], prepend=-1))
+    present = ~np.isnan(scores)
+    slopes = -(chances @ present)
+    for column, marks in enumerate(scores.T):
+        ordered = np.sort(marks)
+        # Counts the item's tie with itself, as the expected wins above do.
+        slopes[:, column] += (
+            ordered.searchsorted(marks) + ordered.searchsorted(marks, "right")
+        ) / 2
+    slopes = np.add.reduceat(slopes * present, starts, axis=1).T
+    variances = chances * chances.T
+    np.fill_diagonal(variances, 0)
+    own = np.add.reduceat(variances @ present * present, starts, axis=1).T
+    ends = [*starts[1:], len(order)]
+
+    def part(at: int) -> tuple[Codes, Floats, Floats]:
+        touched = np.flatnonzero(own[at])
+        its = present[touched, starts[at] : ends[at]].astype(float)
+        pairs = its @ its.T * variances[np.ix_(touched, touched)]
+        return touched, slopes[at, touched], np.diag(pairs.sum(axis=1)) - pairs
+
+    return _Prompts(slopes, own / curvature.diagonal(), np.count_nonzero(own, axis=0), part)
