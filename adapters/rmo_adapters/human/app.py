@@ -21,9 +21,9 @@ from starlette.routing import Route
 
 from rmo_adapters.human.desk import Desk
 from rmo_adapters.human.links import Secrets
-from rmo_adapters.human.markdown import to_html
 from rmo_adapters.human.task import Choice, Task
 from rmo_async.errors import JournalError
+from rmo_async.web import to_html
 
 MAX_BODY_BYTES = 4_096
 MAX_REQUESTS_PER_SECOND = 100
