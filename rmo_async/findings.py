@@ -28,6 +28,17 @@ class Standing:
 
 
 @dataclass(frozen=True)
+class StyleEffect:
+    """The leaderboard with and without the effect of length and Markdown, each best first."""
+
+    plain: dict[str, Standing]
+    controlled: dict[str, Standing]
+    """As if both answers of every pair had the same length and Markdown."""
+    coefficients: dict[str, Interval]
+    """For each of `Style`'s counts, the Elo points that one standard deviation more is worth."""
+
+
+@dataclass(frozen=True)
 class OracleInsight:
     """What a method learned of one oracle."""
 
@@ -67,6 +78,10 @@ class Findings:
     """The estimated mean score of one item against another."""
     tasks: dict[str, dict[str, float]] = field(default_factory=dict)
     """For each task, the items' estimated win rates, best first."""
+    style: StyleEffect | None = None
+    """Given whenever the answers' texts or counts are known."""
+    style_control: bool = False
+    """True if the order, the standings and `separated` are the controlled ones."""
     insights: dict[str, OracleInsight] = field(default_factory=dict)
     conflicts: list[Conflict] = field(default_factory=list)
     decision: Literal["better", "worse", "undecided"] | None = None

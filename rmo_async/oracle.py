@@ -9,6 +9,7 @@ import numpy as np
 from rmo_async.budget import Cost, check_amount
 from rmo_async.errors import InputError
 from rmo_async.service import Service, ServiceOptions
+from rmo_async.style import Style
 
 
 class Query(NamedTuple):
@@ -139,6 +140,10 @@ class Oracle(Service):
 
     def lengths(self, query: Query) -> tuple[int, int] | None:
         """The characters in the left and right answers, for the check of length bias."""
+        return None
+
+    def style(self, item: str, case: Any) -> Style | None:
+        """The counts of the item's answer, for style control. It may be called from any thread."""
         return None
 
     def suppliers(self) -> Sequence[Service]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 from rmo_async.findings import Findings
+from rmo_async.style import Style
 
 Pair: TypeAlias = tuple[int, int]
 Until: TypeAlias = Literal["stable", "proven"]
@@ -94,6 +95,9 @@ class OracleView:
     task: Callable[[Hashable], str | None]
     slow: bool = False
     """True if each wait for replies can take hours, as with a batch: ask in few, large rounds."""
+    style: Callable[[int, Hashable], Style | None] = lambda item, case: None
+    """The counts of an item's answer to a case, if known. When a live model's arrives depends on
+    timing, so until the run ends, ask only about an answer that has been in a reply."""
 
 
 @dataclass
@@ -116,6 +120,8 @@ class Problem:
     stored: Sequence[Reply] = ()
     """What the journal held for this run's cells when its first run began: bought with other
     items, prompts or settings. Every replay gets the same ones, and asking for one is free."""
+    style_control: bool = False
+    """Whether to rank with the effect of length and Markdown taken out."""
     best_so_far: Callable[[], Estimate] | None = field(default=None, init=False)
     last_word: Callable[[Sequence[Reply]], Estimate] | None = field(default=None, init=False)
 

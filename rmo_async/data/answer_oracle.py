@@ -1,6 +1,7 @@
 """The base of every oracle that judges a data set's answers: LLMs, people, reward models."""
 
 from collections.abc import Collection, Sequence
+from functools import cache
 from typing import Unpack
 
 from rmo_async.data.dataset import Dataset, Turns
@@ -8,6 +9,7 @@ from rmo_async.errors import InputError, suggest
 from rmo_async.oracle import Oracle, OracleOptions, Query, RunContext, Verdict
 from rmo_async.seeds import digest
 from rmo_async.service import Service
+from rmo_async.style import Style, count_style
 
 
 class AnswerOracle(Oracle):
@@ -44,6 +46,7 @@ class AnswerOracle(Oracle):
         } | dict.fromkeys(data.candidates, frozenset[str]())
         self._cases_without = {frozenset[str](): self._prompt_ids}
         self._bought: dict[tuple[str, str], Turns] = {}
+        self._count_style = cache(count_style)
         self._digests: dict[Turns, str] = {}
 
     def answer(self, model: str, prompt_id: str) -> Turns:
@@ -80,6 +83,12 @@ class AnswerOracle(Oracle):
     def lengths(self, query: Query) -> tuple[int, int]:
         left, right = self.answers(query)
         return sum(map(len, left)), sum(map(len, right))
+
+    def style(self, item: str, case: str) -> Style | None:
+        try:
+            return self._count_style(self.answer(item, case))
+        except KeyError:
+            return None
 
     def suppliers(self) -> Sequence[Service]:
         return list(self.data.candidates.values())

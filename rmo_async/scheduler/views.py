@@ -23,7 +23,14 @@ def view_of(oracle: Oracle, items: Sequence[str]) -> OracleView:
             f"not {first[0]!r:.80}."
         )
     return OracleView(
-        oracle.name, oracle.weight, oracle.price, finite, cases, oracle.prompt, oracle.task
+        oracle.name,
+        oracle.weight,
+        oracle.price,
+        finite,
+        cases,
+        oracle.prompt,
+        oracle.task,
+        style=lambda item, case: oracle.style(items[item], case) if items[item] in known else None,
     )
 
 
