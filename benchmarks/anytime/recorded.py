@@ -13,7 +13,7 @@ from rmo_adapters import Replay
 from rmo_async import Query
 from rmo_async.methods.anytime import RmoAnytime
 from rmo_async.methods.anytime.neighbours import Neighbours
-from rmo_async.methods.anytime.scout import Scout
+from rmo_async.methods.anytime.oracle_choice import OracleChooser
 from rmo_async.methods.anytime.table import DRAWN
 from rmo_async.simulation import Instance, simulate
 
@@ -21,9 +21,9 @@ SEEDS = 32
 JA_PRICES = {"GPT-4-Turbo": 4, "GPT-4o": 1, "GPT-4.1": 1, "GPT-4.1-mini": 0.2}
 
 
-def least_asked_oracle(scout, rows, *_):
-    table = scout._table
-    drawn = table.tally[rows, :, DRAWN] + scout._random.random(table.cells[rows].shape)
+def least_asked_oracle(chooser, rows, *_):
+    table = chooser._table
+    drawn = table.tally[rows, :, DRAWN] + chooser._random.random(table.cells[rows].shape)
     return np.where(table.open_arms(rows), drawn, np.inf).argmin(axis=1)
 
 
@@ -34,7 +34,7 @@ def every_open_pair(steering):
 
 
 # The rivals keep the bets and the closure, and pay for no audit. Only the steering differs.
-_EVEN_ORACLES = patch.object(Scout, "_choose", least_asked_oracle)
+_EVEN_ORACLES = patch.object(OracleChooser, "_choose", least_asked_oracle)
 _EVEN_PAIRS = patch.object(Neighbours, "_open_neighbours", every_open_pair)
 STRATEGIES = {
     "`rmo-anytime`": (RmoAnytime(), []),

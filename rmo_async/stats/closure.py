@@ -1,6 +1,7 @@
-"""A strict partial order that stays closed under transitivity."""
+"""Partial orders: closing claims under transitivity, and fitting an order to them."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,3 +44,13 @@ def reachable(size: int, edges: Iterable[tuple[int, int]]) -> NDArray[np.bool_]:
     for middle in np.flatnonzero(reach.any(axis=0) & reach.any(axis=1)):
         reach[reach[:, middle]] |= reach[middle]
     return reach
+
+
+def respecting(order: NDArray[np.signedinteger[Any]], beats: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """`order`, with each item pulled up until it is above all that it beats. `beats` is closed."""
+    if not len(order):
+        return order
+    ranked = beats[order][:, order]
+    below = ranked.sum(axis=1)
+    np.fill_diagonal(ranked, True)
+    return order[np.lexsort((-below, ranked.argmax(axis=1)))]

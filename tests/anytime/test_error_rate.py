@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from benchmarks.anytime import errors
 from rmo_adapters import families
 from rmo_async import Budget
-from rmo_async.methods.anytime import RmoAnytime, bets, capital, dealer, method
+from rmo_async.methods.anytime import RmoAnytime, bets, capital, sampling, method
 from rmo_async.methods.anytime.sharpness import Sharpness
-from rmo_async.methods.anytime.table import Bursts, Table
+from rmo_async.methods.anytime.table import Bursts, PairTable
 from rmo_async.protocol import OracleView, Problem, Request
 from rmo_async.simulation import simulate
 
@@ -34,38 +34,38 @@ def be_reckless(patch):
 
 
 def forgive_debts(patch):
-    collect = capital.Bank.collect
+    collect = capital.SharedDelta.collect
 
     def forgiving(bank, rows, gains):
         collect(bank, rows, gains)
         bank.reserve += bank._table.debt[rows].sum()
         bank._table.debt[rows] = 0
 
-    patch.setattr(capital.Bank, "collect", forgiving)
+    patch.setattr(capital.SharedDelta, "collect", forgiving)
 
 
 def grant_everyone_a_whole_allowance(patch):
     def log_capital(allowances, rows):
         return np.log(DELTA) + allowances._table.pooled_log_wealth(rows)
 
-    patch.setattr(capital.Allowances, "log_capital", log_capital)
+    patch.setattr(capital.PerItemDelta, "log_capital", log_capital)
 
 
 def always_show_the_same_item_first(patch):
-    requests = dealer.Dealer.requests
+    requests = sampling.RequestSampler.requests
 
     def unshuffled(*arguments):
         return [Request(one.oracle, *sorted(one[1:3])) for one in requests(*arguments)]
 
-    patch.setattr(dealer.Dealer, "requests", unshuffled)
+    patch.setattr(sampling.RequestSampler, "requests", unshuffled)
 
 
 def count_failures_as_ties(patch):
-    patch.setattr(method, "margins", lambda replies: np.nan_to_num(dealer.margins(replies)))
+    patch.setattr(method, "margins", lambda replies: np.nan_to_num(sampling.margins(replies)))
 
 
 def deal_cells_in_table_order(patch):
-    patch.setattr(dealer, "nth_seed", lambda _, left: left - 1)
+    patch.setattr(sampling, "nth_seed", lambda _, left: left - 1)
 
 
 def sorted_tied_table():
@@ -105,7 +105,7 @@ def test_false_claims_stay_within_delta_unless_the_rule_is_broken(case, monkeypa
 
 @pytest.mark.parametrize("gap", [0, 0.3])
 def test_the_bank_never_lends_more_than_delta_nor_collects_winnings(gap, monkeypatch):
-    lend, seen = capital.Bank.lend, []
+    lend, seen = capital.SharedDelta.lend, []
 
     def watched(bank, *arguments):
         lend(bank, *arguments)
@@ -114,7 +114,7 @@ def test_the_bank_never_lends_more_than_delta_nor_collects_winnings(gap, monkeyp
         assert min(bank.reserve, bank._table.debt.min(), bank._table.holding.min()) >= 0
         seen.append(bank._table.debt.sum())
 
-    monkeypatch.setattr(capital.Bank, "lend", watched)
+    monkeypatch.setattr(capital.SharedDelta, "lend", watched)
     simulate("rmo-anytime", families.equal(8, 2, gap=gap), seeds=1, budget=Budget(calls=2_000))
     assert max(seen) > 0.005
 
@@ -123,10 +123,10 @@ def test_the_bank_never_lends_more_than_delta_nor_collects_winnings(gap, monkeyp
 def test_all_of_an_items_opponents_together_start_with_its_allowance(top):
     """Error rates lie too far below the top-K bound to show a doubled allowance."""
     size, oracle = 201, OracleView("judge", 1, None, False, None, None, None)
-    table = Table(Problem(range(size), [oracle]))
+    table = PairTable(Problem(range(size), [oracle]))
     rows = table.rows(np.zeros(size - 1, dtype=np.intp), np.arange(1, size))
     table.send(rows)
-    against_the_first = np.exp(capital.Allowances(table, 0.05, top).log_capital(rows))[:, 1]
+    against_the_first = np.exp(capital.PerItemDelta(table, 0.05, top).log_capital(rows))[:, 1]
     assert 0.99 < against_the_first.sum() / (0.05 / (top + 1)) <= 1
 
 
@@ -145,11 +145,11 @@ def test_whatever_the_forecast_a_tied_table_is_a_fair_game(margins, means, squar
     wealth = []
     for order in permutations(cells):
         oracle = OracleView("judge", 1, None, True, lambda *_: margins, None, None)
-        table = Table(Problem("ab", [oracle]))
+        table = PairTable(Problem("ab", [oracle]))
         burst = Bursts(
             table.rows(np.array([0]), np.array([1])), np.array([0]), np.array([len(cells)])
         )
-        growth = bets.Bets(table, forecast, 0.05, 0.02).settle(burst, np.array(order, dtype=float))
+        growth = bets.PairBets(table, forecast, 0.05, 0.02).settle(burst, np.array(order, dtype=float))
         wealth.append(np.exp(growth.final[0]))
         assert not table.sure.any()
     assert (np.mean(wealth, axis=0) <= 1 + 1e-6).all()

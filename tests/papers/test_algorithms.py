@@ -8,8 +8,8 @@ from benchmarks.papers.false_claims import drive, fair_coin
 from rmo_adapters import families
 from rmo_async import Budget, InputError, simulate
 from rmo_async.methods.papers import Braverman, Copeland, ProbeRank, RmoSst, RmoWst, Select, Top
-from rmo_async.methods.sorters.board import Board
-from rmo_async.methods.sorters.probe import probe_sort
+from rmo_async.methods.papers.sorters.state import SortState
+from rmo_async.methods.papers.sorters.probe import probe_sort
 from rmo_async.scheduler.job import Job
 from tests.papers.cases import every_method, run, truth
 
@@ -66,9 +66,9 @@ def test_duels_side_by_side_that_close_a_cycle_are_withdrawn():
         return None
 
     def sort(problem):
-        board = Board(problem)
-        yield from probe_sort(board, round_the_ring)
-        return board.estimate("", [], proves=True)
+        state = SortState(problem)
+        yield from probe_sort(state, round_the_ring)
+        return state.estimate("", [], proves=True)
 
     estimates = [drive(sort, fair_coin, size=4, oracles=1, seed=seed) for seed in range(10)]
     assert all(sorted(estimate.order) == [0, 1, 2, 3] for estimate in estimates)

@@ -5,11 +5,11 @@ from benchmarks.papers.false_claims import DELTA, JUDGES, drive, error_rate, fai
 from rmo_adapters import Replay
 from rmo_async import Instance, simulate
 from rmo_async.methods.duels import Arena
-from rmo_async.methods.duels.referee import anytime_radius
+from rmo_async.methods.duels.endings import anytime_radius
 from rmo_async.methods.duels.single_oracle import attempt_to_compare
 from rmo_async.methods.papers import ActiveRanking, ProbeRank
-from rmo_async.methods.sorters.board import Board
-from rmo_async.methods.sorters.interval_tree import tree_insert
+from rmo_async.methods.papers.sorters.state import SortState
+from rmo_async.methods.papers.sorters.interval_tree import tree_insert
 from tests.papers.cases import PROVING, each_of
 
 
@@ -50,9 +50,9 @@ def test_the_tree_withstands_a_duel_that_errs_half_the_time():
         return match.pair[match.arena.random.integers(2)]
 
     def insert(problem):
-        board = Board(problem)
-        yield from tree_insert(board, worst_allowed_duel, 0, [1])
-        return board.estimate("", [], proves=True)
+        state = SortState(problem)
+        yield from tree_insert(state, worst_allowed_duel, 0, [1])
+        return state.estimate("", [], proves=True)
 
     assert error_rate(insert, fair_coin, 50, size=2, oracles=1) <= DELTA
 

@@ -17,7 +17,7 @@ from rmo_async.methods.anytime.table import (
     Flags,
     Floats,
     Ints,
-    Table,
+    PairTable,
 )
 
 # Spot checks start while they have cost less than this share of the run,
@@ -49,7 +49,7 @@ class Audit:
     """A probe asks one oracle about one proven pair. Its bets decide, as they do anywhere."""
 
     def __init__(
-        self, table: Table, claims: Claims, costs: Floats, random: np.random.Generator
+        self, table: PairTable, claims: Claims, costs: Floats, random: np.random.Generator
     ) -> None:
         self._table, self._claims, self._costs, self._random = table, claims, costs, random
         self._probes: dict[int, _Probe] = {}

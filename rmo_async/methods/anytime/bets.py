@@ -23,7 +23,7 @@ from rmo_async.methods.anytime.table import (
     Bursts,
     Floats,
     Ints,
-    Table,
+    PairTable,
 )
 
 # The most of its wealth that a bet may lose on one verdict.
@@ -50,8 +50,8 @@ class Growth(NamedTuple):
     """At its highest, during the burst."""
 
 
-class Bets:
-    def __init__(self, table: Table, forecast: Forecast, delta: float, tolerance: float) -> None:
+class PairBets:
+    def __init__(self, table: PairTable, forecast: Forecast, delta: float, tolerance: float) -> None:
         self._table, self._forecast = table, forecast
         self._nulls = np.maximum([0, 0, -2 * tolerance, -2 * tolerance], _ROUNDING - 1)
         self._hopeless_at = -math.log(delta)

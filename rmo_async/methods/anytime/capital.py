@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from rmo_async.methods.anytime.sharpness import chance
-from rmo_async.methods.anytime.table import Floats, Ints, Table
+from rmo_async.methods.anytime.table import Floats, Ints, PairTable
 
 # This much of δ is split evenly for good, and more among a handful of items.
 _EVEN_SHARE = 0.1
@@ -18,14 +18,14 @@ _RICH = 3.0
 _CAUTION = 8
 
 
-class Bank:
+class SharedDelta:
     """For all pairs: lends δ to the sides being asked about, and takes back what isn't lost.
 
     Few of the N(N−1) sides ever need proving, so an even split wastes about log N of log wealth
     on each. The proof needs only that no debt is negative, and that together they never pass δ.
     """
 
-    def __init__(self, table: Table, delta: float) -> None:
+    def __init__(self, table: PairTable, delta: float) -> None:
         size = max(len(table.row_of), 2)
         even = delta * min(max(_HANDFUL / size, _EVEN_SHARE), 1)
         self._table = table
@@ -60,10 +60,10 @@ class Bank:
         self.reserve += repaid.sum()
 
 
-class Allowances:
+class PerItemDelta:
     """For top-K: only false losses of the best K+1 items matter, so each item may risk δ/(K+1)."""
 
-    def __init__(self, table: Table, delta: float, top: int) -> None:
+    def __init__(self, table: PairTable, delta: float, top: int) -> None:
         self._table, self._allowance = table, delta / (top + 1)
 
     def log_capital(self, rows: Ints) -> Floats:
@@ -74,7 +74,7 @@ class Allowances:
         return capital
 
     def lend(self, rows: Ints, odds: Floats, among: int) -> None:
-        """Allowances are fixed."""
+        """Each item's share is fixed."""
 
     def collect(self, rows: Ints, gains: Floats) -> None:
-        """Allowances are fixed."""
+        """Each item's share is fixed."""

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from rmo_async.methods.anytime.capital import Allowances, Bank
-from rmo_async.methods.anytime.table import Flags, Floats, Ints, Table, as_array
+from rmo_async.methods.anytime.capital import PerItemDelta, SharedDelta
+from rmo_async.methods.anytime.table import Flags, Floats, Ints, PairTable, as_array
 from rmo_async.protocol import Pair, Problem
 from rmo_async.stats.closure import PartialOrder, pairs_of, reachable
 
@@ -17,10 +17,10 @@ class Claims:
     all but K−1 of the rest has its wins claimed.
     """
 
-    def __init__(self, problem: Problem, table: Table, top: int | None) -> None:
+    def __init__(self, problem: Problem, table: PairTable, top: int | None) -> None:
         self._table, self.top, self._size = table, top, problem.size
         self.capital = (
-            Bank(table, problem.delta) if top is None else Allowances(table, problem.delta, top)
+            SharedDelta(table, problem.delta) if top is None else PerItemDelta(table, problem.delta, top)
         )
         self._all_pairs_bar = math.log(max(self._size * (self._size - 1), 1) / problem.delta)
         self.wins: dict[Pair, None] = {}

@@ -5,14 +5,14 @@ import numpy as np
 from rmo_async.findings import Conflict, OracleInsight
 from rmo_async.methods.anytime.claims import Claims
 from rmo_async.methods.anytime.sharpness import Sharpness
-from rmo_async.methods.anytime.table import DRAWN, FAILED, FIRST, SECOND, Ints, Table
+from rmo_async.methods.anytime.table import DRAWN, FAILED, FIRST, SECOND, Ints, PairTable
 from rmo_async.protocol import Estimate, Pair, Problem
 from rmo_async.stats.closure import pairs_of
 
 
 def estimate(
     problem: Problem,
-    table: Table,
+    table: PairTable,
     model: Sharpness,
     claims: Claims,
     order: Ints,
@@ -40,11 +40,11 @@ def estimate(
     )
 
 
-def _pairs(table: Table, rows: Ints) -> list[Pair]:
+def _pairs(table: PairTable, rows: Ints) -> list[Pair]:
     return [(first, second) for first, second in table.ends[rows].tolist()]
 
 
-def _guarantee(problem: Problem, table: Table, claims: Claims) -> str:
+def _guarantee(problem: Problem, table: PairTable, claims: Claims) -> str:
     words = (
         f"Except with chance {problem.delta:g}, in every proven pair the first item beats the "
         "second head to head. This assumes that one ranking fits every oracle: no two prefer "
@@ -57,7 +57,7 @@ def _guarantee(problem: Problem, table: Table, claims: Claims) -> str:
     return words
 
 
-def _insights(table: Table, model: Sharpness) -> dict[str, OracleInsight]:
+def _insights(table: PairTable, model: Sharpness) -> dict[str, OracleInsight]:
     """An oracle that has given no verdict is left out: nothing was learned of it."""
     return {
         view.name: OracleInsight(gap, calls / table.calls, calls * (view.price or 0))
@@ -71,7 +71,7 @@ def _insights(table: Table, model: Sharpness) -> dict[str, OracleInsight]:
     }
 
 
-def _head_to_head(problem: Problem, table: Table) -> dict[str, dict[str, float]]:
+def _head_to_head(problem: Problem, table: PairTable) -> dict[str, dict[str, float]]:
     """The mean of the verdicts bought, for the pairs that have any."""
     tally = table.tally[: table.count].sum(axis=1)
     verdicts = tally[:, DRAWN] - tally[:, FAILED]
@@ -84,7 +84,7 @@ def _head_to_head(problem: Problem, table: Table) -> dict[str, dict[str, float]]
     return scores
 
 
-def _conflicts(problem: Problem, table: Table, claims: Claims) -> list[Conflict]:
+def _conflicts(problem: Problem, table: PairTable, claims: Claims) -> list[Conflict]:
     def backers(wins: list[Pair]) -> list[str]:
         return list(dict.fromkeys(table.oracles[table.backer(*win)].name for win in wins))
 

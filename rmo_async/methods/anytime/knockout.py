@@ -5,11 +5,10 @@ import math
 import numpy as np
 
 from rmo_async.methods.anytime.claims import Claims
-from rmo_async.methods.anytime.order import respecting
-from rmo_async.methods.anytime.scout import Scout
-from rmo_async.methods.anytime.table import UNASKED, Bursts, Flags, Floats, Ints, Table, as_array
+from rmo_async.methods.anytime.oracle_choice import OracleChooser
+from rmo_async.methods.anytime.table import UNASKED, Bursts, Flags, Floats, Ints, PairTable, as_array
 from rmo_async.protocol import Pair
-from rmo_async.stats.closure import PartialOrder
+from rmo_async.stats.closure import PartialOrder, respecting
 
 # A match is adjourned while another promises this many times as much. Two weak items that are
 # nearly equal are far cheaper to beat than to separate.
@@ -32,8 +31,8 @@ class Knockout:
 
     def __init__(
         self,
-        table: Table,
-        scout: Scout,
+        table: PairTable,
+        chooser: OracleChooser,
         claims: Claims,
         random: np.random.Generator,
         *,
@@ -41,7 +40,7 @@ class Knockout:
         ordered: bool,
         planned_calls: int | None,
     ) -> None:
-        self._table, self._scout, self._claims = table, scout, claims
+        self._table, self._chooser, self._claims = table, chooser, claims
         self._top, self._ordered, self._planned_calls = top, ordered, planned_calls
         self._size = len(table.row_of)
         self._seeding = random.permutation(self._size)
@@ -61,7 +60,7 @@ class Knockout:
             self._matches = rows
             if len(rows) or not self._start_round():
                 idle = ~self._table.busy[rows]
-                return self._scout.bursts(rows[idle], need[idle], among=rows)
+                return self._chooser.bursts(rows[idle], need[idle], among=rows)
 
     def best_order(self, random: np.random.Generator) -> Ints:
         table, beats = self._table, self._claims.order.beats

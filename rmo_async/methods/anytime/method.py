@@ -8,20 +8,19 @@ import numpy as np
 
 from rmo_async.errors import InputError
 from rmo_async.methods.anytime.audit import Audit
-from rmo_async.methods.anytime.bets import Bets
+from rmo_async.methods.anytime.bets import PairBets
 from rmo_async.methods.anytime.claims import Claims
-from rmo_async.methods.anytime.dealer import Dealer, margins
+from rmo_async.methods.anytime.sampling import RequestSampler, margins
 from rmo_async.methods.anytime.findings import estimate
 from rmo_async.methods.anytime.knockout import Knockout
 from rmo_async.methods.anytime.neighbours import Neighbours
-from rmo_async.methods.anytime.scout import Scout
+from rmo_async.methods.anytime.oracle_choice import OracleChooser
 from rmo_async.methods.anytime.sharpness import Sharpness
-from rmo_async.methods.anytime.table import Bursts, Floats, Table
+from rmo_async.methods.anytime.table import Bursts, Floats, PairTable
 from rmo_async.methods.failed_cells import FailedCells
 from rmo_async.protocol import Estimate, Problem, Reply, Request, Routine, RunEnded, Step
 from rmo_async.seeds import hash_seed
 
-DEFAULT_TOLERANCE = 0.02
 MAX_ITEMS_TIMES_ORACLES = 2**18
 # The method resumes when this share of the calls in flight has come back.
 _REFILL = 0.5
@@ -45,30 +44,30 @@ class RmoAnytime:
                 f"rmo-anytime got {problem.size:,} items and {oracles:,} oracles, and their "
                 f"product is limited to {MAX_ITEMS_TIMES_ORACLES:,}. Pool some of the oracles."
             )
-        return Run(self, problem).play()
+        return AnytimeRun(self, problem).play()
 
 
-class Run:
+class AnytimeRun:
     def __init__(self, options: RmoAnytime, problem: Problem) -> None:
         self._options, self._problem = options, problem
-        self._tolerance = DEFAULT_TOLERANCE if problem.tolerance is None else problem.tolerance
+        self._tolerance = problem.tolerance_or_default
         random = np.random.default_rng(hash_seed(problem.seed, options.name))
         top = problem.top
         if top is not None and options.ordered and top >= problem.size - 1:
             top = None
-        table = self._table = Table(problem)
+        table = self._table = PairTable(problem)
         self._model = Sharpness(table)
-        self._bets = Bets(table, self._model.forecast, problem.delta, self._tolerance)
-        self._dealer = Dealer(problem, table)
-        scout = self._scout = Scout(table, self._model, random)
+        self._bets = PairBets(table, self._model.forecast, problem.delta, self._tolerance)
+        self._requests = RequestSampler(problem, table)
+        chooser = self._chooser = OracleChooser(table, self._model, random)
         claims = self._claims = Claims(problem, table, top)
-        self._audit = Audit(table, claims, scout.costs, random)
+        self._audit = Audit(table, claims, chooser.costs, random)
         self._steering = (
-            Neighbours(table, scout, claims, random)
+            Neighbours(table, chooser, claims, random)
             if top is None
             else Knockout(
                 table,
-                scout,
+                chooser,
                 claims,
                 random,
                 top=top,
@@ -77,13 +76,13 @@ class Run:
             )
         )
         self._failed = FailedCells(problem)
-        self._flying: deque[tuple[int, int, int]] = deque()
+        self._in_flight: deque[tuple[int, int, int]] = deque()
         """(row, oracle, draws), oldest first."""
 
     def play(self) -> Routine[Estimate]:
         self._problem.publish(self._estimate)
         try:
-            while (requests := self._next_requests()) or self._flying:
+            while (requests := self._next_requests()) or self._in_flight:
                 self._absorb((yield Step(requests, self._replies_to_wait_for())))
         except RunEnded as ended:
             self._absorb(ended.replies)
@@ -92,8 +91,8 @@ class Run:
     def _next_requests(self) -> list[Request]:
         requests = self._send(self._steering.bursts())
         if self._options.audit:
-            requests += self._send(self._audit.bursts(finishing=not self._flying))
-        while due := self._failed.due(finishing=not self._flying):
+            requests += self._send(self._audit.bursts(finishing=not self._in_flight))
+        while due := self._failed.due(finishing=not self._in_flight):
             requests += self._send_again(due)
         return requests
 
@@ -101,20 +100,20 @@ class Run:
         if not len(bursts.rows):
             return []
         self._table.send(bursts.rows)
-        self._flying.extend(zip(*(column.tolist() for column in bursts), strict=True))
-        return self._dealer.requests(bursts)
+        self._in_flight.extend(zip(*(column.tolist() for column in bursts), strict=True))
+        return self._requests.requests(bursts)
 
     def _send_again(self, failed: list[Request]) -> list[Request]:
         table, order = self._table, self._claims.order
         wanted = [cell for cell in failed if not order.decided(cell.left, cell.right)]
-        self._flying.extend(
+        self._in_flight.extend(
             (table.row_of.item(cell.left, cell.right), table.columns.index(cell.oracle), 1)
             for cell in wanted
         )
         return wanted
 
     def _replies_to_wait_for(self) -> int:
-        ends = np.cumsum([draws for _, _, draws in self._flying])
+        ends = np.cumsum([draws for _, _, draws in self._in_flight])
         return int(ends[np.searchsorted(ends, _REFILL * ends[-1])])
 
     def _absorb(self, replies: list[Reply]) -> None:
@@ -124,7 +123,7 @@ class Run:
         values, landed, amended = margins(replies), [], []
         position = 0
         while position < len(replies):
-            row, oracle, draws = self._flying.popleft()
+            row, oracle, draws = self._in_flight.popleft()
             if replies[position].request.since:
                 amended.append((row, oracle, position))
             else:
@@ -136,7 +135,7 @@ class Run:
             self._bets.amend(row, oracle, values[at])
             self._claims.update(np.array([row]), np.full((1, 2), -np.inf))
         rows = np.unique([row for row, _, _ in landed + amended])
-        self._steering.learn(self._scout.review(rows))
+        self._steering.learn(self._chooser.review(rows))
 
     def _settle(self, bursts: Bursts, values: Floats) -> None:
         capital, rows = self._claims.capital, bursts.rows

@@ -3,8 +3,9 @@
 import numpy as np
 
 from rmo_async.methods.anytime.claims import Claims
-from rmo_async.methods.anytime.order import OrderSampler, respecting
-from rmo_async.methods.anytime.scout import Scout
+from rmo_async.methods.anytime.order import OrderSampler
+from rmo_async.stats.closure import respecting
+from rmo_async.methods.anytime.oracle_choice import OracleChooser
 from rmo_async.methods.anytime.table import (
     DRAWN,
     UNASKED,
@@ -12,7 +13,7 @@ from rmo_async.methods.anytime.table import (
     Flags,
     Floats,
     Ints,
-    Table,
+    PairTable,
     as_array,
 )
 
@@ -38,9 +39,9 @@ _ESTIMATE_MOVES = 2_048
 
 class Neighbours:
     def __init__(
-        self, table: Table, scout: Scout, claims: Claims, random: np.random.Generator
+        self, table: PairTable, chooser: OracleChooser, claims: Claims, random: np.random.Generator
     ) -> None:
-        self._table, self._scout, self._claims, self._random = table, scout, claims, random
+        self._table, self._chooser, self._claims, self._random = table, chooser, claims, random
         self._size = len(table.row_of)
         self._sampler = OrderSampler(self._size, random)
         self._unsettled = np.arange(self._size)
@@ -61,7 +62,7 @@ class Neighbours:
         idle = self._random.permutation(wanted[~table.busy[wanted]])
         idle = idle[: max(len(wanted) - int(table.busy.sum()), 0)]
         self._claims.capital.lend(idle, table.odds[idle], max(len(wanted), 1))
-        return self._scout.bursts(idle, self._claims.need(idle), among=wanted)
+        return self._chooser.bursts(idle, self._claims.need(idle), among=wanted)
 
     def best_order(self, random: np.random.Generator) -> Ints:
         sweeps = max(_ESTIMATE_MOVES // max(self._size, 16), 2)
@@ -86,9 +87,9 @@ class Neighbours:
 
     def _widened(self, rows: Ints) -> Ints:
         """Replace stalled pairs. Where only true neighbours tell anything, guesses would stick."""
-        table, scout, random = self._table, self._scout, self._random
+        table, chooser, random = self._table, self._chooser, self._random
         promise = table.promise[rows]
-        spent_on_an_item = table.totals[:, DRAWN] @ scout.costs / max(self._size, 1)
+        spent_on_an_item = table.totals[:, DRAWN] @ chooser.costs / max(self._size, 1)
         stalled = self._claims.need(rows) > _STALLED * spent_on_an_item * promise
         stalled &= _WIDEN * promise < table.promise[UNASKED]
         stalled |= _DULL * promise < table.promise[UNASKED]

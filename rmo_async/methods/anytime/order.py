@@ -61,13 +61,3 @@ class OrderSampler:
             self._sweep(order, random.permutation(items), random, temperature)
             places[order] += np.arange(len(order))
         return np.argsort(places, kind="stable")
-
-
-def respecting(order: Ints, beats: Flags) -> Ints:
-    """`order`, with each item pulled up until it is above all that it beats."""
-    if not len(order):
-        return order
-    ranked = beats[order][:, order]
-    below = ranked.sum(axis=1)
-    np.fill_diagonal(ranked, True)
-    return order[np.lexsort((-below, ranked.argmax(axis=1)))]

@@ -17,7 +17,7 @@ from rmo_async.methods.anytime.table import (
     SQUARES,
     Bursts,
     Floats,
-    Table,
+    PairTable,
 )
 
 EDGES = np.array(
@@ -78,7 +78,7 @@ def likelihoods(tally: Floats) -> Floats:
 
 
 class Sharpness:
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: PairTable) -> None:
         self._table = table
         self.beliefs = np.full((len(table.columns), len(PROFILES)), 1 / len(PROFILES))
         """For each oracle, the chance of each profile."""

@@ -31,7 +31,7 @@ class Bursts(NamedTuple):
 NO_BURSTS = Bursts(*np.zeros((3, 0), dtype=np.intp))
 
 
-class Table:
+class PairTable:
     """One row for each pair, made on first use, and one column for each oracle.
 
     An arm is one oracle on one pair. Side 0 of a pair is "its first item is better".
@@ -56,7 +56,7 @@ class Table:
         self.sure = np.zeros((1, width, 2), dtype=bool)
         """This finite arm prefers this side, whatever its unseen cells hold."""
         self.debt = np.zeros((1, 2))
-        """What each side has borrowed from `capital.Bank`, and not paid back."""
+        """What each side has borrowed from `capital.SharedDelta`, and not paid back."""
         self.holding = np.zeros((1, 2))
         """What its loans have grown to, less what it has paid back."""
         self.hopeless = np.zeros((1, width, 2), dtype=bool)

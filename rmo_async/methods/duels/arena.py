@@ -12,16 +12,11 @@ from rmo_async.methods.steps import ask
 from rmo_async.protocol import Pair, Problem, Reply, Routine
 from rmo_async.seeds import hash_seed
 
-DEFAULT_TOLERANCE = 0.02
 _HALF_WEIGHT_DRAWS = 64
 """A margin from this many draws counts half as much as a sure one."""
 _SWEEPS = 30
 
 Ending: TypeAlias = Literal["first", "second", "too-close", "undecidable", "disagreement"]
-
-
-def tolerance_of(problem: Problem) -> float:
-    return DEFAULT_TOLERANCE if problem.tolerance is None else problem.tolerance
 
 
 class Arena:
@@ -99,7 +94,7 @@ class Match:
         self.totals = [Tally()] * len(self.sources)
         """For each oracle, all its draws so far."""
         self.ending: Ending | None = None
-        """Why more draws would be of no use. See `referee.is_over`."""
+        """Why more draws would be of no use. See `endings.is_over`."""
 
     def tally(self, draws: Sequence[int]) -> Routine[list[Tally]]:
         """Make `draws[u]` independent draws from the match's uth oracle, all at once."""

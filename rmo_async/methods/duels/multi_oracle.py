@@ -10,7 +10,7 @@ from itertools import count
 from typing import TypeAlias
 
 from rmo_async.methods.duels.arena import Match
-from rmo_async.methods.duels.referee import is_over
+from rmo_async.methods.duels.endings import is_over
 from rmo_async.methods.duels.sources import Tally
 from rmo_async.protocol import Routine
 

@@ -10,9 +10,8 @@ from typing import ClassVar, Literal
 from rmo_async.errors import InputError, suggest
 from rmo_async.methods.gate.bet import Bet
 from rmo_async.methods.gate.observations import Observation, Observations
-from rmo_async.protocol import Estimate, Problem, Reply, Routine, RunEnded, Step
+from rmo_async.protocol import DEFAULT_TOLERANCE, Estimate, Problem, Reply, Routine, RunEnded, Step
 
-DEFAULT_TOLERANCE = 0.02
 # For tolerance 0, where only the budget ends a run on equal items.
 _LEAST_STAKE = 0.002
 

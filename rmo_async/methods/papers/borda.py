@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from rmo_async.budget import check_amount
 from rmo_async.errors import InputError
-from rmo_async.methods.duels.arena import Arena, tolerance_of
-from rmo_async.methods.duels.referee import MAX_DRAWS, ROUNDING, anytime_radius, check_draws
-from rmo_async.methods.papers.appetite import about, binding_budget, within_cells
+from rmo_async.methods.duels.arena import Arena
+from rmo_async.methods.duels.endings import MAX_DRAWS, ROUNDING, anytime_radius, check_draws
+from rmo_async.methods.papers.forecast import about, binding_budget, within_cells
 from rmo_async.methods.papers.top_k import SMALLEST_GAP
-from rmo_async.methods.sorters.round_robin import play, round_robin
+from rmo_async.methods.papers.sorters.round_robin import play, round_robin
 from rmo_async.protocol import Estimate, Problem, Routine
 from rmo_async.stats.closure import pairs_of
 
@@ -53,8 +53,8 @@ class Copeland:
             yield from round_robin(arena, self._draws(problem))
         else:
             pairs, rounds = combinations(range(problem.size), 2), int(self.rounds)
-            fixtures = ((i, j, int(arena.random.binomial(rounds, self.p))) for i, j in pairs)
-            yield from play(arena, fixtures)
+            pairings = ((i, j, int(arena.random.binomial(rounds, self.p))) for i, j in pairs)
+            yield from play(arena, pairings)
         return best_so_far()
 
     def appetite(self, problem: Problem) -> str:
@@ -65,7 +65,7 @@ class Copeland:
         if self.rounds is not None or not pairs:
             return round(pairs * (self.rounds or 0) * self.p)
         # By Hoeffding's bound, this puts every score within half the tolerance.
-        tolerance = max(tolerance_of(problem), SMALLEST_GAP)
+        tolerance = max(problem.tolerance_or_default, SMALLEST_GAP)
         enough = problem.size * math.log(2 * problem.size / problem.delta) / tolerance**2
         enough = pairs * math.ceil(enough / pairs)
         budget = binding_budget(problem)
@@ -92,7 +92,7 @@ class ActiveRanking:
 
     def appetite(self, problem: Problem) -> str:
         gap, draws = 0.3 / max(problem.size - 1, 1), 1
-        while 2 * self.radius(problem, draws) > max(gap, tolerance_of(problem) - gap):
+        while 2 * self.radius(problem, draws) > max(gap, problem.tolerance_or_default - gap):
             draws += math.ceil(_GROWTH * draws)
         # Beyond the top, the kth item is k gaps from the border, and needs 1/k² of the draws.
         items = min(problem.size, (problem.top or problem.size) + 2) if problem.size > 1 else 0
@@ -122,15 +122,15 @@ class _Scores:
     def sample(self, items: list[int]) -> Routine[None]:
         """Compare each item with opponents picked at random."""
         others = self._problem.size - 1
-        fixtures = []
+        pairings = []
         for item in items:
             draws = max(math.ceil(_GROWTH * self._tallies[item, 2]), 1)
             split = self.arena.random.multinomial(draws, np.full(others, 1 / others))
-            fixtures += [
+            pairings += [
                 (item, k + (k >= item), int(split[k])) for k in split.nonzero()[0].tolist()
             ]
-        tallies = yield from play(self.arena, fixtures)
-        np.add.at(self._tallies, [item for item, _, _ in fixtures], tallies)
+        tallies = yield from play(self.arena, pairings)
+        np.add.at(self._tallies, [item for item, _, _ in pairings], tallies)
         self.update(items)
 
     def update(self, items: list[int]) -> None:
@@ -177,7 +177,7 @@ class _Scores:
 
     def _relations(self) -> tuple[NDArray[np.bool_], NDArray[np.bool_], NDArray[np.bool_]]:
         """For each pair: is i surely above j, are they within the tolerance, is it hopeless?"""
-        tolerance, radius = tolerance_of(self._problem), self._radius
+        tolerance, radius = self._problem.tolerance_or_default, self._radius
         low, high = self._won - radius, 1 - self._lost + radius
         within = np.subtract.outer(high, low) <= tolerance + ROUNDING
         # The largest lead that more draws could show, since failures count against it.

@@ -11,24 +11,24 @@ from typing import ClassVar
 
 from rmo_async.errors import InputError
 from rmo_async.methods.duels.multi_oracle import N0, compare, practical_try_compare
-from rmo_async.methods.duels.referee import Duel, certain_winner, check_draws, is_drawn, is_over
+from rmo_async.methods.duels.endings import Duel, certain_winner, check_draws, is_drawn, is_over
 from rmo_async.methods.duels.single_oracle import attempt_to_compare, successive_comparison
-from rmo_async.methods.papers.appetite import TYPICAL_CHANCE, Rehearsal, about, binding_budget
+from rmo_async.methods.papers.forecast import TYPICAL_CHANCE, TrialRun, about, binding_budget
 from rmo_async.methods.papers.survey import SHARE_OF_NEED, survey
-from rmo_async.methods.sorters.board import Board
-from rmo_async.methods.sorters.insertion import Insert, binary_insert, insertion_sort
-from rmo_async.methods.sorters.interval_tree import tree_insert
-from rmo_async.methods.sorters.probe import probe, probe_sort
+from rmo_async.methods.papers.sorters.state import SortState
+from rmo_async.methods.papers.sorters.insertion import Insert, binary_insert, insertion_sort
+from rmo_async.methods.papers.sorters.interval_tree import tree_insert
+from rmo_async.methods.papers.sorters.probe import probe, probe_sort
 from rmo_async.protocol import Estimate, Problem, Routine
 
-_REHEARSED_PAIRS = 8
+_TRIAL_PAIRS = 8
 
 
 class _DuelRanking:
     name: ClassVar[str]
 
     def __call__(self, problem: Problem) -> Routine[Estimate]:
-        board = Board(problem)
+        state = SortState(problem)
         notes: list[str] = []
         guarantee = (
             f"Except with a chance of {problem.delta:g}, each proven item beats the other more "
@@ -40,14 +40,14 @@ class _DuelRanking:
         )
 
         def best_so_far() -> Estimate:
-            return board.estimate(guarantee, notes, proves=self._proves)
+            return state.estimate(guarantee, notes, proves=self._proves)
 
         problem.publish(best_so_far)
-        yield from survey(board.arena, self._spare_draws(problem), notes)
-        yield from self._sort(board)
-        for match in (yield from board.arena.retry_failed_cells(is_drawn)):
+        yield from survey(state.arena, self._survey_draws(problem), notes)
+        yield from self._sort(state)
+        for match in (yield from state.arena.retry_failed_cells(is_drawn)):
             if is_over(match) and (winner := certain_winner(match)) is not None:
-                board.claim(winner, match.pair)
+                state.claim(winner, match.pair)
         return best_so_far()
 
     def appetite(self, problem: Problem) -> str:
@@ -58,9 +58,9 @@ class _DuelRanking:
 
     def calls(self, problem: Problem, chance: float) -> float:
         """A forecast, for oracles that all prefer the better item with this chance."""
-        return self._forecast(Rehearsal(problem, chance)) if problem.size > 1 else 0
+        return self._forecast(TrialRun(problem, chance)) if problem.size > 1 else 0
 
-    def _spare_draws(self, problem: Problem) -> float:
+    def _survey_draws(self, problem: Problem) -> float:
         budget = binding_budget(problem)
         small = budget is not None and budget < self.calls(problem, TYPICAL_CHANCE)
         if not (small or problem.timed):
@@ -76,46 +76,46 @@ class _DuelRanking:
     def _duel(self) -> Duel:
         raise NotImplementedError
 
-    def _sort(self, board: Board) -> Routine[None]:
+    def _sort(self, state: SortState) -> Routine[None]:
         raise NotImplementedError
 
-    def _forecast(self, rehearsal: Rehearsal) -> float:
+    def _forecast(self, trial: TrialRun) -> float:
         raise NotImplementedError
 
 
 class _Probing(_DuelRanking):
-    def _sort(self, board: Board) -> Routine[None]:
-        return probe_sort(board, self._duel)
+    def _sort(self, state: SortState) -> Routine[None]:
+        return probe_sort(state, self._duel)
 
-    def _forecast(self, rehearsal: Rehearsal) -> float:
+    def _forecast(self, trial: TrialRun) -> float:
         """Every pair pays for the levels that fail, but only a sort's worth pay for the last."""
-        board, size = rehearsal.board, rehearsal.board.problem.size
-        rivals, failing = range(1, min(size, _REHEARSED_PAIRS + 1)), 0.0
+        state, size = trial.state, trial.state.problem.size
+        rivals, failing = range(1, min(size, _TRIAL_PAIRS + 1)), 0.0
         for rival in rivals:
             for level in count(1):
-                before = rehearsal.calls
-                winner = rehearsal.run(probe(board, self._duel, (0, rival), level))
-                if winner is not None or is_over(board.arena.match(0, rival)):
+                before = trial.calls
+                winner = trial.run(probe(state, self._duel, (0, rival), level))
+                if winner is not None or is_over(state.arena.match(0, rival)):
                     break
-                failing += rehearsal.calls - before
+                failing += trial.calls - before
         pairs = math.comb(size, 2)
-        sorting = min(size - 1 + (board.places - 1) * math.log2(size / 2), pairs)
-        return (pairs * failing + sorting * (rehearsal.calls - failing)) / len(rivals)
+        sorting = min(size - 1 + (state.places - 1) * math.log2(size / 2), pairs)
+        return (pairs * failing + sorting * (trial.calls - failing)) / len(rivals)
 
 
 class _Inserting(_DuelRanking):
     _insert: ClassVar[Insert] = staticmethod(tree_insert)
 
-    def _sort(self, board: Board) -> Routine[None]:
-        return insertion_sort(board, self._duel, type(self)._insert)
+    def _sort(self, state: SortState) -> Routine[None]:
+        return insertion_sort(state, self._duel, type(self)._insert)
 
-    def _forecast(self, rehearsal: Rehearsal) -> float:
+    def _forecast(self, trial: TrialRun) -> float:
         """The cost of one insertion, into the middle of a list that is half full."""
-        board, size = rehearsal.board, rehearsal.board.problem.size
-        ranked = list(range(min(size // 2, board.places) + 1))
+        state, size = trial.state, trial.state.problem.size
+        ranked = list(range(min(size // 2, state.places) + 1))
         item = ranked.pop(len(ranked) // 2)
-        rehearsal.run(type(self)._insert(board, self._duel, item, ranked))
-        return (size - 1) * rehearsal.calls
+        trial.run(type(self)._insert(state, self._duel, item, ranked))
+        return (size - 1) * trial.calls
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ One duel can eat a small budget whole, which would leave the other items unseen.
 import math
 
 from rmo_async.methods.duels.arena import Arena
-from rmo_async.methods.sorters.round_robin import round_robin
+from rmo_async.methods.papers.sorters.round_robin import round_robin
 from rmo_async.protocol import Routine
 
 SHARE_OF_NEED = 1 / 20

@@ -9,13 +9,12 @@ from typing import ClassVar
 
 from rmo_async.budget import check_amount
 from rmo_async.errors import InputError
-from rmo_async.methods.duels.arena import tolerance_of
-from rmo_async.methods.duels.referee import check_draws
-from rmo_async.methods.papers.appetite import about, binding_budget, within_cells
+from rmo_async.methods.duels.endings import check_draws
+from rmo_async.methods.papers.forecast import about, binding_budget, within_cells
 from rmo_async.methods.papers.survey import SHARE_OF_NEED, survey
-from rmo_async.methods.sorters.board import Board
-from rmo_async.methods.sorters.heap import heap_of_groups
-from rmo_async.methods.sorters.knock_out import knock_out, one_by_one, sieve
+from rmo_async.methods.papers.sorters.state import SortState
+from rmo_async.methods.papers.sorters.heap import heap_of_groups
+from rmo_async.methods.papers.sorters.knock_out import knock_out, one_by_one, sieve
 from rmo_async.protocol import Estimate, Problem, Routine
 
 SMALLEST_GAP = 1e-5
@@ -42,16 +41,16 @@ class _Tournament:
             raise InputError("Give m or gap, not both: gap serves only to work out m.")
 
     def __call__(self, problem: Problem) -> Routine[Estimate]:
-        board = Board(problem)
+        state = SortState(problem)
         votes, reason = self.votes(problem)
         notes = [f"m = {votes:,}, {reason}."]
-        if self._places(problem) < board.places:
+        if self._places(problem) < state.places:
             notes.append("Only first place was played for. Set top to play for more.")
         guarantee = "Nothing is proven: each match is a majority of a fixed number of votes."
-        problem.publish(lambda: board.estimate(guarantee, notes, proves=False))
-        yield from survey(board.arena, self._spare_draws(problem, votes), notes)
-        yield from self._play(board, votes)
-        return board.estimate(guarantee, notes, proves=False)
+        problem.publish(lambda: state.estimate(guarantee, notes, proves=False))
+        yield from survey(state.arena, self._survey_draws(problem, votes), notes)
+        yield from self._play(state, votes)
+        return state.estimate(guarantee, notes, proves=False)
 
     def appetite(self, problem: Problem) -> str:
         votes, reason = self.votes(problem)
@@ -63,7 +62,7 @@ class _Tournament:
         if self.m is not None:
             return int(self.m), "as given"
         # Equation 16, with δ in place of (log n)^−ε: a match errs with a chance of exp(−2 m gap²).
-        gap = self.gap or min(max(tolerance_of(problem), SMALLEST_GAP), 0.5)
+        gap = self.gap or min(max(problem.tolerance_or_default, SMALLEST_GAP), 0.5)
         crucial = max(self._crucial_matches(problem), 1)
         enough = math.ceil(math.log(crucial / problem.delta) / (2 * gap**2)) | 1
         if self.gap is None and (budget := binding_budget(problem)) is not None:
@@ -73,7 +72,7 @@ class _Tournament:
                 return max(affordable - 1, 0) | 1, "which is what the budget allows"
         return enough, f"which is enough for gaps of {gap:g}"
 
-    def _spare_draws(self, problem: Problem, votes: int) -> float:
+    def _survey_draws(self, problem: Problem, votes: int) -> float:
         need, budget = (
             within_cells(problem, self._matches(problem) * votes),
             binding_budget(problem),
@@ -93,7 +92,7 @@ class _Tournament:
         """The most matches in which an upset could change the answer."""
         return self._places(problem) * _rounds(problem.size)
 
-    def _play(self, board: Board, votes: int) -> Routine[None]:
+    def _play(self, state: SortState, votes: int) -> Routine[None]:
         raise NotImplementedError
 
 
@@ -103,8 +102,8 @@ class Select(_Tournament):
 
     name: ClassVar[str] = "select"
 
-    def _play(self, board: Board, votes: int) -> Routine[None]:
-        return one_by_one(board, knock_out, self._places(board.problem), votes)
+    def _play(self, state: SortState, votes: int) -> Routine[None]:
+        return one_by_one(state, knock_out, self._places(state.problem), votes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,8 +129,8 @@ class Top(_Tournament):
         places = self._places(problem)
         return places, math.ceil(problem.size / max(places, 1))
 
-    def _play(self, board: Board, votes: int) -> Routine[None]:
-        return heap_of_groups(board, votes)
+    def _play(self, state: SortState, votes: int) -> Routine[None]:
+        return heap_of_groups(state, votes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,8 +147,8 @@ class Braverman(_Tournament):
         """Each later match is at least twice as long as the sieve's first, and far safer."""
         return 2 * self._places(problem)
 
-    def _play(self, board: Board, votes: int) -> Routine[None]:
-        return one_by_one(board, sieve, self._places(board.problem), votes)
+    def _play(self, state: SortState, votes: int) -> Routine[None]:
+        return one_by_one(state, sieve, self._places(state.problem), votes)
 
 
 def _rounds(size: int) -> int:

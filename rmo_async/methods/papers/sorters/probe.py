@@ -6,42 +6,42 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from rmo_async.methods.duels.referee import Duel, decide, is_drawn
-from rmo_async.methods.sorters.board import Board
+from rmo_async.methods.duels.endings import Duel, decide, is_drawn
+from rmo_async.methods.papers.sorters.state import SortState
 from rmo_async.methods.steps import side_by_side
 from rmo_async.protocol import Pair, Routine
 
 _CLOSED = np.iinfo(np.int8).max
 
 
-def probe_sort(board: Board, duel: Duel) -> Routine[None]:
+def probe_sort(state: SortState, duel: Duel) -> Routine[None]:
     """Algorithm 1: take out the best remaining item, again and again."""
-    size = board.problem.size
+    size = state.problem.size
     levels = np.ones((size, size), dtype=np.int8)
     np.fill_diagonal(levels, _CLOSED)
-    remaining = np.array(board.arena.shuffled(), dtype=np.intp)
+    remaining = np.array(state.arena.shuffled(), dtype=np.intp)
     candidates = remaining
-    while len(board.leaders) < board.places:
-        candidates = yield from _probe_max(board, duel, remaining, candidates, levels)
+    while len(state.leaders) < state.places:
+        candidates = yield from _probe_max(state, duel, remaining, candidates, levels)
         # Several are left only if no duel can part them.
-        leads = board.arena.margins[np.ix_(candidates, candidates)].sum(axis=1)
+        leads = state.arena.margins[np.ix_(candidates, candidates)].sum(axis=1)
         best = int(candidates[leads.argmax()])
-        board.leaders.append(best)
+        state.leaders.append(best)
         remaining = remaining[remaining != best]
         # A new candidate can only be one that lost to the best in a duel of their own.
         hopeful = (levels[best, remaining] == _CLOSED) | np.isin(remaining, candidates)
-        candidates = _unbeaten(board, remaining[hopeful], among=remaining)
+        candidates = _unbeaten(state, remaining[hopeful], among=remaining)
 
 
-def probe(board: Board, duel: Duel, pair: Pair, level: int) -> Routine[int | None]:
+def probe(state: SortState, duel: Duel, pair: Pair, level: int) -> Routine[int | None]:
     """Line 6 of Algorithm 2, where `level` is τ. δ is split over both directions of each pair."""
-    size = board.problem.size
-    delta = board.problem.delta / (size * (size - 1)) * 6 / (math.pi * level) ** 2
-    return decide(duel, board.arena.match(*pair), 2.0**-level, delta)
+    size = state.problem.size
+    delta = state.problem.delta / (size * (size - 1)) * 6 / (math.pi * level) ** 2
+    return decide(duel, state.arena.match(*pair), 2.0**-level, delta)
 
 
 def _probe_max(
-    board: Board,
+    state: SortState,
     duel: Duel,
     remaining: NDArray[np.intp],
     candidates: NDArray[np.intp],
@@ -50,41 +50,41 @@ def _probe_max(
     """Algorithm 2, with S as `remaining` and U as `candidates`. Returns what is left of U."""
     while len(candidates) > 1:
         # Lines 4 and 5. A row is a candidate, and a column is any item.
-        due = np.zeros((len(candidates), board.problem.size), dtype=bool)
+        due = np.zeros((len(candidates), state.problem.size), dtype=bool)
         due[:, remaining] = (levels[candidates] != _CLOSED)[:, remaining]
-        due &= ~board.known.beats[candidates]
+        due &= ~state.known.beats[candidates]
         if not due.any():
             break
         level = int(levels[candidates][due].min())
-        for wave in _waves(board, candidates, due & (levels[candidates] == level)):
-            winners = yield from side_by_side(probe(board, duel, pair, level) for pair in wave)
+        for wave in _waves(state, candidates, due & (levels[candidates] == level)):
+            winners = yield from side_by_side(probe(state, duel, pair, level) for pair in wave)
             for pair, winner in zip(wave, winners, strict=True):
                 if winner is not None:
-                    board.claim(winner, pair)
-                closed = winner is not None or is_drawn(board.arena.match(*pair))
+                    state.claim(winner, pair)
+                closed = winner is not None or is_drawn(state.arena.match(*pair))
                 levels[pair] = levels[pair[::-1]] = _CLOSED if closed else level + 1
-        candidates = _unbeaten(board, candidates, among=remaining)
+        candidates = _unbeaten(state, candidates, among=remaining)
     return candidates
 
 
-def _unbeaten(board: Board, items: NDArray[np.intp], among: NDArray[np.intp]) -> NDArray[np.intp]:
-    return items[~board.known.beats[:, items][among].any(axis=0)]
+def _unbeaten(state: SortState, items: NDArray[np.intp], among: NDArray[np.intp]) -> NDArray[np.intp]:
+    return items[~state.known.beats[:, items][among].any(axis=0)]
 
 
-def _waves(board: Board, items: NDArray[np.intp], due: NDArray[np.bool_]) -> Iterator[list[Pair]]:
+def _waves(state: SortState, items: NDArray[np.intp], due: NDArray[np.bool_]) -> Iterator[list[Pair]]:
     """Split the due pairs into waves in which no item plays twice, as in a Swiss tournament.
 
     Running them all at once would pay for what transitivity is about to imply. Each wave skips
     what is implied by then, and pairs items of like standing, whose result implies the most.
     """
-    beats = board.known.beats
+    beats = state.known.beats
     row_of = {item: row for row, item in enumerate(items.tolist())}
     while True:
         above, below = np.count_nonzero(beats, axis=0), np.count_nonzero(beats, axis=1)
-        hopeful = above < board.places
+        hopeful = above < state.places
         due &= ~(beats[items] | beats[:, items].T) & (hopeful[items, None] | hopeful)
         standing = (above + 1) / (above + below + 2)
-        free = np.ones(board.problem.size, dtype=bool)
+        free = np.ones(state.problem.size, dtype=bool)
         wave = []
         for item in sorted(items[due.any(axis=1)].tolist(), key=standing.item):
             if free[item] and len(choices := np.flatnonzero(due[row_of[item]] & free)):

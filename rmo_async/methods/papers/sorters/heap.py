@@ -2,14 +2,14 @@
 
 from rmo_async.methods.duels.arena import Arena
 from rmo_async.methods.duels.majority_vote import majority
-from rmo_async.methods.sorters.board import Board
-from rmo_async.methods.sorters.knock_out import knock_out
+from rmo_async.methods.papers.sorters.state import SortState
+from rmo_async.methods.papers.sorters.knock_out import knock_out
 from rmo_async.methods.steps import side_by_side
 from rmo_async.protocol import Routine
 
 
-def heap_of_groups(board: Board, votes: int) -> Routine[None]:
-    arena, places = board.arena, board.places
+def heap_of_groups(state: SortState, votes: int) -> Routine[None]:
+    arena, places = state.arena, state.places
     items = arena.shuffled()
     groups = [items[start::places] for start in range(places)]
     group_of = {item: group for group in groups for item in group}
@@ -19,8 +19,8 @@ def heap_of_groups(board: Board, votes: int) -> Routine[None]:
         nodes = range(2**depth - 1, 2 ** (depth + 1) - 1)
         yield from side_by_side(_sink(arena, heap, node, votes) for node in nodes)
     while heap:
-        board.leaders.append(best := heap[0])
-        if len(board.leaders) == places:
+        state.leaders.append(best := heap[0])
+        if len(state.leaders) == places:
             return
         group_of[best].remove(best)
         if group_of[best]:

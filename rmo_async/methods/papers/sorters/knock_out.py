@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from rmo_async.methods.duels.arena import Arena
 from rmo_async.methods.duels.majority_vote import majority
-from rmo_async.methods.sorters.board import Board
+from rmo_async.methods.papers.sorters.state import SortState
 from rmo_async.methods.steps import side_by_side
 from rmo_async.protocol import Routine
 
@@ -39,13 +39,13 @@ def sieve(arena: Arena, items: Sequence[int], votes: int) -> Routine[int]:
 
 
 def one_by_one(
-    board: Board,
+    state: SortState,
     best_of: Callable[[Arena, Sequence[int], int], Routine[int]],
     places: int,
     votes: int,
 ) -> Routine[None]:
     """Find the best item, take it out, and start afresh."""
-    remaining = list(range(board.problem.size))
-    while len(board.leaders) < places:
-        board.leaders.append((yield from best_of(board.arena, remaining, votes)))
-        remaining.remove(board.leaders[-1])
+    remaining = list(range(state.problem.size))
+    while len(state.leaders) < places:
+        state.leaders.append((yield from best_of(state.arena, remaining, votes)))
+        remaining.remove(state.leaders[-1])

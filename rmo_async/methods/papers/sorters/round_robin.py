@@ -13,11 +13,11 @@ from rmo_async.protocol import Routine
 _PAIRS_AT_ONCE = 2_048
 
 
-def play(arena: Arena, fixtures: Iterable[tuple[int, int, int]]) -> Routine[list[Tally]]:
+def play(arena: Arena, pairings: Iterable[tuple[int, int, int]]) -> Routine[list[Tally]]:
     """Tally each (item, opponent, draws). `Tally.first` is the item's score."""
     tallies: list[Tally] = []
-    fixtures = iter(fixtures)
-    while block := list(islice(fixtures, _PAIRS_AT_ONCE)):
+    pairings = iter(pairings)
+    while block := list(islice(pairings, _PAIRS_AT_ONCE)):
         played = yield from side_by_side(arena.match(i, j).pooled(n) for i, j, n in block)
         tallies += [
             tally if item < opponent else Tally(tally.second, tally.first, tally.draws)

@@ -1,20 +1,19 @@
 """What a sorter has found so far, and the best order that follows from it."""
 
-import heapq
 from collections.abc import Sequence
 
 import numpy as np
 
 from rmo_async.findings import Conflict
 from rmo_async.methods.duels.arena import Arena
-from rmo_async.methods.duels.referee import dissenters
+from rmo_async.methods.duels.endings import dissenters
 from rmo_async.protocol import Estimate, Pair, Problem
-from rmo_async.stats.closure import PartialOrder
+from rmo_async.stats.closure import PartialOrder, respecting
 
 _NOTHING_KNOWN = "No duel has told any items apart, so the order means nothing."
 
 
-class Board:
+class SortState:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.arena = Arena(problem)
@@ -40,7 +39,8 @@ class Board:
         chain, chained, leading = iter(self.chain), set(self.chain), set(self.leaders)
         guess = [next(chain) if item in chained else item for item in self.arena.standings()]
         guess = self.leaders + [item for item in guess if item not in leading]
-        return self._obeying_claims(guess) if self._claims else guess
+        order: list[int] = respecting(np.array(guess, dtype=np.intp), self.known.beats).tolist()
+        return order
 
     def estimate(self, guarantee: str, notes: Sequence[str], *, proves: bool) -> Estimate:
         names, beats = self.problem.items, self.known.beats
@@ -68,16 +68,3 @@ class Board:
             conflicts=conflicts,
             notes=list(notes),
         )
-
-    def _obeying_claims(self, guess: list[int]) -> list[int]:
-        beats = self.known.beats[np.ix_(guess, guess)]
-        above = beats.sum(axis=0)
-        free: list[int] = np.flatnonzero(above == 0).tolist()
-        order = []
-        while free:
-            place = heapq.heappop(free)
-            order.append(guess[place])
-            above -= beats[place]
-            for freed in np.flatnonzero(beats[place] & (above == 0)).tolist():
-                heapq.heappush(free, freed)
-        return order

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rmo_async.methods.anytime.sharpness import PROFILES, Sharpness, likelihoods, softmax
-from rmo_async.methods.anytime.table import DRAWN, NO_BURSTS, UNASKED, Bursts, Floats, Ints, Table
+from rmo_async.methods.anytime.table import DRAWN, NO_BURSTS, UNASKED, Bursts, Floats, Ints, PairTable
 from rmo_async.protocol import OracleView
 
 # The model is fitted again when the replies have grown by this factor.
@@ -27,8 +27,8 @@ _MAX_LOOK_AHEAD = 1_024
 _FREE = 0.01
 
 
-class Scout:
-    def __init__(self, table: Table, model: Sharpness, random: np.random.Generator) -> None:
+class OracleChooser:
+    def __init__(self, table: PairTable, model: Sharpness, random: np.random.Generator) -> None:
         self._table, self._model, self._random = table, model, random
         self.costs = _relative_costs(table.oracles)
         self._refit_at = 0.0

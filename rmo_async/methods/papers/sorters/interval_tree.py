@@ -7,9 +7,9 @@ walk can back out of a wrong turn.
 import math
 from collections.abc import Sequence
 
-from rmo_async.methods.duels.referee import Duel, decide, is_drawn
-from rmo_async.methods.sorters.board import Board
-from rmo_async.methods.sorters.insertion import place_between
+from rmo_async.methods.duels.endings import Duel, decide, is_drawn
+from rmo_async.methods.papers.sorters.state import SortState
+from rmo_async.methods.papers.sorters.insertion import place_between
 from rmo_async.methods.steps import side_by_side
 from rmo_async.protocol import Routine
 
@@ -17,7 +17,7 @@ _STEP_CONFIDENCE = 15 / 16
 """Algorithm 9's q."""
 
 
-def tree_insert(board: Board, duel: Duel, item: int, ranked: Sequence[int]) -> Routine[int]:
+def tree_insert(state: SortState, duel: Duel, item: int, ranked: Sequence[int]) -> Routine[int]:
     """Algorithm 8, IAI: attempt to insert, with ever finer precision.
 
     An item that no duel can part from this one leaves the tree, or no attempt would succeed.
@@ -26,18 +26,18 @@ def tree_insert(board: Board, duel: Duel, item: int, ranked: Sequence[int]) -> R
     attempt, leaf = 0, None
     while leaf is None:
         attempt += 1
-        delta = board.problem.delta / (board.problem.size - 1) * 6 / (math.pi * attempt) ** 2
-        leaf = yield from _attempt_to_insert(board, duel, item, rivals, precision, delta)
-        if leaf is None and (drawn := _drawn_with(board, item, rivals)):
+        delta = state.problem.delta / (state.problem.size - 1) * 6 / (math.pi * attempt) ** 2
+        leaf = yield from _attempt_to_insert(state, duel, item, rivals, precision, delta)
+        if leaf is None and (drawn := _drawn_with(state, item, rivals)):
             rivals = [rival for rival in rivals if rival not in drawn]
         else:
             precision /= 2
     upper, lower = [None, *rivals, None][leaf : leaf + 2]
-    return place_between(board, item, ranked, upper, lower)
+    return place_between(state, item, ranked, upper, lower)
 
 
 def _attempt_to_insert(
-    board: Board, duel: Duel, item: int, rivals: Sequence[int], precision: float, delta: float
+    state: SortState, duel: Duel, item: int, rivals: Sequence[int], precision: float, delta: float
 ) -> Routine[int | None]:
     """Algorithm 9, ATI. Returns how many rivals are above the item, or None if unsure.
 
@@ -56,9 +56,9 @@ def _attempt_to_insert(
         doubt = 1 - _STEP_CONFIDENCE ** (1 / (len(places) if len(path) > 1 else 1))
         met = {place: rivals[place] for place in places if 0 <= place < len(rivals)}
         winners = yield from side_by_side(
-            decide(duel, board.arena.match(item, rival), precision, doubt) for rival in met.values()
+            decide(duel, state.arena.match(item, rival), precision, doubt) for rival in met.values()
         )
-        if None in winners and _drawn_with(board, item, list(met.values())):
+        if None in winners and _drawn_with(state, item, list(met.values())):
             return None
         won = dict(zip(met, winners, strict=True))
         # An unsure duel confirms nothing. An infinite end needs no duel.
@@ -77,7 +77,7 @@ def _attempt_to_insert(
     return path[-1][1] if counter >= 1 + 5 / 16 * most_steps else None
 
 
-def _drawn_with(board: Board, item: int, rivals: Sequence[int]) -> set[int]:
-    matches = board.arena.matches
+def _drawn_with(state: SortState, item: int, rivals: Sequence[int]) -> set[int]:
+    matches = state.arena.matches
     met = ((rival, matches.get((min(item, rival), max(item, rival)))) for rival in rivals)
     return {rival for rival, match in met if match and is_drawn(match)}

@@ -1,4 +1,4 @@
-"""Forecasts a method's calls, by rehearsing parts of it against made-up oracles."""
+"""Forecasts a method's calls, by running parts of it against made-up oracles."""
 
 import math
 from collections import Counter
@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import permutations
 from typing import TypeVar
 
-from rmo_async.methods.sorters.board import Board
+from rmo_async.methods.papers.sorters.state import SortState
 from rmo_async.protocol import Pair, Problem, Reply, Routine
 
 T = TypeVar("T")
@@ -42,12 +42,12 @@ def about(calls: float) -> str:
     return f"about {int(float(f'{calls:.2g}')):,} calls"
 
 
-class Rehearsal:
-    """A board on which the item in the lower position wins with this `chance`."""
+class TrialRun:
+    """A sort in which the item in the lower position wins with this `chance`."""
 
     def __init__(self, problem: Problem, chance: float) -> None:
         unlimited = [replace(view, finite=False) for view in problem.oracles]
-        self.board = Board(replace(problem, oracles=unlimited, seed=0))
+        self.state = SortState(replace(problem, oracles=unlimited, seed=0))
         self._chance = chance
         self._cells = cells_for_each_pair(problem)
         self._draws: Counter[Pair] = Counter()
@@ -59,7 +59,7 @@ class Rehearsal:
     def run(self, routine: Routine[T]) -> T:
         """Drive a routine that waits for all that it asks."""
         unseen: list[Reply] = []
-        random = self.board.arena.random
+        random = self.state.arena.random
         try:
             step = next(routine)
             while True:

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from rmo_async.budget import check_amount
 from rmo_async.errors import InputError
-from rmo_async.methods.duels.arena import Ending, Match, tolerance_of
+from rmo_async.methods.duels.arena import Ending, Match
 from rmo_async.protocol import Routine
 
 Duel: TypeAlias = Callable[[Match, float, float], Routine[int | None]]
@@ -88,7 +88,7 @@ def _ending(match: Match) -> Ending | None:
         return "disagreement"
     if whole and (for_first or for_second):
         return "first" if for_first else "second"
-    tolerance = tolerance_of(problem)
+    tolerance = problem.tolerance_or_default
     if -min(*firsts, *seconds) <= tolerance + ROUNDING:
         return "too-close"
     # A gap above the tolerance, in any one oracle, would show as twice this in their mixture.

@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from rmo_async.methods.anytime.table import Bursts, Floats, Table
+from rmo_async.methods.anytime.table import Bursts, Floats, PairTable
 from rmo_async.protocol import Problem, Reply, Request
 from rmo_async.seeds import hash_seed, nth_seed
 
 
-class Dealer:
+class RequestSampler:
     """Shows each fresh draw in a random order, and deals a finite arm's cells in a random one."""
 
-    def __init__(self, problem: Problem, table: Table) -> None:
+    def __init__(self, problem: Problem, table: PairTable) -> None:
         self._problem, self._table = problem, table
         self._random = np.random.default_rng(hash_seed(problem.seed, "sides"))
-        self._decks: dict[tuple[int, int, int], _Deck] = {}
+        self._unasked: dict[tuple[int, int, int], _ShuffledCells] = {}
 
     def requests(self, bursts: Bursts) -> list[Request]:
         table = self._table
@@ -28,9 +28,9 @@ class Dealer:
             oracle = table.columns[column]
             if table.oracles[column].finite:
                 arm = (oracle, first, second)
-                if arm not in self._decks:
-                    self._decks[arm] = _Deck(self._problem, *arm)
-                requests += [self._decks[arm].deal() for _ in range(draws)]
+                if arm not in self._unasked:
+                    self._unasked[arm] = _ShuffledCells(self._problem, *arm)
+                requests += [self._unasked[arm].take() for _ in range(draws)]
             else:
                 sides = (Request(oracle, first, second), Request(oracle, second, first))
                 requests += [sides[next(coins)] for _ in range(draws)]
@@ -47,7 +47,7 @@ def margins(replies: list[Reply]) -> Floats:
     )
 
 
-class _Deck:
+class _ShuffledCells:
     """A pair's cells in both orders, shuffled lazily (Fisher-Yates), since few are ever dealt."""
 
     def __init__(self, problem: Problem, oracle: int, first: int, second: int) -> None:
@@ -58,7 +58,7 @@ class _Deck:
         self._seed = hash_seed(problem.seed, view.name, problem.items[first], problem.items[second])
         self._moved: dict[int, int] = {}
 
-    def deal(self) -> Request:
+    def take(self) -> Request:
         place = nth_seed(self._seed, self._left) % self._left
         self._left -= 1
         cell = self._moved.get(place, place)
