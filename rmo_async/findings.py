@@ -57,6 +57,46 @@ class Conflict:
     oracles: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class PromptScore:
+    """The candidate's mean score against the baseline on one prompt."""
+
+    prompt: str
+    task: str | None
+    score: float
+
+
+@dataclass(frozen=True)
+class TaskScore:
+    """The same over one task's judged prompts. It is an estimate, and decides nothing."""
+
+    win_rate: float
+    prompts: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class GateResult:
+    """What lies behind a gate's decision."""
+
+    candidate: str
+    baseline: str
+    margin: float
+    win_rate: Interval | None
+    """The candidate's, against the baseline on new prompts. None if nothing was judged."""
+    confidence: float
+    """The chance that the interval holds the true win rate, or more."""
+    judged: int
+    """The prompts, or the draws of unlimited oracles, that have a verdict."""
+    available: int | None
+    """All distinct prompts. None if every oracle is unlimited."""
+    failures_hide_worse: bool = False
+    """It is undecided, but would be "worse" if the failed verdicts were losses."""
+    tasks: dict[str, TaskScore] = field(default_factory=dict)
+    """Worst first."""
+    worst_prompts: list[PromptScore] = field(default_factory=list)
+    """A few that the candidate lost, worst first."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Findings:
     basis: Literal["win-rate", "head-to-head"] = "head-to-head"
@@ -86,4 +126,5 @@ class Findings:
     conflicts: list[Conflict] = field(default_factory=list)
     decision: Literal["better", "worse", "undecided"] | None = None
     """A gate's answer about its candidate."""
+    gate: GateResult | None = None
     notes: list[str] = field(default_factory=list)

@@ -14,6 +14,8 @@ from rmo_async.style import Style
 Pair: TypeAlias = tuple[int, int]
 Until: TypeAlias = Literal["stable", "proven"]
 
+DEFAULT_TOLERANCE = 0.02
+
 
 class Request(NamedTuple):
     """One cell of a finite oracle, or `draws` fresh draws from an unlimited one."""
@@ -70,13 +72,16 @@ class Estimate(Findings):
     order: Sequence[int]
     """Best first. With `Problem.top`, only the first `top` count."""
     proven: Collection[Pair] = ()
-    """(better, worse). The driver closes these under transitivity."""
+    """(better, worse). The driver closes these under transitivity, unless they are head-to-head
+    wins and `Problem.finite`: a real table of verdicts has cycles."""
     too_close: Collection[Pair] = ()
     """Unproven pairs whose difference is within the tolerance, or exactly zero."""
     undecidable: Collection[Pair] = ()
     """Unproven pairs that failures or missing cells leave open for good."""
     separated: Collection[Pair] = ()
     """(better, worse) on new prompts. If every oracle is unlimited, the driver uses `proven`."""
+    memo: str = ""
+    """Kept in the journal for a later job's `Problem.memo`. It is no part of the result."""
 
 
 @dataclass(frozen=True)
@@ -122,12 +127,23 @@ class Problem:
     items, prompts or settings. Every replay gets the same ones, and asking for one is free."""
     style_control: bool = False
     """Whether to rank with the effect of length and Markdown taken out."""
+    memo: str = ""
+    """The last memo that this method, with these options, left before this job's first run."""
     best_so_far: Callable[[], Estimate] | None = field(default=None, init=False)
     last_word: Callable[[Sequence[Reply]], Estimate] | None = field(default=None, init=False)
 
     @property
     def size(self) -> int:
         return len(self.items)
+
+    @property
+    def finite(self) -> bool:
+        """Whether any oracle that counts has a fixed table of cases."""
+        return any(view.finite for view in self.oracles if view.weight)
+
+    @property
+    def tolerance_or_default(self) -> float:
+        return DEFAULT_TOLERANCE if self.tolerance is None else self.tolerance
 
     def publish(self, best_so_far: Callable[[], Estimate]) -> None:
         """Say how to compute the best answer so far.

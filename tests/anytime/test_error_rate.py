@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from benchmarks.anytime import errors
 from rmo_adapters import families
 from rmo_async import Budget
-from rmo_async.methods.anytime import RmoAnytime, bets, capital, sampling, method
+from rmo_async.methods.anytime import RmoAnytime, bets, capital, method, sampling
 from rmo_async.methods.anytime.sharpness import Sharpness
 from rmo_async.methods.anytime.table import Bursts, PairTable
 from rmo_async.protocol import OracleView, Problem, Request
@@ -149,7 +149,9 @@ def test_whatever_the_forecast_a_tied_table_is_a_fair_game(margins, means, squar
         burst = Bursts(
             table.rows(np.array([0]), np.array([1])), np.array([0]), np.array([len(cells)])
         )
-        growth = bets.PairBets(table, forecast, 0.05, 0.02).settle(burst, np.array(order, dtype=float))
+        growth = bets.PairBets(table, forecast, 0.05, 0.02).settle(
+            burst, np.array(order, dtype=float)
+        )
         wealth.append(np.exp(growth.final[0]))
         assert not table.sure.any()
     assert (np.mean(wealth, axis=0) <= 1 + 1e-6).all()

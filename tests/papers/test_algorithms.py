@@ -8,8 +8,8 @@ from benchmarks.papers.false_claims import drive, fair_coin
 from rmo_adapters import families
 from rmo_async import Budget, InputError, simulate
 from rmo_async.methods.papers import Braverman, Copeland, ProbeRank, RmoSst, RmoWst, Select, Top
-from rmo_async.methods.papers.sorters.state import SortState
 from rmo_async.methods.papers.sorters.probe import probe_sort
+from rmo_async.methods.papers.sorters.state import SortState
 from rmo_async.scheduler.job import Job
 from tests.papers.cases import every_method, run, truth
 

@@ -8,8 +8,8 @@ from rmo_async.methods.duels import Arena
 from rmo_async.methods.duels.endings import anytime_radius
 from rmo_async.methods.duels.single_oracle import attempt_to_compare
 from rmo_async.methods.papers import ActiveRanking, ProbeRank
-from rmo_async.methods.papers.sorters.state import SortState
 from rmo_async.methods.papers.sorters.interval_tree import tree_insert
+from rmo_async.methods.papers.sorters.state import SortState
 from tests.papers.cases import PROVING, each_of
 
 

@@ -51,7 +51,9 @@ class Growth(NamedTuple):
 
 
 class PairBets:
-    def __init__(self, table: PairTable, forecast: Forecast, delta: float, tolerance: float) -> None:
+    def __init__(
+        self, table: PairTable, forecast: Forecast, delta: float, tolerance: float
+    ) -> None:
         self._table, self._forecast = table, forecast
         self._nulls = np.maximum([0, 0, -2 * tolerance, -2 * tolerance], _ROUNDING - 1)
         self._hopeless_at = -math.log(delta)

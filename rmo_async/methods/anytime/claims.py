@@ -20,7 +20,9 @@ class Claims:
     def __init__(self, problem: Problem, table: PairTable, top: int | None) -> None:
         self._table, self.top, self._size = table, top, problem.size
         self.capital = (
-            SharedDelta(table, problem.delta) if top is None else PerItemDelta(table, problem.delta, top)
+            SharedDelta(table, problem.delta)
+            if top is None
+            else PerItemDelta(table, problem.delta, top)
         )
         self._all_pairs_bar = math.log(max(self._size * (self._size - 1), 1) / problem.delta)
         self.wins: dict[Pair, None] = {}

@@ -10,11 +10,11 @@ from rmo_async.errors import InputError
 from rmo_async.methods.anytime.audit import Audit
 from rmo_async.methods.anytime.bets import PairBets
 from rmo_async.methods.anytime.claims import Claims
-from rmo_async.methods.anytime.sampling import RequestSampler, margins
 from rmo_async.methods.anytime.findings import estimate
 from rmo_async.methods.anytime.knockout import Knockout
 from rmo_async.methods.anytime.neighbours import Neighbours
 from rmo_async.methods.anytime.oracle_choice import OracleChooser
+from rmo_async.methods.anytime.sampling import RequestSampler, margins
 from rmo_async.methods.anytime.sharpness import Sharpness
 from rmo_async.methods.anytime.table import Bursts, Floats, PairTable
 from rmo_async.methods.failed_cells import FailedCells

@@ -13,8 +13,8 @@ from rmo_async.errors import InputError
 from rmo_async.methods.duels.arena import Arena
 from rmo_async.methods.duels.endings import MAX_DRAWS, ROUNDING, anytime_radius, check_draws
 from rmo_async.methods.papers.forecast import about, binding_budget, within_cells
-from rmo_async.methods.papers.top_k import SMALLEST_GAP
 from rmo_async.methods.papers.sorters.round_robin import play, round_robin
+from rmo_async.methods.papers.top_k import SMALLEST_GAP
 from rmo_async.protocol import Estimate, Problem, Routine
 from rmo_async.stats.closure import pairs_of
 

@@ -10,15 +10,15 @@ from itertools import count
 from typing import ClassVar
 
 from rmo_async.errors import InputError
-from rmo_async.methods.duels.multi_oracle import N0, compare, practical_try_compare
 from rmo_async.methods.duels.endings import Duel, certain_winner, check_draws, is_drawn, is_over
+from rmo_async.methods.duels.multi_oracle import N0, compare, practical_try_compare
 from rmo_async.methods.duels.single_oracle import attempt_to_compare, successive_comparison
 from rmo_async.methods.papers.forecast import TYPICAL_CHANCE, TrialRun, about, binding_budget
-from rmo_async.methods.papers.survey import SHARE_OF_NEED, survey
-from rmo_async.methods.papers.sorters.state import SortState
 from rmo_async.methods.papers.sorters.insertion import Insert, binary_insert, insertion_sort
 from rmo_async.methods.papers.sorters.interval_tree import tree_insert
 from rmo_async.methods.papers.sorters.probe import probe, probe_sort
+from rmo_async.methods.papers.sorters.state import SortState
+from rmo_async.methods.papers.survey import SHARE_OF_NEED, survey
 from rmo_async.protocol import Estimate, Problem, Routine
 
 _TRIAL_PAIRS = 8

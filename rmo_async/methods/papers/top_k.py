@@ -11,10 +11,10 @@ from rmo_async.budget import check_amount
 from rmo_async.errors import InputError
 from rmo_async.methods.duels.endings import check_draws
 from rmo_async.methods.papers.forecast import about, binding_budget, within_cells
-from rmo_async.methods.papers.survey import SHARE_OF_NEED, survey
-from rmo_async.methods.papers.sorters.state import SortState
 from rmo_async.methods.papers.sorters.heap import heap_of_groups
 from rmo_async.methods.papers.sorters.knock_out import knock_out, one_by_one, sieve
+from rmo_async.methods.papers.sorters.state import SortState
+from rmo_async.methods.papers.survey import SHARE_OF_NEED, survey
 from rmo_async.protocol import Estimate, Problem, Routine
 
 SMALLEST_GAP = 1e-5

@@ -2,8 +2,8 @@
 
 from rmo_async.methods.duels.arena import Arena
 from rmo_async.methods.duels.majority_vote import majority
-from rmo_async.methods.papers.sorters.state import SortState
 from rmo_async.methods.papers.sorters.knock_out import knock_out
+from rmo_async.methods.papers.sorters.state import SortState
 from rmo_async.methods.steps import side_by_side
 from rmo_async.protocol import Routine
 

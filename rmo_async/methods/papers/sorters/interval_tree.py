@@ -8,8 +8,8 @@ import math
 from collections.abc import Sequence
 
 from rmo_async.methods.duels.endings import Duel, decide, is_drawn
-from rmo_async.methods.papers.sorters.state import SortState
 from rmo_async.methods.papers.sorters.insertion import place_between
+from rmo_async.methods.papers.sorters.state import SortState
 from rmo_async.methods.steps import side_by_side
 from rmo_async.protocol import Routine
 

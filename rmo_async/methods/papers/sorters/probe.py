@@ -67,11 +67,15 @@ def _probe_max(
     return candidates
 
 
-def _unbeaten(state: SortState, items: NDArray[np.intp], among: NDArray[np.intp]) -> NDArray[np.intp]:
+def _unbeaten(
+    state: SortState, items: NDArray[np.intp], among: NDArray[np.intp]
+) -> NDArray[np.intp]:
     return items[~state.known.beats[:, items][among].any(axis=0)]
 
 
-def _waves(state: SortState, items: NDArray[np.intp], due: NDArray[np.bool_]) -> Iterator[list[Pair]]:
+def _waves(
+    state: SortState, items: NDArray[np.intp], due: NDArray[np.bool_]
+) -> Iterator[list[Pair]]:
     """Split the due pairs into waves in which no item plays twice, as in a Swiss tournament.
 
     Running them all at once would pay for what transitivity is about to imply. Each wave skips
