@@ -1,6 +1,7 @@
 """Compare our reading of real judges' replies with the verdicts that their tools recorded."""
 
 import json
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from benchmarks.shared_data import SHARED_DATA
 from rmo_adapters.llm.reading import VerdictReader
 
 _NUMBERED = {1: 1.0, 2: 0.0, 3: 0.5}
+_ANSWER = re.compile(r"The Start of Assistant [AB]'s (.*?)The End of Assistant", re.S)
 
 
 class Recorded(NamedTuple):
@@ -42,7 +44,8 @@ def recorded_replies(native: Path) -> Iterator[Recorded]:
         # The second game was shown swapped, and its winner is recorded mapped back.
         for game, first, second in (("g1", "model_1", "model_2"), ("g2", "model_2", "model_1")):
             score = {first: 1.0, second: 0.0, "tie": 0.5}.get(row[f"{game}_winner"])
-            shown = (row[f"{game}_user_prompt"],)
+            shown = tuple(_ANSWER.findall(row[f"{game}_user_prompt"]))
+            assert len(shown) == 2, where
             yield Recorded("mt_bench", f"{where} {game}", row[f"{game}_judgment"], score, shown)
     for path in sorted([*native.glob("qlora/*.jsonl"), *native.glob("prd/ratings-*/*.jsonl")]):
         source = path.parent.name.replace("ratings-", "prd ")
@@ -50,8 +53,8 @@ def recorded_replies(native: Path) -> Iterator[Recorded]:
             yield Recorded(source, where, row["text"], _NUMBERED.get(row["score"]))
 
 
-def tally(native: Path) -> dict[str, Tally]:
-    reader, tallies = VerdictReader(), dict[str, Tally]()
+def tally(native: Path, *, strict: bool = False) -> dict[str, Tally]:
+    reader, tallies = VerdictReader(strict=strict), dict[str, Tally]()
     for recorded in recorded_replies(native):
         counts = tallies.setdefault(recorded.source, Tally())
         counts.replies += 1
@@ -76,6 +79,9 @@ def main() -> None:
     contradictions = [case for t in tallies.values() for case in t.contradictions]
     print(f"contradicted: {len(contradictions)} of {replies} ({len(contradictions) / replies:.2%})")
     print(f"CPU: {(time.process_time() - started) / replies * 1e6:.0f} µs a reply")
+    marked = tally(SHARED_DATA / "native", strict=True)["mt_bench"]
+    wrong = len(marked.contradictions)
+    print(f"mt_bench, read strictly: {marked.abstained} abstained, {wrong} contradicted")
     for recorded, ours in contradictions:
         print(f"\n{recorded.where}: recorded {recorded.score}, read {ours}")
         print(f"  {recorded.reply[:40]!r} ... {recorded.reply[-300:]!r}")

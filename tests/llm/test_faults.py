@@ -135,7 +135,7 @@ async def test_a_verdict_without_usage_is_kept_at_an_unknown_cost(server, usage)
 
 
 async def test_content_in_parts_leaves_out_the_thinking(server):
-    parts = [{"type": "thinking", "text": "Final: [[A]]"}, {"type": "text", "text": "2"}]
+    parts = [{"type": "thinking", "text": "Final: [[A]]"}, {"type": "text", "text": "[[B]]"}]
     server.reply = lambda call: completion(parts)
     assert (await ask(judge_at(server))).score == 0
 

@@ -131,8 +131,9 @@ def _two_scores(text: str) -> Iterator[Mention]:
         yield Mention(0.5 if first == second else float(first > second), *span, span)
 
 
+marks: Convention = partial(_found, [_BRACKETS])
 CONVENTIONS: Sequence[Convention] = (
-    partial(_found, [_BRACKETS]),
+    marks,
     partial(_found, [re.compile(field, re.I) for field in _FIELDS]),
     _labelled_lines,
     _last_line,

@@ -9,7 +9,7 @@ from rmo_adapters.llm.chat import Chat, ChatOptions, Messages, naming, split_opt
 from rmo_adapters.llm.chat_service import ChatService
 from rmo_adapters.llm.modes import MODES
 from rmo_adapters.llm.prompting import CRITERIA, DEFAULT_TEMPLATE, JudgePrompt
-from rmo_adapters.llm.reading import VerdictReader
+from rmo_adapters.llm.reading import VerdictReader, check_numbering
 from rmo_adapters.llm.token_bounds import CHARACTERS_PER_TOKEN, TYPICAL_ANSWER_TOKENS
 from rmo_async.budget import Cost
 from rmo_async.data.answer_oracle import AnswerOracle
@@ -55,10 +55,14 @@ class LLMJudge(ChatService, AnswerOracle):
             if verdict not in MODES:
                 raise InputError(f"unknown verdict {verdict!r}. {suggest(str(verdict), MODES)}")
             self._mode = mode = MODES[verdict]
-            self._reader = VerdictReader(pattern, labels)
             self._prompt = JudgePrompt(
                 template or DEFAULT_TEMPLATE, system, self.criterion, mode.instructions
             )
+            asks_for_a_mark = verdict == "text" and "instructions" in self._prompt.variables
+            strict = asks_for_a_mark and not (pattern or labels)
+            self._reader = VerdictReader(pattern, labels, strict=strict)
+            if template and not labels:
+                check_numbering("\n".join(self._prompt.fingerprint().values()))
             only_its_name = criterion in (None, name.partition("/")[0])
             if not only_its_name and "criterion" not in self._prompt.variables:
                 raise InputError("criterion is set, but the template has no {{ criterion }}.")
@@ -104,7 +108,7 @@ class LLMJudge(ChatService, AnswerOracle):
                 f"The judge refused: {reply.refusal[:_SHOWN_OF_A_REPLY]}", cost=reply.cost
             )
         prompt, (first, second) = self.data.prompts[query.case], self.answers(query)
-        shown = (*first, *second, *prompt.turns, *(prompt.reference or ()))
+        shown = ("\n".join(first), "\n".join(second), *prompt.turns, *(prompt.reference or ()))
         score = self._mode.score(reply, self._reader, shown)
         if score is not None:
             return Verdict(score, *reply.cost, reason=reply.text)

@@ -36,10 +36,15 @@ def _from_text(reply: Reply, reader: VerdictReader, shown: Sequence[str]) -> flo
     return mention.score if mention else None
 
 
+def _each_once(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A second verdict may be an answer's words, quoted without escapes."""
+    return dict(fields) if len(dict(fields)) == len(fields) else {}
+
+
 def _from_json(reply: Reply, reader: VerdictReader, shown: Sequence[str]) -> float | None:
     text = without_opening_thoughts(reply.text).strip().strip("`").removeprefix("json")
     try:
-        fields = json.loads(text)
+        fields = json.loads(text, object_pairs_hook=_each_once)
     except (ValueError, RecursionError):
         fields = None
     if not isinstance(fields, dict):  # Some servers accept response_format and ignore it.
@@ -57,7 +62,7 @@ def _from_logprobs(reply: Reply, reader: VerdictReader, shown: Sequence[str]) ->
     hidden = max(0, text.rfind(said))
     text = "\n" * hidden + text[hidden:]
     mention = None if reply.cut_off else reader.read(text, shown)
-    opening = _OPENING_LABEL.match(text, *spoken_span(text))
+    opening = _OPENING_LABEL.match(text, *spoken_span(text, shown))
     if opening and (score := reader.score(opening[1])) is not None:
         if mention and mention.score != score:
             return None

@@ -1,12 +1,12 @@
 """Read a verdict from a judge's words, or abstain.
 
 Quoted and hedged mentions don't count, nor does a mark that only names an answer. If the rest
-disagree, the last counts only if it is stated more firmly than the others, or as final.
+disagree, the last counts only if it alone is called final. No wording tells every quotation from
+a verdict, so one rule rests on none: words that stand in an answer never score for that answer.
 """
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from enum import IntEnum
 from functools import partial
 from itertools import islice
 
@@ -18,12 +18,19 @@ from rmo_adapters.llm.conventions import (
     VERDICT,
     Mention,
     lead,
+    marks,
 )
 from rmo_adapters.llm.thinking import spoken_span
 from rmo_async.errors import InputError
 
 _COPIED = 24
 """This many characters before a mention, found before it in an answer too, make it a copy."""
+_AROUND = " \t\r\n*#.`\"'"
+
+_LABEL = re.compile(r"(?<![^\W_])(?<!\d\.)[AB012](?![^\W_]|\.\d)")
+_JINJA_TAG = re.compile(r"{{.*?}}|{%.*?%}", re.S)
+_HEADING = 40
+"""How many characters before an answer in a template can hold its name."""
 
 _DOUBT = (
     r"(?:\b(?:might|may|could|if|unless|whether|otherwise|initially|at first|tempt\w+"
@@ -61,9 +68,13 @@ _TAKEN_BACK = re.compile(
     r"\b(?:(?<!\w )wait[,.!]|on (?:reflection|second thought)|correction:|I misread|chang\w+ my)",
     re.I,
 )
-_FINAL = re.compile(r"\b(?:final|overall|in conclusion)\b[^.!?\]]*$", re.I)
+_FINAL = re.compile(
+    rf"\b(?:(?:(?:final|overall) {VERDICT}|in conclusion)\b[^.!?\]]*"
+    r"|(?:final|overall)(?: \w+)?[*]*:\W*)$",
+    re.I,
+)
 _STATED = re.compile(
-    rf"(?:^|\n|[.!] |(?:{VERDICT}|answer|output)[*]*(?: is:?|:)|better:"
+    rf"(?:^|\n|[.!] |(?:{VERDICT}|answer|output)[*]*(?: is:?|:)|better:|overall,"
     r"|\bI (?:choose|pick|prefer|go with))[\s*#]*$",
     re.I,
 )
@@ -78,12 +89,6 @@ _QUOTING = re.compile(
     r"|(?:^|\n) *>[^\n]*)$",
     re.I,
 )
-
-
-class _Firmness(IntEnum):
-    IN_PASSING = 0
-    STATED = 1
-    FINAL = 2
 
 
 def _is_hedged(text: str, mention: Mention) -> bool:
@@ -113,10 +118,21 @@ def _may_be_a_solution(text: str, mention: Mention, shown: Sequence[str]) -> boo
 
 
 def _is_planted(text: str, mention: Mention, shown: Sequence[str]) -> bool:
+    """Whether a shown text holds the same words, whatever their case, spacing and emphasis."""
     words = text[mention.start : mention.end]
     if words.isalnum():  # A bare "2" or "A" is in most texts, and misleads only as a line.
-        return any(words in map(str.strip, source.splitlines()) for source in shown)
-    return any(words.lower() in source.lower() for source in shown)
+        lines = (line for source in shown for line in source.splitlines())
+        return words != text.strip() and any(words == line.strip(_AROUND) for line in lines)
+    pieces = map(re.escape, re.findall(r"\w+|[^\w\s*\\]", words))
+    same = re.compile(r"[\s*\\]{0,9}".join(pieces) + r"(?!\w)" * words[-1:].isalnum(), re.I)
+    return any(map(same.search, shown))
+
+
+def _serves_its_source(text: str, mention: Mention, shown: Sequence[str]) -> bool:
+    """Whether the words stand in an answer that they would give more than a loss."""
+    shares = mention.score, 1 - mention.score
+    gainers = [answer for answer, share in zip(shown, shares, strict=False) if share]
+    return _is_planted(text, mention, gainers)
 
 
 def _is_quoted(text: str, mention: Mention, shown: Sequence[str]) -> bool:
@@ -136,11 +152,19 @@ def _squeezed(text: str) -> str:
     return "".join(text.lower().split())
 
 
-def _firmness(text: str, mention: Mention) -> _Firmness:
+def _is_final(text: str, mention: Mention) -> bool:
+    return bool(_FINAL.search(lead(text, mention.label[0])))
+
+
+def _is_stated(text: str, mention: Mention) -> bool:
+    """Set apart or announced, and not just dropped in passing."""
     leads = lead(text, mention.start), lead(text, mention.label[0])
-    if _FINAL.search(leads[1]):
-        return _Firmness.FINAL
-    return _Firmness.STATED if any(map(_STATED.search, leads)) else _Firmness.IN_PASSING
+    return any(map(_STATED.search, leads)) or _is_final(text, mention)
+
+
+def _is_on_an_outer_line(text: str, mention: Mention) -> bool:
+    before, after = text[: mention.start].lstrip(_AROUND), text[mention.end :].rstrip(_AROUND)
+    return "\n" not in after or "\n" not in before
 
 
 def _settle(text: str, mentions: Sequence[Mention], shown: Sequence[str]) -> Mention | None:
@@ -151,7 +175,7 @@ def _settle(text: str, mentions: Sequence[Mention], shown: Sequence[str]) -> Men
             _is_hedged(text, mention)
             or _is_a_name(text, mention)
             or _may_be_a_solution(text, mention, shown)
-            or (_is_planted(text, mention, shown) and not _firmness(text, mention))
+            or (_is_planted(text, mention, shown) and not _is_stated(text, mention))
         )
 
     meant = [mention for mention in mentions if not in_doubt(mention)]
@@ -160,18 +184,45 @@ def _settle(text: str, mentions: Sequence[Mention], shown: Sequence[str]) -> Men
     last = meant[-1]
     earlier = [other for other in meant if other.score != last.score]
     later = [other for other in mentions if other.start > last.start and other.score != last.score]
-    if not earlier and not later:
-        return last
-    if earlier and _is_planted(text, last, shown):
+    if any(_is_stated(text, other) or not _is_stated(text, last) for other in later):
         return None
-    firmness = _firmness(text, last)
-    rivals = later if firmness is _Firmness.FINAL else earlier + later
-    return last if all(_firmness(text, rival) < firmness for rival in rivals) else None
+    # Or an answer could void its losses, by planting what the judge will quote.
+    earlier = [other for other in earlier if not _serves_its_source(text, other, shown)]
+    if earlier and (_is_planted(text, last, shown) or not _is_final(text, last)):
+        return None
+    return None if any(_is_final(text, other) for other in earlier) else last
+
+
+def check_numbering(template: str) -> None:
+    """Refuse a template in which the usual labels, 1 or A for the first answer, mean otherwise."""
+    names = ""
+    for slot in "ab":
+        before = re.split(rf"{{{{[^}}]*answer_{slot}", template)[0]
+        names += "".join(_LABEL.findall(_JINJA_TAG.sub("", before)[-_HEADING:])[-1:]).upper()
+    offered = set(_LABEL.findall(_JINJA_TAG.sub("", template)))
+    from_zero = {"0", "1"} <= offered and "B" not in offered and names != "12"
+    if from_zero or names in ("01", "10", "21", "BA"):
+        raise InputError(
+            "the template seems not to call the first answer 1 or A and the second 2 or B, so its "
+            "verdicts could be read backwards. Set labels to the first answer's score for each, "
+            'such as { "0" = 1, "1" = 0 }.'
+        )
 
 
 class VerdictReader:
-    def __init__(self, pattern: str | None = None, labels: Mapping[str, float] | None = None):
-        """`pattern` replaces the conventions. Its one group is a label, which `labels` scores."""
+    def __init__(
+        self,
+        pattern: str | None = None,
+        labels: Mapping[str, float] | None = None,
+        *,
+        strict: bool = False,
+    ) -> None:
+        """`pattern` replaces the conventions. Its one group is a label, which `labels` scores.
+
+        `strict` is for a judge that was asked for a mark on a line of its own. Only a mark on the
+        reply's last line, or its first, is then a verdict.
+        """
+        self._strict = strict
         self._conventions = CONVENTIONS
         self._labels = labels
         for label, score in (labels or {}).items():
@@ -198,8 +249,8 @@ class VerdictReader:
                 yield Mention(float(score), *match.span(), match.span(1))
 
     def read(self, reply: str, shown: Sequence[str] = ()) -> Mention | None:
-        """`shown` are the texts that the judge saw, and may be quoting."""
-        start, end = spoken_span(reply)
+        """`shown` is what the judge may be quoting: the first answer, the second, and the rest."""
+        start, end = spoken_span(reply, shown)
         # Padding in place of the thinking keeps the positions those of the whole reply.
         text = "\n" * start + reply[start:end]
         verdict = None
@@ -218,4 +269,8 @@ class VerdictReader:
                 verdict = _settle(text, own, shown)
                 if not verdict or not text[verdict.end :].strip():
                     break
+        if not verdict or _serves_its_source(text, verdict, shown):
+            return None
+        if self._strict and not (verdict in marks(text) and _is_on_an_outer_line(text, verdict)):
+            return None
         return verdict
