@@ -13,6 +13,7 @@ from collections.abc import (
     Sequence,
     Set,
 )
+from dataclasses import replace
 from typing import Any, Self, TypeAlias, Unpack
 
 import anyio
@@ -21,6 +22,7 @@ from rmo_adapters.batches import Batches
 from rmo_async.budget import Cost, check_amount
 from rmo_async.data.answer_oracle import AnswerOracle
 from rmo_async.data.dataset import Dataset, Prompt, Turns
+from rmo_async.data.messages import Answer
 from rmo_async.errors import BadVerdict, InputError
 from rmo_async.faults import Fault, NoVerdict, OracleDead, TryAgain
 from rmo_async.oracle import OracleOptions, Query, RunContext, Verdict
@@ -30,19 +32,19 @@ from rmo_async.service import MAX_CONCURRENCY, Service
 class Exchange(tuple[str, str]):
     """(prompt, answer). In a conversation, each side's turns are joined by blank lines."""
 
-    messages: list[dict[str, str]]
+    messages: list[dict[str, Any]]
     """The same turn by turn, as a chat template takes it."""
     reference: str | None
 
     @classmethod
     def of(cls, prompt: Prompt, answer: Turns) -> Self:
-        exchange = cls(("\n\n".join(prompt.turns), "\n\n".join(answer)))
+        if isinstance(answer, Answer) and answer.context:
+            contexts = filter(None, (prompt.context, answer.context))
+            prompt = replace(prompt, context="\n\n".join(contexts))
+        asked = *(one.spelled_out for one in prompt.preamble), *prompt.turns
+        exchange = cls(("\n\n".join(asked), "\n\n".join(answer)))
         exchange.reference = "\n\n".join(prompt.reference) if prompt.reference else None
-        exchange.messages = [
-            {"role": role, "content": text}
-            for turn in zip(prompt.turns, answer, strict=False)
-            for role, text in zip(("user", "assistant"), turn, strict=True)
-        ]
+        exchange.messages = [one.to_json() for one in prompt.chat(answer)]
         return exchange
 
 
@@ -141,7 +143,7 @@ class Scorer(AnswerOracle):
 
     async def _buy(self, model: str, prompt_id: str) -> None:
         prompt, answer = self.data.prompts[prompt_id], self.answer(model, prompt_id)
-        texts = prompt.turns, prompt.reference or (), answer
+        texts = prompt.content, prompt.reference or (), answer
         key = " ".join((self.scoring.name, *map(self.digest, texts)))
         price = Cost(self.scoring.usd_per_call)
 

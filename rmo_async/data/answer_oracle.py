@@ -1,8 +1,8 @@
 """The base of every oracle that judges a data set's answers: LLMs, people, reward models."""
 
 from collections.abc import Collection, Sequence
-from functools import cache
-from typing import Unpack
+from functools import cache, cached_property
+from typing import Any, Unpack
 
 from rmo_async.data.dataset import Dataset, Turns
 from rmo_async.errors import InputError, suggest
@@ -16,6 +16,8 @@ class AnswerOracle(Oracle):
     """Its cases are prompt ids. Verdicts are keyed by the texts, so an edit is judged again."""
 
     context: RunContext
+    columns: Sequence[str] = ()
+    """Which of the data set's other columns it reads. Its keys cover them."""
 
     def __init__(
         self,
@@ -68,17 +70,44 @@ class AnswerOracle(Oracle):
             self._cases_without[missing] = [id for id in self._prompt_ids if id not in missing]
         return self._cases_without[missing]
 
+    def prompt(self, case: str) -> str:
+        """Copies of a prompt, and its several samples, all give the id of the first."""
+        return self._originals.get(case, case)
+
+    @cached_property
+    def _originals(self) -> dict[str, str]:
+        first: dict[tuple[str, ...], str] = {}
+        originals = {}
+        for id, prompt in self.data.prompts.items():
+            if any(asked := (*prompt.content, *self._cells(id))):
+                words = tuple(" ".join(str(part).split()) for part in asked)
+                originals[id] = first.setdefault(words, id)
+        return originals
+
+    def source_id(self, case: str) -> str | int:
+        return self.data.prompts[case].source_id
+
     def task(self, case: str) -> str | None:
         return self.data.prompts[case].task
 
     def key(self, query: Query) -> str:
         prompt = self.data.prompts[query.case]
-        texts = prompt.turns, prompt.reference or (), *self.answers(query)
-        return " ".join(map(self.digest, texts))
+        texts = prompt.content, prompt.reference or (), *self.answers(query)
+        key = " ".join(map(self.digest, texts))
+        if self.columns:
+            key += " " + digest([self._cells(query.case, model) for model in query[:2]], 16).hex()
+        return key
+
+    def _cells(self, prompt_id: str, model: str | None = None) -> list[Any]:
+        return [self.data.cell(column, prompt_id, model) for column in self.columns]
 
     def known_verdict(self, query: Query) -> Verdict | None:
         left, right = self.answers(query)
-        return Verdict(0.5, usd=0.0, reason="The answers are identical.") if left == right else None
+        if left != right or self._cells(query.case, query.left) != self._cells(
+            query.case, query.right
+        ):
+            return None
+        return Verdict(0.5, usd=0.0, reason="The answers are identical.")
 
     def lengths(self, query: Query) -> tuple[int, int]:
         left, right = self.answers(query)

@@ -1,13 +1,13 @@
 """Prompts and the models' answers to them. Ids and names are always text."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
 
+from rmo_async.data.messages import Message, answer_messages, blocks, messages_from_json
+from rmo_async.data.messages import Turns as Turns
 from rmo_async.oracle import RunContext
 from rmo_async.service import Service
-
-Turns: TypeAlias = tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,10 +17,77 @@ class Prompt:
     """The user's messages. A conversation is one case, judged whole."""
     task: str | None = None
     reference: Turns | None = None
+    _: KW_ONLY
+    system: str = ""
+    context: str = ""
+    """Material to answer from, the same for every model."""
+    history: tuple[Message, ...] = ()
+    """The conversation before the first turn, the same for every model."""
+    given_id: str | int | None = field(default=None, compare=False)
+    """Read `source_id` instead."""
+
+    @property
+    def source_id(self) -> str | int:
+        """What the user's file calls it: the id as it stands there, or else the whole text."""
+        return self.id if self.given_id is None else self.given_id
+
+    @property
+    def preamble(self) -> tuple[Message, ...]:
+        """All that comes before the first turn. A plain prompt has none."""
+        system = [Message("system", (self.system,))] if self.system else []
+        context = [Message("context", (self.context,))] if self.context else []
+        return (*system, *context, *self.history)
+
+    @property
+    def content(self) -> tuple[Any, ...]:
+        """All that a model is asked. Journals' keys depend on its `repr`."""
+        if not (self.system or self.context or self.history):
+            return self.turns
+        return (*map(tuple, blocks(self.preamble)), *self.turns)
+
+    def chat(self, replies: Sequence[str] = (), system: str | None = None) -> list[Message]:
+        """What to send a model that has given `replies` so far. `system` is the model's own."""
+        systems = "\n\n".join(filter(None, dict.fromkeys((system, self.system))))
+        messages = [Message("system", (systems,))] if systems else []
+        messages += self.history
+        answered = answer_messages(replies)
+        for number, question in enumerate(self.turns[: len(replies) + 1]):
+            text = "\n\n".join(filter(None, ("" if number else self.context, question)))
+            # A history that ends in a tool's result is answered with no further question.
+            if text or not self.history:
+                messages.append(Message("user", (text,)))
+            if number < len(replies):
+                messages += (one for one in answered[number] if one.role != "context")
+        return messages
+
+    def to_json(self) -> dict[str, Any]:
+        """Without its ids and task, and without the fields that are empty."""
+        fields = {
+            "reference": list(self.reference or ()),
+            "system": self.system,
+            "context": self.context,
+            "history": [message.to_json() for message in self.history],
+        }
+        return {"turns": list(self.turns)} | {name: one for name, one in fields.items() if one}
+
+    @classmethod
+    def from_json(cls, id: str, fields: Mapping[str, Any], task: str | None = None) -> "Prompt":
+        return cls(
+            id,
+            tuple(fields["turns"]),
+            task,
+            tuple(fields.get("reference", ())) or None,
+            system=fields.get("system", ""),
+            context=fields.get("context", ""),
+            history=messages_from_json(fields.get("history", ())),
+        )
 
 
 class Candidate(Service):
     """A live model, whose answers are bought when first needed. Its name is the item's."""
+
+    system: str | None = None
+    """A system message of its own, which is part of the model and is shown to no judge."""
 
     async def answer(self, context: RunContext, prompt: Prompt) -> Turns:
         """One text for each turn, through `context.buy`."""
@@ -41,6 +108,14 @@ class Dataset:
     candidates: Mapping[str, Candidate] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     """What the user should hear before any call, such as which answers are missing."""
+    columns: Mapping[str, Mapping[tuple[str | None, str], Any]] = field(default_factory=dict)
+    """The files' other columns: by name, then by model and prompt id. The model is None for a
+    value that belongs to the prompt."""
+
+    def cell(self, column: str, prompt_id: str, model: str | None = None) -> Any:
+        """The value beside a model's answer, or else the prompt's. None if there is neither."""
+        cells = self.columns[column]
+        return cells.get((model, prompt_id), cells.get((None, prompt_id)))
 
     @property
     def models(self) -> list[str]:

@@ -9,6 +9,7 @@ from rmo_adapters.llm.thinking import without_opening_thoughts
 from rmo_adapters.llm.token_bounds import TYPICAL_ANSWER_TOKENS
 from rmo_async.budget import Cost
 from rmo_async.data.dataset import Candidate, Prompt, Turns
+from rmo_async.data.messages import Message
 from rmo_async.faults import NoVerdict
 from rmo_async.oracle import RunContext
 from rmo_async.service import ServiceOptions
@@ -33,18 +34,17 @@ class LLMCandidate(ChatService, Candidate):
         self._price = self._chat.typical_price(TYPICAL_ANSWER_TOKENS, TYPICAL_ANSWER_TOKENS)
 
     async def answer(self, context: RunContext, prompt: Prompt) -> Turns:
-        messages: Messages = [("system", self.system)] if self.system else []
-        answers = []
-        for question in prompt.turns:
-            messages = [*messages, ("user", question)]
-            worst_case, send = self._chat.worst_case(messages), partial(self._write, messages)
+        answers: list[str] = []
+        for _ in prompt.turns:
+            chat = prompt.chat(answers, self.system)
+            messages = [(one.role, one.spelled_out) for one in chat]
+            worst_case, send = self._chat.worst_case(messages), partial(self._write, messages, chat)
             key = self._chat.fingerprint(self.version, self._chat.given_limit, messages)
             answers.append(await context.buy(self, key, worst_case, send))
-            messages = [*messages, ("assistant", answers[-1])]
         return tuple(answers)
 
-    async def _write(self, messages: Messages) -> tuple[str, Cost]:
-        reply = await self._chat.ask(messages)
+    async def _write(self, messages: Messages, chat: list[Message]) -> tuple[str, Cost]:
+        reply = await self._chat.ask(messages, [one.to_json() for one in chat])
         text = without_opening_thoughts(reply.text) or reply.refusal or ""
         # The user's limit is a term of the contest. Any other would handicap the model unseen.
         if reply.cut_off and not (text.strip() and self._chat.given_limit):

@@ -148,13 +148,14 @@ class Chat:
             cost=reply.cost,
         )
 
-    async def ask(self, messages: Messages) -> Reply:
+    async def ask(self, messages: Messages, typed: Sequence[Mapping[str, Any]] = ()) -> Reply:
+        """`typed` is sent in place of `messages`, which then spell it out for the bounds."""
         if self._overrun:
             raise OracleDead(self._overrun, cost=FREE)
         limit_name, reserved = self._limit_name, self.worst_case(messages)
         sent = {**self.parameters, limit_name: self.limit} if self.limit else self.parameters
         sent = self._billing.capped(sent, reserved.input_tokens)
-        turns = [{"role": role, "content": text} for role, text in messages]
+        turns = typed or [{"role": role, "content": text} for role, text in messages]
         body = json.dumps({"model": self.model, "messages": turns, **sent}).encode()
         outcome = await self.connect().post(body)
         if isinstance(outcome, Refusal):

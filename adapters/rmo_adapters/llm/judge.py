@@ -56,13 +56,14 @@ class LLMJudge(ChatService, AnswerOracle):
                 raise InputError(f"unknown verdict {verdict!r}. {suggest(str(verdict), MODES)}")
             self._mode = mode = MODES[verdict]
             self._prompt = JudgePrompt(
-                template or DEFAULT_TEMPLATE, system, self.criterion, mode.instructions
+                template or DEFAULT_TEMPLATE, system, self.criterion, mode.instructions, data
             )
             asks_for_a_mark = verdict == "text" and "instructions" in self._prompt.variables
             strict = asks_for_a_mark and not (pattern or labels)
             self._reader = VerdictReader(pattern, labels, strict=strict)
             if template and not labels:
                 check_numbering("\n".join(self._prompt.fingerprint().values()))
+            self.columns = self._prompt.columns
             only_its_name = criterion in (None, name.partition("/")[0])
             if not only_its_name and "criterion" not in self._prompt.variables:
                 raise InputError("criterion is set, but the template has no {{ criterion }}.")
@@ -96,7 +97,7 @@ class LLMJudge(ChatService, AnswerOracle):
 
     def messages(self, query: Query) -> Messages:
         """The roles and texts that are sent for a query."""
-        return self._prompt.render(self.data.prompts[query.case], *self.answers(query))
+        return self._prompt.render(self.data.prompts[query.case], *self.answers(query), query[:2])
 
     def worst_case(self, query: Query) -> Cost:
         return self._chat.worst_case(self.messages(query))
@@ -107,8 +108,9 @@ class LLMJudge(ChatService, AnswerOracle):
             raise NoVerdict(
                 f"The judge refused: {reply.refusal[:_SHOWN_OF_A_REPLY]}", cost=reply.cost
             )
-        prompt, (first, second) = self.data.prompts[query.case], self.answers(query)
-        shown = ("\n".join(first), "\n".join(second), *prompt.turns, *(prompt.reference or ()))
+        shown = self._prompt.material(
+            self.data.prompts[query.case], *self.answers(query), query[:2]
+        )
         score = self._mode.score(reply, self._reader, shown)
         if score is not None:
             return Verdict(score, *reply.cost, reason=reply.text)
