@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from rmo_async.data.dataset import Dataset
     from rmo_async.data.load import load_dataset
     from rmo_async.errors import InputError, RmoError
-    from rmo_async.faults import NoVerdict, OracleDead, TryAgain
+    from rmo_async.faults import NoVerdict, OracleDead, TryAgain, Unavailable
     from rmo_async.fitting import fit
     from rmo_async.function_oracle import FunctionOracle
     from rmo_async.methods.gate import Gate
@@ -37,6 +37,7 @@ else:
             "Retry": "service",
             "RmoError": "errors",
             "TryAgain": "faults",
+            "Unavailable": "faults",
             "Verdict": "oracle",
             "fit": "fitting",
             "load_dataset": "data.load",
@@ -62,6 +63,7 @@ __all__ = [
     "Retry",
     "RmoError",
     "TryAgain",
+    "Unavailable",
     "Verdict",
     "fit",
     "load_dataset",

@@ -21,11 +21,10 @@ from rmo_async.journal.store import Journal, Plan
 from rmo_async.methods.registry import describe, resolve
 from rmo_async.oracle import Oracle
 from rmo_async.progress import Progress
-from rmo_async.protocol import Method
+from rmo_async.protocol import Method, Until
 from rmo_async.ranking import Ranking
 from rmo_async.scheduler.conversation import Conversation
 from rmo_async.scheduler.driver import Driver
-from rmo_async.scheduler.garbage import collecting_less_often
 from rmo_async.scheduler.interrupt import Interrupt
 from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.ticket import hashed
@@ -43,11 +42,15 @@ async def rank(
     top: int | None = None,
     delta: float = 0.05,
     tolerance: float | None = None,
+    until: Until = "stable",
+    style_control: bool = False,
     budget: Budget | None = None,
     seed: int = 0,
     journal: str | PathLike[str] | None = None,
     on_progress: Callable[[Progress], object] | None = None,
     notes: Sequence[str] = (),
+    wait: bool = True,
+    sources: Mapping[str, Any] | None = None,
 ) -> Ranking:
     """Rank distinct strings by the verdicts of `oracles`, each an `Oracle` or a function.
 
@@ -56,15 +59,28 @@ async def rank(
         top: Find only the best K.
         delta: The chance that anything reported as proven is false.
         tolerance: Smaller differences aren't worth paying for. Each method has a default.
+        until: "stable" stops when more calls would add little about new prompts. "proven" goes
+            on until every pair of this table is settled, and `tolerance=0` implies it.
+        style_control: Rank with the effect of length and Markdown taken out.
         budget: Hard caps on calls, dollars and seconds.
         journal: A SQLite file that keeps every verdict. Running again resumes from it.
         on_progress: Called on the event loop about four times a second, and once at the end.
         notes: Remarks on the data, to stand first in `Ranking.notes`.
+        wait: With False, submit batches, collect those that are ready, and stop as "waiting".
+        sources: JSON values that say where the data came from, for the report.
     """
     resolved = resolve(method)
     name, options = describe(resolved)
     job = Job.checked(
-        items, oracles, top=top, delta=delta, tolerance=tolerance, budget=budget, seed=seed
+        items,
+        oracles,
+        top=top,
+        delta=delta,
+        tolerance=tolerance,
+        budget=budget,
+        seed=seed,
+        until=until,
+        style_control=style_control,
     )
     job.check_money()
     if journal is not None:
@@ -73,7 +89,7 @@ async def rank(
         raise InputError("on_progress must be a plain function, not an async one.")
     notes = [notes] if isinstance(notes, str) else notes
     interrupt = _INTERRUPT.get() or Interrupt()
-    with closing(Journal(_journal_path(journal))) as store, collecting_less_often():
+    with closing(Journal(_journal_path(journal))) as store:
         plan = _start_run(store, job, name, options)
         conversation = Conversation(resolved, job.problem(*plan, store.epoch), name)
         return await Driver(job, conversation, store, on_progress).run(interrupt, notes)
@@ -136,6 +152,8 @@ def _start_run(journal: Journal, job: Job, method: str, options: Mapping[str, An
         "delta": job.delta,
         "tolerance": job.tolerance,
         "seed": job.seed,
+        "until": job.until,
+        "style_control": job.style_control,
     }
     settings = {
         "version": version("rmo-async"),

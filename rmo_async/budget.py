@@ -78,10 +78,14 @@ class Spend:
     """Draws that ended with no verdict."""
     reused: int = 0
     """Verdicts taken from earlier runs in the journal."""
+    calls_unknown: int = 0
+    """The part of `calls` that is charged its worst case, since the outcome is not known."""
+    usd_unknown: float = 0.0
+    """The part of `usd` that those reserved. The provider may have billed less, or nothing."""
 
     def __add__(self, other: "Spend") -> "Spend":
         sums = {key: getattr(self, key) + getattr(other, key) for key in vars(Spend())}
-        return Spend(**{**sums, "usd": round(sums["usd"], 12)})
+        return Spend(**{key: round(value, 12) for key, value in sums.items()})
 
 
 @dataclass

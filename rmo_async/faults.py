@@ -1,4 +1,4 @@
-"""The three ways in which an oracle can fail. Raise them from `compare`."""
+"""The ways in which a call can fail, by whose trouble it is. Raise them from `compare`."""
 
 from rmo_async.budget import Cost
 
@@ -14,8 +14,22 @@ class Fault(Exception):
         self.cost = cost or Cost()
 
 
+class NoVerdict(Fault):
+    """This cell has no verdict. It is counted and shown, and offered again in the next run.
+
+    With `final`, the same call would always fail, as at a content filter, and is never repeated.
+    """
+
+    def __init__(self, message: str = "", *, cost: Cost | None = None, final: bool = False) -> None:
+        super().__init__(message, cost=cost)
+        self.final = final
+
+
 class TryAgain(Fault):
-    """The same call may work later. `after` is the server's own delay, in seconds."""
+    """This attempt failed, and may have hidden a verdict. The same call may work later.
+
+    `after` is the server's own delay in seconds, which makes it the endpoint's trouble.
+    """
 
     def __init__(
         self, message: str = "", *, cost: Cost | None = None, after: float | None = None
@@ -24,8 +38,8 @@ class TryAgain(Fault):
         self.after = None if after is None else float(after)
 
 
-class NoVerdict(Fault):
-    """This cell has no verdict. It is counted and shown, and offered again in the next run."""
+class Unavailable(TryAgain):
+    """The endpoint is busy or down, as with HTTP 429 or 503. It pauses, and no cell fails."""
 
 
 class OracleDead(Fault):

@@ -1,15 +1,21 @@
 """An oracle compares two items. Only `compare` is required; the other hooks are optional."""
 
-from collections.abc import Awaitable, Callable, Coroutine, Hashable, Mapping, Sequence
+import math
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, Unpack
+from itertools import islice, permutations
+from typing import Any, NamedTuple, Protocol, Unpack, cast
 
 import numpy as np
 
 from rmo_async.budget import Cost, check_amount
 from rmo_async.errors import InputError
-from rmo_async.service import Service, ServiceOptions
+from rmo_async.service import Quote, Service, ServiceOptions
 from rmo_async.style import Style
+
+MAX_ORACLES = 1_024
+# Past this many pairs or queries, cells are counted from a sample and prices are not searched.
+_MOST_WALKED = 250_000
 
 
 class Query(NamedTuple):
@@ -23,6 +29,14 @@ class Query(NamedTuple):
     attempt: int = 1
 
 
+class Ballot(NamedTuple):
+    """One person's vote."""
+
+    voter: str
+    score: float
+    reason: str | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class Verdict:
     score: float
@@ -33,6 +47,8 @@ class Verdict:
     output_tokens: int = 0
     reason: str | None = None
     """The judge's own words."""
+    ballots: Sequence[Ballot] = ()
+    """If people gave it, their votes. `score` is then the mean."""
 
 
 class RunContext(Protocol):
@@ -83,21 +99,29 @@ class OracleOptions(ServiceOptions, total=False):
     """`Oracle`'s optional keywords, for subclasses that pass them on."""
 
     weight: float
+    """Its share in a win rate. With 0 it only helps to predict the others."""
+    repeatable: bool
+    """True if a query always gets the same verdict, so that a retry can't change one."""
 
 
 class Oracle(Service):
     items: Sequence[str] = ()
     """The items that it can judge, if it knows them."""
     bulk: bool = False
-    """True if `compare_many` answers any number of fresh draws at once."""
+    """Whether `compare_many` is used. Defining it sets this; an instance may turn it off."""
     prepares: bool = False
-    """True if `prepare` must run before `key`, `known_verdict` and `worst_case` can answer."""
+    """The same for `prepare`."""
 
-    def __init__(
-        self, name: str, *, weight: float = 1.0, **options: Unpack[ServiceOptions]
-    ) -> None:
-        """`weight` is its share in a win rate. With 0 it only helps to predict the others."""
-        super().__init__(name, **options)
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for flag, hook in (("bulk", "compare_many"), ("prepares", "prepare")):
+            if flag not in vars(cls) and getattr(cls, hook) is not getattr(Oracle, hook):
+                setattr(cls, flag, True)
+
+    def __init__(self, name: str, **options: Unpack[OracleOptions]) -> None:
+        weight = options.pop("weight", 1.0)
+        self.repeatable = bool(options.pop("repeatable", False))
+        super().__init__(name, **cast(ServiceOptions, options))
         check_amount(f"{name}: weight", weight)
         self.weight = float(weight)
 
@@ -120,6 +144,57 @@ class Oracle(Service):
     def task(self, case: Any) -> str | None:
         return None
 
+    def source_id(self, case: Any) -> Hashable | None:
+        """The prompt's id as the user's own files have it."""
+        return self.prompt(case)
+
+    def prompt_json(self, case: Any) -> object:
+        """The prompt that is judged, as a JSON value for the journal to keep, or None."""
+        return None
+
+    def answer_json(self, item: str, case: Any) -> object:
+        """The same for an item's answer. It is asked only once the cell has been prepared."""
+        return None
+
+    def count_cells(self, items: Sequence[str]) -> int:
+        """A finite oracle's cases over all ordered pairs. Past 500 items, this default samples."""
+        size = len(items)
+        pairs = size * (size - 1)
+        numbers: Iterable[int] = range(pairs)
+        if pairs > _MOST_WALKED:
+            numbers = np.random.default_rng(0).integers(pairs, size=_MOST_WALKED // 10).tolist()
+        counts = [
+            len(cases)
+            for step, left in (divmod(number, size) for number in numbers)
+            if (cases := self.cases(items[left], items[(left + step + 1) % size])) is not None
+        ]
+        return sum(counts) * pairs // len(counts) if counts else 0
+
+    def quote(self, items: Sequence[str]) -> Quote:
+        """What judging everything would take, for a dry run. It must call nothing."""
+        finite = len(items) < 2 or self.cases(items[0], items[1]) is not None
+        calls = self.count_cells(items) if finite else math.inf
+        if type(self).worst_case is Oracle.worst_case or not self.price:
+            return Quote(self, calls, self.price)
+        return Quote(self, calls, self.dearest_call(items))
+
+    def dearest_call(self, items: Sequence[str]) -> float | None:
+        """For `quote`: the highest `worst_case` in dollars, or None if that is unknown."""
+        if self.prepares:
+            return None
+        every = (
+            Query(left, right, case)
+            for left, right in permutations(items, 2)
+            for cases in [self.cases(left, right)]
+            for case in ([None] if cases is None else cases)
+        )
+        queries = list(islice(every, _MOST_WALKED + 1))
+        return None if len(queries) > _MOST_WALKED else self.dearest_of(queries)
+
+    def dearest_of(self, queries: Iterable[Query]) -> float | None:
+        prices = [self.worst_case(query).usd for query in queries]
+        return None if None in prices else max(filter(None, prices), default=0.0)
+
     def fingerprint(self) -> str:
         """All about the oracle, besides its version, that could change a verdict."""
         return self.name
@@ -138,6 +213,10 @@ class Oracle(Service):
         """A verdict that needs no call, such as a tie between identical answers."""
         return None
 
+    def accepts(self, ballots: Sequence[Ballot]) -> bool:
+        """Whether a stored verdict with these votes still counts. If not, it is asked again."""
+        return True
+
     def lengths(self, query: Query) -> tuple[int, int] | None:
         """The characters in the left and right answers, for the check of length bias."""
         return None
@@ -151,7 +230,14 @@ class Oracle(Service):
         return ()
 
     async def prepare(self, query: Query) -> None:
-        """Buy what the query needs first, such as a live model's answer. See `prepares`."""
+        """Buy what the query needs first, such as a live model's answer. It may be repeated."""
+
+    async def recall(self, query: Query, context: RunContext) -> None:
+        """`prepare` before `open`, to find stored verdicts. `context.buy` only reads the journal.
+
+        It must have no other effect. Without it, a stored verdict is reused only if asked for.
+        """
+        raise NotImplementedError
 
     async def open(self, context: RunContext) -> None:
         """Called once before the first query."""
@@ -159,8 +245,11 @@ class Oracle(Service):
     async def close(self) -> None:
         """Called once after the last query, however the run ended."""
 
+    def finished(self) -> None:
+        """Called whenever `rank` returns or raises, even if it never opened this oracle."""
+
     def compare_many(self, query: Query, draws: int) -> float:
-        """The sum of `draws` scores, at once. See `bulk`."""
+        """The sum of `draws` scores, at once."""
         raise NotImplementedError(f"{type(self).__name__} must define compare_many()")
 
     def compare_now(self, query: Query) -> float | Verdict:

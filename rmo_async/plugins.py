@@ -1,19 +1,54 @@
-"""The settings models behind `[[oracles]]` and `[[candidates]]` in rmo.toml.
+"""With `rmo_async` and `rmo_async.data`, all that an adapter needs to import.
 
-A package adds a type by naming a subclass in the entry-point group `rmo_async.oracles` or
-`rmo_async.candidates`.
+The settings models stand behind `[[oracles]]` and `[[candidates]]` in rmo.toml. A package adds a
+type by naming a subclass in the entry-point group `rmo_async.oracles` or `rmo_async.candidates`.
 """
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, cast
+from typing import TYPE_CHECKING, Annotated, Any, cast, get_type_hints
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo, create_model
 
-from rmo_async.budget import Budget
+from rmo_async.batcher import Batcher, BatchLine, BatchStatus
+from rmo_async.budget import FREE, check_amount
 from rmo_async.data.dataset import Candidate, Dataset
-from rmo_async.oracle import Oracle, OracleOptions
-from rmo_async.service import Retry, ServiceOptions
+from rmo_async.errors import BadVerdict, JournalError, suggest
+from rmo_async.faults import Fault
+from rmo_async.oracle import MAX_ORACLES, Ballot, Oracle, OracleOptions, RunContext
+from rmo_async.seeds import digest, hash_seed, nth_uniform
+from rmo_async.service import MAX_CONCURRENCY, Quote, Service, ServiceOptions
+from rmo_async.stats.bradley_terry import ELO_PER_LOGIT, sigmoid
+from rmo_async.style import Style
+
+__all__ = [
+    "ELO_PER_LOGIT",
+    "FREE",
+    "MAX_CONCURRENCY",
+    "MAX_ORACLES",
+    "BadVerdict",
+    "Ballot",
+    "BatchLine",
+    "BatchStatus",
+    "Batcher",
+    "ConfigPath",
+    "Fault",
+    "JournalError",
+    "LiveSettings",
+    "OracleOptions",
+    "OracleSettings",
+    "Quote",
+    "RunContext",
+    "Service",
+    "ServiceOptions",
+    "Style",
+    "check_amount",
+    "digest",
+    "hash_seed",
+    "nth_uniform",
+    "sigmoid",
+    "suggest",
+]
 
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
@@ -24,29 +59,30 @@ ConfigPath = Annotated[Path, AfterValidator(_beside_the_file)]
 """A path relative to rmo.toml, whose folder is `folder` in the validation context."""
 
 
-class ServiceSettings(BaseModel):
-    """The keys that every type takes. One that is not set keeps the class's own default."""
-
+class _Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     type: str = ""
     name: str | None = None
-    version: str | None = None
-    concurrency: int | None = None
-    usd_per_call: float | None = None
-    budget: Budget | None = None
-    timeout: float | None = None
-    retry: Retry | None = None
-    requests_per_minute: int | None = None
-    tokens_per_minute: int | None = None
 
     def _given(self, keys: frozenset[str]) -> dict[str, object]:
         return {key: value for key in keys if (value := getattr(self, key)) is not None}
 
 
-class OracleSettings(ServiceSettings):
-    weight: float | None = None
+def _with_keys(options: type) -> Any:
+    """A model with a key for each option. One that is not set keeps the class's own default."""
+    keys: Any = {key: (kind | None, None) for key, kind in get_type_hints(options).items()}
+    return create_model(options.__name__, __base__=_Settings, **keys)
 
+
+if TYPE_CHECKING:
+    _OracleKeys = _Settings
+    _ServiceKeys = _Settings
+else:
+    _OracleKeys, _ServiceKeys = _with_keys(OracleOptions), _with_keys(ServiceOptions)
+
+
+class OracleSettings(_OracleKeys):
     def options(self) -> OracleOptions:
         """The keywords to pass on to `Oracle.__init__`."""
         return cast(OracleOptions, self._given(OracleOptions.__optional_keys__))
@@ -56,7 +92,7 @@ class OracleSettings(ServiceSettings):
         raise NotImplementedError
 
 
-class LiveSettings(ServiceSettings):
+class LiveSettings(_ServiceKeys):
     def options(self) -> ServiceOptions:
         """The keywords to pass on to `Service.__init__`."""
         return cast(ServiceOptions, self._given(ServiceOptions.__optional_keys__))

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 from rmo_async.budget import TotalSpend
 from rmo_async.findings import Findings, Interval
 
-Stopped: TypeAlias = Literal["done", "budget", "interrupted", "oracle-failed"]
+Stopped: TypeAlias = Literal["done", "budget", "interrupted", "oracle-failed", "waiting"]
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Ranking(Findings):
     order: list[str]
     """Best first: the best estimate, whenever the run stopped. The best K, with `top=K`."""
     proven: set[tuple[str, str]]
-    """(better, worse), closed under transitivity. All hold, except with chance `delta`."""
+    """(better, worse), true of this table of verdicts. All hold, except with chance `delta`."""
     rank_ranges: dict[str, tuple[int, int]]
     """For every item, the best and worst rank that `proven` allows, from 1."""
     separated: set[tuple[str, str]] = field(default_factory=set)

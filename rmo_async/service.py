@@ -1,9 +1,10 @@
 """Anything that the scheduler pays for: an oracle, or a live model that writes answers."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import NamedTuple, TypedDict, Unpack
 
+from rmo_async.batcher import Batcher
 from rmo_async.budget import Budget, check_amount
 from rmo_async.errors import InputError
 
@@ -20,70 +21,86 @@ class Retry:
     max_delay: float = 30.0
     max_server_delay: float = 600.0
     """A server that asks for a longer wait than this ends the run, which can be resumed."""
+    max_outage: float | None = None
+    """So does an endpoint that stays down for this long. Left out, it is 60 times `max_delay`."""
 
     def __post_init__(self) -> None:
         check_amount("Retry attempts", self.attempts, positive=True, whole=True)
-        for name in ("first_delay", "max_delay", "max_server_delay"):
+        for name in ("first_delay", "max_delay", "max_server_delay", "max_outage"):
             check_amount(f"Retry {name}", getattr(self, name))
 
 
 class ServiceOptions(TypedDict, total=False):
-    """`Service`'s optional keywords, for subclasses that pass them on."""
+    """The keywords of every oracle and live model, and their keys in rmo.toml."""
 
     version: str
+    """Change it when old results must not be reused."""
+    same_as: str | None
+    """The token from the message that its code or arguments changed: keep the old results."""
     concurrency: int
     usd_per_call: float | None
     budget: Budget | None
     timeout: float | None
+    """In seconds, for one attempt."""
     retry: Retry | None
     requests_per_minute: int | None
     tokens_per_minute: int | None
 
 
+class Quote(NamedTuple):
+    """What judging everything would take. Infinity is unlimited, and None is unknown."""
+
+    service: "Service"
+    """Who is paid."""
+    calls: float
+    """With no retries."""
+    worst_usd: float | None
+    """For the dearest call."""
+
+    @property
+    def usd(self) -> float | None:
+        price = self.service.price
+        return price and price * self.calls
+
+
 class Service:
     endpoint: Hashable | None = None
-    """Services with equal endpoints share the strictest of their limits. Never stored."""
-    patient: bool = False
-    """True for people: no timeout, and no charge for a call that never finished."""
+    """Services with equal endpoints share their outages and strictest limits. Never stored."""
+    by_people: bool = False
+    """True if people answer: a call has no timeout, and costs nothing until it is answered."""
+    batcher: Batcher | None = None
+    """With one, calls are gathered into batches and not sent one by one."""
+    refunds_tokens: bool = True
+    """False if the server counts a call's worst case against its tokens a minute, not its usage."""
+    notes: Sequence[str] = ()
+    """What the user should hear before any call, in a dry run too."""
 
-    def __init__(
-        self,
-        name: str,
-        *,
-        version: str = "1",
-        concurrency: int = 8,
-        usd_per_call: float | None = None,
-        budget: Budget | None = None,
-        timeout: float | None = 300.0,
-        retry: Retry | None = None,
-        requests_per_minute: int | None = None,
-        tokens_per_minute: int | None = None,
-    ) -> None:
-        """Change `version` when old results must not be reused. `timeout` is in seconds."""
+    def __init__(self, name: str, **options: Unpack[ServiceOptions]) -> None:
         if not isinstance(name, str) or not name:
             raise InputError(f"An oracle's name must be text that is not empty, not {name!r}.")
-        check_amount(f"{name}: usd_per_call", usd_per_call)
-        check_amount(f"{name}: timeout", timeout, positive=True)
-        for option, value in (
-            ("concurrency", concurrency or 0),
-            ("requests_per_minute", requests_per_minute),
-            ("tokens_per_minute", tokens_per_minute),
-        ):
-            check_amount(f"{name}: {option}", value, positive=True, whole=True)
-        for option, given, kind in (("budget", budget, Budget), ("retry", retry, Retry)):
-            if not isinstance(given, kind | None):
+        for option in options.keys() - ServiceOptions.__optional_keys__:
+            raise TypeError(f"{type(self).__name__} got an unexpected keyword argument {option!r}")
+        self.name = str.__str__(name)  # Not a subclass, such as numpy's, which prints differently.
+        self.version = options.get("version", "1")
+        self.same_as = options.get("same_as")
+        self.timeout = options.get("timeout", 300.0)
+        self.requests_per_minute = options.get("requests_per_minute")
+        self.tokens_per_minute = options.get("tokens_per_minute")
+        concurrency, price = options.get("concurrency", 8), options.get("usd_per_call")
+        check_amount(f"{name}: usd_per_call", price)
+        check_amount(f"{name}: timeout", self.timeout, positive=True)
+        check_amount(f"{name}: concurrency", concurrency or 0, positive=True, whole=True)
+        for option in ("requests_per_minute", "tokens_per_minute"):
+            check_amount(f"{name}: {option}", options.get(option), positive=True, whole=True)
+        for option, kind in (("budget", Budget), ("retry", Retry)):
+            if not isinstance(given := options.get(option), kind | None):
                 raise InputError(f"{name}: {option} must be a {kind.__name__}, not {given!r}.")
         if concurrency > MAX_CONCURRENCY:
             raise InputError(f"{name}: concurrency is limited to {MAX_CONCURRENCY:,}.")
-        self.name = str.__str__(name)  # Not a subclass, such as numpy's, which prints differently.
-        self.version = version
         self.concurrency = int(concurrency)
-        self.usd_per_call = None if usd_per_call is None else float(usd_per_call)
-        self.budget = budget or Budget()
-        self.timeout = timeout
-        self.retry = retry or Retry()
-        self.requests_per_minute = requests_per_minute
-        self.tokens_per_minute = tokens_per_minute
+        self.usd_per_call = None if price is None else float(price)
+        self.budget = options.get("budget") or Budget()
+        self.retry = options.get("retry") or Retry()
 
     @property
     def price(self) -> float | None:

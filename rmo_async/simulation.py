@@ -8,7 +8,7 @@ from rmo_async.budget import Budget
 from rmo_async.errors import InputError
 from rmo_async.methods.registry import describe, resolve
 from rmo_async.oracle import Oracle
-from rmo_async.protocol import Method
+from rmo_async.protocol import Method, Until
 from rmo_async.ranking import Ranking
 from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.offline import run_offline
@@ -79,6 +79,8 @@ def simulate(
     top: int | None = None,
     delta: float = 0.05,
     tolerance: float | None = None,
+    until: Until = "stable",
+    style_control: bool = False,
     budget: Budget | None = None,
 ) -> Simulation:
     """Run `method` once for each seed, on one instance or on `instance(seed)`.
@@ -99,6 +101,8 @@ def simulate(
             tolerance=tolerance,
             budget=budget and replace(budget, seconds=None),
             seed=seed,
+            until=until,
+            style_control=style_control,
         )
         trials.append(_marked(seed, run_offline(job, resolved, name), case))
     if not trials:

@@ -15,7 +15,7 @@ from rmo_async.data.texts import read_prompts
 from rmo_async.data.verdicts import read_verdicts
 from rmo_async.errors import InputError
 from rmo_async.oracle import Oracle, OracleOptions, Query
-from rmo_async.scheduler.arguments import MAX_ORACLES
+from rmo_async.plugins import MAX_ORACLES
 
 
 class Replay(Oracle):

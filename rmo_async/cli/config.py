@@ -7,7 +7,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, StrictInt
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt
 
 from rmo_async.budget import Budget
 from rmo_async.cli.toml_file import parse_toml
@@ -15,10 +15,10 @@ from rmo_async.cli.validation import unknown_key, validated
 from rmo_async.data.settings import DataSettings
 from rmo_async.errors import InputError, suggest
 from rmo_async.methods.registry import method_class
-from rmo_async.plugins import LiveSettings, OracleSettings, ServiceSettings
-from rmo_async.protocol import Method
+from rmo_async.plugins import LiveSettings, OracleSettings
+from rmo_async.protocol import Method, Until
 
-Settings = TypeVar("Settings", bound=ServiceSettings)
+Settings = TypeVar("Settings", OracleSettings, LiveSettings)
 
 
 class Keys(BaseModel):
@@ -30,6 +30,8 @@ class Keys(BaseModel):
     top: StrictInt | None = Field(None, gt=0)
     delta: float = Field(0.05, gt=0, lt=1)
     tolerance: float | None = Field(None, ge=0, lt=1)
+    until: Until = "stable"
+    style_control: StrictBool = False
     seed: StrictInt = Field(0, ge=0)
     budget: Budget = Budget()
     data: DataSettings | None = None

@@ -49,8 +49,10 @@ def make_plan(config: Config) -> Plan:
         tolerance=keys.tolerance,
         budget=keys.budget,
         seed=keys.seed,
+        until=keys.until,
+        style_control=keys.style_control,
     )
-    notes = [*data.notes, *(note for one in job.services for note in getattr(one, "notes", ()))]
+    notes = [*data.notes, *(note for one in job.services for note in one.notes)]
     method = user_method(method, folder) if isinstance(method, Reference) else method
     return Plan(job, method, data, list(dict.fromkeys(notes)))
 

@@ -22,7 +22,7 @@ class FailedCells:
         for reply in replies:
             if reply.epoch > self._latest_epoch:
                 self._latest_epoch = reply.epoch
-            if reply.failed and reply.request.case is not None:
+            if reply.failed > reply.retried and reply.request.case is not None:
                 again = reply.request._replace(since=reply.epoch + 1)
                 self._by_epoch.setdefault(reply.epoch, []).append(again)
 

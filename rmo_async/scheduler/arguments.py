@@ -7,11 +7,10 @@ from itertools import islice
 
 from rmo_async.errors import InputError, suggest
 from rmo_async.function_oracle import Compare, FunctionOracle
-from rmo_async.oracle import Oracle
+from rmo_async.oracle import MAX_ORACLES, Oracle
 from rmo_async.unicode import storable
 
-MAX_ITEMS = 4_096
-MAX_ORACLES = 1_024
+MAX_ITEMS = 200_000
 
 
 def checked_items(items: Iterable[str]) -> list[str]:

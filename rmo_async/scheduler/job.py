@@ -5,16 +5,17 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice, permutations, starmap
+from itertools import islice
 from numbers import Integral, Real
+from typing import get_args
 
 from rmo_async.budget import Budget, check_amount
-from rmo_async.errors import InputError
+from rmo_async.errors import InputError, suggest
 from rmo_async.function_oracle import Compare
 from rmo_async.oracle import Oracle
-from rmo_async.protocol import OracleView, Problem
+from rmo_async.protocol import OracleView, Problem, Until
 from rmo_async.scheduler.arguments import check_names, checked_items, checked_oracles
-from rmo_async.scheduler.views import cases_by_position, view_of
+from rmo_async.scheduler.views import view_of
 from rmo_async.service import Service
 
 
@@ -27,6 +28,8 @@ class Job:
     tolerance: float | None
     budget: Budget
     seed: int
+    until: Until
+    style_control: bool
 
     @classmethod
     def checked(
@@ -39,6 +42,8 @@ class Job:
         tolerance: float | None = None,
         budget: Budget | None = None,
         seed: int = 0,
+        until: Until = "stable",
+        style_control: bool = False,
     ) -> "Job":
         check_amount("top", top, positive=True, whole=True)
         check_amount("tolerance", tolerance)
@@ -48,13 +53,27 @@ class Job:
             raise InputError(f"seed must be a whole number of 0 or more, not {seed!r}.")
         if not isinstance(budget, Budget | None):
             raise InputError(f"budget must be a Budget, such as Budget(calls=500), not {budget!r}.")
+        if until not in get_args(Until):
+            raise InputError(f"Unknown until {until!r}. {suggest(str(until), get_args(Until))}")
+        if style_control not in (True, False):
+            raise InputError(f"style_control must be true or false, not {style_control!r}.")
         names = checked_items(items)
         if top is not None and top > len(names):
             raise InputError(f"top is {top}, but there are only {len(names)} items.")
         judges = checked_oracles(oracles, names)
         tolerance = None if tolerance is None else float(tolerance)
         budget = budget or Budget()
-        job = cls(names, judges, top and int(top), float(delta), tolerance, budget, int(seed))
+        job = cls(
+            names,
+            judges,
+            top and int(top),
+            float(delta),
+            tolerance,
+            budget,
+            int(seed),
+            "proven" if tolerance == 0 else until,
+            bool(style_control),
+        )
         check_names("oracles", [service.name for service in job.services])
         for oracle, view in zip(job.oracles, job.views, strict=True):
             if tolerance == 0 and oracle.weight and not (view.finite or job.caps(oracle)):
@@ -119,14 +138,14 @@ class Job:
     @cached_property
     def cells(self) -> list[int | None]:
         """For each oracle, the calls that judging everything takes. None if it is unlimited."""
-        everyone = range(len(self.items))
-        # Not through the views, whose cache would then hold every pair.
         return [
-            sum(map(len, starmap(cases_by_position(oracle, self.items), permutations(everyone, 2))))
-            if view.finite
-            else None
+            oracle.count_cells(self.known_to(oracle)) if view.finite else None
             for oracle, view in zip(self.oracles, self.views, strict=True)
         ]
+
+    def known_to(self, oracle: Oracle) -> list[str]:
+        known = set(oracle.items or self.items)
+        return [item for item in self.items if item in known]
 
     def everything(self) -> tuple[int | None, float | None]:
         """The calls and dollars that judging every cell of the target takes, where known."""
@@ -161,6 +180,8 @@ class Job:
             planned_calls,
             timed,
             epoch,
+            self.until,
+            style_control=self.style_control,
         )
 
 

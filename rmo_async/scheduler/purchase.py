@@ -194,7 +194,7 @@ class Purchaser:
             async with limits.slots:
                 purchase.usage = await limits.pace(purchase.tokens) if limits.paced else None
                 purchase.attempts += 1
-                if not (purchase.service.patient or self._ending.stopped):
+                if not (purchase.service.by_people or self._ending.stopped):
                     await self._write_reservation(purchase)
                 if self._ending.stopped:
                     await anyio.sleep_forever()
@@ -209,7 +209,7 @@ class Purchaser:
             raise
         finally:
             if claim.reserved:
-                charged = purchase.sent and not purchase.service.patient
+                charged = purchase.sent and not purchase.service.by_people
                 self._settle(purchase, Cost() if charged else FREE, "unknown" if charged else "")
 
     async def _write_reservation(self, purchase: Purchase) -> None:
@@ -226,22 +226,22 @@ class Purchaser:
         service = purchase.service
         purchase.sent = True
         self.in_flight += 1
-        self.worth_waiting_for += not service.patient
+        self.worth_waiting_for += not service.by_people
         started = self._now()
-        timeout = math.inf if service.patient or service.timeout is None else service.timeout
+        timeout = math.inf if service.by_people or service.timeout is None else service.timeout
         try:
             goods = await _within(started, timeout, purchase)
         except Exception as error:
             if purchase.result:
                 return
             cost = error.cost if isinstance(error, Fault) else Cost()
-            if service.patient and cost.usd is None:
+            if service.by_people and cost.usd is None:
                 cost = cost._replace(usd=0.0)
             self._settle(purchase, cost, type(error).__name__)
             raise
         if not purchase.result:
             self.deliver(purchase, goods)
-        if not service.patient:
+        if not service.by_people:
             self.slowest_call = max(self.slowest_call, self._now() - started)
 
     def _settle(self, purchase: Purchase, cost: Cost, outcome: str) -> None:
@@ -253,7 +253,7 @@ class Purchaser:
         if purchase.sent:
             purchase.sent = False
             self.in_flight -= 1
-            self.worth_waiting_for -= not purchase.service.patient
+            self.worth_waiting_for -= not purchase.service.by_people
         if purchase.usage and (tokens := cost.input_tokens + cost.output_tokens):
             self._limits[purchase.service.name].correct(purchase.usage, tokens)
         if outcome and not purchase.attempt_id:

@@ -1,7 +1,7 @@
 """Shows an oracle to a method: by position, and with nothing that does I/O."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache
+from functools import lru_cache
 
 from rmo_async.errors import InputError
 from rmo_async.oracle import Oracle
@@ -15,7 +15,7 @@ def view_of(oracle: Oracle, items: Sequence[str]) -> OracleView:
     if not finite and len(judged) < len(items):
         stranger = next(item for item in items if item not in known)
         raise InputError(f"Oracle {oracle.name!r} does not know the item {stranger!r}.")
-    cases = cache(cases_by_position(oracle, items))
+    cases = lru_cache(2**16)(cases_by_position(oracle, items))
     first = cases(*map(items.index, judged[:2])) if finite and len(judged) > 1 else ()
     if len(first) and not isinstance(oracle.prompt(first[0]), Hashable):
         raise InputError(
@@ -30,6 +30,7 @@ def view_of(oracle: Oracle, items: Sequence[str]) -> OracleView:
         cases,
         oracle.prompt,
         oracle.task,
+        slow=any(service.batcher for service in (oracle, *oracle.suppliers())),
         style=lambda item, case: oracle.style(items[item], case) if items[item] in known else None,
     )
 

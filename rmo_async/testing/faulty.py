@@ -50,8 +50,9 @@ class FaultyOracle(Oracle):
         if no_verdict > 1 or math.fsum(self._shares.values()) > 1:
             raise InputError("no_verdict, and try_again + hangs + nonsense, must be at most 1.")
         self.oracle = inner
+        self.notes = inner.notes
         self.items, self.prepares = inner.items, inner.prepares
-        self.endpoint, self.patient = inner.endpoint, inner.patient
+        self.endpoint, self.by_people = inner.endpoint, inner.by_people
         self._repriced = "usd_per_call" in options
         self._no_verdict, self._dies_after, self._seed = no_verdict, dies_after, seed
         self._attempts = 0

@@ -22,7 +22,7 @@ class Blocking(Oracle):
         ({"items": ["a", "a"]}, "2 items are named 'a'"),
         ({"items": [1, 2]}, "must be strings"),
         ({"items": "ab"}, "not one string"),
-        ({"items": map(str, range(10**12))}, "limit is 4,096"),
+        ({"items": map(str, range(10**12))}, "limit is 200,000"),
         ({"oracles": []}, "At least one oracle"),
         ({"oracles": [Probe(weight=0)]}, "weight above 0"),
         ({"oracles": [Probe(), Probe()]}, "2 oracles are named"),

@@ -93,7 +93,7 @@ async def test_identical_answers_tie_at_no_cost():
 @pytest.mark.looptime
 async def test_a_patient_oracle_never_times_out_and_pays_only_for_answers(tmp_path):
     class Person(Probe):
-        patient = True
+        by_people = True
 
     person = Person(delay=lambda query: 900 * (1 + query.case), cases=range(8), usd_per_call=1)
     budget = Budget(usd=100, seconds=2000)

@@ -33,7 +33,7 @@ T = TypeVar("T")
 class HumanQueue(AnswerOracle):
     """`take`, `vote`, `renew` and `leave` can be awaited on any thread's event loop."""
 
-    patient = True
+    by_people = True
 
     def __init__(
         self,

@@ -19,7 +19,7 @@ class ChatService(Service):
         return self._price != 0
 
     @property
-    def notes(self) -> list[str]:
+    def notes(self) -> list[str]:  # type: ignore[override]
         """For a dry run, which opens nothing: the error that a real run would meet."""
         try:
             with naming(self.name):

@@ -111,7 +111,7 @@ class JudgeSettings(OracleSettings, ChatSettings):
     def _share(self, members: int) -> dict[str, Any]:
         options: dict[str, Any] = {**self.options()}
         options["weight"] = options.get("weight", 1.0) / members
-        if budget := self.budget:
+        if budget := self.options().get("budget"):
             options["budget"] = replace(
                 budget,
                 calls=budget.calls and budget.calls // members,

@@ -1,0 +1,62 @@
+"""What a service implements to have its calls answered in batches, hours later."""
+
+from collections.abc import AsyncIterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from rmo_async.budget import FREE, Cost
+from rmo_async.faults import Fault, Unavailable
+
+if TYPE_CHECKING:
+    from rmo_async.oracle import Verdict
+
+
+class BatchLine(NamedTuple):
+    id: str
+    """Unique in its batch, and 32 characters long."""
+    request: Any
+    """An oracle's `Query`, or the `send` that was given to `RunContext.buy`."""
+    worst_case: Cost
+    """What `Batcher.plan` gave for it, and what is reserved."""
+
+
+class BatchStatus(NamedTuple):
+    text: str
+    """For the progress display, such as "in progress, 310 of 2,000"."""
+    ended: bool
+    rest: Fault = Unavailable("The batch ended before this request ran.", cost=FREE)
+    """Once it has ended, what became of the lines that have no result."""
+
+
+class Batcher:
+    """Set one as `Service.batcher`. The async methods may raise `TryAgain` or `OracleDead`."""
+
+    poll_seconds: float = 60.0
+
+    def plan(self, requests: Sequence[Any], usd_left: float) -> Sequence[Cost]:
+        """The worst cases of the first requests, as many as the next batch should hold.
+
+        Only those that `usd_left` covers are sent. With none, it is asked again after a poll.
+        """
+        raise NotImplementedError
+
+    async def submit(self, token: str, lines: Sequence[BatchLine]) -> str:
+        """Create the batch, so that `find(token)` finds it, and return its handle."""
+        raise NotImplementedError
+
+    async def find(self, token: str) -> str | None:
+        """After a crash or a failed `submit`: the batch's handle, or None if there is none."""
+        raise NotImplementedError
+
+    async def poll(self, handle: str) -> BatchStatus:
+        raise NotImplementedError
+
+    def results(self, handle: str) -> AsyncIterator[tuple[str, tuple[str, Cost] | Fault]]:
+        """An ended batch's lines: each id, with its raw reply and cost, or with its fault."""
+        raise NotImplementedError
+
+    def read(self, request: Any, reply: str, cost: Cost) -> "Verdict | str":
+        """A raw reply as a verdict, or as a bought text. It may raise any fault."""
+        raise NotImplementedError
+
+    async def discard(self, handle: str) -> None:
+        """Delete the batch's files. All its results are in the journal. It may be repeated."""
