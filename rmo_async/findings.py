@@ -25,6 +25,8 @@ class Standing:
     """From 1. Every item of a tier is in `separated` above every item of the later ones."""
     top_chance: float | None = None
     """With `top`, the estimated chance that the item belongs there. It is not a guarantee."""
+    likely_ranks: tuple[int, int] | None = None
+    """The estimated range of ranks, where the intervals too come from a model and prove nothing."""
 
 
 @dataclass(frozen=True)

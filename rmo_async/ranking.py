@@ -58,8 +58,20 @@ class Ranking(Findings):
 
     @property
     def share_proven(self) -> float:
+        return self._share(self.proven)
+
+    @property
+    def claims(self) -> set[tuple[str, str]]:
+        """`separated` or `proven`, as `leads_with` says."""
+        return self.separated if self.leads_with == "separated" else self.proven
+
+    @property
+    def share_claimed(self) -> float:
+        return self._share(self.claims)
+
+    def _share(self, pairs: set[tuple[str, str]]) -> float:
         size = len(self.rank_ranges)
-        return len(self.proven) / (size * (size - 1) / 2) if size > 1 else 1.0
+        return len(pairs) / (size * (size - 1) / 2) if size > 1 else 1.0
 
     def to_dict(self) -> dict[str, Any]:
         """JSON values, as in `leaderboard.json`."""
@@ -91,9 +103,12 @@ class Ranking(Findings):
         # By name, because the report package imports this module, and is slow to load.
         return resolve_name(f"rmo_async.report.views:{view}")(self)
 
+    def __str__(self) -> str:
+        return str(self._shown("to_text"))
+
     def __repr__(self) -> str:
         return (
-            f"Ranking(order={self.order}, proven={self.share_proven:.0%} of pairs, "
+            f"Ranking(order={self.order}, {self.leads_with}={self.share_claimed:.0%} of pairs, "
             f"calls={self.spent.calls}, usd={self.spent.usd:g}, stopped={self.stopped!r}"
             + (f", cause={self.cause!r})" if self.cause else ")")
         )

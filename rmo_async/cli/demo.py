@@ -4,14 +4,15 @@ import argparse
 from importlib.resources import files
 from pathlib import Path
 
-from rmo_async.cli.arguments import add_json_argument
+from rmo_async.cli.arguments import add_format_arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="also write the journal and the report there"
     )
-    add_json_argument(parser)
+    add_format_arguments(parser)
+    parser.set_defaults(verbose=False)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -22,4 +23,4 @@ def run(args: argparse.Namespace) -> int:
 
     tell("Ranking made-up models with two simulated judges. No real money is spent.")
     settings = files("rmo_async.cli").joinpath("demo.toml").read_text(encoding="utf-8")
-    return make_leaderboard(make_plan(parse_config(settings, Path())), args.out, as_json=args.json)
+    return make_leaderboard(make_plan(parse_config(settings, Path())), args.out, args)

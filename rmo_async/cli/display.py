@@ -8,16 +8,15 @@ from contextlib import ExitStack, contextmanager
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
-from rich.progress_bar import ProgressBar
-from rich.table import Table
 from rich.text import Text
 
 from rmo_async.budget import Budget
-from rmo_async.cli.results import narrowed, tell, text_table
+from rmo_async.cli.results import styled, tell
 from rmo_async.progress import Progress
 from rmo_async.ranking import Ranking
-from rmo_async.report.table import ITEM_COLUMN, leaderboard
+from rmo_async.report import table
 from rmo_async.report.text import counted, dollars, percent, printable, shortened
+from rmo_async.report.wording import claim_word
 
 SECONDS_BETWEEN_LINES = 10.0
 SECONDS_BETWEEN_NEWS = 2.0
@@ -77,35 +76,29 @@ class _Screen:
         if (progress := self._progress) is None:
             return Text("Starting…", style="dim")
         ranking, is_gate = progress.ranking, progress.ranking.decision is not None
-        bar = ProgressBar(1, ranking.share_proven, width=20, complete_style="green")
-        learned = Text(_learned(ranking))
-        details: list[RenderableType] = (
-            [] if _waiting(progress) else [learned] if is_gate else [bar, learned]
-        )
-        headline = Table.grid(padding=(0, 2))
-        headline.add_row(Text(_activity(progress), style="bold"), *details)
+        learned = "" if _waiting(progress) else _learned(ranking)
         return Group(
             *([] if is_gate else self._standings(ranking)),
-            headline,
+            Text.assemble((_activity(progress), "bold"), "  ", learned),
             Text(" · ".join(_counts(progress, self._budget))),
             Text(_fault(progress), style="yellow"),
         )
 
     def _standings(self, ranking: Ranking) -> list[RenderableType]:
         room = max(self._console.height - _LINES_BESIDE_STANDINGS, 2)
-        header, rows = leaderboard(ranking, room)
-        for row in rows:
-            row[ITEM_COLUMN] = shortened(row[ITEM_COLUMN], 32)
-        hidden = len(ranking.order) - len(rows)
+        shown = table.rows(ranking, room)[:room]
+        hidden = len(ranking.order) - len(shown)
         return [
-            text_table(*narrowed(header, rows, self._console.width), ITEM_COLUMN),
-            Text(f"and {hidden:,} more" if hidden else "", style="dim"),
+            styled([table.leaderboard(ranking, shown)], self._console.width),
+            *([Text(f"and {hidden:,} more", style="dim")] if hidden > 0 else []),
         ]
 
 
 def _learned(ranking: Ranking) -> str:
+    if table.is_estimated(ranking):
+        return ""
     if ranking.decision is None:
-        return f"{percent(ranking.share_proven)} of pairs proven"
+        return f"{percent(ranking.share_claimed)} of pairs {claim_word(ranking)}"
     return printable(ranking.notes[0]).rstrip(".") if ranking.notes else ""
 
 

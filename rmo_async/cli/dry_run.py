@@ -8,10 +8,11 @@ from rmo_async.cli.arguments import JOURNAL, check_writable
 from rmo_async.cli.costs import most_spent, quotes
 from rmo_async.cli.exit_codes import Exit
 from rmo_async.cli.plan import Plan
-from rmo_async.cli.results import print_json, print_lines, print_table
+from rmo_async.cli.results import print_document, print_json
 from rmo_async.errors import InputError
 from rmo_async.journal.reader import read_spend
 from rmo_async.methods.registry import describe
+from rmo_async.report.document import Table
 from rmo_async.report.text import counted, dollars
 from rmo_async.scheduler.conversation import Conversation
 
@@ -74,7 +75,7 @@ def _print(forecast: dict[str, Any]) -> None:
         else [name, f"{line['calls']:,}", money(line["usd_per_call"]), money(line["usd"])]
         for name, line in forecast["oracles"].items()
     ]
-    print_table(["Oracle", "Calls for everything", "A call", "Everything"], rows, name_column=0)
+    table = Table(["Oracle", "Calls for everything", "A call", "Everything"], rows)
     everything, spent, most = (forecast[x] for x in ("everything", "spent_in_journal", "at_most"))
     lines = [f"{counted(len(forecast['items']), 'item')}, by the method {forecast['method']!r}."]
     if everything["calls"] is not None:
@@ -99,4 +100,6 @@ def _print(forecast: dict[str, Any]) -> None:
     )
     if forecast["appetite"]:
         lines.append(f"Warning: {forecast['appetite']}")
-    print_lines([*lines, *(f"Note: {note}" for note in forecast["notes"]), "Nothing was called."])
+    print_document(
+        [table, *lines, *(f"Note: {note}" for note in forecast["notes"]), "Nothing was called."]
+    )

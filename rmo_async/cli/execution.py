@@ -1,5 +1,6 @@
 """Carries out a plan, with progress on standard error, and says how it ended."""
 
+import argparse
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -16,13 +17,13 @@ from rmo_async.ranking import Ranking
 from rmo_async.report.wording import nothing_judged
 
 
-def make_leaderboard(plan: Plan, out: Path | None, *, as_json: bool, verbose: bool = False) -> int:
-    ranking = execute(plan, out, verbose=verbose)
+def make_leaderboard(plan: Plan, out: Path | None, args: argparse.Namespace) -> int:
+    ranking = execute(plan, out, verbose=args.verbose)
     try:
         if out:
             write_files(out, ranking)
     finally:
-        print_ranking(ranking, as_json=as_json)
+        print_ranking(ranking, args)
     if ranking.stopped == "interrupted":
         if out:
             tell("Run the same command again to go on.")

@@ -31,9 +31,10 @@ def run(args: argparse.Namespace) -> int:
     from rmo_async.cli.dry_run import dry_run
     from rmo_async.cli.execution import check_outcome, execute
     from rmo_async.cli.plan import load_plan
-    from rmo_async.cli.results import print_json, print_lines, spending, tell
+    from rmo_async.cli.results import print_document, print_json, tell
     from rmo_async.methods.gate import Gate
-    from rmo_async.report.wording import alerts
+    from rmo_async.report.document import Alert, Footnote, Heading
+    from rmo_async.report.wording import alerts, spending
 
     gate = Gate(args.candidate, args.baseline, args.margin)
     plan = load_plan(args.settings)
@@ -57,9 +58,12 @@ def run(args: argparse.Namespace) -> int:
         if ranking.stopped != "done" or ranking.spent.failures:
             check_outcome(ranking)
     if not args.json:
-        print_lines([_headline(decision, **vars(gate))], style="bold")
-        print_lines([*alerts(ranking), *ranking.notes, spending(ranking)])
-        print_lines([ranking.guarantee], style="dim")
+        blocks: list[str] = [
+            Heading(_headline(decision, **vars(gate))),
+            *map(Alert, alerts(ranking)),
+        ]
+        blocks += [*ranking.notes, spending(ranking), Footnote(ranking.guarantee)]
+        print_document(blocks, markdown=args.markdown)
     return _EXITS[decision]
 
 

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rmo_async.cli.arguments import JOURNAL, OUT, add_json_argument
+from rmo_async.cli.arguments import JOURNAL, OUT, add_format_arguments
 from rmo_async.cli.exit_codes import Exit
 from rmo_async.errors import InputError
 
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help=f"a run's output folder (default: {OUT})",
     )
-    add_json_argument(parser)
+    add_format_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"There is no {journal}. Name the output folder of an `rmo run`.")
     ranking = read_run(journal).ranking
     write_files(folder, ranking)
-    print_ranking(ranking, as_json=args.json)
+    print_ranking(ranking, args)
     return Exit.OK
 
 

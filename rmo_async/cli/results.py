@@ -1,32 +1,28 @@
 """Prints results to standard output, and remarks to standard error."""
 
+import argparse
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
-from rich import box
-from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from rmo_async.ranking import Ranking
-from rmo_async.report import document
 from rmo_async.report.document import (
     Alert,
     Block,
     Footnote,
     Heading,
+    Table,
     as_markdown,
     as_text,
     table_lines,
 )
-from rmo_async.report.table import ITEM_COLUMN, leaderboard
-from rmo_async.report.text import counted, dollars, labels, printable
-from rmo_async.report.wording import meaning_of_proven, nothing_judged, remarks, summary
+from rmo_async.report.text import labels, printable
+from rmo_async.report.views import document
+from rmo_async.report.wording import nothing_judged
 
-# In a file or a pipe, no name or sentence is broken across lines.
-_UNBOUNDED = 100_000
 _COLUMNS_ALWAYS_SHOWN = 3
 _TEXT_LENGTHS = (80, 60, 45, 32, 24)
 _STYLES: dict[type, str] = {Heading: "bold", Alert: "yellow", Footnote: "dim"}
@@ -55,7 +51,7 @@ def styled(blocks: Iterable[Block], width: int) -> Text:
     """For a terminal of that many columns."""
     lines = []
     for block in blocks:
-        if isinstance(block, document.Table):
+        if isinstance(block, Table):
             header, rule, *rows = table_lines(_fitted(block, width))
             lines += [Text(), Text(header, "bold"), Text(rule, "dim"), *map(Text, rows), Text()]
         else:
@@ -63,7 +59,7 @@ def styled(blocks: Iterable[Block], width: int) -> Text:
     return Text("\n").join(lines)
 
 
-def _fitted(table: document.Table, width: int) -> document.Table:
+def _fitted(table: Table, width: int) -> Table:
     """Rather than wrap rows, shorten the texts, and then drop columns from the right."""
     fitted = table
     for length in _TEXT_LENGTHS:
@@ -78,76 +74,18 @@ def _fitted(table: document.Table, width: int) -> document.Table:
     return fitted
 
 
-def _width(table: document.Table) -> int:
+def _width(table: Table) -> int:
     return len(table_lines(table)[1])
 
 
-def print_ranking(ranking: Ranking, *, as_json: bool) -> None:
-    if as_json:
+def print_ranking(ranking: Ranking, args: argparse.Namespace) -> None:
+    if args.json:
         print_json(ranking.to_dict())
-    elif not nothing_judged(ranking):
-        print_table(*narrowed(*leaderboard(ranking), _console().width), name_column=ITEM_COLUMN)
-        print_lines([summary(ranking), spending(ranking)], style="bold")
-        print_lines([meaning_of_proven(ranking)], style="dim")
-        print_lines(remarks(ranking))
-
-
-def narrowed(
-    header: list[str], rows: list[list[str]], width: int
-) -> tuple[list[str], list[list[str]]]:
-    """Rather than wrap a leaderboard's rows, drop the last column's interval, then columns."""
-
-    def fits(rows: list[list[str]]) -> bool:
-        columns = zip(header, *rows, strict=True)
-        return sum(2 + max(map(cell_len, column)) for column in columns) - 2 <= width
-
-    while len(header) > _COLUMNS_ALWAYS_SHOWN and not fits(rows):
-        bare = [[*row[:-1], row[-1].partition(" (")[0]] for row in rows]
-        if fits(bare):
-            return header, bare
-        header, rows = header[:-1], [row[:-1] for row in rows]
-    return header, rows
-
-
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], name_column: int) -> None:
-    _console().print(text_table(header, rows, name_column), "")
-
-
-def print_lines(lines: Iterable[str], style: str = "") -> None:
-    console = _console()
-    for line in lines:
-        console.print(Text(printable(line), style=style))
-
-
-def text_table(header: Sequence[str], rows: Iterable[Sequence[str]], name_column: int) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for column, title in enumerate(header):
-        if column == name_column:
-            table.add_column(Text(title), style="cyan", overflow="fold")
-        else:
-            table.add_column(Text(title), justify="right", overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    return table
-
-
-def spending(ranking: Ranking) -> str:
-    spent = ranking.spent
-    parts = [
-        counted(spent.calls, "call"),
-        dollars(spent.usd) if spent.usd else "",
-        f"{spent.retries:,} retried" if spent.retries else "",
-        f"{spent.failures:,} with no verdict" if spent.failures else "",
-        f"{counted(spent.reused, 'verdict')} reused",
-    ]
-    return f"This run: {', '.join(filter(None, parts))}."
+    elif args.markdown or not nothing_judged(ranking):
+        print_document(document(ranking), markdown=args.markdown)
 
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
         """rich would exit with 1, which here means a crash."""
         raise BrokenPipeError
-
-
-def _console() -> Console:
-    return _Console(width=None if sys.stdout.isatty() else _UNBOUNDED)

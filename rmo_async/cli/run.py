@@ -17,4 +17,4 @@ def run(args: argparse.Namespace) -> int:
     plan = load_plan(args.settings)
     if args.dry_run:
         return dry_run(plan, out_folder(args), as_json=args.json)
-    return make_leaderboard(plan, out_folder(args), as_json=args.json, verbose=args.verbose)
+    return make_leaderboard(plan, out_folder(args), args)

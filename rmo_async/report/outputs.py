@@ -12,8 +12,11 @@ from rmo_async.errors import RmoError
 from rmo_async.journal.reader import read_run, read_votes
 from rmo_async.journal.records import Vote
 from rmo_async.ranking import Ranking
-from rmo_async.report.samples import Samples
-from rmo_async.report.table import columns, records
+from rmo_async.report.evidence import Evidence
+from rmo_async.report.grids import items_shown
+from rmo_async.report.page import render
+from rmo_async.report.table import records
+from rmo_async.report.text import printable
 
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
@@ -26,33 +29,28 @@ def write_outputs(folder: Path) -> None:
     folder = Path(folder)
     journal = folder / "journal.db"
     run = read_run(journal)
-    samples = Samples()
+    evidence = Evidence(items_shown(run.ranking))
     with _replacing(folder / "leaderboard.json") as file:
         json.dump(run.ranking.to_dict(), file, indent=2, ensure_ascii=False)
         file.write("\n")
     with _replacing(folder / "battles.jsonl") as file:
-        _write_battles(samples.watch(read_votes(journal)), file)
+        _write_battles(evidence.watch(read_votes(journal)), file)
     with _replacing(folder / "leaderboard.csv") as file:
         _write_csv(run.ranking, file)
-    # Imported last, so that the results are on disk even if plotting cannot start.
-    from rmo_async.report.page import render
-
     with _replacing(folder / "report.html") as file:
-        file.write(render(run, samples.chosen()))
+        file.write(render(run, evidence))
 
 
 def _write_csv(ranking: Ranking, file: TextIO) -> None:
     if not all(item.isascii() for item in ranking.order):
         # Without the byte-order mark, Excel reads UTF-8 as the local code page.
         file.write("\ufeff")
-    writer = csv.DictWriter(file, columns(ranking))
+    columns, rows = records(ranking)
+    writer = csv.DictWriter(file, columns, extrasaction="ignore")
     writer.writeheader()
-    for record in records(ranking):
-        if record["item"].lstrip().startswith(_FORMULA_STARTS):
-            record["item"] = "'" + record["item"]
-        writer.writerow(
-            {key: round(x, 6) if isinstance(x, float) else x for key, x in record.items()}
-        )
+    for row in rows:
+        name = printable(row["item"], keep="\n\t")
+        writer.writerow(row | {"item": "'" * name.lstrip().startswith(_FORMULA_STARTS) + name})
 
 
 def _write_battles(votes: Iterable[Vote], file: TextIO) -> None:

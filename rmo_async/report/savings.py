@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 from rmo_async.budget import TotalSpend
 from rmo_async.ranking import Ranking
+from rmo_async.report.table import is_estimated
 from rmo_async.report.text import counted, dollars, percent
+from rmo_async.report.wording import bill, claim_word
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ def savings(ranking: Ranking) -> Savings:
     besides = []
     if others.calls:
         besides = [
-            f"Apart from verdicts, {_bill(others.calls, others.usd)} went to "
+            f"Apart from verdicts, {bill(others)} went to "
             f"{', '.join(name for name, spend in others.oracles.items() if spend.calls)}."
         ]
     if ranking.cells is None:
@@ -38,12 +40,15 @@ def savings(ranking: Ranking) -> Savings:
         reason = "No saving is claimed, since not every oracle's verdicts were bought call by call."
         return Savings(None, [reason if unbilled else "No verdict was bought.", *besides])
     share = judging.calls / ranking.cells
-    everything = _bill(ranking.cells, ranking.usd_for_all_cells, "about ")
+    everything = counted(ranking.cells, "call")
+    if ranking.usd_for_all_cells:
+        everything += f" and about {dollars(ranking.usd_for_all_cells)}"
     sentences = [
         f"Judging everything would take {everything}. "
-        f"This ranking took {_bill(judging.calls, judging.usd)}, retries and earlier runs included."
+        f"This ranking took {bill(judging)}, retries and earlier runs included."
     ]
-    proof = f"{percent(ranking.share_proven)} of the pairs are proven"
+    found = f"{percent(ranking.share_claimed)} of the pairs are {claim_word(ranking)}"
+    proof = "the ranking is an estimate" if is_estimated(ranking) else found
     if share >= 1:
         sentences.append(f"No calls were saved, and {proof}.")
     elif ranking.stopped == "done":
@@ -55,7 +60,3 @@ def savings(ranking: Ranking) -> Savings:
             f"The run did not finish, so the rest is unspent rather than saved. So far {proof}."
         )
     return Savings(share, [*sentences, *besides])
-
-
-def _bill(calls: int, usd: float | None, hedge: str = "") -> str:
-    return counted(calls, "call") + (f" ({hedge}{dollars(usd)})" if usd else "")

@@ -1,81 +1,208 @@
-"""A ranking as rows: numbers for files and data frames, and text for people."""
+"""A ranking as rows: numbers for files and data frames, and text for people.
+
+A row has one win rate, one interval and one range of ranks. They are about new prompts or about
+the verdicts at hand, as `Ranking.leads_with` says.
+"""
 
 from collections.abc import Sequence
+from itertools import combinations
 from typing import Any, NamedTuple
 
+from rmo_async.findings import Interval
 from rmo_async.ranking import Ranking
-from rmo_async.report.text import printable
+from rmo_async.report.document import Table
+from rmo_async.report.text import percent
 
-ITEM_COLUMN = 1
-
-INTERVALS = {"win_rate": "Win rate", "new_prompts": "On new prompts", "rating": "Rating"}
-
-
-class Table(NamedTuple):
-    header: list[str]
-    rows: list[list[str]]
+MOST_NEAR_TIES = 5
+# An item that `top` left out is a near-tie if it has at least this estimated chance to belong.
+_LEAST_CHANCE = 0.05
+# In a larger field, ranges that each cover nearly all of it are no use to a reader.
+_SMALL_FIELD, _NEARLY_ALL = 20, 0.8
 
 
-def columns(ranking: Ranking) -> list[str]:
-    """The keys of `records`. A figure that the method gives for no item has no column."""
-    given = [
-        name
-        for name in ("tier", *INTERVALS)
-        if any(getattr(standing, name) is not None for standing in ranking.standings.values())
-    ]
-    figures = [
-        name + end for name in given for end in (("", "_low", "_high") if name != "tier" else ("",))
-    ]
-    return ["rank", "item", "best_rank", "worst_rank", *figures]
+class Row(NamedTuple):
+    item: str
+    rank: int | None = None
+    """None for an unranked item."""
+    ranks: tuple[int, int] | None = None
+    win_rate: Interval | None = None
+    """From 0 to 1 where there is no interval."""
+    rating: Interval | None = None
+    other_rating: float | None = None
+    """With style control if the ranking has none, and without if it has."""
+    tier: int | None = None
+    top_chance: float | None = None
+    left_out: bool = False
+    """By `top`."""
 
 
-def records(ranking: Ranking, limit: int | None = None) -> list[dict[str, Any]]:
-    """One for each item in `order`, or for the first `limit`."""
-    keys, found = columns(ranking), []
-    for rank, item in enumerate(ranking.order[:limit], 1):
-        best, worst = ranking.rank_ranges[item]
-        record: dict[str, Any] = dict.fromkeys(keys)
-        record.update(rank=rank, item=item, best_rank=best, worst_rank=worst)
-        if standing := ranking.standings.get(item):
-            if standing.tier is not None:
-                record["tier"] = standing.tier
-            for name in INTERVALS:
-                if interval := getattr(standing, name):
-                    record[name] = interval.value
-                    record[f"{name}_low"], record[f"{name}_high"] = interval.low, interval.high
-        found.append(record)
+def is_estimated(ranking: Ranking) -> bool:
+    """Whether the intervals and ranks are a model's, as when there are very many items."""
+    first = next(iter(ranking.standings.values()), None)
+    return first is not None and first.likely_ranks is not None
+
+
+def rank_ranges(ranking: Ranking) -> dict[str, tuple[int, int]]:
+    return ranking.separated_ranks if ranking.leads_with == "separated" else ranking.rank_ranges
+
+
+def left_out(ranking: Ranking) -> list[str]:
+    """The ranked items that `top` kept out of `order`, best first."""
+    ranges, placed = rank_ranges(ranking), {*ranking.order, *ranking.unranked}
+
+    def place(item: str) -> tuple[float, int]:
+        standing = ranking.standings.get(item)
+        return -standing.win_rate.value if standing else 1, sum(ranges[item])
+
+    return sorted((item for item in ranges if item not in placed), key=place)
+
+
+def near_ties(ranking: Ranking) -> list[str]:
+    """The items left out that may well belong in the top, best first."""
+    ranges = rank_ranges(ranking)
+
+    def may_belong(item: str) -> bool:
+        standing = ranking.standings.get(item)
+        chance = standing.top_chance if standing else None
+        return ranges[item][0] <= len(ranking.order) and (chance is None or chance >= _LEAST_CHANCE)
+
+    return list(filter(may_belong, left_out(ranking)))
+
+
+def rows(ranking: Ranking, limit: int | None = None) -> list[Row]:
+    """For the first `limit` items of `order`. If that is all of them, near-ties follow."""
+    found = _rows_of(ranking, ranking.order[:limit])
+    if len(found) == len(ranking.order) < len(ranking.rank_ranges):
+        places = {item: n for n, item in enumerate(left_out(ranking), len(found) + 1)}
+        # With no win rates, nothing says which of the items left out came nearest.
+        ties = [item for item in near_ties(ranking) if item in ranking.standings]
+        found += [
+            row._replace(rank=places[row.item], left_out=True)
+            for row in _rows_of(ranking, ties[:MOST_NEAR_TIES])
+        ]
     return found
 
 
-def leaderboard(ranking: Ranking, limit: int | None = None) -> Table:
-    """`records` as printable text. It is not escaped for any markup."""
-    keys = columns(ranking)
-    titles = {"rank": "#", "item": "Item", "best_rank": "Proven rank", "tier": "Tier"} | INTERVALS
-    shown = [key for key in titles if key in keys]
-    rows = [[cell(record, key) for key in shown] for record in records(ranking, limit)]
-    return Table([titles[key] for key in shown], rows)
+def _rows_of(ranking: Ranking, items: Sequence[str]) -> list[Row]:
+    ranges, unranked = rank_ranges(ranking), set(ranking.unranked)
+    style = ranking.style
+    others = {} if not style else style.plain if ranking.style_control else style.controlled
+
+    def row(rank: int, item: str) -> Row:
+        if item in unranked:
+            return Row(item)
+        if not (standing := ranking.standings.get(item)):
+            return Row(item, rank, ranges[item])
+        rate = standing.win_rate
+        if ranking.leads_with == "separated":
+            rate = standing.new_prompts or Interval(rate.value, 0, 1)
+        ranks, other = standing.likely_ranks or ranges[item], others.get(item)
+        ratings = standing.rating, other.rating.value if other else None
+        return Row(item, rank, ranks, rate, *ratings, standing.tier, standing.top_chance)
+
+    return [row(rank, item) for rank, item in enumerate(items, 1)]
 
 
-def cell(record: dict[str, Any], key: str) -> str:
-    if record[key] is None:
-        return ""
-    if key == "best_rank":
-        return _span(sorted({record["best_rank"], record["worst_rank"]}))
-    if key == "new_prompts":
-        # Its middle is the win rate again.
-        return f"{figure_and_interval(record, key)[1]}%"
-    if key in INTERVALS:
-        return "{} ({})".format(*figure_and_interval(record, key))
-    return printable(str(record[key]))
+def records(ranking: Ranking) -> tuple[list[str], list[dict[str, Any]]]:
+    """Column names, and a record for each item in `order`. No column is empty throughout."""
+    found, other = [], "plain_rating" if ranking.style_control else "controlled_rating"
+    holds = "estimate" if is_estimated(ranking) else ranking.leads_with
+    for row in _rows_of(ranking, ranking.order):
+        best, worst = row.ranks or (None, None)
+        record: dict[str, Any] = {"rank": row.rank, "item": row.item}
+        record |= {"best_rank": best, "worst_rank": worst, "tier": row.tier}
+        record |= _spread("win_rate", row.win_rate) | _spread("rating", row.rating)
+        if ranking.leads_with == "separated":
+            # A rating's interval is about these verdicts, and would be misread beside the rest.
+            record |= {"rating_low": None, "rating_high": None}
+        record |= {other: _rounded(row.other_rating), "top_chance": _rounded(row.top_chance)}
+        found.append({**record, "ranges": holds})
+    always = ["rank", "item", "best_rank", "worst_rank"]
+    others = [key for key in (found[0] if found else ()) if key not in always]
+    return always + [key for key in others if any(one[key] is not None for one in found)], found
 
 
-def figure_and_interval(record: dict[str, Any], key: str) -> tuple[str, str]:
-    if record[key] is None:
-        return "", ""
-    style = ".0f" if key == "rating" else ".1%"
-    value, *ends = (format(record[key + end], style) for end in ("", "_low", "_high"))
-    return value, _span([end.removesuffix("%") for end in ends])
+def _spread(name: str, interval: Interval | None) -> dict[str, float | None]:
+    values = (interval.value, interval.low, interval.high) if interval else (None,) * 3
+    return dict(zip((name, f"{name}_low", f"{name}_high"), map(_rounded, values), strict=True))
 
 
-def _span(ends: Sequence[object]) -> str:
-    return (" to " if str(ends[0]).startswith("-") else "–").join(map(str, ends))
+def _rounded(value: float | None) -> float | None:
+    # Adding zero turns -0.0 into 0.0.
+    return None if value is None else round(value, 6) + 0.0
+
+
+def open_pairs(ranking: Ranking, items: Sequence[str]) -> dict[str, dict[str, list[str]]]:
+    """For each of `items`, the later ones that it is not shown to be above, by reason."""
+    found: dict[str, dict[str, list[str]]] = {}
+    for one, other in combinations(() if is_estimated(ranking) else items, 2):
+        either = {(one, other), (other, one)}
+        if ranking.leads_with == "separated":
+            reason = "" if either & ranking.separated else "can't be told apart from"
+        elif either & ranking.too_close:
+            reason = "is too close to call against"
+        else:
+            reason = "lacks the verdicts to be settled against" * bool(either & ranking.undecidable)
+        if reason:
+            found.setdefault(one, {}).setdefault(reason, []).append(other)
+    return found
+
+
+def leaderboard(ranking: Ranking, shown: Sequence[Row]) -> Table:
+    """The least needed columns come last, since a narrow display drops them first."""
+    size = len(ranking.rank_ranges)
+    ranks = "Rank range" if ranking.leads_with == "separated" else "Proven ranks"
+    informative = size <= _SMALL_FIELD or any(_is_narrow(row.ranks, size) for row in shown)
+    ratings = ["Rating", "Style-controlled"]
+    rating, other_rating = (
+        ["Style-controlled", "Plain rating"] if ranking.style_control else ratings
+    )
+    columns = {
+        "#": [_rank(row) for row in shown],
+        "Item": [row.item for row in shown],
+        "Win rate": [f"{row.win_rate.value:z.1%}" if row.win_rate else "" for row in shown],
+        f"{confidence(ranking)} interval": [_interval(row.win_rate) for row in shown],
+        f"In top {len(ranking.order)} (est.)": [_chance(row.top_chance) for row in shown],
+        "Likely ranks" if is_estimated(ranking) else ranks: [
+            _span(row.ranks) for row in shown if informative
+        ],
+        rating: [f"{row.rating.value:z.0f}" if row.rating else "" for row in shown],
+        other_rating: ["" if x.other_rating is None else f"{x.other_rating:z.0f}" for x in shown],
+    }
+    given = {
+        title: cells for title, cells in columns.items() if any(cells) or title in ("#", "Item")
+    }
+    body = list(map(list, zip(*given.values(), strict=True)))
+    for row, cells in zip(shown, body, strict=True):
+        if row.rank is None and len(cells) > 2:
+            cells[2] = "unranked"
+    return Table(list(given), body, text_columns=(1,))
+
+
+def confidence(ranking: Ranking) -> str:
+    return f"{100 * (1 - ranking.delta):.10g}%"
+
+
+def has_interval(rate: Interval | None) -> bool:
+    return rate is not None and (rate.low, rate.high) != (0, 1)
+
+
+def _rank(row: Row) -> str:
+    return "–" if row.rank is None else f"({row.rank})" if row.left_out else str(row.rank)
+
+
+def _interval(rate: Interval | None) -> str:
+    return f"{100 * rate.low:z.1f}–{rate.high:z.1%}" if rate and has_interval(rate) else ""
+
+
+def _chance(chance: float | None) -> str:
+    # An estimate is never shown as a certainty.
+    return "" if chance is None else percent(min(max(chance, 0.001), 0.999))
+
+
+def _span(ranks: tuple[int, int] | None) -> str:
+    return "–".join(map(str, sorted(set(ranks or ()))))
+
+
+def _is_narrow(ranks: tuple[int, int] | None, size: int) -> bool:
+    return ranks is not None and ranks[1] - ranks[0] < _NEARLY_ALL * size

@@ -1,11 +1,19 @@
-"""A ranking in plain sentences, for every view of it. The results are text, never markup."""
+"""A ranking in plain sentences, for every display of it. The results are text, never markup."""
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
+from rmo_async.budget import Spend
 from rmo_async.findings import Conflict
-from rmo_async.ranking import Ranking
-from rmo_async.report.text import counted, dollars, printable
+from rmo_async.ranking import Health, Ranking
+from rmo_async.report import table
+from rmo_async.report.text import counted, dollars, labels, listed, percent, roughly
 
+_NAME_LENGTH = 48
+_MOST_NAMED = 4
+# A fair judge's first answer wins half of the decided votes. These are distances from a half.
+_CLEAR_LEAN, _SEVERE_LEAN = 0.02, 0.25
 _STOPS = {
     "budget": "The budget ran out.",
     "interrupted": "It was interrupted.",
@@ -13,40 +21,204 @@ _STOPS = {
 }
 
 
-def pairs_among(ranking: Ranking) -> int:
-    return math.comb(len(ranking.rank_ranges), 2)
+class Conclusion(NamedTuple):
+    headline: str
+    detail: str = ""
 
 
 def nothing_judged(ranking: Ranking) -> bool:
     return pairs_among(ranking) > 0 and not any(x.verdicts for x in ranking.health.values())
 
 
-def summary(ranking: Ranking) -> str:
-    spent = ranking.spent_in_journal
-    proof = f"{len(ranking.proven):,} of {counted(pairs_among(ranking), 'pair')} proven"
-    price = f" and {dollars(spent.usd)}" if spent.usd else ""
-    return f"{proof}, for {counted(spent.calls, 'call')}{price}." if spent.calls else f"{proof}."
+def pairs_among(ranking: Ranking) -> int:
+    return math.comb(len(ranking.rank_ranges), 2)
 
 
-def meaning_of_proven(ranking: Ranking) -> str:
-    if ranking.guarantee:
-        return ranking.guarantee
-    if not ranking.proven:
-        return "Nothing is proven: the order is an estimate."
-    return "The method does not say what its proofs assume, or how sure they are."
+def conclusion(ranking: Ranking) -> Conclusion:
+    """The answer to the run's question. It says no more than `Ranking.claims` allows."""
+    headline, detail = _conclusion(ranking)
+    controlled = "The effect of length and Markdown is taken out." * ranking.style_control
+    return Conclusion(headline, f"{detail} {controlled}".strip())
+
+
+def _conclusion(ranking: Ranking) -> Conclusion:
+    if len(ranking.rank_ranges) < 2:
+        return Conclusion("Nothing to compare")
+    unranked = set(ranking.unranked)
+    chosen = [item for item in ranking.order if item not in unranked]
+    others = table.left_out(ranking)
+    if nothing_judged(ranking) or len(chosen) + len(others) < 2:
+        return Conclusion("No verdicts, so no ranking")
+    if others and (len(chosen) > 1 or _chances(ranking, chosen)):
+        return _about_the_top(ranking, chosen)
+    return _about_the_leader(ranking, chosen[0], [*chosen[1:], *others])
+
+
+def _about_the_leader(ranking: Ranking, leader: str, others: list[str]) -> Conclusion:
+    claims, separated = ranking.claims, ranking.leads_with == "separated"
+    rivals = [item for item in others if (leader, item) not in claims]
+    names = labels([leader, *rivals[:_MOST_NAMED]], _NAME_LENGTH)
+    name, named = names[leader], _listed(rivals, names)
+    if not rivals:
+        best = f"{name} is {'best' if separated else 'proven best'}{_of_those_judged(ranking)}"
+        lead = "Its lead over every other is large enough to expect it on new prompts like these."
+        return Conclusion(best, lead if separated else "")
+    if table.is_estimated(ranking):
+        return Conclusion(f"{name} comes first, by estimate")
+    if not separated:
+        if all(_too_close(ranking, leader, rival) for rival in rivals):
+            every = _listed([leader, *rivals], names)
+            return Conclusion(f"{every} are too close to call", f"{name} leads, by estimate.")
+        return Conclusion(f"{name} comes first, by estimate", f"It is not proven above {named}.")
+    luck = "a lead this small can be luck"
+    if len(rivals) > 1:
+        return Conclusion(
+            f"{name} leads, but can't be told apart from {named} {_so_far(ranking)}",
+            f"{luck.capitalize()}. {_prompts_needed(ranking, 'it', rivals)}".strip(),
+        )
+    headline = f"{name} and {named} can't be told apart {_so_far(ranking)}"
+    detail = f"{name} leads, but {luck}."
+    if needed := _needed(ranking, rivals[0]):
+        more = f"If the gap is real, about {needed:,} prompts in all would show it."
+        return Conclusion(f"{headline}; about {needed:,} would", f"{detail} {more}")
+    return Conclusion(headline, f"{detail} {_prompts_needed(ranking, 'it', rivals)}".strip())
+
+
+def _about_the_top(ranking: Ranking, chosen: list[str]) -> Conclusion:
+    ranges, count = table.rank_ranges(ranking), len(chosen)
+    # An unranked item could be anywhere, so it adds one to every other's worst rank.
+    unsure = [item for item in chosen if ranges[item][1] - len(ranking.unranked) > count]
+    ties = table.near_ties(ranking)
+    edge = [*unsure[:_MOST_NAMED], *ties[:_MOST_NAMED], chosen[-1]]
+    names = labels([*chosen[:_MOST_NAMED], *edge], _NAME_LENGTH)
+    best = f"The best {count:,} of {len(ranges):,}" if count > 1 else f"The best of {len(ranges):,}"
+    which = f": {_listed(chosen, names)}" if count <= _MOST_NAMED else ""
+    if not unsure:
+        best = f"The best {count:,}{_of_those_judged(ranking)}" if ranking.unranked else best
+        sure = (
+            "is far enough ahead of every item left out to expect it on new prompts like these"
+            if ranking.leads_with == "separated"
+            else "is proven above every item left out"
+        )
+        return Conclusion(best + which, f"{'Each' if count > 1 else 'It'} {sure}.")
+    details = []
+    if chances := _chances(ranking, chosen):
+        details.append(
+            f"By estimate, about {sum(chances):.1f} of these {count:,} belong there."
+            if count > 1
+            else f"Its estimated chance of being the best is {percent(min(chances[0], 0.999))}."
+        )
+    if ties and ranking.leads_with == "separated":
+        details.append(
+            f"At the edge, {_listed(unsure, names)} (in) can't be told apart from "
+            f"{_listed(ties, names)} (out) {_so_far(ranking)}."
+        )
+        details.append(_prompts_needed(ranking, names[chosen[-1]], ties))
+    elif ties and not chances:
+        details.append(
+            f"The proofs leave open whether {_listed(ties, names)} should take the place of "
+            f"{_listed(unsure, names).replace(' and ', ' or ')}."
+        )
+    return Conclusion(f"{best}, by estimate{which}", " ".join(filter(None, details)))
+
+
+def _listed(items: Sequence[str], names: dict[str, str]) -> str:
+    return listed([names.get(item, "") for item in items], _MOST_NAMED)
+
+
+def _chances(ranking: Ranking, items: Sequence[str]) -> list[float]:
+    standings = filter(None, map(ranking.standings.get, items))
+    return [one.top_chance for one in standings if one.top_chance is not None]
+
+
+def _too_close(ranking: Ranking, one: str, other: str) -> bool:
+    return (one, other) in ranking.too_close or (other, one) in ranking.too_close
+
+
+def _of_those_judged(ranking: Ranking) -> str:
+    judged = len(ranking.rank_ranges) - len(ranking.unranked)
+    return f" of the {judged:,} that were judged" if ranking.unranked else ""
+
+
+def _so_far(ranking: Ranking) -> str:
+    """After an early stop it may be calls that are lacking, and not prompts."""
+    if ranking.stopped != "done":
+        return "yet"
+    return f"on {counted(ranking.prompts, 'prompt')}" if ranking.prompts else "on these votes"
+
+
+def _needed(ranking: Ranking, rival: str) -> int | None:
+    needed = ranking.prompts_needed.get(rival)
+    if needed and ranking.stopped == "done":
+        return max(roughly(needed), (ranking.prompts or 0) + 1)
+    return None
+
+
+def _prompts_needed(ranking: Ranking, leader: str, rivals: Sequence[str]) -> str:
+    if ranking.stopped != "done":
+        return ""
+    rivals = [rival for rival in rivals[:_MOST_NAMED] if rival in ranking.prompts_needed]
+    names = labels(rivals, _NAME_LENGTH)
+    known = sorted((needed, rival) for rival in rivals if (needed := _needed(ranking, rival)))
+    sentences = []
+    if known:
+        (fewest, first), *rest = known
+        parts = [f"about {fewest:,} prompts in all would separate {leader} from {names[first]}"]
+        parts += [f"about {needed:,} from {names[rival]}" for needed, rival in rest]
+        sentences.append(f"If the {'gaps are' if rest else 'gap is'} real, {listed(parts)}.")
+    if level := [names[rival] for rival in rivals if not _needed(ranking, rival)]:
+        sentences.append(
+            f"The gap to {listed(level)} is too small to say how many prompts would show it."
+        )
+    return " ".join(sentences)
 
 
 def alerts(ranking: Ranking) -> list[str]:
-    """What limits trust in the ranking: an early stop, and evidence against the method."""
-    stop = _STOPS.get(ranking.stopped or "")
-    stops = [f"The run stopped early. {ranking.cause or stop}"] if stop else []
-    return [*stops, *map(_conflict, ranking.conflicts)]
+    """What limits trust in the ranking, an early stop first."""
+    found = []
+    if stop := _STOPS.get(ranking.stopped or ""):
+        found.append(f"The run stopped early. {ranking.cause or stop}")
+    if ranking.unranked and not nothing_judged(ranking):
+        names = labels(ranking.unranked[:_MOST_NAMED], _NAME_LENGTH)
+        found.append(f"Unranked, for want of any verdict: {_listed(ranking.unranked, names)}.")
+    return [*found, *_leanings(ranking, _SEVERE_LEAN), *map(_conflict, ranking.conflicts)]
 
 
-def remarks(ranking: Ranking) -> list[str]:
-    """All that a reader should see beside the table."""
-    decision = [f"Decision on the candidate: {ranking.decision}."] if ranking.decision else []
-    return [printable(line) for line in (*decision, *alerts(ranking), *ranking.notes)]
+def notes(ranking: Ranking) -> list[str]:
+    """What else a reader should see beside the table."""
+    severe = _leanings(ranking, _SEVERE_LEAN)
+    mild = [line for line in _leanings(ranking, _CLEAR_LEAN) if line not in severe]
+    return [*_change_of_leader(ranking), *mild, *ranking.notes]
+
+
+def _change_of_leader(ranking: Ranking) -> list[str]:
+    if not (ranking.style and ranking.style.plain and ranking.style.controlled):
+        return []
+    plain, controlled = next(iter(ranking.style.plain)), next(iter(ranking.style.controlled))
+    if plain == controlled:
+        return []
+    names = labels([plain, controlled], _NAME_LENGTH)
+    return [
+        f"With length and Markdown taken out, {names[controlled]} leads; with them left in, "
+        f"{names[plain]} does. Longer answers can be better ones, so neither order is the truth."
+    ]
+
+
+def leans(health: Health, beyond: float = _CLEAR_LEAN) -> bool:
+    """Whether the oracle clearly prefers one position."""
+    share = health.first_wins
+    return share is not None and max(share.low - 0.5, 0.5 - share.high) > beyond
+
+
+def _leanings(ranking: Ranking, beyond: float) -> list[str]:
+    return [
+        f"Oracle {name} picks the {'first' if share.value > 0.5 else 'second'} answer in "
+        f"{percent(max(share.value, 1 - share.value))} of its decided votes; a fair one would in "
+        "half."
+        + (" Its verdicts say little of the answers." if leans(health, _SEVERE_LEAN) else "")
+        for name, health in ranking.health.items()
+        if (share := health.first_wins) and leans(health, beyond)
+    ]
 
 
 def _conflict(conflict: Conflict) -> str:
@@ -57,3 +229,60 @@ def _conflict(conflict: Conflict) -> str:
         who = f" ({', '.join(conflict.oracles)})" if conflict.oracles else ""
         found = f"The oracles{who} disagree about {items}."
     return f"{found} The method's proofs assume that this does not happen."
+
+
+def claim_word(ranking: Ranking) -> str:
+    return "told apart" if ranking.leads_with == "separated" else "proven"
+
+
+def summary(ranking: Ranking) -> str:
+    """What the journal's whole life has bought."""
+    spent, claims = ranking.spent_in_journal, ranking.claims
+    if table.is_estimated(ranking) or not (claims or ranking.leads_with == "separated"):
+        return f"In all: {bill(spent)}."
+    found = f"{len(claims):,} of {counted(pairs_among(ranking), 'pair')} {claim_word(ranking)}"
+    return f"{found}, for {bill(spent)}." if spent.calls else f"{found}."
+
+
+def bill(spent: Spend) -> str:
+    return " and ".join(filter(None, [counted(spent.calls, "call"), money(spent)]))
+
+
+def money(spent: Spend) -> str:
+    return dollars(spent.usd) if spent.usd else ""
+
+
+def spending(ranking: Ranking) -> str:
+    spent = ranking.spent
+    parts = [
+        bill(spent),
+        f"{spent.retries:,} retried" if spent.retries else "",
+        f"{spent.failures:,} with no verdict" if spent.failures else "",
+        f"{counted(spent.reused, 'verdict')} reused",
+    ]
+    return f"This run: {', '.join(filter(None, parts))}."
+
+
+def how_sure(ranking: Ranking) -> str:
+    """What the table's ranges mean, in a line."""
+    if ranking.leads_with == "separated":
+        return (
+            "Intervals and rank ranges are for new prompts like these, at about "
+            f"{table.confidence(ranking)} confidence. They are estimates, not proofs."
+        )
+    if table.is_estimated(ranking):
+        return "Intervals, likely ranks and chances are a model's estimates, not proofs."
+    if not ranking.proven:
+        return "No pair is proven: the order is an estimate."
+    scope = "these oracles" if ranking.cells is None else "these prompts and oracles, not new ones"
+    assumed = "" if ranking.basis == "win-rate" else ", if the method's assumptions hold"
+    return f"Proven means true of {scope}, with {table.confidence(ranking)} confidence{assumed}."
+
+
+def caption(ranking: Ranking, rows: Sequence[table.Row]) -> str:
+    """What the table adds to `order`, or leaves out of it."""
+    if (hidden := len(ranking.order) - len(rows)) > 0:
+        return f"And {hidden:,} more, which are in leaderboard.csv and in `ranking.order`."
+    if any(row.left_out for row in rows):
+        return f"A place in brackets is a near-tie that the top {len(ranking.order):,} leaves out."
+    return ""

@@ -32,9 +32,3 @@ def rmo(tmp_path, monkeypatch, capsys):
 
     yield run
     sys.modules.pop("mine", None)
-
-
-@pytest.fixture
-def no_plots(monkeypatch):
-    """The report has tests of its own, and drawing it takes longer than these runs."""
-    monkeypatch.setattr("rmo_async.report.page.render", lambda *_: "")

@@ -10,13 +10,7 @@ name = "judge"
 ratings = { bad = 600, good = 1400, fair = 1000 }
 """
 ORDER = ["good", "fair", "bad"]
-# As the `no_plots` fixture does, this leaves out the drawing of the report.
-_LAUNCH = """
-import sys, types
-sys.modules["rmo_async.report.page"] = types.SimpleNamespace(render=lambda *_: "")
-from rmo_async.cli.main import main
-sys.exit(main())
-"""
+_LAUNCH = "import sys; from rmo_async.cli.main import main; sys.exit(main())"
 
 
 def start(*words, **options):

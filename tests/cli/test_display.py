@@ -8,8 +8,9 @@ from rich.console import Console
 from rmo_async import Budget, Gate, Ranking, rank_sync
 from rmo_async.budget import TotalSpend
 from rmo_async.cli.display import ProgressLines, _Screen
-from rmo_async.cli.results import narrowed
+from rmo_async.cli.results import styled
 from rmo_async.progress import Progress
+from rmo_async.report.document import Table
 from rmo_async.testing import ScriptedOracle
 from tests.cli.samples import start
 
@@ -58,11 +59,11 @@ def test_a_gate_shows_its_score_and_no_standings(capsys):
         assert "The candidate scored 100.0%, over " in shown and "proven" not in shown.lower()
 
 
-def test_a_narrow_terminal_loses_columns_from_the_right():
-    header, rows = ["#", "Item", "Rank", "Rating"], [["1", "model", "1", "1200 (1100–1300)"]]
-    assert narrowed(header, rows, 32) == (header, rows)
-    assert narrowed(header, rows, 31) == (header, [["1", "model", "1", "1200"]])
-    assert narrowed(header, rows, 10) == (header[:3], [["1", "model", "1"]])
+def test_a_narrow_terminal_shortens_names_and_then_loses_columns_from_the_right():
+    table = Table(["#", "Item", "Win rate", "Rating"], [["1", "m" * 50, "61.0%", "1200"]], (1,))
+    for width, last, name in ((80, "1200", 50), (50, "1200", 24), (40, "61.0%", 24)):
+        row = styled([table], width).plain.split("\n")[3]
+        assert len(row) <= width and row.endswith(last) and len(row.split()[1]) == name
 
 
 def test_a_terminal_gets_live_standings_and_the_pipe_only_the_result(tmp_path):

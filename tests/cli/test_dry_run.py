@@ -91,7 +91,7 @@ def test_a_scorer_is_quoted_for_its_scores_and_not_its_comparisons(rmo):
     assert result["at_most"] == {"calls": 12, "usd": 0.48}
 
 
-def test_earlier_runs_come_off_the_caps_and_the_folder_is_untouched(rmo, no_plots):
+def test_earlier_runs_come_off_the_caps_and_the_folder_is_untouched(rmo):
     paid = SIMULATED + "usd_per_call = 0.25\n[budget]\n"
     rmo("run", settings=paid + "calls = 4")
     before = {path: path.read_bytes() for path in Path("rmo-out").iterdir()}

@@ -39,7 +39,7 @@ def test_an_error_is_no_decision(rmo, words, settings, code, cause):
     assert cause in outcome.err
 
 
-def test_it_reuses_the_journal_and_leaves_the_leaderboard_alone(rmo, no_plots):
+def test_it_reuses_the_journal_and_leaves_the_leaderboard_alone(rmo):
     rows = "".join(f"{p},{model},{3 - n}\n" for p in range(12) for n, model in enumerate(ORDER))
     Path("scores.csv").write_text("prompt_id,model,score\n" + rows)
     settings = 'tolerance = 0\n[[oracles]]\ntype = "replay"\nfile = "scores.csv"'

@@ -55,7 +55,7 @@ def first_against_last(problem):
         ('type = "mine:ready"', "ready", "ccc"),
     ],
 )
-def test_an_object_beside_the_settings_is_an_oracle(rmo, no_plots, keys, name, best):
+def test_an_object_beside_the_settings_is_an_oracle(rmo, keys, name, best):
     Path("job").mkdir()
     Path("job/mine.py").write_text(MODULE)
     Path("job/rmo.toml").write_text(f"{ITEMS}[[oracles]]\n{keys}")
@@ -63,7 +63,7 @@ def test_an_object_beside_the_settings_is_an_oracle(rmo, no_plots, keys, name, b
     assert (result["order"][0], list(result["spent"]["oracles"])) == (best, [name])
 
 
-def test_a_generator_beside_the_settings_is_a_method(rmo, no_plots):
+def test_a_generator_beside_the_settings_is_a_method(rmo):
     Path("mine.py").write_text(MODULE)
     settings = f'{ITEMS}method = "mine:first_against_last"\n[[oracles]]\ntype = "mine:longer"'
     assert rmo("run", "--json", settings=settings).json["order"] == ["ccc", "a", "bb"]

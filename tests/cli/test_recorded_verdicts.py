@@ -5,10 +5,6 @@ import gzip
 from collections import defaultdict
 from statistics import fmean
 
-import pytest
-
-pytestmark = pytest.mark.usefixtures("no_plots")
-
 
 def replay(folder, top_keys, oracle_keys=""):
     return (

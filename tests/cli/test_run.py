@@ -27,28 +27,35 @@ def test_run_writes_its_files_beside_the_settings_and_report_writes_them_again(r
     assert {path.name for path in out.iterdir()} >= FILES
 
 
-def test_a_larger_budget_goes_on_from_where_the_run_stopped(rmo, no_plots):
+def test_a_larger_budget_goes_on_from_where_the_run_stopped(rmo):
     first = rmo("run", "--json", settings="[budget]\ncalls = 10\n" + SIMULATED)
     assert (first.code, first.json["stopped"], first.json["spent"]["calls"]) == (0, "budget", 10)
     second = rmo("run", settings="[budget]\ncalls = 15\n" + SIMULATED)
     assert "This run: 5 calls, 10 verdicts reused." in second.out
 
 
-def test_items_choose_a_subset_and_a_method_takes_its_options(rmo, no_plots):
+def test_items_choose_a_subset_and_a_method_takes_its_options(rmo):
     settings = 'items = ["bad", "good"]\nmethod = "select"\n[method_options]\nm = 7\n'
     result = rmo("run", "--json", settings=settings + SIMULATED).json
     assert (result["order"][0], len(result["rank_ranges"])) == ("good", 2)
     assert result["spent"]["calls"] <= 7
 
 
-def test_names_stay_text(rmo, no_plots):
+def test_markdown_leads_with_the_answer_in_every_command(rmo):
+    run = rmo("run", "--markdown", settings=SIMULATED).out
+    assert run.startswith("### good is proven best\n") and "\n|   1 | good |" in run
+    assert rmo("report", "--markdown").out == run
+    assert rmo("gate", "--candidate=good", "--baseline=bad", "--markdown").out.startswith("### ")
+
+
+def test_names_stay_text(rmo):
     names = '"[bold]a[/] :smile:" = 1400, "b\\u001b[2J\\nc" = 600'
     out = rmo("run", settings=f'[[oracles]]\ntype = "simulated"\nratings = {{ {names} }}').out
     assert "[bold]a[/] :smile:" in out and "b\\x1b[2J\\nc" in out
     assert "\x1b" not in out
 
 
-def test_notes_come_before_any_call_and_prints_stay_out_of_the_result(rmo, no_plots):
+def test_notes_come_before_any_call_and_prints_stay_out_of_the_result(rmo):
     Path("answers.csv").write_text("prompt,model,response\np,a,1\np,b,2\nq,a,3\n")
     Path("mine.py").write_text("print('importing')\ndef judge(query):\n print('CALL')\n return 1")
     data = '[budget]\ncalls = 2\n[data]\nanswers = "answers.csv"\nmissing = "drop"\n'
@@ -60,7 +67,7 @@ def test_notes_come_before_any_call_and_prints_stay_out_of_the_result(rmo, no_pl
 @pytest.mark.parametrize(
     ("fault", "cause"), [("OracleDead", "the key is wrong"), ("NoVerdict", "the key is wrong")]
 )
-def test_a_run_with_no_verdict_says_why_and_fails(rmo, no_plots, fault, cause):
+def test_a_run_with_no_verdict_says_why_and_fails(rmo, fault, cause):
     Path("mine.py").write_text(
         f"from rmo_async import {fault}\nasync def judge(query): raise {fault}('{cause}\\x1b[0m')"
     )
@@ -69,7 +76,7 @@ def test_a_run_with_no_verdict_says_why_and_fails(rmo, no_plots, fault, cause):
     assert cause in err.split("rmo: error:")[1] and "\x1b" not in err
 
 
-def test_a_budget_that_covers_no_call_fails(rmo, no_plots):
+def test_a_budget_that_covers_no_call_fails(rmo):
     code, _, err = rmo("run", settings="[budget]\nusd = 0.5\n" + SIMULATED + "usd_per_call = 1")
     assert code == 3 and "does not cover" in err
 
@@ -92,7 +99,7 @@ def test_bad_input_is_one_message_and_leaves_no_files(rmo, settings, cause):
     assert not Path("rmo-out").exists()
 
 
-def test_retries_are_visible_without_a_terminal(rmo, no_plots):
+def test_retries_are_visible_without_a_terminal(rmo):
     slow = "faults = 0.5\nlatency = 0.05\n[budget]\nseconds = 1"
     err = rmo("run", settings="tolerance = 0" + SIMULATED.replace("1400", "1000") + slow).err
     assert "retr" in err and "a simulated fault" in err
@@ -147,7 +154,7 @@ def test_the_demo_prints_a_leaderboard_and_leaves_no_files(rmo):
     assert not list(Path().iterdir())
 
 
-def test_a_run_that_judges_nothing_leaves_the_earlier_leaderboard(rmo, no_plots):
+def test_a_run_that_judges_nothing_leaves_the_earlier_leaderboard(rmo):
     budget = "[budget]\ncalls = 10\n"
     rmo("run", settings=budget + SIMULATED)
     before = {name: Path("rmo-out", name).read_bytes() for name in FILES - {"journal.db"}}
@@ -156,7 +163,7 @@ def test_a_run_that_judges_nothing_leaves_the_earlier_leaderboard(rmo, no_plots)
     assert {name: Path("rmo-out", name).read_bytes() for name in before} == before
 
 
-def test_a_folder_stands_for_its_settings_and_a_journal_for_its_folder(rmo, no_plots):
+def test_a_folder_stands_for_its_settings_and_a_journal_for_its_folder(rmo):
     assert "rmo run 'my [job]/rmo.toml' --dry-run" in rmo("init", "my [job]").out
     Path("my [job]/rmo.toml").write_text("[budget]\ncalls = 2\n" + SIMULATED)
     assert rmo("run", "my [job]").code == 0

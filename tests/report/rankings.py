@@ -5,8 +5,12 @@ from html.parser import HTMLParser
 from itertools import combinations
 
 from rmo_async.budget import Spend, TotalSpend
-from rmo_async.findings import Interval, Standing
+from rmo_async.findings import Interval, Standing, StyleEffect
+from rmo_async.journal.records import RunRecord
 from rmo_async.ranking import Health, Ranking
+from rmo_async.report.evidence import Evidence
+from rmo_async.report.grids import items_shown
+from rmo_async.report.page import render
 
 AWKWARD = [
     "<script>document.title='run'</script>",
@@ -55,6 +59,47 @@ def ranking_of(items, *, standings=True, calls=300, **changes):
             },
         )
     return replace(ranking, **changes)
+
+
+def on_new_prompts(items, *, apart=1, **changes):
+    """Every pair is proven, but only those more than `apart` places apart are separated."""
+    ranking, size = ranking_of(items), len(items)
+    places = range(size)
+    standings = {
+        item: replace(one, new_prompts=Interval(rate, rate - 0.12, rate + 0.12))
+        for item, one in ranking.standings.items()
+        for rate in [one.win_rate.value]
+    }
+    changes = {
+        "leads_with": "separated",
+        "prompts": 80,
+        "standings": standings,
+        "separated": {(items[i], items[j]) for i, j in combinations(places, 2) if j - i > apart},
+        "separated_ranks": {
+            items[i]: (max(i - apart, 0) + 1, min(i + apart + 1, size)) for i in places
+        },
+        **changes,
+    }
+    return replace(ranking, **changes)
+
+
+def with_chances(ranking, chances):
+    standings = zip(ranking.standings.items(), chances, strict=True)
+    return replace(ranking, standings={k: replace(v, top_chance=c) for (k, v), c in standings})
+
+
+def with_style(ranking, controlled_order, **changes):
+    controlled = ranking_of(controlled_order).standings
+    style = StyleEffect(ranking.standings, controlled, {"length": Interval(61, 48, 74)})
+    return replace(ranking, style=style, **changes)
+
+
+def report(ranking, votes=(), checkpoints=(), **settings):
+    settings = {"seed": 7, "oracles": {}, **settings}
+    run = RunRecord(1, "2027-01-02T03:04:05+00:00", settings, ranking, list(checkpoints))
+    evidence = Evidence(items_shown(ranking))
+    list(evidence.watch(votes))
+    return render(run, evidence)
 
 
 class Page(HTMLParser):

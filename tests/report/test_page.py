@@ -1,36 +1,29 @@
 import re
 
-import matplotlib
 import pytest
 
 from rmo_async.budget import Spend, TotalSpend
 from rmo_async.findings import Conflict, Interval, OracleInsight
-from rmo_async.journal.records import Checkpoint, RunRecord, Vote
+from rmo_async.journal.records import Checkpoint, Vote
 from rmo_async.ranking import Health
-from rmo_async.report.page import render
-from rmo_async.report.samples import Samples
+from rmo_async.report.charts import end_to_end
+from rmo_async.report.evidence import Evidence
+from rmo_async.report.grids import head_to_head
 from rmo_async.report.savings import savings
-from rmo_async.report.timeline import end_to_end
-from tests.report.rankings import AWKWARD, Page, ranking_of, section
+from tests.report.rankings import AWKWARD, Page, on_new_prompts, ranking_of, report, section
 
 ITEMS = ["a", "b", "c", "d"]
 
 
-def report(ranking, samples=(), checkpoints=(), **settings):
-    settings = {"seed": 7, "oracles": {}, **settings}
-    run = RunRecord(1, "2027-01-02T03:04:05+00:00", settings, ranking, list(checkpoints))
-    return render(run, samples)
-
-
-def dots(html):
-    """The proof marks on the heat map, as (row, column)."""
-    marks = [
-        (float(a["y"]), float(a["x"]))
-        for tag, a in section(html, "head-to-head").tags
-        if tag == "use"
-    ]
-    rows, columns = (sorted(set(axis)) for axis in zip(*marks, strict=True))
-    return {(rows.index(y), 1 + columns.index(x)) for y, x in marks}
+def cells(ranking, votes=()):
+    evidence = Evidence(ITEMS)
+    list(evidence.watch(votes))
+    (panel,) = head_to_head(ranking, ITEMS, evidence)
+    return {
+        row + column: cell
+        for row, _, found in panel.rows
+        for column, cell in zip(ITEMS, found, strict=True)
+    }
 
 
 @pytest.fixture(scope="module")
@@ -56,15 +49,15 @@ def full():
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("leaderboard", "3–4 20.0% 15.0–25.0 700 650–750"),
+        ("leaderboard", "4 d 20.0% 15.0–25.0% 3–4 700"),
         ("proven", "except with chance 5%"),
-        ("proven", "about these prompts"),
-        ("proven", "Too close to call: 1 pair."),
+        ("proven", "nor that other prompts"),
+        ("open", "c is too close to call against d"),
         ("notes", "Model d lacks 3 answers."),
-        ("head-to-head", "60% 70% 80% 40%"),
-        ("tasks", "a 62% b 71% c –"),
+        ("head-to-head", "a – 70 1 –"),
+        ("tasks", "a 62 b 71 c –"),
         ("cost", "saves 75% of the calls, or about $9.00, and 83% of the pairs are proven"),
-        ("cost", "Pairs proven, over time"),
+        ("cost", "Pairs proven, by calls"),
         ("cost", "Dollars, over time"),
         ("health", "300 10% 2 81% 76–85 – 0.27"),
         ("health", "2 failures: Cut off."),
@@ -76,8 +69,32 @@ def test_each_section_says_its_part(full, name, words):
     assert words in section(full, name).text
 
 
-def test_the_heat_map_marks_exactly_the_proven_pairs(full):
-    assert dots(full) == {(0, 1), (0, 2), (0, 3), (1, 2), (1, 3)}
+@pytest.mark.parametrize(
+    ("ranking", "pairs"),
+    [(ranking_of(ITEMS), "ab ac ad bc bd"), (on_new_prompts(ITEMS), "ac ad bd")],
+)
+def test_head_to_head_marks_exactly_the_leading_claims(ranking, pairs):
+    assert [pair for pair, cell in cells(ranking).items() if "above" in cell.style] == pairs.split()
+
+
+def test_a_cell_shows_its_evidence_and_is_coloured_only_if_there_is_enough():
+    def votes(left, right, score, count):
+        return [Vote("judge", left, right, "q", None, score, 1, None)] * count
+
+    cast = votes("a", "b", 1, 3) + votes("a", "c", 1, 9) + votes("c", "a", 1, 3)
+    found = cells(ranking_of(ITEMS, head_to_head={}, proven=set()), cast + votes("a", "d", None, 5))
+    assert found["ab"][:3] == ("100", "few", "3")
+    assert found["ac"] == ("75", "win s2", "12", "Scored 9 in 12 verdicts")
+    assert found["ca"][:2] == ("25", "lose s2")
+    assert found["ad"] == ("–", "few", "", "They never met")
+
+
+def test_tasks_and_judges_have_a_table_each():
+    health = dict.fromkeys(["x", "y"], Health(9, 0, 0, None, None, {}))
+    boards = {"math": {"a": 0.61}, "oracle x": {"a": 0.62}, "oracle y": {"a": 0.63}}
+    html = report(ranking_of(ITEMS, health=health, tasks=boards))
+    assert "math a 61 b" in section(html, "tasks").text
+    assert "a 62 63 b" in section(html, "oracles").text
 
 
 def test_users_text_stays_text_everywhere():
@@ -99,23 +116,9 @@ def test_users_text_stays_text_everywhere():
     html = report(ranking, votes, items=AWKWARD, oracles={n: {n: n} for n in AWKWARD})
     page = Page(html.encode().decode())
     assert page.count("script") == page.count("img") == 0
-    assert not [key for _, a in page.tags for key in a if key.startswith(("on", "src"))]
-    links = [value for _, a in page.tags for key, value in a.items() if key.endswith("href")]
-    assert all(link.startswith(("#", "data:image/png")) for link in links)
+    assert not [key for _, a in page.tags for key in a if key.startswith(("on", "src", "href"))]
     assert set(AWKWARD) <= set(section(html, "leaderboard").pieces)
     assert set(AWKWARD[1:]) <= set(section(html, "head-to-head").pieces)
-
-
-@pytest.mark.parametrize(
-    ("changes", "headline"),
-    [
-        ({}, "a is proven best"),
-        ({"rank_ranges": dict.fromkeys(ITEMS, (1, 4))}, "a leads, but is not proven best"),
-        ({"health": {"judge": Health(0, 0, 9, None, None, {})}}, "No verdicts, so no ranking"),
-    ],
-)
-def test_the_headline_claims_only_what_is_proven(changes, headline):
-    assert f"<h1>{headline}</h1>" in report(ranking_of(ITEMS, standings=False, **changes))
 
 
 def test_a_stop_and_a_conflict_come_before_the_table():
@@ -132,27 +135,13 @@ def test_only_a_clear_position_bias_is_flagged(share, flagged):
     assert ('class="flag"' in report(ranking_of(["a"], health={"judge": health}))) == flagged
 
 
-def test_top_k_lists_k_and_maps_everyone():
-    html = report(ranking_of(ITEMS, standings=False, order=["a", "b"], top=2))
-    assert "The best 2 of 4 items" in Page(html).text
-    assert section(html, "leaderboard").count("tr") == 1 + 2
-    assert len(dots(html)) == 5
-
-
 @pytest.mark.parametrize("size", [0, 1, 2, 200])
 def test_any_number_of_items(size):
     html = report(ranking_of([f"m{n}" for n in range(size)]))
     assert section(html, "leaderboard").count("tr") == (size + 1 if size else 0)
     assert ("first 64 of 200 items" in html) == (size == 200)
-    assert not re.search(r"\bnan\b", re.sub(r"base64,[^\"]*", "", html))
+    assert not re.search(r"\bnan\b", html)
     assert len(html) < 700_000
-
-
-def test_the_user_s_plot_settings_neither_change_it_nor_are_changed():
-    plain = report(ranking_of(ITEMS))
-    with matplotlib.rc_context({"text.usetex": True, "svg.image_inline": False}):
-        assert report(ranking_of(ITEMS)) == plain
-        assert matplotlib.rcParams["text.usetex"]
 
 
 def spend(**calls):
@@ -195,9 +184,9 @@ def test_samples_cover_the_oracles_and_the_whole_run_and_prefer_reasons():
         for n in range(1000)
         for oracle, text in (("talks", "why" if n % 2 else None), ("silent", None))
     ]
-    samples = Samples()
+    samples = Evidence([])
     assert list(samples.watch(votes)) == votes
-    chosen = samples.chosen()
+    chosen = samples.samples()
     assert [(v.oracle, v.text, v.score) for v in chosen] == [
         ("silent", None, 1),
         ("talks", "why", 1),

@@ -1,43 +1,155 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from rmo_async.findings import Conflict, Interval, Standing
-from rmo_async.report.table import leaderboard
-from rmo_async.report.text import dollars, percent
-from tests.report.rankings import AWKWARD, Page, ranking_of
+from rmo_async.findings import Conflict, Interval
+from rmo_async.ranking import Health
+from rmo_async.report import table
+from rmo_async.report.text import dollars, labels, percent
+from rmo_async.report.wording import conclusion
+from tests.report.rankings import (
+    AWKWARD,
+    Page,
+    on_new_prompts,
+    ranking_of,
+    report,
+    with_chances,
+    with_style,
+)
+
+ITEMS = ["a", "b", "c", "d"]
+DISPLAYS = {
+    "terminal": str,
+    "markdown": lambda ranking: ranking.to_markdown().replace("|", ""),
+    "notebook": lambda ranking: Page(ranking._repr_html_().replace("<", " <")).text,
+    "report": lambda ranking: Page(report(ranking).partition("<body>")[2]).text,
+}
 
 
-def test_the_table_has_a_row_for_each_item():
-    header, rows = leaderboard(ranking_of(["a", "b", "c"]))
-    assert header == ["#", "Item", "Proven rank", "Win rate", "Rating"]
-    assert rows == [
-        ["1", "a", "1", "80.0% (75.0–85.0)", "1300 (1250–1350)"],
-        ["2", "b", "2–3", "50.0% (45.0–55.0)", "1000 (950–1050)"],
-        ["3", "c", "2–3", "20.0% (15.0–25.0)", "700 (650–750)"],
-    ]
+@pytest.fixture(params=DISPLAYS)
+def shown(request):
+    return lambda ranking: " ".join(DISPLAYS[request.param](ranking).split())
+
+
+def leaderboard(ranking):
+    return table.leaderboard(ranking, table.rows(ranking))[:2]
+
+
+def test_new_prompts_lead_and_proofs_about_the_table_are_not_shown(shown):
+    text = shown(on_new_prompts(ITEMS, prompts_needed={"b": 396}))
+    assert "a and b can't be told apart on 80 prompts; about 400 would" in text
+    assert "1 a 80.0% 68.0–92.0% 1–2 1300 2 b 60.0% 48.0–72.0% 1–3 1100" in text
+    assert "3 of 6 pairs told apart" in text
+    assert "proven" not in text.lower() and "75.0" not in text
+
+
+def test_proofs_lead_where_they_are_the_question(shown):
+    text = shown(on_new_prompts(ITEMS, leads_with="proven", cells=900))
+    assert "a is proven best" in text and "1 a 80.0% 75.0–85.0% 1 1300" in text
+    assert "true of these prompts and oracles, not new ones, with 95% confidence" in text
+
+
+def test_an_early_stop_comes_before_the_table_and_the_guarantee(shown):
+    ranking = on_new_prompts(ITEMS, stopped="budget", cause="It is $3.", prompts_needed={"b": 396})
+    text = shown(ranking).replace("\\", "")
+    assert text.index("stopped early. It is $3.") < text.index("80.0%") < text.index("confidence")
+    # It may be calls that are lacking, so more prompts are not advised.
+    assert "can't be told apart yet" in text and "400" not in text
+
+
+def test_an_item_with_no_verdict_is_unranked(shown):
+    judged = on_new_prompts(["a", "b"], apart=0)
+    ranges = {"a": (1, 2), "b": (2, 3), "new": (1, 3)}
+    ranking = replace(
+        judged, order=[*ranges], unranked=["new"], rank_ranges=ranges, separated_ranks=ranges
+    )
+    text = shown(ranking)
+    assert "a is best of the 2 that were judged" in text and "– new unranked" in text
+    assert ranking.to_dataframe()[["rank", "win_rate"]].iloc[-1].isna().all()
+
+
+def test_near_ties_at_the_edge_of_the_top_are_named_and_listed(shown):
+    text = shown(on_new_prompts(ITEMS, order=["a", "b"], top=2, prompts_needed={"c": 1234}))
+    assert "b (in) can't be told apart from c (out) on 80 prompts" in text
+    assert "about 1,200 prompts in all would separate b from c" in text
+    assert "(3) c 40.0%" in text and "(4)" not in text
+
+
+def test_a_chance_of_being_in_the_top_is_never_shown_as_certain(shown):
+    wide = dict.fromkeys(ITEMS, (1, 4))
+    ranking = ranking_of(ITEMS, order=["a", "b"], top=2, proven=set(), rank_ranges=wide)
+    text = shown(with_chances(ranking, [1, 0.6, 0.39, 0.01]))
+    assert "The best 2 of 4, by estimate: a and b" in text and "In top 2 (est.)" in text
+    assert "over 99%" in text and "39%" in text and "(4)" not in text
+
+
+def test_a_judge_that_always_picks_the_first_answer_is_flagged(shown):
+    health = {"judge": Health(300, 0, 0, Interval(1, 0.98, 1), None, {})}
+    text = shown(on_new_prompts(ITEMS, health=health))
+    assert text.index("judge picks the first answer in 100%") < text.index("80.0%")
+
+
+def test_the_controlled_rating_stands_beside_the_plain_one(shown):
+    text = shown(with_style(on_new_prompts(ITEMS), ["b", "a", "c", "d"]))
+    assert "Rating Style-controlled" in text and "1–2 1300 1100" in text
+    assert "With length and Markdown taken out, b leads" in text
+
+
+@pytest.mark.parametrize(
+    ("ranking", "headline"),
+    [
+        (on_new_prompts(ITEMS, apart=0), "a is best"),
+        (on_new_prompts(ITEMS), "a and b can't be told apart on 80 prompts"),
+        (
+            on_new_prompts(ITEMS, apart=2),
+            "a leads, but can't be told apart from b and c on 80 prompts",
+        ),
+        (on_new_prompts(ITEMS, apart=0, order=ITEMS[:3], top=3), "The best 3 of 4: a, b and c"),
+        (ranking_of(ITEMS, order=["a", "b"], top=2), "The best 2 of 4: a and b"),
+        (ranking_of(["a", "b"], too_close={("a", "b")}), "a and b are too close to call"),
+        (ranking_of(["a", "b"]), "a comes first, by estimate"),
+        (ranking_of(ITEMS, calls=0), "No verdicts, so no ranking"),
+        (ranking_of(["a"]), "Nothing to compare"),
+    ],
+)
+def test_the_headline_says_no_more_than_holds(ranking, headline):
+    assert conclusion(ranking).headline == headline
 
 
 def test_a_method_with_no_standings_gets_no_empty_columns():
-    table = leaderboard(ranking_of(["a", "b", "c"], standings=False), limit=1)
-    assert table == (["#", "Item", "Proven rank"], [["1", "a", "1"]])
+    header, rows = leaderboard(ranking_of(["a", "b", "c"], standings=False))
+    assert (header, rows[1]) == (["#", "Item", "Proven ranks"], ["2", "b", "2–3"])
 
 
-def test_a_figure_that_only_some_items_have_is_blank_for_the_rest():
-    ranking = ranking_of(["a", "b"], standings=False)
-    half = Interval(0.5, 0.4, 0.6)
-    ranking.standings["a"] = Standing(half, Interval(10, -30, 50), new_prompts=half, tier=1)
-    header, rows = leaderboard(ranking)
-    assert header[3:] == ["Tier", "Win rate", "On new prompts", "Rating"]
-    assert rows[0][-1] == "10 (-30 to 50)"
-    assert rows[1][3:] == ["", "", "", ""]
+def test_an_item_that_never_wins_has_no_minus_sign(shown):
+    ranking = ranking_of(["a", "b"])
+    never = Interval(-1e-17, -0.0, 0.1)
+    ranking.standings["b"] = replace(ranking.standings["b"], win_rate=never)
+    assert "b 0.0% 0.0–10.0%" in shown(ranking)
+    assert "-0" not in ranking.to_dataframe().to_csv()
 
 
-def test_control_characters_cannot_drive_a_terminal():
-    _, rows = leaderboard(ranking_of(["\x1b[2Jwipe\n", "b\u202e"]))
-    assert [row[1] for row in rows] == ["\\x1b[2Jwipe\\n", "b\\u202e"]
+def test_control_characters_cannot_drive_a_terminal(shown):
+    text = shown(ranking_of(["\x1b[2Jwipe", "b\u202e"], notes=["\x07"]))
+    assert "2Jwipe" in text and not {"\x1b", "\u202e", "\x07"} & set(text)
+
+
+@given(st.sets(st.text("ab\x1b", max_size=4), min_size=2, max_size=6), st.integers(0, 60))
+def test_long_names_that_differ_anywhere_get_different_labels(middles, head):
+    names = [f"{'x' * head}{middle}{'y' * 60}" for middle in middles]
+    found = labels(names, 24)
+    assert len(set(found.values())) == len(names)
+    assert max(map(len, found.values())) <= 28
+
+
+def test_a_label_shows_where_names_differ():
+    names = [f"runs/2027/llama-3.1-instruct/lr-{n}e-5/warm-up-500/checkpoint-final" for n in "13"]
+    assert ["1e-5" in label for label in labels(names, 24).values()] == [True, False]
 
 
 @pytest.mark.parametrize("view", ["markdown", "notebook"])
@@ -48,17 +160,9 @@ def test_names_and_notes_stay_text(view):
     html = markdown.render(ranking.to_markdown()) if view == "markdown" else ranking._repr_html_()
     page = Page(html)
     assert {*AWKWARD, *notes} <= set(page.pieces)
-    assert {tag for tag, _ in page.tags} <= {
-        "div",
-        "table",
-        "thead",
-        "tbody",
-        "tr",
-        "th",
-        "td",
-        "p",
-    }
-    assert page.count("td") == 5 * len(AWKWARD)
+    allowed = {"div", "h3", "p", "table", "thead", "tbody", "tr", "th", "td"}
+    assert {tag for tag, _ in page.tags} <= allowed
+    assert page.count("td") == 6 * len(AWKWARD)
 
 
 @pytest.mark.parametrize("view", ["to_markdown", "_repr_html_"])
@@ -71,7 +175,7 @@ def test_a_view_tells_what_limits_the_ranking(view):
         conflicts=[Conflict("cycle", ["a", "b", "c"])],
     )
     shown = getattr(ranking, view)()
-    for words in ("2 of 3 pairs proven", "chance 5%", "No credit.", "cycle: a, b, c", "undecided"):
+    for words in ("2 of 3 pairs proven", "95%", "No credit.", "cycle: a, b, c", "undecided"):
         assert words in shown
 
 
@@ -85,7 +189,7 @@ def test_the_data_frame_holds_numbers():
 def test_no_items_still_have_views():
     ranking = ranking_of([])
     assert list(ranking.to_dataframe().columns) == ["rank", "item", "best_rank", "worst_rank"]
-    assert "0 of 0 pairs" in ranking.to_markdown()
+    assert "Nothing to compare" in ranking.to_markdown()
 
 
 def test_rounding_hides_nothing():
@@ -98,6 +202,6 @@ def test_rounding_hides_nothing():
 def test_the_views_load_no_heavy_library():
     code = (
         "import sys, rmo_async.report.views\n"
-        "assert not {'matplotlib', 'jinja2', 'pandas', 'numpy'} & set(sys.modules)"
+        "assert not {'jinja2', 'pandas', 'numpy'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,0 +1,113 @@
+"""Where the report's bars and curves lie, in percent of their boxes. The page's CSS draws them."""
+
+import math
+from collections.abc import Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from rmo_async.journal.records import Checkpoint
+from rmo_async.report.table import Row, has_interval
+from rmo_async.report.text import counted, dollars
+
+_CURVE_POINTS = 200
+
+
+class Bar(NamedTuple):
+    low: float
+    value: float
+    high: float
+
+
+class Bars(NamedTuple):
+    ticks: list[str]
+    """Evenly spaced, from the left edge to the right."""
+    rows: list[Bar | None]
+
+
+class Curve(NamedTuple):
+    title: str
+    points: str
+    """As an SVG polyline takes them."""
+    top: str
+    end: str
+    restarts: list[float]
+
+
+def bars(rows: Sequence[Row], size: int) -> Bars:
+    """Win rates with their intervals, or else ranges of rank among `size` items."""
+    if not any(row.win_rate for row in rows):
+
+        def place(rank: int) -> float:
+            return 100 * (size - rank) / max(size - 1, 1)
+
+        ranked = [
+            Bar(place(row.ranks[1]), place(row.rank), place(row.ranks[0]))
+            if row.rank and row.ranks
+            else None
+            for row in rows
+        ]
+        return Bars(["last", "first"], ranked)
+    spans = [_span(row) for row in rows]
+    ends = [end for span in spans for end in span or ()]
+    # The finest round step that gives few enough ticks for a phone.
+    for step in (2, 5, 10, 20, 25):
+        first, last = math.floor(min(ends) / step), math.ceil(max(ends) / step)
+        if last - first <= 5:
+            break
+    first = min(first, last - 1) if last else 0
+    start, width = first * step, max(last - first, 1) * step
+    return Bars(
+        [f"{tick}%" for tick in range(start, start + width + 1, step)],
+        [span and Bar._make(100 * (x - start) / width for x in span) for span in spans],
+    )
+
+
+def _span(row: Row) -> Bar | None:
+    if (rate := row.win_rate) is None:
+        return None
+    low, high = (rate.low, rate.high) if has_interval(rate) else (rate.value, rate.value)
+    return Bar._make(100 * min(max(x, 0), 1) for x in (low, rate.value, high))
+
+
+def curves(checkpoints: Sequence[Checkpoint], claim_word: str) -> list[Curve]:
+    """What was learned for the calls, and what was spent over time."""
+    points, restarts = end_to_end(checkpoints)
+    if len(points) < 3 or not (points[-1].calls and points[-1].seconds):
+        return []
+    points = [*points[: -1 : 1 + len(points) // _CURVE_POINTS], points[-1]]
+    last, found = points[-1], []
+
+    def curve(title: str, x: str, y: str, top: float, texts: tuple[str, str]) -> Curve:
+        def across(point: Checkpoint) -> float:
+            return float(100 * getattr(point, x) / getattr(last, x))
+
+        line = " ".join(f"{across(p):.1f},{100 - 100 * getattr(p, y) / top:.1f}" for p in points)
+        return Curve(title, line, *texts, list(map(across, restarts)))
+
+    calls, time = counted(last.calls, "call"), _duration(last.seconds)
+    if any(point.share_proven for point in points):
+        title = f"Pairs {claim_word}, by calls"
+        found.append(curve(title, "calls", "share_proven", 1, ("100%", calls)))
+    if usd := max(point.usd for point in points):
+        return [*found, curve("Dollars, over time", "seconds", "usd", usd, (dollars(usd), time))]
+    return [*found, curve("Calls, over time", "seconds", "calls", last.calls, (calls, time))]
+
+
+def end_to_end(checkpoints: Sequence[Checkpoint]) -> tuple[list[Checkpoint], list[Checkpoint]]:
+    """All runs on one clock, and the points at which a later one took over."""
+    points, restarts = [Checkpoint(0, 0.0, 0, 0, 0.0, 0.0)], []
+    for _, group in groupby(checkpoints, key=lambda point: point.run):
+        start, run = points[-1], list(group)
+        if start.calls:
+            restarts.append(start)
+        # A resumed run first replays the journal, and learns again what it knew.
+        kept = [point for point in run[:-1] if point.calls > start.calls] + run[-1:]
+        points += [point._replace(seconds=start.seconds + point.seconds) for point in kept]
+    return points, restarts
+
+
+def _duration(seconds: float) -> str:
+    for unit, length in (("hours", 3600), ("minutes", 60)):
+        if seconds >= 3 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return f"{seconds:.3g} seconds"
