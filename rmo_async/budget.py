@@ -83,6 +83,10 @@ class Spend:
     usd_unknown: float = 0.0
     """The part of `usd` that those reserved. The provider may have billed less, or nothing."""
 
+    @property
+    def usd_known(self) -> float:
+        return round(self.usd - self.usd_unknown, 12)
+
     def __add__(self, other: "Spend") -> "Spend":
         sums = {key: getattr(self, key) + getattr(other, key) for key in vars(Spend())}
         return Spend(**{key: round(value, 12) for key, value in sums.items()})

@@ -109,6 +109,8 @@ class Ranking(Findings):
     def __repr__(self) -> str:
         return (
             f"Ranking(order={self.order}, {self.leads_with}={self.share_claimed:.0%} of pairs, "
-            f"calls={self.spent.calls}, usd={self.spent.usd:g}, stopped={self.stopped!r}"
+            f"calls={self.spent.calls}, usd={self.spent.usd:g}"
+            + (f" of which usd_unknown={unknown:g}" if (unknown := self.spent.usd_unknown) else "")
+            + f", stopped={self.stopped!r}"
             + (f", cause={self.cause!r})" if self.cause else ")")
         )

@@ -26,7 +26,7 @@ from rmo_async.data.messages import Answer
 from rmo_async.errors import BadVerdict, InputError
 from rmo_async.faults import Fault, NoVerdict, OracleDead, TryAgain
 from rmo_async.oracle import OracleOptions, Query, RunContext, Verdict
-from rmo_async.service import MAX_CONCURRENCY, Service
+from rmo_async.service import MAX_CONCURRENCY, Quote, Service
 
 
 class Exchange(tuple[str, str]):
@@ -101,6 +101,10 @@ class Scorer(AnswerOracle):
 
     def fingerprint(self) -> str:
         return repr((self.name, self.scale))
+
+    def quote(self, items: Sequence[str]) -> Quote:
+        scores = sum(len(self.prompts_judged(model, items)) for model in items)
+        return Quote(self.scoring, scores, self.scoring.price)
 
     def suppliers(self) -> Sequence[Service]:
         return [self.scoring, *super().suppliers()]

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt
 from rmo_async.budget import Budget
 from rmo_async.cli.toml_file import parse_toml
 from rmo_async.cli.validation import unknown_key, validated
+from rmo_async.cli.variables import expanded, paths_in
 from rmo_async.data.settings import DataSettings
 from rmo_async.errors import InputError, suggest
 from rmo_async.methods.registry import method_class
@@ -54,14 +55,28 @@ class Config:
     method: Method | Reference
     oracles: list[OracleSettings | Reference]
     candidates: list[LiveSettings | Reference]
+    sources: dict[str, Any]
+    """The files and the data that it names, as written, for the report."""
 
 
 def parse_config(text: str, folder: Path) -> Config:
     """Validate all or part of an rmo.toml, whose paths are relative to `folder`."""
     table = parse_toml(text)
+    sources = {}
+    for name in ("data", "method_options"):
+        if isinstance(table.get(name), dict):
+            with inside(f"[{name}]"):
+                table[name] = expanded(table[name])
+    if isinstance(data := table.get("data"), dict):
+        sources["[data]"] = {key: data[key] for key in data if key != "texts"}
     for array in ("oracles", "candidates"):
-        if not isinstance(table.get(array, []), list):
+        if not isinstance(tables := table.get(array, []), list):
             raise InputError(f"start each of the {array} with [[{array}]], in double brackets.")
+        for index, one in enumerate(tables):
+            if isinstance(one, dict):
+                with inside(place := place_of(array, index)):
+                    tables[index] = expanded(one)
+                sources[place] = paths_in(tables[index])
     keys = validated(Keys, table, folder)
     return Config(
         keys,
@@ -69,6 +84,7 @@ def parse_config(text: str, folder: Path) -> Config:
         _method(keys, folder),
         list(_services("oracles", OracleSettings, keys.oracles, folder)),
         list(_services("candidates", LiveSettings, keys.candidates, folder)),
+        {place: named for place, named in sources.items() if named},
     )
 
 

@@ -1,60 +1,56 @@
-"""What judging everything would cost, and the most that a run can spend. It calls nothing."""
+"""What judging everything would cost, and what a run may and can spend. It calls nothing."""
 
-import heapq
 import math
-from collections.abc import Iterator
-from copy import copy
-from dataclasses import dataclass
-from itertools import islice, permutations
 
 from rmo_async.budget import Budget, Spend, TotalSpend
-from rmo_async.cli.plan import Plan
 from rmo_async.data.answer_oracle import AnswerOracle
-from rmo_async.data.dataset import Dataset, Prompt
-from rmo_async.data.limits import MAX_TEXT_CHARACTERS
-from rmo_async.oracle import Oracle, Query
-from rmo_async.protocol import OracleView
-from rmo_async.service import Service
-
-# Past this many, an oracle's own worst cases are not searched, and only a cap bounds its bill.
-_MAX_QUERIES_PRICED = 200_000
+from rmo_async.data.dataset import Prompt
+from rmo_async.scheduler.job import Job
+from rmo_async.service import Quote
 
 
-@dataclass(frozen=True)
-class Quote:
-    """For one oracle or live candidate. Infinity is unlimited, and None is unknown."""
-
-    service: Service
-    calls: float
-    """For everything, with no retries."""
-    worst_usd: float | None
-    """For its dearest call."""
-
-    @property
-    def usd(self) -> float | None:
-        price = self.service.price
-        return price and price * self.calls
-
-
-def quotes(plan: Plan) -> list[Quote]:
-    job = plan.job
-    found: dict[str, Quote] = {}
-    for oracle, view, cells in zip(job.oracles, job.views, job.cells, strict=True):
-        # An oracle that scores each answer pays for the scores, and compares them for nothing.
-        if scoring := getattr(oracle, "scoring", None):
-            scores = sum(len(_prompts_judged(plan, [view], item)) for item in job.items)
-            found[scoring.name] = Quote(scoring, scores, scoring.price)
-        else:
-            calls = math.inf if cells is None else cells
-            found[oracle.name] = Quote(oracle, calls, _dearest_call(plan, oracle, view))
+def quotes(job: Job) -> list[Quote]:
+    """One for each oracle and supplier that is paid."""
+    found = {}
+    answers: dict[str, dict[str, Prompt]] = {}
+    for oracle in job.oracles:
+        items = job.known_to(oracle)
+        quote = oracle.quote(items)
+        found[quote.service.name] = quote
+        if isinstance(oracle, AnswerOracle):
+            # Oracles share a live model's answers, so each is counted once.
+            for model in oracle.data.candidates:
+                judged = oracle.prompts_judged(model, items)
+                answers.setdefault(model, {}).update((prompt.id, prompt) for prompt in judged)
     for supplier in job.services[len(job.oracles) :]:
         calls = math.inf
-        if supplier.name in plan.data.candidates:
-            prompts = _prompts_judged(plan, job.views, supplier.name)
-            calls = sum(len(prompt.turns) for prompt in prompts)
+        if supplier.name in answers:
+            calls = sum(len(prompt.turns) for prompt in answers[supplier.name].values())
         worst = supplier.usd_per_call if supplier.price else supplier.price
         found.setdefault(supplier.name, Quote(supplier, calls, worst))
     return list(found.values())
+
+
+def likely_spent(
+    job: Job, lines: list[Quote], verdicts: int, reusable: int
+) -> tuple[int, float | None]:
+    """The calls and dollars for a run that needs so many verdicts, whatever its caps."""
+    to_buy = max(verdicts - reusable, 0)
+    judges = [line for line in lines if line.service in job.oracles]
+    endless = any(math.isinf(line.calls) for line in judges)
+    total = len(judges) if endless else sum(line.calls for line in judges)
+    calls = [
+        to_buy * (1 if endless else line.calls) / (total or 1)
+        if line in judges
+        # A run that stops early has still looked at nearly every answer.
+        else min(line.calls * to_buy / verdicts, 2 * to_buy)
+        if to_buy
+        else 0
+        for line in lines
+    ]
+    prices = [line.service.price for line in lines]
+    usd = sum(count * (price or 0) for count, price in zip(calls, prices, strict=True))
+    return round(sum(calls)), None if None in prices else usd
 
 
 def most_spent(budget: Budget, lines: list[Quote], spent: TotalSpend) -> tuple[float, float]:
@@ -80,72 +76,3 @@ def _left(budget: Budget, spent: Spend) -> tuple[float, float]:
         math.inf if budget.calls is None else max(budget.calls - used.calls, 0),
         math.inf if budget.usd is None else max(budget.usd - used.usd, 0),
     )
-
-
-def _prompts_judged(plan: Plan, views: list[OracleView], model: str) -> list[Prompt]:
-    items = plan.job.items
-    if model not in items:
-        return []
-    place = items.index(model)
-    lists = (
-        view.cases(place, other)
-        for view in views
-        for other in range(len(items))
-        if view.finite and other != place
-    )
-    # Most pairs share one list, which is read once.
-    judged = {str(case) for cases in {id(one): one for one in lists}.values() for case in cases}
-    return [prompt for prompt in plan.data.prompts.values() if prompt.id in judged]
-
-
-def _dearest_call(plan: Plan, oracle: Oracle, view: OracleView) -> float | None:
-    if type(oracle).worst_case is Oracle.worst_case or oracle.price in (0, None):
-        return oracle.price
-    items = plan.job.items
-    if isinstance(oracle, AnswerOracle):
-        if oracle.data.candidates.keys() & set(items):
-            return oracle.usd_per_call if _has_one_price(oracle) else None
-        if oracle.prepares and not oracle.data.candidates:
-            return None
-        queries = list(_longest_pairs(oracle, plan))
-    elif oracle.prepares:
-        return None
-    else:
-        every = (
-            Query(items[left], items[right], case)
-            for left, right in permutations(range(len(items)), 2)
-            for case in (view.cases(left, right) if view.finite else [None])
-        )
-        queries = list(islice(every, _MAX_QUERIES_PRICED + 1))
-        if len(queries) > _MAX_QUERIES_PRICED:
-            return None
-    prices = [oracle.worst_case(query).usd for query in queries]
-    return None if None in prices else max(filter(None, prices), default=0.0)
-
-
-def _has_one_price(oracle: AnswerOracle) -> bool:
-    """Whether the longest answers allowed would still cost `usd_per_call`.
-
-    A price by length has no bound that is worth showing: a live model's limit counts its own
-    tokens, and one of those can be a hundred of the judge's.
-    """
-    prompt = next(iter(oracle.data.prompts.values()))
-    longest = {prompt.id: ("x" * (MAX_TEXT_CHARACTERS // len(prompt.turns)),) * len(prompt.turns)}
-    stand_in = copy(oracle)
-    stand_in.data = Dataset(oracle.data.prompts, {"a": longest, "b": longest})
-    return stand_in.worst_case(Query("a", "b", prompt.id)).usd == oracle.usd_per_call
-
-
-def _longest_pairs(oracle: AnswerOracle, plan: Plan) -> Iterator[Query]:
-    """A prompt's dearest cell holds its two longest answers."""
-    answers = oracle.data.answers
-    models = [item for item in plan.job.items if item in answers]
-    for id, prompt in oracle.data.prompts.items():
-        if not oracle.tasks or prompt.task in oracle.tasks:
-            sizes = {
-                model: len("".join(answers[model][id]).encode(errors="replace"))
-                for model in models
-                if id in answers[model]
-            }
-            for left, right in permutations(heapq.nlargest(2, sizes, key=sizes.__getitem__), 2):
-                yield Query(left, right, id)

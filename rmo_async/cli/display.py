@@ -3,6 +3,7 @@
 import logging
 import sys
 import time
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -15,10 +16,11 @@ from rmo_async.cli.results import styled, tell
 from rmo_async.progress import Progress
 from rmo_async.ranking import Ranking
 from rmo_async.report import table
-from rmo_async.report.text import counted, dollars, percent, printable, shortened
-from rmo_async.report.wording import claim_word
+from rmo_async.report.text import counted, dollars, duration, listed, percent, printable, shortened
+from rmo_async.report.wording import claim_word, unknown_spend
 
 SECONDS_BETWEEN_LINES = 10.0
+SECONDS_BETWEEN_BATCH_LINES = 300.0
 SECONDS_BETWEEN_NEWS = 2.0
 _LINES_BESIDE_STANDINGS = 10
 
@@ -40,25 +42,28 @@ def watching(budget: Budget, *, verbose: bool) -> Iterator[Callable[[Progress], 
 
 
 class ProgressLines:
-    """A line now and then, and sooner when there is news: a fault, a replay or a stop."""
+    """A line now and then, and sooner when there is news: a fault, a pause, a replay, a stop."""
 
     def __init__(self, budget: Budget, clock: Callable[[], float] = time.monotonic) -> None:
         self._budget, self._clock = budget, clock
         self._last_line = clock()
         self._last_news = -SECONDS_BETWEEN_NEWS
-        self._told: object = (None, False, False)
+        self._told: object = (None, False, False, [], {})
 
     def update(self, progress: Progress) -> None:
         if progress.ranking.stopped:
             return
-        now, state = self._clock(), (progress.last_fault, _replaying(progress), _waiting(progress))
+        now, doing = self._clock(), (_replaying(progress), _waiting(progress))
+        state = progress.last_fault, *doing, list(progress.paused), dict(progress.batches)
         if state != self._told and now >= self._last_news + SECONDS_BETWEEN_NEWS:
             self._told, self._last_news = state, now
-        elif now < self._last_line + SECONDS_BETWEEN_LINES:
+        elif now < self._last_line + (
+            SECONDS_BETWEEN_BATCH_LINES if progress.batches else SECONDS_BETWEEN_LINES
+        ):
             return
         self._last_line = now
         counts = _counts(progress, self._budget)
-        parts = [_activity(progress), _learned(progress.ranking), *counts, _fault(progress)]
+        parts = [_activity(progress), _learned(progress.ranking), *counts, *_delays(progress)]
         tell("; ".join(filter(None, parts)))
 
 
@@ -81,7 +86,7 @@ class _Screen:
             *([] if is_gate else self._standings(ranking)),
             Text.assemble((_activity(progress), "bold"), "  ", learned),
             Text(" · ".join(_counts(progress, self._budget))),
-            Text(_fault(progress), style="yellow"),
+            Text("\n".join(_delays(progress)), style="yellow"),
         )
 
     def _standings(self, ranking: Ranking) -> list[RenderableType]:
@@ -115,13 +120,15 @@ def _activity(progress: Progress) -> str:
         return "Stopping when the calls in flight end (Ctrl-C twice abandons them)"
     minutes, seconds = divmod(int(progress.ranking.seconds), 60)
     doing = "Replaying the journal" if _replaying(progress) else "Judging"
+    if progress.paused.keys() >= progress.ranking.health.keys() and progress.paused:
+        doing = "Paused"
     return f"{doing} {minutes}:{seconds:02}"
 
 
 def _counts(progress: Progress, budget: Budget) -> list[str]:
     run = progress.ranking.spent
     capped = run if budget.per == "run" else progress.ranking.spent_in_journal
-    calls, usd = counted(capped.calls, "call"), dollars(capped.usd)
+    calls, usd = counted(capped.calls, "call"), dollars(capped.usd_known)
     counts = {
         "reused": run.reused,
         "in flight": progress.in_flight,
@@ -132,13 +139,26 @@ def _counts(progress: Progress, budget: Budget) -> list[str]:
     return [
         calls if budget.calls is None else f"{capped.calls:,} of {counted(budget.calls, 'call')}",
         *([f"{usd} of {dollars(budget.usd)}"] if budget.usd else [usd] if capped.usd else []),
+        *([unknown_spend(capped)] if capped.usd_unknown else []),
         *(f"{count:,} {what}" for what, count in counts.items() if count),
     ]
 
 
-def _fault(progress: Progress) -> str:
-    fault = progress.last_fault
-    return f"last fault: {shortened(printable(fault), 200)}" if fault else ""
+def _delays(progress: Progress) -> list[str]:
+    """What the run is waiting for. Oracles that share an endpoint share a line."""
+    waiting = defaultdict(list)
+    for name, pause in progress.paused.items():
+        waiting[pause].append(name)
+    lines = [
+        f"{listed(names)} paused for {duration(pause.seconds)}, giving up after "
+        f"{duration(pause.gives_up_after)}: {shortened(pause.cause, 200)}"
+        for pause, names in waiting.items()
+    ]
+    if progress.last_fault and not lines:
+        lines.append(f"last fault: {shortened(progress.last_fault, 200)}")
+    if states := Counter(progress.batches.values()):
+        lines.append("batches: " + ", ".join(f"{n:,} {state}" for state, n in states.items()))
+    return list(map(printable, lines))
 
 
 class _Teller(logging.Handler):

@@ -1,35 +1,40 @@
 """`--dry-run`: checks the inputs and shows the cost. It calls nothing and writes nothing."""
 
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from rmo_async.budget import Spend
 from rmo_async.cli.arguments import JOURNAL, check_writable
-from rmo_async.cli.costs import most_spent, quotes
+from rmo_async.cli.costs import likely_spent, most_spent, quotes
 from rmo_async.cli.exit_codes import Exit
 from rmo_async.cli.plan import Plan
 from rmo_async.cli.results import print_document, print_json
 from rmo_async.errors import InputError
 from rmo_async.journal.reader import read_spend
 from rmo_async.methods.registry import describe
-from rmo_async.report.document import Table
-from rmo_async.report.text import counted, dollars
+from rmo_async.report.document import Alert, Block, Heading, Table
+from rmo_async.report.text import counted, dollars, roughly
+from rmo_async.report.wording import bill
 from rmo_async.scheduler.conversation import Conversation
 
 
-def dry_run(plan: Plan, out: Path, *, as_json: bool) -> int:
+def dry_run(plan: Plan, out: Path, *, as_json: bool, markdown: bool = False) -> int:
     job, (name, _) = plan.job, describe(plan.method)
     check_writable(out)
     problem = job.problem(job.affordable_calls, timed=job.seconds is not None)
     # A method checks its own inputs on the way to its first step.
     Conversation(plan.method, problem, name).advance([])
     spent = read_spend(out / JOURNAL)
-    lines = quotes(plan)
+    lines = quotes(job)
     if not any(line.calls for line in lines) and len(job.items) > 1:
         raise InputError("There is nothing to judge: no two items share a case.")
     costs = [line.usd for line in lines]
     most_calls, most_usd = most_spent(job.budget, lines, spent)
     appetite = getattr(plan.method, "appetite", None)
+    expected = plan.method.forecast(problem) if hasattr(plan.method, "forecast") else None
+    likely = expected and likely_spent(job, lines, expected.calls, 0)
     forecast = {
         "method": name,
         "items": list(job.items),
@@ -45,7 +50,11 @@ def dry_run(plan: Plan, out: Path, *, as_json: bool) -> int:
             "calls": _finite(sum(line.calls for line in lines)),
             "usd": None if None in costs else _finite(sum(filter(None, costs))),
         },
-        "spent_in_journal": {"calls": spent.calls, "usd": spent.usd},
+        "likely": likely and {"calls": likely[0], "usd": _finite(likely[1])},
+        "smallest_gap": expected and expected.smallest_gap,
+        "spent_in_journal": {
+            key: getattr(spent, key) for key in ("calls", "usd", "calls_unknown", "usd_unknown")
+        },
         "at_most": {"calls": _finite(most_calls), "usd": _finite(most_usd)},
         "appetite": appetite(problem) if appetite else None,
         "notes": list(plan.notes),
@@ -53,7 +62,7 @@ def dry_run(plan: Plan, out: Path, *, as_json: bool) -> int:
     if as_json:
         print_json(forecast)
     else:
-        _print(forecast)
+        print_document(_document(forecast), markdown=markdown)
     # Last, so that someone choosing a budget has seen the costs.
     job.check_money()
     return Exit.OK
@@ -65,7 +74,7 @@ def _finite(amount: float | None) -> float | None:
     return int(amount) if amount == int(amount) else round(amount, 12)
 
 
-def _print(forecast: dict[str, Any]) -> None:
+def _document(forecast: dict[str, Any]) -> list[Block]:
     def money(usd: float | None) -> str:
         return "unknown" if usd is None else dollars(usd)
 
@@ -75,31 +84,52 @@ def _print(forecast: dict[str, Any]) -> None:
         else [name, f"{line['calls']:,}", money(line["usd_per_call"]), money(line["usd"])]
         for name, line in forecast["oracles"].items()
     ]
-    table = Table(["Oracle", "Calls for everything", "A call", "Everything"], rows)
-    everything, spent, most = (forecast[x] for x in ("everything", "spent_in_journal", "at_most"))
-    lines = [f"{counted(len(forecast['items']), 'item')}, by the method {forecast['method']!r}."]
+    return [
+        Heading(f"{counted(len(forecast['items']), 'item')}, by the method {forecast['method']!r}"),
+        Table(["Oracle", "Calls for everything", "A call", "Everything"], rows),
+        *_expectations(forecast),
+        *_limits(forecast),
+        *(f"Note: {note}" for note in forecast["notes"]),
+        "Nothing was called.",
+    ]
+
+
+def _expectations(forecast: dict[str, Any]) -> Iterator[str]:
+    def price(usd: float | None) -> str:
+        return "at an unknown price" if usd is None else f"for about {dollars(usd)}"
+
+    everything, likely = forecast["everything"], forecast["likely"]
     if everything["calls"] is not None:
-        usd = everything["usd"]
-        price = "at an unknown price" if usd is None else f"for about {dollars(usd)}"
-        lines.append(f"Judging everything takes {counted(everything['calls'], 'call')}, {price}.")
-    if spent["calls"]:
-        lines.append(
-            f"Earlier runs made {counted(spent['calls'], 'call')}, for {dollars(spent['usd'])}."
+        calls = counted(everything["calls"], "call")
+        yield f"Judging everything takes {calls}, {price(everything['usd'])}."
+    if (spent := Spend(**forecast["spent_in_journal"])).calls:
+        yield f"Earlier runs took {bill(spent)}."
+    if likely:
+        calls = counted(roughly(likely["calls"]), "call")
+        yield f"This run will probably take about {calls}, {price(likely['usd'])}."
+        most = forecast["at_most"]
+        if any(None not in (most[key], likely[key]) and most[key] < likely[key] for key in most):
+            yield Alert("The budget will probably end it before then.")
+    if gap := forecast["smallest_gap"]:
+        yield (
+            f"These prompts can tell apart win rates that differ by about {100 * gap:.2g} points "
+            "or more."
+            if gap < 1
+            else Alert("These prompts are too few to tell any two items apart.")
         )
-    priced = all(line["usd_per_call"] is not None for line in forecast["oracles"].values())
-    lines.append(
-        "Nothing caps this run's calls."
-        if most["calls"] is None
-        else f"This run can make at most {counted(most['calls'], 'call')}, counting retries."
-    )
-    lines.append(
-        "The most it can spend is not known. To cap it, "
-        f"{'' if priced else 'give prices and '}set usd under [budget]."
-        if most["usd"] is None
-        else f"It can spend at most {dollars(most['usd'])}."
-    )
     if forecast["appetite"]:
-        lines.append(f"Warning: {forecast['appetite']}")
-    print_document(
-        [table, *lines, *(f"Note: {note}" for note in forecast["notes"]), "Nothing was called."]
-    )
+        yield Alert(f"Warning: {forecast['appetite']}")
+
+
+def _limits(forecast: dict[str, Any]) -> Iterator[str]:
+    most = forecast["at_most"]
+    if most["calls"] is None:
+        yield "Nothing caps this run's calls."
+    else:
+        yield f"It can make at most {counted(most['calls'], 'call')}, counting retries."
+    if most["usd"] is None:
+        priced = all(line["usd_per_call"] is not None for line in forecast["oracles"].values())
+        advice = f"{'' if priced else 'give prices and '}set usd under [budget]"
+        yield f"The most it can spend is not known. To cap it, {advice}."
+    else:
+        yield f"It can spend at most {dollars(most['usd'])}."

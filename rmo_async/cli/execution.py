@@ -16,23 +16,25 @@ from rmo_async.errors import RmoError
 from rmo_async.ranking import Ranking
 from rmo_async.report.wording import nothing_judged
 
+_UNFINISHED = {"interrupted": Exit.INTERRUPTED, "waiting": Exit.WAITING}
+
 
 def make_leaderboard(plan: Plan, out: Path | None, args: argparse.Namespace) -> int:
-    ranking = execute(plan, out, verbose=args.verbose)
+    ranking = execute(plan, out, verbose=args.verbose, wait=args.wait)
     try:
         if out:
             write_files(out, ranking)
     finally:
         print_ranking(ranking, args)
-    if ranking.stopped == "interrupted":
+    if code := _UNFINISHED.get(ranking.stopped or ""):
         if out:
             tell("Run the same command again to go on.")
-        return Exit.INTERRUPTED
+        return code
     check_outcome(ranking)
     return Exit.OK
 
 
-def execute(plan: Plan, out: Path | None, *, verbose: bool = False) -> Ranking:
+def execute(plan: Plan, out: Path | None, *, verbose: bool = False, wait: bool = True) -> Ranking:
     job = plan.job
     job.check_money()
     for note in plan.notes:
@@ -56,13 +58,18 @@ def execute(plan: Plan, out: Path | None, *, verbose: bool = False) -> Ranking:
             journal=out / JOURNAL if out else None,
             on_progress=on_progress,
             notes=plan.notes,
+            wait=wait,
+            sources=plan.sources,
         )
 
 
 def check_outcome(ranking: Ranking) -> None:
     """Raise if an oracle died, or if there is not one verdict behind the result."""
     if ranking.stopped == "oracle-failed":
-        raise RmoError(ranking.cause or "An oracle failed.")
+        raise RmoError(
+            f"{ranking.cause or 'An oracle failed.'}\nThe verdicts so far are kept. Once the "
+            "cause is gone, run the same command again to go on."
+        )
     if nothing_judged(ranking):
         errors = [
             f"{name}, {count:,} times: {reason}"

@@ -11,5 +11,6 @@ class Exit(IntEnum):
     FAILED = 3
     WORSE = 10
     UNDECIDED = 11
+    WAITING = 75
     INTERRUPTED = 130
     PIPE_CLOSED = 141

@@ -1,6 +1,7 @@
 """Parses the command line, and turns errors into one message and an exit code."""
 
 import argparse
+import gc
 import io
 import os
 import sys
@@ -20,10 +21,14 @@ COMMANDS = {
     "report": "write a run's leaderboard and report again, from its journal",
     "fit": "make a leaderboard from recorded votes alone",
 }
+# With hundreds of calls in flight, Python's default of 700 spent a quarter of all CPU time on
+# collections: their objects outlive a few of the young, and then set off full ones.
+_YOUNG_OBJECTS = 50_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    gc.set_threshold(_YOUNG_OBJECTS)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the output's encoding lacks must not cost the user the result.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -48,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parser(chosen: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="rmo", description="Rank LLMs from pairwise verdicts, and say what is proven."
+        prog="rmo", description="Rank LLMs from pairwise verdicts, and say what will hold."
     )
     parser.add_argument("--version", action="version", version=f"rmo {version('rmo-async')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

@@ -1,10 +1,11 @@
 """From validated settings to a checked job: reads the data and builds the oracles."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from rmo_async.cli.config import Config, Reference, inside, parse_config, place_of
 from rmo_async.cli.toml_file import read_text
@@ -22,6 +23,7 @@ class Plan:
     method: Method
     data: Dataset
     notes: Sequence[str]
+    sources: Mapping[str, Any]
 
 
 def load_plan(path: Path) -> Plan:
@@ -54,7 +56,7 @@ def make_plan(config: Config) -> Plan:
     )
     notes = [*data.notes, *(note for one in job.services for note in one.notes)]
     method = user_method(method, folder) if isinstance(method, Reference) else method
-    return Plan(job, method, data, list(dict.fromkeys(notes)))
+    return Plan(job, method, data, list(dict.fromkeys(notes)), config.sources)
 
 
 def _data(config: Config) -> Dataset:

@@ -7,6 +7,12 @@ from rmo_async.cli.arguments import add_run_arguments, out_folder
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_arguments(parser)
+    parser.add_argument(
+        "--no-wait",
+        dest="wait",
+        action="store_false",
+        help="submit batches, collect those that are ready, and exit",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -16,5 +22,5 @@ def run(args: argparse.Namespace) -> int:
 
     plan = load_plan(args.settings)
     if args.dry_run:
-        return dry_run(plan, out_folder(args), as_json=args.json)
+        return dry_run(plan, out_folder(args), as_json=args.json, markdown=args.markdown)
     return make_leaderboard(plan, out_folder(args), args)

@@ -1,10 +1,12 @@
 """The base of every oracle that judges a data set's answers: LLMs, people, reward models."""
 
-from collections.abc import Collection, Sequence
+import heapq
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache, cached_property
+from itertools import permutations
 from typing import Any, Unpack
 
-from rmo_async.data.dataset import Dataset, Turns
+from rmo_async.data.dataset import Dataset, Prompt, Turns
 from rmo_async.errors import InputError, suggest
 from rmo_async.oracle import Oracle, OracleOptions, Query, RunContext, Verdict
 from rmo_async.seeds import digest
@@ -118,6 +120,30 @@ class AnswerOracle(Oracle):
             return self._count_style(self.answer(item, case))
         except KeyError:
             return None
+
+    def prompts_judged(self, model: str, items: Sequence[str]) -> list[Prompt]:
+        """Those on which the model meets any other of `items`."""
+        lists = [self.cases(model, other) for other in items if other != model and model in items]
+        # Most pairs share one list, which is read once.
+        judged = set[str]().union(*{id(cases): cases for cases in lists}.values())
+        return [prompt for prompt in self.data.prompts.values() if prompt.id in judged]
+
+    def dearest_call(self, items: Sequence[str]) -> float | None:
+        # A live model's limit counts its own tokens, and one of those can be many of the judge's.
+        if self.data.candidates.keys() & set(items) or (self.prepares and not self.data.candidates):
+            return None
+        return self.dearest_of(self._longest_pairs(items))
+
+    def _longest_pairs(self, models: Sequence[str]) -> Iterator[Query]:
+        """A prompt's dearest cell holds its two longest answers."""
+        for id in self._prompt_ids:
+            sizes = {
+                model: len("".join(self.answer(model, id)).encode(errors="replace"))
+                for model in models
+                if id not in self._missing[model]
+            }
+            for left, right in permutations(heapq.nlargest(2, sizes, key=sizes.__getitem__), 2):
+                yield Query(left, right, id)
 
     def suppliers(self) -> Sequence[Service]:
         return list(self.data.candidates.values())

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rmo_async.journal.records import Checkpoint
 from rmo_async.report.table import Row, has_interval
-from rmo_async.report.text import counted, dollars
+from rmo_async.report.text import counted, dollars, duration
 
 _CURVE_POINTS = 200
 
@@ -84,12 +84,17 @@ def curves(checkpoints: Sequence[Checkpoint], claim_word: str) -> list[Curve]:
         line = " ".join(f"{across(p):.1f},{100 - 100 * getattr(p, y) / top:.1f}" for p in points)
         return Curve(title, line, *texts, list(map(across, restarts)))
 
-    calls, time = counted(last.calls, "call"), _duration(last.seconds)
+    calls, time = counted(last.calls, "call"), duration(last.seconds)
     if any(point.share_proven for point in points):
         title = f"Pairs {claim_word}, by calls"
         found.append(curve(title, "calls", "share_proven", 1, ("100%", calls)))
     if usd := max(point.usd for point in points):
-        return [*found, curve("Dollars, over time", "seconds", "usd", usd, (dollars(usd), time))]
+        return [
+            *found,
+            curve(
+                "Dollars spent or reserved, over time", "seconds", "usd", usd, (dollars(usd), time)
+            ),
+        ]
     return [*found, curve("Calls, over time", "seconds", "calls", last.calls, (calls, time))]
 
 
@@ -104,10 +109,3 @@ def end_to_end(checkpoints: Sequence[Checkpoint]) -> tuple[list[Checkpoint], lis
         kept = [point for point in run[:-1] if point.calls > start.calls] + run[-1:]
         points += [point._replace(seconds=start.seconds + point.seconds) for point in kept]
     return points, restarts
-
-
-def _duration(seconds: float) -> str:
-    for unit, length in (("hours", 3600), ("minutes", 60)):
-        if seconds >= 3 * length:
-            return f"{seconds / length:,.0f} {unit}"
-    return f"{seconds:.3g} seconds"

@@ -54,6 +54,7 @@ def _environment() -> Environment:
     environment.globals.update(grids=grids, table=table, wording=wording)
     environment.filters.update(
         counted=text.counted,
+        dollars=text.dollars,
         listed=text.listed,
         percent=text.percent,
         printable=text.printable,

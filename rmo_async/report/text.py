@@ -74,3 +74,10 @@ def percent(share: float) -> str:
 def dollars(usd: float) -> str:
     digits = 1 - math.floor(math.log10(usd)) if 0 < usd < 0.1 else 2
     return f"${usd:,.{digits}f}"
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("hours", 3600), ("minutes", 60)):
+        if seconds >= 3 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return f"{seconds:.{0 if seconds >= 10 else 1}f} seconds"

@@ -18,6 +18,7 @@ _STOPS = {
     "budget": "The budget ran out.",
     "interrupted": "It was interrupted.",
     "oracle-failed": "An oracle failed.",
+    "waiting": "It is waiting for batches.",
 }
 
 
@@ -249,7 +250,15 @@ def bill(spent: Spend) -> str:
 
 
 def money(spent: Spend) -> str:
-    return dollars(spent.usd) if spent.usd else ""
+    """What is known to be spent, and apart from it what is only reserved."""
+    if not spent.usd_unknown:
+        return dollars(spent.usd) if spent.usd else ""
+    return f"{dollars(spent.usd_known)} (and {unknown_spend(spent)})"
+
+
+def unknown_spend(spent: Spend) -> str:
+    calls = counted(spent.calls_unknown, "call")
+    return f"up to {dollars(spent.usd_unknown)} more, for {calls} of unknown outcome"
 
 
 def spending(ranking: Ranking) -> str:

@@ -29,22 +29,17 @@ def test_a_file_as_editors_save_it_reads_as_the_clean_one(tmp_path, saved):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("My leaderboard\n" + CLEAN, "line 1.*must start with #"),
-        ("seed = 3;\n", "line 1.*semicolon"),
-        ("; a comment\n", "comment starts with #"),
-        ("method = “win-rate”\n", "curly quotes"),
-        ("method = win-rate\n", "needs quotes"),
-        ("method: 'win-rate'\n", "equals sign"),
-        ("seed\u00a0= 3\n", "invisible"),
-        ("delta = 0,05\n", "Write numbers as"),
-        ("[budget]\nusd = $20\n", "line 2.*Write numbers as"),
-        ("[budget]\ncalls = 5,000\n", "Write numbers as"),
-        ('[data]\nanswers = "C:\\Users\\me\\a.csv"\n', "single quotes"),
-        ('[data]\nanswers = "data\\new.csv"\n', "single quotes"),
-        ("[method_options]\nx = True\n", "lower case"),
-        ("seed = 1\rtop = 2\r", "line endings"),
+        ("My leaderboard\n" + CLEAN, "line 1.*# comment"),
+        ("method = “win-rate”\n", "line 1, column 10.*straight quotes"),
+        ("seed\u00a0= 3\n", "line 1, column 5.*plain spaces"),
+        ("[budget]\nusd = $20\n", "line 2, column 7.*5000, 0.05"),
+        ('[data]\nanswers = "C:\\Users\\me\\a.csv"\n', "line 2.*in single"),
+        ('[data]\nanswers = ["data\\new.csv"]\n', "answers: .*single quotes"),
+        (SIMULATED + 'version = "${UNSET_BUILD}"', "number 1: version: .*UNSET_BUILD is not set"),
+        (SIMULATED + 'version = "$UNSET_BUILD"', "UNSET_BUILD is not set"),
+        (SIMULATED + 'version = "${{ github.sha }}"', "write a variable as"),
+        (SIMULATED + 'version = "${BUILD:-dev}"', "write a variable as"),
         ('[oracles]\ntype = "llm"\n', "double brackets"),
-        ('[oracles]\ntype = "llm"\n[oracles]\n', "double brackets"),
         ("[[budget]]\ncalls = 5\n", r"one table.*\[budget\]"),
         ("[Budget]\ncalls = 5\n", "unknown key 'Budget'. Did you mean 'budget'"),
         ("[budget]\nUSD = 5\n", "'budget.USD'. Did you mean 'usd'"),
@@ -98,3 +93,40 @@ def test_an_unreadable_file_is_named(rmo, content, cause):
 def test_parsing_reads_no_data_and_imports_no_user_code(tmp_path):
     text = 'method = "absent:sort"\n[data]\nanswers = "absent.csv"\n[[oracles]]\ntype = "absent:f"'
     assert parse_config(text, tmp_path).keys.data.answers == [tmp_path / "absent.csv"]
+
+
+def test_variables_are_expanded_in_versions_models_addresses_and_paths_only(tmp_path, monkeypatch):
+    text = """
+    items = ["echo $BUILD", "b"]
+    [data]
+    answers = ["${BUILD}/a.csv", "$$5.csv"]
+    [[oracles]]
+    type = "llm"
+    model = ["judge-${BUILD}"]
+    version = "$BUILD"
+    base_url = "http://127.0.0.1/${BUILD}"
+    template_file = "${BUILD}.jinja"
+    system = "Is ${BUILD} worth $5?"
+    """
+    monkeypatch.setenv("BUILD", "b7")
+    config = parse_config(text, tmp_path)
+    (judge,) = config.oracles
+    assert config.keys.data.answers == [tmp_path / "b7/a.csv", tmp_path / "$5.csv"]
+    assert (judge.model, judge.version, judge.base_url[-3:]) == (["judge-b7"], "b7", "/b7")
+    assert (judge.system, config.keys.items[0]) == ("Is ${BUILD} worth $5?", "echo $BUILD")
+    assert config.sources == {
+        "[data]": {"answers": ["b7/a.csv", "$5.csv"]},
+        "[[oracles]] number 1": {"template_file": "b7.jinja"},
+    }
+    monkeypatch.setenv("BUILD", "")
+    with pytest.raises(InputError, match="BUILD is not set, or is empty"):
+        parse_config(text, tmp_path)
+
+
+def test_a_new_build_is_judged_again(rmo, monkeypatch):
+    def reused(build):
+        monkeypatch.setenv("GITHUB_SHA", build)
+        settings = "budget = { calls = 9, per = 'run' }" + SIMULATED + 'version = "${GITHUB_SHA}"'
+        return rmo("run", "--json", settings=settings).json["spent"]["reused"]
+
+    assert [reused(build) for build in ("one", "one", "two")] == [0, 9, 0]

@@ -9,7 +9,7 @@ from rmo_async import Budget, Gate, Ranking, rank_sync
 from rmo_async.budget import TotalSpend
 from rmo_async.cli.display import ProgressLines, _Screen
 from rmo_async.cli.results import styled
-from rmo_async.progress import Progress
+from rmo_async.progress import Pause, Progress
 from rmo_async.report.document import Table
 from rmo_async.testing import ScriptedOracle
 from tests.cli.samples import start
@@ -46,6 +46,23 @@ def test_news_comes_sooner_but_never_floods(capsys):
     first, _, replay, stop = lines(capsys, faults | later)
     assert "1 waiting to retry; last fault: 429\\x1b 0" in first
     assert replay.startswith("Replaying") and stop.startswith("Stopping")
+
+
+def test_an_outage_is_shown_with_its_cause_and_its_limit(capsys):
+    spent = TotalSpend(calls=9, usd=2.0, calls_unknown=2, usd_unknown=1.5)
+    ranking = replace(QUIET.ranking, spent=spent, spent_in_journal=spent)
+    pauses = dict.fromkeys(["x", "y"], Pause("HTTP 503\x1b", 42, 1800))
+    down = replace(QUIET, ranking=ranking, paused=pauses)
+    paused, resumed = lines(capsys, {1: down, 2: down, 4: QUIET})
+    assert paused.startswith("Paused") and resumed.startswith("Judging")
+    assert "x and y paused for 42 seconds, giving up after 30 minutes: HTTP 503\\x1b" in paused
+    assert "$0.50 of $20.00; up to $1.50 more, for 2 calls of unknown outcome" in paused
+
+
+def test_a_long_wait_for_batches_does_not_flood_a_log(capsys):
+    waiting = replace(QUIET, batches={"one": "in_progress", "two": "in_progress"})
+    found = lines(capsys, dict.fromkeys(range(0, 600, 5), waiting))
+    assert len(found) == 2 and found[0].endswith("batches: 2 in_progress")
 
 
 def test_a_gate_shows_its_score_and_no_standings(capsys):

@@ -22,6 +22,9 @@ class Flat(ByLength):
     def worst_case(self, query):
         return Cost(self.usd_per_call)
 
+    def dearest_call(self, items):
+        return self.usd_per_call
+
 class Reward(Scorer):
     def __init__(self, name, data, **options):
         super().__init__(name, data, print, **options)
@@ -103,3 +106,28 @@ def test_earlier_runs_come_off_the_caps_and_the_folder_is_untouched(rmo):
 
 def test_it_warns_of_a_published_algorithms_appetite(rmo):
     assert "Warning:" in rmo("run", "--dry-run", settings='method = "rmo-wst"' + SIMULATED).out
+
+
+FORECASTER = """
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+@dataclass(frozen=True)
+class Forecaster:
+    def forecast(self, problem):
+        return SimpleNamespace(calls=6, smallest_gap=0.123)
+
+    def __call__(self, problem):
+        yield from ()
+        return range(problem.size)
+"""
+
+
+@pytest.mark.parametrize(("cap", "short"), [("usd = 1", False), ("usd = 0.2", True)])
+def test_it_prices_the_method_s_forecast_and_says_if_the_budget_falls_short(rmo, cap, short):
+    Path("mine.py").write_text(JUDGE + FORECASTER)
+    out = rmo(
+        "run", "--dry-run", settings=f'method = "mine:Forecaster"{SETTINGS}[budget]\n{cap}'
+    ).out
+    assert "probably take about 6 calls, for about $0.24" in out and "about 12 points" in out
+    assert ("budget will probably end it" in out) == short

@@ -58,7 +58,7 @@ def full():
         ("tasks", "a 62 b 71 c –"),
         ("cost", "saves 75% of the calls, or about $9.00, and 83% of the pairs are proven"),
         ("cost", "Pairs proven, by calls"),
-        ("cost", "Dollars, over time"),
+        ("cost", "Dollars spent or reserved, over time"),
         ("health", "300 10% 2 81% 76–85 – 0.27"),
         ("health", "2 failures: Cut off."),
         ("samples", "c lost to a judge · prompt q17 · math B shows its steps."),

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from rmo_async.budget import Spend, TotalSpend
 from rmo_async.findings import Conflict, Interval
 from rmo_async.ranking import Health
 from rmo_async.report import table
@@ -92,6 +93,15 @@ def test_a_judge_that_always_picks_the_first_answer_is_flagged(shown):
     health = {"judge": Health(300, 0, 0, Interval(1, 0.98, 1), None, {})}
     text = shown(on_new_prompts(ITEMS, health=health))
     assert text.index("judge picks the first answer in 100%") < text.index("80.0%")
+
+
+def test_reservations_of_unknown_outcome_stand_apart_from_money_spent(shown):
+    spent = TotalSpend.of({"judge": Spend(300, 19.95, calls_unknown=209, usd_unknown=19.15)})
+    text = shown(ranking_of(ITEMS, spent=spent, spent_in_journal=spent, cells=900)).replace(
+        "\\", ""
+    )
+    assert "$0.80 (and up to $19.15 more, for 209 calls of unknown outcome)" in text
+    assert "19.95" not in text
 
 
 def test_the_controlled_rating_stands_beside_the_plain_one(shown):

@@ -1,6 +1,6 @@
 """An LLM that compares two answers to a prompt."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Literal, Unpack
@@ -101,6 +101,9 @@ class LLMJudge(ChatService, AnswerOracle):
 
     def worst_case(self, query: Query) -> Cost:
         return self._chat.worst_case(self.messages(query))
+
+    def dearest_call(self, items: Sequence[str]) -> float | None:
+        return super().dearest_call(items) if self.usd_per_call is None else self.usd_per_call
 
     async def compare(self, query: Query) -> Verdict:
         reply = await self._chat.ask(self.messages(query))
