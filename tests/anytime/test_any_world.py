@@ -8,6 +8,7 @@ import pytest
 from rmo_async import Budget, NoVerdict
 from rmo_async.methods.anytime import RmoAnytime
 from rmo_async.seeds import nth_uniform
+from rmo_async.stats.closure import pairs_of, reachable
 from tests.anytime.cases import Scripted, ranked
 
 
@@ -45,9 +46,10 @@ def test_a_random_world(seed):
 
     assert ranking.stopped == "done"
     place = {item: rank for rank, item in enumerate(ranking.order)}
-    assert all(place[better] < place.get(worse, len(items)) for better, worse in ranking.proven)
+    chains = reachable(len(items), [tuple(map(items.index, pair)) for pair in ranking.proven])
+    assert all(place[better] < place[worse] for better, worse in ranking.proven if worse in place)
     if top is None:
-        proven = {tuple(sorted(pair)) for pair in ranking.proven}
+        proven = {tuple(sorted((items[i], items[j]))) for i, j in pairs_of(chains)}
         assert proven | ranking.too_close | ranking.undecidable == set(combinations(items, 2))
     for oracle in oracles:
         cells = [query[:3] for query in oracle.queries if query.case is not None]

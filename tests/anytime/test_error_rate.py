@@ -27,7 +27,7 @@ def be_reckless(patch):
     """The proofs hold for any model and any loans, and bold ones come nearest to using up δ."""
 
     def forecast(model, bursts, tally):
-        return np.tile([0.5, 0.5, 0, 0], (len(tally), 1)), np.ones(len(tally))
+        return np.tile([0.5, 0.5, 0, 0, 0, 0], (len(tally), 1)), np.ones(len(tally))
 
     patch.setattr(Sharpness, "forecast", forecast)
     patch.setattr(capital, "_CAUTION", 0)
@@ -126,7 +126,7 @@ def test_all_of_an_items_opponents_together_start_with_its_allowance(top):
     table = PairTable(Problem(range(size), [oracle]))
     rows = table.rows(np.zeros(size - 1, dtype=np.intp), np.arange(1, size))
     table.send(rows)
-    against_the_first = np.exp(capital.PerItemDelta(table, 0.05, top).log_capital(rows))[:, 1]
+    against_the_first = np.exp(capital.PerItemDelta(table, 0.05, top + 1).log_capital(rows))[:, 1]
     assert 0.99 < against_the_first.sum() / (0.05 / (top + 1)) <= 1
 
 
@@ -140,7 +140,7 @@ def test_whatever_the_forecast_a_tied_table_is_a_fair_game(margins, means, squar
     cells = [*margins, *(-margin for margin in margins)]
 
     def forecast(_, tally):
-        return np.full((len(tally), 4), means), np.full(len(tally), square)
+        return np.full((len(tally), 6), means), np.full(len(tally), square)
 
     wealth = []
     for order in permutations(cells):

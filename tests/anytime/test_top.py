@@ -92,5 +92,6 @@ def test_a_sparse_table(budget):
     for seed in range(5):
         judge = Replay.from_votes("judge", rows)
         ranking = ranked("edcba", judge, top=1, seed=seed, budget=budget)
-        assert ranking.rank_ranges["a"] == (1, 1)
+        assert ("a", "b") in ranking.proven
+        assert ("a", "c") not in ranking.proven
         assert ranking.order == ["a"]

@@ -1,4 +1,4 @@
-from itertools import combinations, permutations
+from itertools import combinations, pairwise, permutations
 
 import pytest
 
@@ -17,7 +17,11 @@ def table(items, *oracles):
 def assert_right(method, ranking, order):
     assert ranking.stopped == "done"
     assert ranking.order == order
-    assert ranking.proven == (set(combinations(order, 2)) if method in PROVING else set())
+    every = set(combinations(order, 2)) if method in PROVING else set()
+    if "only pairs that met" in ranking.guarantee:
+        assert set(pairwise(order)) <= ranking.proven <= every
+    else:
+        assert ranking.proven == every
     assert ranking.guarantee.startswith("Except" if method in PROVING else "Nothing is proven")
 
 

@@ -116,7 +116,7 @@ def test_proves_only_what_a_real_table_shows(method, shared_data):
     ranking = run(method, Instance(judge.items, [judge], rates, rates), tolerance=0)
     assert (ranking.stopped, ranking.order[0]) == ("done", max(rates, key=rates.get))
     assert 0 < ranking.spent.calls <= 1_600
-    assert len(ranking.proven) >= 8
+    assert len(ranking.proven) >= 4
     for better, worse in ranking.proven:
         if ranking.basis == "win-rate":
             assert rates[better] > rates[worse]

@@ -1,7 +1,7 @@
 """`rmo-anytime`: ranks by who beats whom, asking the oracle with the most evidence per dollar.
 
 A model steers (`sharpness`, `order`, `neighbours`, `knockout`), and a bet proves (`bets`,
-`claims`). docs/rmo-anytime.md has the argument.
+`claims`). docs/proofs/rmo-anytime.md has the argument.
 """
 
 from rmo_async.methods.anytime.method import RmoAnytime

@@ -1,11 +1,13 @@
 """The bets that prove. Nothing here trusts the model, which only sizes the stakes.
 
-Each arm has four bets, each against a null of the form "the mean payoff is at most b":
+Each arm has six bets, each against a null of the form "the mean payoff is at most b":
 
-    0, 1   on a side: the payoff is that side's margin, and b is 0
-    2, 3   against a side: the payoff is minus that margin, and b is −2·tolerance
+    bets   shows that a side                  payoff             if the call fails   b
+    0, 1   leads                              its margin         −1                  0
+    2, 3   leads by less than the tolerance   minus its margin   −1                  −2·tolerance
+    4, 5   has its lead hidden by failures    minus its margin   +1                  −tolerance
 
-A failed call has the margin −1 for both sides.
+The last two claim nothing. They only end a pair that failures would keep open for ever.
 """
 
 import math
@@ -15,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rmo_async.methods.anytime.table import (
+    BETS,
     DRAWN,
     FAILED,
     FIRST,
@@ -34,12 +37,14 @@ _FORECAST_CALLS = 1_500
 # Rounding in a sum of soft scores must not turn an exact tie into a sure win.
 _ROUNDING = 1e-9
 
-_PAYOFFS = np.zeros((5, 4))
-"""From a tally to the sums of the four bets' payoffs."""
-_PAYOFFS[FIRST], _PAYOFFS[SECOND], _PAYOFFS[FAILED] = (1, -1, -1, 1), (-1, 1, 1, -1), (-1, -1, 1, 1)
+_PAYOFFS = np.zeros((5, BETS))
+"""From a tally to the sums of the bets' payoffs."""
+_PAYOFFS[FIRST] = 1, -1, -1, 1, -1, 1
+_PAYOFFS[SECOND] = -_PAYOFFS[FIRST]
+_PAYOFFS[FAILED] = -1, -1, -1, -1, 1, 1
 
 Forecast = Callable[[Bursts, Floats], tuple[Floats, Floats]]
-"""From bursts and the tally before each draw, to the four payoffs' means and mean square."""
+"""From bursts and the tally before each draw, to the payoffs' means and mean square."""
 
 
 class Growth(NamedTuple):
@@ -55,7 +60,7 @@ class PairBets:
         self, table: PairTable, forecast: Forecast, delta: float, tolerance: float
     ) -> None:
         self._table, self._forecast = table, forecast
-        self._nulls = np.maximum([0, 0, -2 * tolerance, -2 * tolerance], _ROUNDING - 1)
+        self._nulls = np.maximum(np.repeat([0, -2, -1], 2) * tolerance, _ROUNDING - 1)
         self._hopeless_at = -math.log(delta)
 
     def settle(self, bursts: Bursts, margins: Floats) -> Growth:
@@ -88,7 +93,7 @@ class PairBets:
         """Replace a failure by its cell's verdict. It was no random draw, so no bet is made."""
         table = self._table
         change = _tallies(np.array([margin])) - _tallies(np.array([np.nan]))
-        table.log_wealth[row, oracle, 2:] = 0
+        table.log_wealth[row, oracle, 4:] = 0
         table.hopeless[row, oracle] = False
         self._count(np.array([row]), np.array([oracle]), change)
 
@@ -119,10 +124,15 @@ class PairBets:
         # The null is refuted even if every cell still unseen pays −1.
         least_surplus = tally @ _PAYOFFS - self._nulls * drawn - unseen * (1 + self._nulls)
         sure = least_surplus > _ROUNDING * drawn
+        # With every cell seen, a gap of exactly the tolerance is within it.
+        sure[:, 2:4] |= (unseen == 0) & (least_surplus[:, 2:4] >= -_ROUNDING * drawn)
         table.log_wealth[rows, oracles, 2:] += np.where(sure[:, 2:], np.inf, 0)
         table.sure[rows, oracles] |= sure[:, :2]
         won = table.log_wealth[rows, oracles, 2:] >= self._hopeless_at
-        table.hopeless[rows, oracles] |= won | (unseen == 0)
+        table.within[rows, oracles] |= won[:, :2]
+        # Without failures, nothing is hidden, whatever luck the last two bets have had.
+        hidden = won[:, 2:] & (tally[:, FAILED, None] > 0)
+        table.hopeless[rows, oracles] |= table.within[rows, oracles] | hidden | (unseen == 0)
         table.closed[rows] = table.hopeless[rows].all(axis=(1, 2))
 
 

@@ -61,10 +61,10 @@ class SharedDelta:
 
 
 class PerItemDelta:
-    """For top-K: only false losses of the best K+1 items matter, so each item may risk δ/(K+1)."""
+    """For top-K: δ is split among the items whose false losses would matter."""
 
-    def __init__(self, table: PairTable, delta: float, top: int) -> None:
-        self._table, self._allowance = table, delta / (top + 1)
+    def __init__(self, table: PairTable, delta: float, items: int) -> None:
+        self._table, self._allowance = table, delta / items
 
     def log_capital(self, rows: Ints) -> Floats:
         # The loser's kth opponent gets 1/(k(k+1)) of it. Side 0's loser is the second item.

@@ -14,15 +14,17 @@ class Claims:
     """A win is a side whose capital has reached 1. With `top=None`, every win is a claim.
 
     With `top=K`, a win between two weak items may well be false, so only an item that is above
-    all but K−1 of the rest has its wins claimed.
+    all but K−1 of the rest has its wins claimed. That needs a true ranking, which a finite table
+    may lack. There every win is paid for in full and claimed, and no chain of wins is.
     """
 
     def __init__(self, problem: Problem, table: PairTable, top: int | None) -> None:
         self._table, self.top, self._size = table, top, problem.size
+        self.chained = not problem.finite
         self.capital = (
             SharedDelta(table, problem.delta)
             if top is None
-            else PerItemDelta(table, problem.delta, top)
+            else PerItemDelta(table, problem.delta, top + 1 if self.chained else self._size)
         )
         self._all_pairs_bar = math.log(max(self._size * (self._size - 1), 1) / problem.delta)
         self.wins: dict[Pair, None] = {}
@@ -55,7 +57,7 @@ class Claims:
         return closed
 
     def proven(self) -> list[Pair]:
-        if self.top is None:
+        if self.top is None or not self.chained:
             return [(winner, loser) for winner, loser in self.standing.tolist()]
         return list(pairs_of(self.order.beats & self.leaders[:, None]))
 

@@ -6,24 +6,17 @@ from rmo_async.findings import Conflict, OracleInsight
 from rmo_async.methods.anytime.claims import Claims
 from rmo_async.methods.anytime.sharpness import Sharpness
 from rmo_async.methods.anytime.table import DRAWN, FAILED, FIRST, SECOND, Ints, PairTable
+from rmo_async.methods.guarantees import chained_wins, direct_wins
 from rmo_async.protocol import Estimate, Pair, Problem
 from rmo_async.stats.closure import pairs_of
 
 
 def estimate(
-    problem: Problem,
-    table: PairTable,
-    model: Sharpness,
-    claims: Claims,
-    order: Ints,
-    tolerance: float,
+    problem: Problem, table: PairTable, model: Sharpness, claims: Claims, order: Ints
 ) -> Estimate:
     rows = np.flatnonzero(table.closed)
     rows = rows[~claims.contested[table.ends[rows, 0], table.ends[rows, 1]]]
-    tally = table.tally[rows]
-    # Failures count against both sides, so more than a few can hide a gap beyond the tolerance.
-    close = (tally[..., FAILED] <= tolerance * tally[..., DRAWN]).all(axis=1)
-    close &= table.drawn(rows) > 0
+    close = table.within[rows].all(axis=(1, 2)) & (table.drawn(rows) > 0)
     conflicts = _conflicts(problem, table, claims)
     stuck = rows[~close]
     stuck = stuck[~claims.decided(*table.ends[stuck].T)]
@@ -32,10 +25,10 @@ def estimate(
         proven=claims.proven(),
         too_close=_pairs(table, rows[close]),
         undecidable=[*_pairs(table, stuck), *pairs_of(np.triu(claims.contested, 1))],
-        guarantee=_guarantee(problem, table, claims),
+        guarantee=_guarantee(problem, claims),
         insights=_insights(table, model),
         conflicts=conflicts,
-        head_to_head=_head_to_head(problem, table),
+        head_to_head=head_to_head(problem, table),
         notes=_notes(conflicts, len(stuck)),
     )
 
@@ -44,16 +37,12 @@ def _pairs(table: PairTable, rows: Ints) -> list[Pair]:
     return [(first, second) for first, second in table.ends[rows].tolist()]
 
 
-def _guarantee(problem: Problem, table: PairTable, claims: Claims) -> str:
-    words = (
-        f"Except with chance {problem.delta:g}, in every proven pair the first item beats the "
-        "second head to head. This assumes that one ranking fits every oracle: no two prefer "
-        "opposite sides of a pair, and their preferences form no cycle."
-    )
+def _guarantee(problem: Problem, claims: Claims) -> str:
+    if not claims.chained:
+        return direct_wins(problem.delta)
+    words = chained_wins(problem.delta)
     if claims.top is not None:
         words += f" Only items proven to be among the best {claims.top} have claims."
-    if any(view.finite for view in table.oracles):
-        words += " The proofs are about these prompts or recorded votes, not new ones."
     return words
 
 
@@ -71,7 +60,7 @@ def _insights(table: PairTable, model: Sharpness) -> dict[str, OracleInsight]:
     }
 
 
-def _head_to_head(problem: Problem, table: PairTable) -> dict[str, dict[str, float]]:
+def head_to_head(problem: Problem, table: PairTable) -> dict[str, dict[str, float]]:
     """The mean of the verdicts bought, for the pairs that have any."""
     tally = table.tally[: table.count].sum(axis=1)
     verdicts = tally[:, DRAWN] - tally[:, FAILED]

@@ -72,15 +72,14 @@ class Knockout:
 
     def best_order(self, random: np.random.Generator) -> Ints:
         table, beats = self._table, self._claims.order.beats
-        lean = np.tanh(table.odds / 2)
-        form = np.bincount(table.ends.ravel(), np.outer(lean, [1, -1]).ravel(), self._size)
         results = (self._leads.beats if self._planned_calls else beats).copy()
         for row in self._matches.tolist():
-            winner, loser = table.ends[row] if lean[row] > 0 else table.ends[row, ::-1]
+            winner, loser = table.ends[row] if table.odds[row] > 0 else table.ends[row, ::-1]
             if not results[loser, winner]:
                 results[winner] |= results[loser]
                 results[winner, loser] = True
-        return respecting(np.lexsort((-form, results.sum(axis=0) - results.sum(axis=1))), beats)
+        net_losses = results.sum(axis=0) - results.sum(axis=1)
+        return respecting(np.lexsort((-table.form(), net_losses)), beats)
 
     def _playing_for_proof(self) -> tuple[Ints, Floats]:
         rows = self._matches

@@ -1,7 +1,8 @@
 """The method's options, and the loop that keeps bursts in flight."""
 
 from collections import deque
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -10,16 +11,19 @@ from rmo_async.errors import InputError
 from rmo_async.methods.anytime.audit import Audit
 from rmo_async.methods.anytime.bets import PairBets
 from rmo_async.methods.anytime.claims import Claims
-from rmo_async.methods.anytime.findings import estimate
+from rmo_async.methods.anytime.findings import estimate, head_to_head
 from rmo_async.methods.anytime.knockout import Knockout
 from rmo_async.methods.anytime.neighbours import Neighbours
 from rmo_async.methods.anytime.oracle_choice import OracleChooser
+from rmo_async.methods.anytime.order import OrderSampler
 from rmo_async.methods.anytime.sampling import RequestSampler, margins
 from rmo_async.methods.anytime.sharpness import Sharpness
-from rmo_async.methods.anytime.table import Bursts, Floats, PairTable
+from rmo_async.methods.anytime.table import DRAWN, FAILED, Bursts, Floats, Ints, PairTable
 from rmo_async.methods.failed_cells import FailedCells
+from rmo_async.methods.unread import UnreadVerdicts, with_unranked
 from rmo_async.protocol import Estimate, Problem, Reply, Request, Routine, RunEnded, Step
 from rmo_async.seeds import hash_seed
+from rmo_async.stats.closure import respecting
 
 MAX_ITEMS_TIMES_ORACLES = 2**18
 # The method resumes when this share of the calls in flight has come back.
@@ -50,14 +54,14 @@ class RmoAnytime:
 class AnytimeRun:
     def __init__(self, options: RmoAnytime, problem: Problem) -> None:
         self._options, self._problem = options, problem
-        self._tolerance = problem.tolerance_or_default
         random = np.random.default_rng(hash_seed(problem.seed, options.name))
         top = problem.top
         if top is not None and options.ordered and top >= problem.size - 1:
             top = None
         table = self._table = PairTable(problem)
         self._model = Sharpness(table)
-        self._bets = PairBets(table, self._model.forecast, problem.delta, self._tolerance)
+        tolerance = problem.tolerance_or_default
+        self._bets = PairBets(table, self._model.forecast, problem.delta, tolerance)
         self._requests = RequestSampler(problem, table)
         chooser = self._chooser = OracleChooser(table, self._model, random)
         claims = self._claims = Claims(problem, table, top)
@@ -76,11 +80,13 @@ class AnytimeRun:
             )
         )
         self._failed = FailedCells(problem)
+        self._unread = UnreadVerdicts(problem)
         self._in_flight: deque[tuple[int, int, int]] = deque()
         """(row, oracle, draws), oldest first."""
 
     def play(self) -> Routine[Estimate]:
         self._problem.publish(self._estimate)
+        self._problem.conclude_with(self._last_word)
         try:
             while (requests := self._next_requests()) or self._in_flight:
                 self._absorb((yield Step(requests, self._replies_to_wait_for())))
@@ -120,6 +126,7 @@ class AnytimeRun:
         if not replies:
             return
         self._failed.note(replies)
+        self._unread.note(replies)
         values, landed, amended = margins(replies), [], []
         position = 0
         while position < len(replies):
@@ -147,6 +154,26 @@ class AnytimeRun:
 
     def _estimate(self) -> Estimate:
         order = self._steering.best_order(np.random.default_rng(self._table.calls))
-        return estimate(
-            self._problem, self._table, self._model, self._claims, order, self._tolerance
-        )
+        return estimate(self._problem, self._table, self._model, self._claims, order)
+
+    def _last_word(self, late: Sequence[Reply]) -> Estimate:
+        problem, table, found = self._problem, self._table, self._estimate()
+        if unread := self._unread.replies(late):
+            order = self._order_with(unread).tolist()
+            found = replace(found, order=order, head_to_head=head_to_head(problem, table))
+        judged = (table.tally[..., DRAWN] > table.tally[..., FAILED]).any(axis=1)
+        return with_unranked(found, problem, set(table.ends[judged].ravel().tolist()))
+
+    def _order_with(self, unread: list[Reply]) -> Ints:
+        table, read = self._table, self._table.calls
+        table.add_unread(unread)
+        rows = self._chooser.review(np.arange(table.count))
+        random = np.random.default_rng(table.calls)
+        if table.calls < 2 * read:
+            self._steering.learn(rows)
+            return self._steering.best_order(random)
+        # The steering has seen too little for its order to be a good start.
+        sampler = OrderSampler(self._problem.size, random)
+        sampler.order = np.argsort(-table.form(), kind="stable")
+        sampler.believe(table.ends[rows], table.odds[rows])
+        return respecting(sampler.estimate(random), self._claims.order.beats)

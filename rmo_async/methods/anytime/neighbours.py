@@ -33,8 +33,6 @@ _DISTANCE_POWER = 0.25
 _FIRM_ODDS = 2.0
 # A sharp pair can start badly. So after n calls, a pair is worth k/(k + n) of a new one at least.
 _SECOND_CHANCE = 2.0
-# An estimate averages orders over about this many moves.
-_ESTIMATE_MOVES = 2_048
 
 
 class Neighbours:
@@ -65,9 +63,7 @@ class Neighbours:
         return self._chooser.bursts(idle, self._claims.need(idle), among=wanted)
 
     def best_order(self, random: np.random.Generator) -> Ints:
-        sweeps = max(_ESTIMATE_MOVES // max(self._size, 16), 2)
-        order = self._sampler.mean_order(np.arange(self._size), sweeps, random)
-        return respecting(order, self._claims.order.beats)
+        return respecting(self._sampler.estimate(random), self._claims.order.beats)
 
     def _open_neighbours(self) -> Ints:
         """The open pairs that no item between them could settle. With none, all are settled."""

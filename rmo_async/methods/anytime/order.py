@@ -6,6 +6,8 @@ from rmo_async.methods.anytime.table import Floats, Ints
 
 # Beyond these log odds, more evidence changes no draw.
 _CERTAIN = 40.0
+# An estimate averages orders over about this many moves.
+_ESTIMATE_MOVES = 2_048
 
 
 class OrderSampler:
@@ -50,6 +52,10 @@ class OrderSampler:
                 continue
             order[new] = item
             places[order[moved]] = everywhere[moved]
+
+    def estimate(self, random: np.random.Generator) -> Ints:
+        size = len(self.order)
+        return self.mean_order(np.arange(size), max(_ESTIMATE_MOVES // max(size, 16), 2), random)
 
     def mean_order(
         self, items: Ints, sweeps: int, random: np.random.Generator, temperature: float = 1

@@ -10,6 +10,7 @@ also has a scale, which shrinks its arms' edges.
 import numpy as np
 
 from rmo_async.methods.anytime.table import (
+    BETS,
     DRAWN,
     FAILED,
     FIRST,
@@ -123,9 +124,9 @@ class Sharpness:
         decisive = tally[:, FIRST] + tally[:, SECOND] + _HABIT * self._decisiveness[oracles]
         square = (tally[:, SQUARES] + _HABIT * self._square[oracles]) / verdicts
         failing = (tally[:, FAILED] + _HABIT * self._failures[oracles]) / (tally[:, DRAWN] + _HABIT)
-        means = np.empty((len(tally), 4))
+        means = np.empty((len(tally), BETS))
         means[:, :2] = ((1 - failing) * decisive / verdicts)[:, None] * edges - failing[:, None]
-        means[:, 2:] = failing[:, None]
+        means[:, 2:4], means[:, 4:] = -failing[:, None], failing[:, None]
         return means, (1 - failing) * square + failing
 
     def _fit_profiles(self) -> None:

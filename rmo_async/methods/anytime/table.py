@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from rmo_async.protocol import Pair, Problem
+from rmo_async.protocol import Pair, Problem, Reply
 
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.signedinteger[Any]]
@@ -15,6 +15,9 @@ Flags: TypeAlias = NDArray[np.bool_]
 # A tally's columns. A verdict is a margin y = 2·score − 1 for the pair's first item: FIRST sums
 # the positive margins, SECOND the negative ones' sizes, and SQUARES y².
 FIRST, SECOND, SQUARES, FAILED, DRAWN = range(5)
+
+BETS = 6
+"""On each arm. See `bets`."""
 
 UNASKED = 0
 """The row that stands for every pair that has none of its own. Its tallies stay zero."""
@@ -51,14 +54,15 @@ class PairTable:
         self.ends = np.zeros((1, 2), dtype=np.intp)
         self.tally = np.zeros((1, width, 5))
         self.cells = np.full((1, width), np.inf)
-        self.log_wealth = np.zeros((1, width, 4))
-        """See `bets` for the four bets on each arm."""
+        self.log_wealth = np.zeros((1, width, BETS))
         self.sure = np.zeros((1, width, 2), dtype=bool)
         """This finite arm prefers this side, whatever its unseen cells hold."""
         self.debt = np.zeros((1, 2))
         """What each side has borrowed from `capital.SharedDelta`, and not paid back."""
         self.holding = np.zeros((1, 2))
         """What its loans have grown to, less what it has paid back."""
+        self.within = np.zeros((1, width, 2), dtype=bool)
+        """On this arm, this side is shown not to lead by more than the tolerance."""
         self.hopeless = np.zeros((1, width, 2), dtype=bool)
         """This arm has no cells left, or cannot show this side to lead by the tolerance."""
         self.closed = np.zeros(1, dtype=bool)
@@ -110,6 +114,29 @@ class PairTable:
             self._opponents[self.ends[row]] += 1
             self._turn[row] = self._opponents[self.ends[row]]
 
+    def add_unread(self, replies: Sequence[Reply]) -> None:
+        """Count verdicts on which no bet was made. No bet may follow."""
+        left, right = np.array([reply.request[1:3] for reply in replies]).T
+        self.rows(*np.unique(np.sort(np.column_stack([left, right])), axis=0).T)
+        oracles = np.searchsorted(self.columns, [reply.request.oracle for reply in replies])
+        total, verdicts = np.array([reply[1:3] for reply in replies]).T
+        first = np.where(left < right, total, verdicts - total)
+        lead = 2 * first - verdicts
+        change = np.zeros((len(replies), 5))
+        # A sum of several verdicts is read as wins and losses, with no tie.
+        change[:, FIRST] = np.where(verdicts > 1, first, np.maximum(lead, 0))
+        change[:, SECOND] = change[:, FIRST] - lead
+        change[:, SQUARES] = np.where(verdicts > 1, verdicts, lead**2)
+        change[:, DRAWN] = verdicts
+        np.add.at(self.tally, (self.row_of[left, right], oracles), change)
+        np.add.at(self.totals, oracles, change)
+        self.calls += int(verdicts.sum())
+
+    def form(self) -> Floats:
+        """For each item, about how many more opponents it beats than it loses to."""
+        leans = np.outer(np.tanh(self.odds / 2), [1, -1])
+        return np.bincount(self.ends.ravel(), leans.ravel(), len(self.row_of)).astype(float)
+
     def _add(self, pairs: Ints) -> None:
         rows = np.arange(self.count, self.count + len(pairs))
         self.count += len(pairs)
@@ -127,7 +154,7 @@ class PairTable:
                     for one, other in pairs.tolist()
                 ]
         empty = self.cells[rows] == 0
-        self.hopeless[rows] = empty[..., None]
+        self.within[rows] = self.hopeless[rows] = empty[..., None]
         self.closed[rows] = empty.all(axis=1)
 
 
@@ -139,6 +166,7 @@ _BY_ROW = (
     "sure",
     "debt",
     "holding",
+    "within",
     "hopeless",
     "closed",
     "busy",

@@ -6,10 +6,11 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from rmo_async.methods.duels.sources import Cells, FreshDraws, Tally
+from rmo_async.methods.duels.sources import Cells, FreshDraws, Tally, tally_of
 from rmo_async.methods.failed_cells import FailedCells
 from rmo_async.methods.steps import ask
-from rmo_async.protocol import Pair, Problem, Reply, Routine
+from rmo_async.methods.unread import UnreadVerdicts, with_unranked
+from rmo_async.protocol import Estimate, Pair, Problem, Reply, Request, Routine, RunEnded
 from rmo_async.seeds import hash_seed
 
 _HALF_WEIGHT_DRAWS = 64
@@ -26,7 +27,30 @@ class Arena:
         self.matches: dict[Pair, Match] = {}
         self.margins = np.zeros((problem.size, problem.size))
         """The estimated mean score of i against j, less that of j against i. 0 if unknown."""
-        self.failed_cells = FailedCells(problem)
+        self._failed_cells = FailedCells(problem)
+        self._unread = UnreadVerdicts(problem)
+
+    def publish(self, best_so_far: Callable[[], Estimate]) -> None:
+        """`Problem.publish`. Before its last call, `margins` takes in every paid verdict."""
+
+        def last_word(late: Sequence[Reply]) -> Estimate:
+            for reply in self._unread.replies(late):
+                self.match(reply.request.left, reply.request.right).add_unread(reply)
+            judged = {item for pair, match in self.matches.items() if match.judged for item in pair}
+            return with_unranked(best_so_far(), self.problem, judged)
+
+        self.problem.publish(best_so_far)
+        self.problem.conclude_with(last_word)
+
+    def ask(self, requests: Sequence[Request]) -> Routine[list[Reply]]:
+        try:
+            replies = yield from ask(requests)
+        except RunEnded as ended:
+            self._unread.note(ended.replies, read=False)
+            raise
+        self._failed_cells.note(replies)
+        self._unread.note(replies)
+        return replies
 
     def match(self, one: int, other: int) -> "Match":
         pair = (one, other) if one < other else (other, one)
@@ -49,7 +73,7 @@ class Arena:
         size, matches = self.problem.size, self.matches.values()
         pairs = np.array(list(self.matches), dtype=np.intp).reshape(-1, 2)
         items, rivals = pairs.ravel(), pairs[:, ::-1].ravel()
-        draws = np.repeat([sum(tally.draws for tally in match.totals) for match in matches], 2)
+        draws = np.repeat([match.every_draw.draws for match in matches], 2)
         weights, margins = draws / (draws + _HALF_WEIGHT_DRAWS), self.margins[items, rivals]
         # One imaginary drawn match against a rating of 0 makes the sweeps converge.
         played, ratings = np.bincount(items, weights, size) + 1, np.zeros(size)
@@ -64,11 +88,10 @@ class Arena:
         Call it last, so that a resumed run keeps to the path that it has paid for.
         """
         retried: dict[Pair, Match] = {}
-        while due := self.failed_cells.due(finishing=True):
+        while due := self._failed_cells.due(finishing=True):
             cells = [(cell, self.match(cell.left, cell.right)) for cell in due]
             cells = [(cell, match) for cell, match in cells if match.whole() and wanted(match)]
-            replies = yield from ask([cell for cell, _ in cells])
-            self.failed_cells.note(replies)
+            replies = yield from self.ask([cell for cell, _ in cells])
             for reply, (_, match) in zip(replies, cells, strict=True):
                 match.amend(reply)
                 retried[match.pair] = match
@@ -78,7 +101,7 @@ class Arena:
 class Match:
     """One pair. Its oracles are those with a weight above 0 and something to say about it."""
 
-    __slots__ = ("arena", "ending", "pair", "shares", "sources", "totals")
+    __slots__ = ("arena", "ending", "pair", "shares", "sources", "totals", "unread")
 
     def __init__(self, arena: Arena, pair: Pair) -> None:
         self.arena, self.pair = arena, pair
@@ -93,8 +116,19 @@ class Match:
         self.shares = [views[source.oracle].weight / weight for source in self.sources]
         self.totals = [Tally()] * len(self.sources)
         """For each oracle, all its draws so far."""
+        self.unread = Tally()
+        """Paid verdicts that no duel has drawn. They are counted only when the run is over."""
         self.ending: Ending | None = None
         """Why more draws would be of no use. See `endings.is_over`."""
+
+    @property
+    def every_draw(self) -> Tally:
+        return reduce(Tally.plus, self.totals, self.unread)
+
+    @property
+    def judged(self) -> bool:
+        first, second, _ = reduce(Tally.plus, self.whole() or (), self.every_draw)
+        return bool(first or second)
 
     def tally(self, draws: Sequence[int]) -> Routine[list[Tally]]:
         """Make `draws[u]` independent draws from the match's uth oracle, all at once."""
@@ -103,8 +137,7 @@ class Match:
             for index, count in enumerate(draws)
             if count
         ]
-        replies = yield from ask([request for _, requests, _ in plans for request in requests])
-        self.arena.failed_cells.note(replies)
+        replies = yield from self.arena.ask([one for _, requests, _ in plans for one in requests])
         tallies, start = [Tally()] * len(self.sources), 0
         for index, requests, picks in plans:
             own, start = replies[start : start + len(requests)], start + len(requests)
@@ -146,11 +179,15 @@ class Match:
         self.ending = None
         self._update_margin()
 
+    def add_unread(self, reply: Reply) -> None:
+        self.unread = self.unread.plus(tally_of(reply, self.pair))
+        self._update_margin()
+
     def _update_margin(self) -> None:
-        if whole := self.whole():
+        if (whole := self.whole()) and not self.unread.draws:
             first, second = self.mean_scores(whole)
         else:
-            first, second, _ = reduce(Tally.plus, self.totals, Tally())
+            first, second, _ = reduce(Tally.plus, whole or self.totals, self.unread)
         margin = (first - second) / (first + second or 1)
         self.arena.margins[self.pair] = margin
         self.arena.margins[self.pair[::-1]] = -margin

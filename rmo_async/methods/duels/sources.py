@@ -40,7 +40,7 @@ class FreshDraws:
     def count(self, replies: Iterable[Reply], picks: Picks) -> Tally:
         total = Tally()
         for reply in replies:
-            total = total.plus(_tally_of(reply, self.pair))
+            total = total.plus(tally_of(reply, self.pair))
         return total
 
 
@@ -70,7 +70,7 @@ class Cells:
     def count(self, replies: Sequence[Reply], picks: Picks) -> Tally:
         for reply in replies:
             offset = 0 if reply.request.left == self.pair[0] else self._forward
-            self._seen[offset + (reply.request.case or 0)] = _tally_of(reply, self.pair)
+            self._seen[offset + (reply.request.case or 0)] = tally_of(reply, self.pair)
         if replies and len(self._seen) == self.size:
             self.whole = self._sum([(cell, 1) for cell in self._seen])
         return self._sum(picks)
@@ -90,6 +90,6 @@ class Cells:
         )
 
 
-def _tally_of(reply: Reply, pair: Pair) -> Tally:
-    left, right, draws = reply.total, reply.verdicts - reply.total, reply.request.draws
+def tally_of(reply: Reply, pair: Pair) -> Tally:
+    left, right, draws = reply.total, reply.verdicts - reply.total, reply.verdicts + reply.failed
     return Tally(left, right, draws) if reply.request.left == pair[0] else Tally(right, left, draws)

@@ -16,7 +16,7 @@ from rmo_async.methods.papers.forecast import about, binding_budget, within_cell
 from rmo_async.methods.papers.sorters.round_robin import play, round_robin
 from rmo_async.methods.papers.top_k import SMALLEST_GAP
 from rmo_async.protocol import Estimate, Problem, Routine
-from rmo_async.stats.closure import pairs_of
+from rmo_async.stats.closure import pairs_of, respecting
 
 _GROWTH = 0.25
 """A round adds this share to an item's draws. The paper adds one draw, which none could overlap."""
@@ -48,7 +48,7 @@ class Copeland:
             order = np.argsort(-arena.margins.sum(axis=1), kind="stable").tolist()
             return Estimate(order, basis="win-rate", guarantee=guarantee)
 
-        problem.publish(best_so_far)
+        arena.publish(best_so_far)
         if self.rounds is None or self.p == 1:
             yield from round_robin(arena, self._draws(problem))
         else:
@@ -82,7 +82,7 @@ class ActiveRanking:
 
     def __call__(self, problem: Problem) -> Routine[Estimate]:
         scores = _Scores(problem, self)
-        problem.publish(scores.estimate)
+        scores.arena.publish(scores.estimate)
         while active := scores.active():
             yield from scores.sample(active)
         unsure = {item for pair in scores.estimate().undecidable for item in pair}
@@ -149,9 +149,11 @@ class _Scores:
     def estimate(self) -> Estimate:
         above, close, stuck = self._relations()
         shares = (self._won + ROUNDING) / (self._won + self._lost + 2 * ROUNDING)
+        if any(match.unread.draws for match in self.arena.matches.values()):
+            margins = self.arena.margins
+            shares = margins.sum(axis=1) / np.maximum(np.count_nonzero(margins, axis=1), 1)
         return Estimate(
-            # Each share lies in its item's interval, so this order agrees with every claim.
-            np.argsort(-shares, kind="stable").tolist(),
+            respecting(np.argsort(-shares, kind="stable"), above).tolist(),
             proven=() if self._method.practical else list(pairs_of(above)),
             too_close=list(pairs_of(np.triu(close & ~above & ~above.T, 1))),
             undecidable=list(pairs_of(np.triu(stuck & ~close & ~above & ~above.T, 1))),

@@ -13,6 +13,7 @@ from rmo_async.errors import InputError
 from rmo_async.methods.duels.endings import Duel, certain_winner, check_draws, is_drawn, is_over
 from rmo_async.methods.duels.multi_oracle import N0, compare, practical_try_compare
 from rmo_async.methods.duels.single_oracle import attempt_to_compare, successive_comparison
+from rmo_async.methods.guarantees import chained_wins, direct_wins
 from rmo_async.methods.papers.forecast import TYPICAL_CHANCE, TrialRun, about, binding_budget
 from rmo_async.methods.papers.sorters.insertion import Insert, binary_insert, insertion_sort
 from rmo_async.methods.papers.sorters.interval_tree import tree_insert
@@ -31,10 +32,7 @@ class _DuelRanking:
         state = SortState(problem)
         notes: list[str] = []
         guarantee = (
-            f"Except with a chance of {problem.delta:g}, each proven item beats the other more "
-            "often than not, or is linked to it by a chain of such wins. This assumes that the "
-            "oracles agree on each pair's winner, and that wins form no cycle. With fixed "
-            "prompts, it is about those prompts."
+            (direct_wins if problem.finite else chained_wins)(problem.delta)
             if self._proves
             else "Nothing is proven: Algorithm 5 tests on the draws that chose its oracles."
         )
@@ -42,7 +40,7 @@ class _DuelRanking:
         def best_so_far() -> Estimate:
             return state.estimate(guarantee, notes, proves=self._proves)
 
-        problem.publish(best_so_far)
+        state.arena.publish(best_so_far)
         yield from survey(state.arena, self._survey_draws(problem), notes)
         yield from self._sort(state)
         for match in (yield from state.arena.retry_failed_cells(is_drawn)):

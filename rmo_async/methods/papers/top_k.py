@@ -47,7 +47,7 @@ class _Tournament:
         if self._places(problem) < state.places:
             notes.append("Only first place was played for. Set top to play for more.")
         guarantee = "Nothing is proven: each match is a majority of a fixed number of votes."
-        problem.publish(lambda: state.estimate(guarantee, notes, proves=False))
+        state.arena.publish(lambda: state.estimate(guarantee, notes, proves=False))
         yield from survey(state.arena, self._survey_draws(problem, votes), notes)
         yield from self._play(state, votes)
         return state.estimate(guarantee, notes, proves=False)
