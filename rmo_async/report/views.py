@@ -14,7 +14,7 @@ def document(ranking: Ranking) -> list[Block]:
     headline, detail = wording.conclusion(ranking)
     if ranking.decision:
         headline, detail = f"Decision on the candidate: {ranking.decision}", ""
-    blocks: list[Block] = [Heading(headline), *map(Alert, wording.alerts(ranking)), detail]
+    blocks: list[Block] = [Heading(headline), detail, *map(Alert, wording.alerts(ranking))]
     if not wording.nothing_judged(ranking):
         rows = table.rows(ranking, MOST_ROWS)
         blocks += [table.leaderboard(ranking, rows), Footnote(wording.caption(ranking, rows))]

@@ -12,6 +12,7 @@ from rmo_async.report.text import counted, dollars, labels, listed, percent, rou
 
 _NAME_LENGTH = 48
 _MOST_NAMED = 4
+_LONGEST_LIST_IN_A_HEADLINE = 64
 # A fair judge's first answer wins half of the decided votes. These are distances from a half.
 _CLEAR_LEAN, _SEVERE_LEAN = 0.02, 0.25
 _STOPS = {
@@ -93,7 +94,9 @@ def _about_the_top(ranking: Ranking, chosen: list[str]) -> Conclusion:
     edge = [*unsure[:_MOST_NAMED], *ties[:_MOST_NAMED], chosen[-1]]
     names = labels([*chosen[:_MOST_NAMED], *edge], _NAME_LENGTH)
     best = f"The best {count:,} of {len(ranges):,}" if count > 1 else f"The best of {len(ranges):,}"
-    which = f": {_listed(chosen, names)}" if count <= _MOST_NAMED else ""
+    which = f": {_listed(chosen, names)}"
+    if count > _MOST_NAMED or len(which) > _LONGEST_LIST_IN_A_HEADLINE:
+        which = ""
     if not unsure:
         best = f"The best {count:,}{_of_those_judged(ranking)}" if ranking.unranked else best
         sure = (
@@ -216,7 +219,7 @@ def _leanings(ranking: Ranking, beyond: float) -> list[str]:
         f"Oracle {name} picks the {'first' if share.value > 0.5 else 'second'} answer in "
         f"{percent(max(share.value, 1 - share.value))} of its decided votes; a fair one would in "
         "half."
-        + (" Its verdicts say little of the answers." if leans(health, _SEVERE_LEAN) else "")
+        + (" Position often decides its verdict." if leans(health, _SEVERE_LEAN) else "")
         for name, health in ranking.health.items()
         if (share := health.first_wins) and leans(health, beyond)
     ]
