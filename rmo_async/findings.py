@@ -51,6 +51,23 @@ class OracleInsight:
 
 
 @dataclass(frozen=True)
+class Voter:
+    """What one person did for an oracle, over the journal's whole life."""
+
+    votes: int = 0
+    skips: int = 0
+    seconds: float | None = None
+    """The median time from seeing a task to voting on it."""
+    chose_first: float | None = None
+    """The first answer's share of their decided votes."""
+    agreement: float | None = None
+    """How often another person's vote on the same two answers is the same as theirs."""
+    compared: int = 0
+    """How many of their votes `agreement` rests on."""
+    excluded: bool = False
+
+
+@dataclass(frozen=True)
 class Conflict:
     """Evidence that a method's assumptions are false."""
 

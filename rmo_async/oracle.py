@@ -10,6 +10,7 @@ import numpy as np
 
 from rmo_async.budget import Cost, check_amount
 from rmo_async.errors import InputError
+from rmo_async.findings import Voter
 from rmo_async.service import Quote, Service, ServiceOptions
 from rmo_async.style import Style
 
@@ -216,6 +217,10 @@ class Oracle(Service):
     def accepts(self, ballots: Sequence[Ballot]) -> bool:
         """Whether a stored verdict with these votes still counts. If not, it is asked again."""
         return True
+
+    def voters(self) -> dict[str, Voter]:
+        """If people answer, what each has done. It is also asked after `close`."""
+        return {}
 
     def lengths(self, query: Query) -> tuple[int, int] | None:
         """The characters in the left and right answers, for the check of length bias."""

@@ -15,6 +15,7 @@ from rmo_async.budget import FREE, check_amount
 from rmo_async.data.dataset import Candidate, Dataset
 from rmo_async.errors import BadVerdict, JournalError, suggest
 from rmo_async.faults import Fault
+from rmo_async.findings import Voter
 from rmo_async.oracle import MAX_ORACLES, Ballot, Oracle, OracleOptions, RunContext
 from rmo_async.seeds import digest, hash_seed, nth_uniform
 from rmo_async.service import MAX_CONCURRENCY, Quote, Service, ServiceOptions
@@ -42,6 +43,7 @@ __all__ = [
     "Service",
     "ServiceOptions",
     "Style",
+    "Voter",
     "check_amount",
     "digest",
     "hash_seed",

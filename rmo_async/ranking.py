@@ -5,7 +5,7 @@ from pkgutil import resolve_name
 from typing import Any, Literal, TypeAlias
 
 from rmo_async.budget import TotalSpend
-from rmo_async.findings import Findings, Interval
+from rmo_async.findings import Findings, Interval, Voter
 
 Stopped: TypeAlias = Literal["done", "budget", "interrupted", "oracle-failed", "waiting"]
 
@@ -23,6 +23,8 @@ class Health:
     """The longer answer's share of decided votes. Longer may also be better."""
     errors: dict[str, int]
     """The commonest reasons for failures, with their counts."""
+    voters: dict[str, Voter] = field(default_factory=dict)
+    """If people gave the verdicts."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -218,8 +218,7 @@ def _leanings(ranking: Ranking, beyond: float) -> list[str]:
     return [
         f"Oracle {name} picks the {'first' if share.value > 0.5 else 'second'} answer in "
         f"{percent(max(share.value, 1 - share.value))} of its decided votes; a fair one would in "
-        "half."
-        + (" Position often decides its verdict." if leans(health, _SEVERE_LEAN) else "")
+        "half." + (" Position often decides its verdict." if leans(health, _SEVERE_LEAN) else "")
         for name, health in ranking.health.items()
         if (share := health.first_wins) and leans(health, beyond)
     ]
