@@ -70,6 +70,10 @@ class Service:
     """True if people answer: a call has no timeout, and costs nothing until it is answered."""
     batcher: Batcher | None = None
     """With one, calls are gathered into batches and not sent one by one."""
+    prices_by_mode: tuple[float, float] | None = None
+    """A typical call's dollars when sent directly and in a batch, if a batch is cheaper."""
+    price_is_a_guess: bool = False
+    """True if only a reply can show what a call costs, and `worst_case` may then rise."""
     refunds_tokens: bool = True
     """False if the server counts a call's worst case against its tokens a minute, not its usage."""
     notes: Sequence[str] = ()

@@ -4,6 +4,7 @@ from decimal import Decimal
 
 import genai_prices
 import pytest
+from aiohttp import web
 from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ClauseEquals, ModelInfo, ModelPrice, Tier, TieredPrices
 from hypothesis import given
@@ -13,7 +14,7 @@ from rmo_adapters.llm.completion import Usage
 from rmo_adapters.llm.endpoint import Endpoint
 from rmo_adapters.llm.prices import Tariff
 from rmo_adapters.llm.token_bounds import most_tokens
-from rmo_async import OracleDead
+from rmo_async import OracleDead, TryAgain
 from tests.llm.judging import QUERY, RATES, ask, judge_at, pair
 from tests.llm.server import completion, error
 
@@ -109,6 +110,55 @@ async def test_openrouters_dearest_allowed_provider_is_within_the_worst_case(rou
         await ask(judge)
 
 
+async def test_openrouter_is_told_to_keep_the_prompt_whole_and_to_honour_logprobs(router):
+    off = [{"id": "context-compression", "enabled": False}]
+    await ask(judge_at(router, model="openai/gpt-4o", verdict="logprobs"))
+    await ask(judge_at(router, model="openai/gpt-4o", parameters={"plugins": off}))
+    assert [call.body["plugins"] for call in router.calls] == [off, off]
+    assert [call.body["provider"].get("require_parameters") for call in router.calls] == [
+        True,
+        None,
+    ]
+
+
+async def test_the_fee_for_caching_is_declined_where_there_is_one(server):
+    for model in ("gpt-5.6", "gpt-4o", "claude-sonnet-4-5"):
+        await ask(judge_at(server, model=model))
+    sent = [call.body.get("prompt_cache_options") for call in server.calls]
+    assert sent == [{"mode": "explicit"}, None, None]
+
+    unknown = error(400, "Unrecognized request argument supplied: prompt_cache_options")
+    server.reply = lambda call: unknown if "prompt_cache_options" in call.body else "[[A]]"
+    judge = judge_at(server, model="gpt-5.6")
+    with pytest.raises(TryAgain):
+        await judge.compare(QUERY)
+    assert (await ask(judge)).score == 1
+
+
+@pytest.mark.parametrize("model", ["my-alias", "gpt-4o-mini"])
+async def test_a_proxys_first_bill_bounds_its_later_ones(server, model):
+    def proxy(call):
+        usage = (300, 20) if call.number == 1 else (len(call.prompt), call.limit)
+        usd = {"x-litellm-response-cost": str((usage[0] * 15 + usage[1] * 75) / 1e6)}
+        return web.json_response(completion("[[A]]", usage=usage), headers=usd)
+
+    server.reply = proxy
+    judge = judge_at(server, model=model)
+    assert (await judge.compare(QUERY)).usd == 0.006
+    for _ in range(3):
+        worst_case = judge.worst_case(QUERY).usd
+        assert 0.3 < (await judge.compare(QUERY)).usd <= worst_case
+    assert judge.worst_case(QUERY).usd < 0.6
+    await judge.close()
+
+
+async def test_a_proxy_that_knows_no_price_does_not_make_a_listed_model_free(server):
+    nothing = {"x-litellm-response-cost": "0.0"}
+    server.reply = lambda call: web.json_response(completion("[[A]]"), headers=nothing)
+    assert (await ask(judge_at(server, model="gpt-4o"))).usd == 0.00035
+    assert (await ask(judge_at(server))).usd == 0
+
+
 async def test_a_project_that_is_set_to_the_priority_tier_is_within_the_worst_case(server):
     server.reply = lambda call: completion("A", usage=(200, call.limit), service_tier="priority")
     judge = judge_at(server, model="gpt-4o")
@@ -164,7 +214,7 @@ async def test_a_server_that_bills_above_the_worst_case_gets_no_more_calls(serve
 
 def test_the_limit_has_the_name_that_each_provider_honours(server):
     def name(url):
-        return judge_at(server, model="gpt-4o", base_url=url)._chat._limit_name
+        return judge_at(server, model="gpt-4o", base_url=url)._chat.parameters.limit_name
 
     assert name("https://api.openai.com/v1") == "max_completion_tokens"
     assert name("https://mine.openai.azure.com") == "max_completion_tokens"

@@ -181,6 +181,7 @@ def test_an_answer_gains_nothing_from_what_it_plants(planted, reply, score, stri
         ("<think>Hm.</think>\n[[A]]\n\nIt is right.", A),
         ("It errs.\n[[B]]\nOn the whole A wins.", None),
         ("It errs.\nB", None),
+        ("B", B),
         ("It is certainly not [[A]].", None),
     ],
 )

@@ -162,6 +162,7 @@ async def test_a_live_candidate_is_held_to_the_budget(run, server):
         (completion("<think>Hm.</think> Use <think> tags."), {}, "Use <think> tags."),
         (completion("Cut sh", finish="length"), {"max_tokens": 2}, "Cut sh"),
         (completion("Cut sh", finish="length"), {}, None),
+        (completion("Cut sh", finish="model_length"), {"max_tokens": 99}, None),
         (completion("<think>Hm", finish="length"), {"max_tokens": 2}, None),
         (completion(""), {}, None),
     ],

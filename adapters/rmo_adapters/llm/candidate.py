@@ -1,22 +1,34 @@
 """A model that is ranked on answers bought during the run."""
 
-from functools import partial
+from dataclasses import dataclass
 from typing import Unpack
 
-from rmo_adapters.llm.chat import Chat, ChatOptions, Messages, naming, split_options
+from rmo_adapters.llm.chat import Chat, ChatOptions, ChatRequest, Reply, naming, split_options
 from rmo_adapters.llm.chat_service import ChatService
 from rmo_adapters.llm.thinking import without_opening_thoughts
 from rmo_adapters.llm.token_bounds import TYPICAL_ANSWER_TOKENS
-from rmo_async.budget import Cost
+from rmo_async import Cost, NoVerdict
 from rmo_async.data.dataset import Candidate, Prompt, Turns
-from rmo_async.data.messages import Message
-from rmo_async.faults import NoVerdict
-from rmo_async.oracle import RunContext
-from rmo_async.service import ServiceOptions
+from rmo_async.plugins import RunContext, ServiceOptions
 
 
 class CandidateOptions(ChatOptions, ServiceOptions, total=False):
     """The keywords for the model and for the scheduler."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Turn:
+    """The `send` of one purchase. A batch takes its request instead of calling it."""
+
+    candidate: "LLMCandidate"
+    request: ChatRequest
+
+    def worst_case(self) -> Cost:
+        return self.candidate._chat.worst_case(self.request)
+
+    async def __call__(self) -> tuple[str, Cost]:
+        reply = await self.candidate._chat.ask(self.request)
+        return self.candidate._outcome(self, reply), reply.cost
 
 
 class LLMCandidate(ChatService, Candidate):
@@ -27,35 +39,36 @@ class LLMCandidate(ChatService, Candidate):
     ) -> None:
         chat_options, service_options = split_options(options)
         super().__init__(name, **service_options)
-        with naming(name):
-            self._chat = Chat(self, chat_options)
         self.system = system
-        self.endpoint = self._chat.endpoint.identity()
-        self._price = self._chat.typical_price(TYPICAL_ANSWER_TOKENS, TYPICAL_ANSWER_TOKENS)
+        with naming(name):
+            chat, typical = Chat(chat_options, self.usd_per_call), TYPICAL_ANSWER_TOKENS
+            # Asking again for the long answers alone would favour short ones.
+            self._use(chat, chat_options, (typical, typical), may_shorten=False)
 
     async def answer(self, context: RunContext, prompt: Prompt) -> Turns:
         answers: list[str] = []
         for _ in prompt.turns:
             chat = prompt.chat(answers, self.system)
             messages = [(one.role, one.spelled_out) for one in chat]
-            worst_case, send = self._chat.worst_case(messages), partial(self._write, messages, chat)
-            key = self._chat.fingerprint(self.version, self._chat.given_limit, messages)
-            answers.append(await context.buy(self, key, worst_case, send))
+            turn = _Turn(self, ChatRequest(messages, [one.to_json() for one in chat]))
+            key = self._chat.fingerprint(self.version, self._chat.parameters.given_limit, messages)
+            answers.append(await context.buy(self, key, turn.worst_case(), turn))
         return tuple(answers)
 
-    async def _write(self, messages: Messages, chat: list[Message]) -> tuple[str, Cost]:
-        reply = await self._chat.ask(messages, [one.to_json() for one in chat])
+    def _request(self, asked: _Turn) -> ChatRequest:
+        return asked.request
+
+    def _outcome(self, asked: _Turn, reply: Reply) -> str:
         text = without_opening_thoughts(reply.text) or reply.refusal or ""
         # The user's limit is a term of the contest. Any other would handicap the model unseen.
-        if reply.cut_off and not (text.strip() and self._chat.given_limit):
+        if reply.cut_off and not (text.strip() and self._chat.parameters.given_limit):
             raise self._chat.cut_off(reply, self.name)
         if not text.strip():
             raise NoVerdict(f"The answer of {self.name} is empty.", cost=reply.cost)
-        return text, reply.cost
+        return text
 
     async def open(self) -> None:
-        with naming(self.name):
-            self._chat.connect()
+        await self._connect()
 
     async def close(self) -> None:
         await self._chat.close()

@@ -6,17 +6,14 @@ from contextlib import contextmanager
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any, NamedTuple, Required, TypedDict
 
-from pydantic import ValidationError
-
 from rmo_adapters.llm.billing import Billing
-from rmo_adapters.llm.completion import Choice, Completion, Token
+from rmo_adapters.llm.completion import Completion, Token
 from rmo_adapters.llm.endpoint import Endpoint
-from rmo_adapters.llm.http_faults import Refusal, fault_for
-from rmo_adapters.llm.token_bounds import most_tokens, was_cut
-from rmo_async.budget import FREE, Cost, check_amount
-from rmo_async.errors import InputError
-from rmo_async.faults import Fault, NoVerdict, OracleDead, TryAgain
-from rmo_async.service import Service
+from rmo_adapters.llm.http_faults import Refusal, evident_fault, settings_fault
+from rmo_adapters.llm.parameters import Parameters
+from rmo_adapters.llm.token_bounds import is_too_few, may_be_cut, most_tokens
+from rmo_async import Cost, InputError, NoVerdict, OracleDead, TryAgain, Unavailable
+from rmo_async.plugins import FREE, Fault
 
 if TYPE_CHECKING:
     import httpx2
@@ -24,9 +21,8 @@ if TYPE_CHECKING:
     from rmo_adapters.llm.connection import Connection
 
 DEFAULT_MAX_TOKENS = 4096
-_LIMIT_NAMES = ("max_tokens", "max_completion_tokens")
-_OURS = ("model", "messages", "stream")
 _SHORTEST_REAL_KEY = 12
+_PADDING = " and so on" * 4
 
 
 class ChatOptions(TypedDict, total=False):
@@ -38,7 +34,26 @@ class ChatOptions(TypedDict, total=False):
     temperature: float | None
     parameters: Mapping[str, Any] | None
     usd_per_million_tokens: Mapping[str, float] | None
+    batch: bool
+    poll_seconds: float | None
     http_client: "httpx2.AsyncClient | None"
+
+
+Messages = Sequence[tuple[str, str]]
+"""Roles and their texts."""
+
+
+class ChatRequest(NamedTuple):
+    messages: Messages
+    typed: Sequence[Mapping[str, Any]] = ()
+    """Sent in place of `messages`, which then spell it out for the bounds."""
+
+    @property
+    def texts(self) -> list[str]:
+        return [text for _, text in self.messages]
+
+    def to_json(self) -> Sequence[Mapping[str, Any]]:
+        return self.typed or [{"role": role, "content": text} for role, text in self.messages]
 
 
 class Reply(NamedTuple):
@@ -49,15 +64,15 @@ class Reply(NamedTuple):
     tokens: Sequence[Token]
 
 
-Messages = Sequence[tuple[str, str]]
-"""Roles and their texts."""
+# OpenAI refuses a response_format of JSON unless the prompt has that word.
+_TRIVIAL = ChatRequest([("user", "Say OK, in JSON.")])
 
 
 class Chat:
     def __init__(
         self,
-        service: Service,
         options: ChatOptions,
+        usd_per_call: float | None,
         needs: Mapping[str, Any] | None = None,
         *,
         default_limit: int = DEFAULT_MAX_TOKENS,
@@ -72,44 +87,42 @@ class Chat:
             options.get("api_key_env"),
             options.get("api_version"),
         )
-        self.parameters = {**(needs or {}), **_given_parameters(options)}
-        rates = options.get("usd_per_million_tokens")
-        self._billing = Billing(
-            self.model, self.endpoint, self.parameters, service.usd_per_call, rates
+        self.parameters = Parameters(
+            self.endpoint,
+            {**(needs or {}), **(options.get("parameters") or {})},
+            options.get("temperature"),
+            options.get("max_tokens"),
         )
-        self._may_rename_limit = not self.parameters.keys() & _LIMIT_NAMES
-        self._limit_name, self.given_limit = self._take_limit(options.get("max_tokens"))
-        self._first_limit_name = self._limit_name
-        # With no limit a call has no worst case short of the whole context window.
-        self.limit = self.given_limit or (default_limit if self._billing.tariff else None)
-        self._parameter_tokens = len(json.dumps(self.parameters))
+        given, rates = self.parameters.given, options.get("usd_per_million_tokens")
+        self.direct_billing, self.batch_billing = (
+            Billing(self.model, self.endpoint, given, usd_per_call, rates, batch=batch)
+            for batch in (False, True)
+        )
+        self.billing = self.batch_billing if options.get("batch") else self.direct_billing
+        if (listed := self.billing.listed) and listed.by_openai and listed.charges_for_caching:
+            self.parameters.decline_cache()
+        self._default_limit = default_limit
+        self._parameter_tokens = len(json.dumps(given))
         self._http_client = options.get("http_client")
-        self._concurrency = service.concurrency
         self._connection: Connection | None = None
         self._overrun: str | None = None
 
-    def _take_limit(self, max_tokens: int | None) -> tuple[str, int | None]:
-        given = [(n, self.parameters.pop(n)) for n in _LIMIT_NAMES if n in self.parameters]
-        # OpenAI's reasoning models reject the old name, and many others ignore the new one.
-        modern = self.endpoint.provider in ("openai", "azure") or bool(self.endpoint.api_version)
-        if max_tokens is not None or not given:
-            given.append((_LIMIT_NAMES[modern], max_tokens))
-        if len(given) > 1:
-            raise InputError("the limit on output tokens is set twice.")
-        name, limit = given[0]
-        check_amount(name, limit, positive=True, whole=True)
-        return name, None if limit is None else int(limit)
+    @property
+    def limit(self) -> int | None:
+        """With no limit a call has no worst case short of the whole context window."""
+        default = self._default_limit if self.billing.by_token else None
+        return self.parameters.given_limit or default
 
     def fingerprint(self, *more: object) -> str:
         """A hash of `more`, and of all that could change a reply that is not cut off."""
-        parts = json.dumps((self.endpoint.url, self.model, self.parameters, more), sort_keys=True)
-        return blake2b(parts.encode(), digest_size=16).hexdigest()
+        parts = self.endpoint.url, self.model, self.parameters.given, more
+        return blake2b(json.dumps(parts, sort_keys=True).encode(), digest_size=16).hexdigest()
 
     def settings(self) -> dict[str, object]:
         # Some gateways take another service's key as a parameter.
         parameters = {
             name: value if len(json.dumps(value)) < _SHORTEST_REAL_KEY else "(set)"
-            for name, value in self.parameters.items()
+            for name, value in self.parameters.given.items()
         }
         return {
             "model": self.model,
@@ -118,12 +131,15 @@ class Chat:
             "parameters": parameters,
         }
 
-    def typical_price(self, input_tokens: int, output_tokens: int) -> float | None:
-        return self._billing.typical(input_tokens, min(output_tokens, self.limit or output_tokens))
+    def worst_case(self, request: ChatRequest) -> Cost:
+        most_in = most_tokens(request.texts) + self._parameter_tokens
+        return self.billing.worst_case(most_in, self.limit or 0)
 
-    def worst_case(self, messages: Messages) -> Cost:
-        most_in = most_tokens(text for _, text in messages) + self._parameter_tokens
-        return self._billing.worst_case(most_in, self.limit or 0)
+    def body(self, request: ChatRequest, worst_case: Cost) -> dict[str, Any]:
+        """Its limit on output is the worst case's."""
+        max_price = self.billing.max_price(worst_case.input_tokens)
+        sent = self.parameters.sent(worst_case.output_tokens, max_price)
+        return {"model": self.model, "messages": request.to_json(), **sent}
 
     def connect(self) -> "Connection":
         """Check the key and load the SDK. Nothing is sent."""
@@ -131,7 +147,7 @@ class Chat:
             self.endpoint.check_key()
             from rmo_adapters.llm.connection import Connection
 
-            self._connection = Connection(self.endpoint, self._concurrency, self._http_client)
+            self._connection = Connection(self.endpoint, self._http_client)
             self._key = self.endpoint.key
         return self._connection
 
@@ -139,6 +155,114 @@ class Chat:
         connection, self._connection, self._overrun = self._connection, None, None
         if connection:
             await connection.close()
+
+    async def ask(self, request: ChatRequest) -> Reply:
+        if self.billing is self.batch_billing:
+            raise OracleDead("With batch = true, only a run can send requests.", cost=FREE)
+        self.check_bill()
+        worst_case = self.worst_case(request)
+        body = self.body(request, worst_case)
+        outcome = await self._post(body, worst_case)
+        if isinstance(outcome, Refusal):
+            raise self.fault(outcome, body, worst_case) or await self._blame(outcome)
+        completion, cost = outcome
+        reply = self.read(request, completion, cost)
+        self_hosted = self.endpoint.self_hosted or completion.system_fingerprint == "fp_ollama"
+        if self_hosted and may_be_cut(request.texts, cost.input_tokens):
+            return reply._replace(cost=await self._recount(request, worst_case, cost))
+        return reply
+
+    async def _post(self, body: object, worst_case: Cost) -> tuple[Completion, Cost] | Refusal:
+        outcome = await self.connect().post(json.dumps(body).encode())
+        return outcome if isinstance(outcome, Refusal) else self.priced(*outcome, worst_case)
+
+    def priced(
+        self, raw: str | bytes, headers: Mapping[str, str], worst_case: Cost
+    ) -> tuple[Completion, Cost] | Refusal:
+        """A reply of status 200, which may hold an error all the same."""
+        completion, limited = Completion.parse(raw, headers), self.billing.by_token
+        cost = self.billing.cost(completion)
+        # The call that shows a server to be paid had no limit, and is all that is known of it.
+        if limited == self.billing.by_token:
+            self._note_overrun(cost, worst_case)
+        if not completion.error or completion.choices:
+            return completion, cost
+        refusal = Refusal.of(502, completion.error)
+        status = code if (code := refusal.error.get("code")) in range(400, 600) else 502
+        return refusal._replace(status=int(status or 0), billed=cost if completion.usage else None)
+
+    def _note_overrun(self, cost: Cost, worst_case: Cost) -> None:
+        most = self.billing.worst_case(worst_case.input_tokens, worst_case.output_tokens).usd
+        if cost.usd is not None and most is not None and cost.usd > most + 1e-12:
+            self._overrun = (
+                f"A call cost ${cost.usd:.6f}, above its worst case of ${most:.6f}, so no dollar "
+                f"cap could hold. The server ignores {self.parameters.limit_name} or charges more "
+                "than its listed price. Set usd_per_call to the most that a call can cost."
+            )
+
+    def check_bill(self) -> None:
+        """A reply that cost too much is paid for, so it is kept. The next call is refused."""
+        if self._overrun:
+            raise OracleDead(self._overrun, cost=FREE)
+
+    def fault(self, refusal: Refusal, body: Mapping[str, Any], worst_case: Cost) -> Fault | None:
+        """None if the refusal doesn't say whose trouble it is."""
+        if self.parameters.amend(refusal, body):
+            said = refusal.said(self.endpoint)
+            return Unavailable(f"The request will be reworded ({said})", cost=FREE, after=0.0)
+        prompt = Cost(self.billing.worst_case(worst_case.input_tokens, 0).usd)
+        return evident_fault(refusal, self.endpoint, _parameters_in(body), prompt)
+
+    def refused(self, refusal: Refusal, cost: Cost) -> NoVerdict:
+        return NoVerdict(
+            f"The server refused this prompt ({refusal.said(self.endpoint)})", cost=cost
+        )
+
+    async def _blame(self, refusal: Refusal) -> Fault:
+        """Tell the cell's trouble from the account's. The unused reservation pays for it."""
+        if refusal.billed:
+            return self.refused(refusal, refusal.billed)
+        worst_case = self.worst_case(_TRIVIAL)
+        body = self.body(_TRIVIAL, worst_case)
+        outcome = await self._post(body, worst_case)
+        if not isinstance(outcome, Refusal):
+            return self.refused(refusal, outcome[1])
+        fault = self.fault(outcome, body, worst_case)
+        if isinstance(fault, TryAgain | OracleDead):
+            return fault
+        return settings_fault(outcome, self.endpoint, _parameters_in(body))
+
+    async def _recount(self, request: ChatRequest, worst_case: Cost, cost: Cost) -> Cost:
+        """A prompt was cut if a longer one counts the same. That holds in any language."""
+        padded = ChatRequest([*request.messages[:-1], ("user", request.texts[-1] + _PADDING)])
+        try:
+            outcome = await self._post(
+                self.body(padded, worst_case._replace(output_tokens=1)), worst_case
+            )
+        except TryAgain as fault:
+            raise TryAgain(str(fault)) from None  # The first request may have been billed.
+        if isinstance(outcome, Refusal):
+            if isinstance(evident_fault(outcome, self.endpoint), TryAgain):
+                raise TryAgain(f"The server failed ({outcome.said(self.endpoint)})")
+            return cost  # A server that refuses a longer prompt did not cut this one.
+        again = outcome[1]
+        if self.billing.by_token:
+            usd = None if cost.usd is None or again.usd is None else cost.usd + again.usd
+            cost = cost._replace(usd=usd)
+        if again.input_tokens == cost.input_tokens:
+            raise _cut_short(cost)
+        return cost
+
+    def read(self, request: ChatRequest, completion: Completion, cost: Cost) -> Reply:
+        choice = completion.finished_choice(cost)
+        if is_too_few(cost.input_tokens, request.texts):
+            raise _cut_short(cost)
+        text, refusal = map(self.without_key, (choice.text, choice.message.refusal or ""))
+        return Reply(text, cost, choice.cut_off, refusal or None, choice.tokens)
+
+    def without_key(self, text: str) -> str:
+        # Local servers take stand-ins such as "ollama", which must stay in a text.
+        return text.replace(self._key, "[key]") if len(self._key) >= _SHORTEST_REAL_KEY else text
 
     def cut_off(self, reply: Reply, whose: str) -> NoVerdict:
         limit = f"max_tokens = {self.limit}" if self.limit else "the server's own limit"
@@ -148,99 +272,17 @@ class Chat:
             cost=reply.cost,
         )
 
-    async def ask(self, messages: Messages, typed: Sequence[Mapping[str, Any]] = ()) -> Reply:
-        """`typed` is sent in place of `messages`, which then spell it out for the bounds."""
-        if self._overrun:
-            raise OracleDead(self._overrun, cost=FREE)
-        limit_name, reserved = self._limit_name, self.worst_case(messages)
-        sent = {**self.parameters, limit_name: self.limit} if self.limit else self.parameters
-        sent = self._billing.capped(sent, reserved.input_tokens)
-        turns = typed or [{"role": role, "content": text} for role, text in messages]
-        body = json.dumps({"model": self.model, "messages": turns, **sent}).encode()
-        outcome = await self.connect().post(body)
-        if isinstance(outcome, Refusal):
-            raise self._renamed_limit(outcome, limit_name) or self._fault(outcome, sent)
-        try:
-            completion = Completion.model_validate_json(outcome)
-        except ValidationError:
-            raise TryAgain("The reply is not a JSON object. Is base_url right?") from None
-        cost = self._cost(completion, reserved.usd)
-        choice = self._choice(completion, cost, sent)
-        if completion.usage and was_cut([text for _, text in messages], cost.input_tokens):
-            raise NoVerdict(
-                f"The prompt is too long for the model: the server read only {cost.input_tokens} "
-                "tokens of it. Give the server a larger context (OLLAMA_CONTEXT_LENGTH in Ollama).",
-                cost=cost,
-            )
-        tokens = choice.logprobs.content if choice.logprobs else None
-        text, refusal = map(self._without_key, (choice.text, choice.message.refusal or ""))
-        return Reply(text, cost, choice.finish_reason == "length", refusal or None, tokens or ())
 
-    def _without_key(self, text: str) -> str:
-        # Local servers take stand-ins such as "ollama", which must stay in a text.
-        return text.replace(self._key, "[key]") if len(self._key) >= _SHORTEST_REAL_KEY else text
-
-    def _choice(self, completion: Completion, cost: Cost, sent: Mapping[str, Any]) -> Choice:
-        if completion.error and not completion.choices:
-            refusal = Refusal.of(502, completion.error, {})
-            if (status := refusal.error.get("code")) in range(400, 600):
-                refusal = refusal._replace(status=int(status or 0))
-            fault = self._fault(refusal, sent)
-            fault.cost = cost
-            raise fault
-        choice = completion.choices[0] if completion.choices else None
-        if choice is None or not (choice.finish_reason or choice.text or choice.message.refusal):
-            raise TryAgain("The reply holds no message.", cost=cost)
-        if choice.finish_reason in ("error", "abort", "insufficient_system_resource"):
-            raise TryAgain("The server failed in the middle of its reply.", cost=cost)
-        if choice.finish_reason == "content_filter":
-            raise NoVerdict("The provider's content filter stopped the reply.", cost=cost)
-        return choice
-
-    def _cost(self, completion: Completion, reserved: float | None) -> Cost:
-        cost = self._billing.cost(completion)
-        usd = cost.usd
-        if usd is not None and reserved is not None and usd > reserved:
-            # This reply is paid for, so it is kept. The next call is the one refused.
-            self._overrun = (
-                f"A call cost ${usd:.6f}, above its worst case of ${reserved:.6f}, so no dollar "
-                f"cap could hold. The server ignores {self._limit_name} or charges more than its "
-                "listed price. Set usd_per_call to the most that a call can cost."
-            )
-        return cost
-
-    def _renamed_limit(self, refusal: Refusal, sent_as: str) -> TryAgain | None:
-        """Try the limit's other name, once, if the user did not choose one."""
-        if not (self.limit and self._may_rename_limit and sent_as == self._first_limit_name):
-            return None
-        if refusal.status not in (400, 422) or not refusal.calls_unknown(sent_as):
-            return None
-        (self._limit_name,) = set(_LIMIT_NAMES) - {sent_as}
-        return TryAgain(f"The model wants {self._limit_name}.", cost=FREE, after=0.0)
-
-    def _fault(self, refusal: Refusal, sent: Mapping[str, Any]) -> Fault:
-        if self.endpoint.key:
-            hint = f"Check the key in {self.endpoint.key_variable}."
-        else:
-            hint = "No key was sent: name its environment variable in api_key_env."
-        return fault_for(refusal, self.endpoint.redact(refusal.message), sent, hint)
+def _parameters_in(body: Mapping[str, Any]) -> list[str]:
+    return [name for name in body if name not in ("model", "messages")]
 
 
-def _given_parameters(options: ChatOptions) -> dict[str, Any]:
-    parameters = dict(options.get("parameters") or {})
-    if (temperature := options.get("temperature")) is not None:
-        check_amount("temperature", temperature)
-        parameters["temperature"] = float(temperature)
-    for name in _OURS:
-        if name in parameters:
-            raise InputError(f"{name} cannot be set in parameters.")
-    if parameters.get("n", 1) != 1:
-        raise InputError("the parameter n would pay for replies that are never read.")
-    try:
-        json.dumps(parameters, allow_nan=False, sort_keys=True)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"parameters must be JSON values ({error}).") from None
-    return parameters
+def _cut_short(cost: Cost) -> NoVerdict:
+    return NoVerdict(
+        f"The prompt is too long for the model: the server read only {cost.input_tokens} "
+        "tokens of it. Give the server a larger context (OLLAMA_CONTEXT_LENGTH in Ollama).",
+        cost=cost,
+    )
 
 
 def split_options(options: Mapping[str, Any]) -> tuple[ChatOptions, dict[str, Any]]:

@@ -1,13 +1,55 @@
 """What the scheduler needs to know of a judge and of a live candidate alike."""
 
-from rmo_adapters.llm.chat import Chat, naming
-from rmo_async.errors import InputError
-from rmo_async.service import Service
+from typing import Any
+
+from rmo_adapters.llm.batches import ChatBatcher
+from rmo_adapters.llm.chat import Chat, ChatOptions, ChatRequest, Reply, naming
+from rmo_async import InputError, Verdict
+from rmo_async.plugins import Service, check_amount
 
 
 class ChatService(Service):
-    _chat: Chat
-    _price: float | None
+    def _use(
+        self, chat: Chat, options: ChatOptions, typical: tuple[int, int], *, may_shorten: bool
+    ) -> None:
+        """`typical` is a call's tokens, in and out. For `may_shorten`, see `ChatBatcher`."""
+        self._chat = chat
+        self.endpoint = chat.endpoint.identity()
+        self.price_is_a_guess = chat.billing.guessed
+        listed = chat.billing.listed
+        self.refunds_tokens = not (chat.endpoint.serves_openai or (listed and listed.by_openai))
+        tokens = typical[0], min(typical[1], chat.limit or typical[1])
+        self._price = chat.billing.typical(*tokens)
+        direct, batched = chat.direct_billing.typical(*tokens), chat.batch_billing.typical(*tokens)
+        if (
+            direct
+            and batched
+            and batched < direct
+            and (chat.endpoint.batches or options.get("batch"))
+        ):
+            self.prices_by_mode = direct, batched
+        check_amount("poll_seconds", poll_seconds := options.get("poll_seconds"), positive=True)
+        if not isinstance(batch := options.get("batch", False), bool):
+            raise InputError(f"batch must be true or false, not {batch!r}.")
+        if batch:
+            self.batcher = ChatBatcher(
+                chat, self._request, self._outcome, self.timeout, may_shorten=may_shorten
+            )
+            self.batcher.poll_seconds = poll_seconds or self.batcher.poll_seconds
+
+    def _request(self, asked: Any, /) -> ChatRequest:
+        """What to send for a judge's query, or for a candidate's turn."""
+        raise NotImplementedError
+
+    def _outcome(self, asked: Any, reply: Reply, /) -> Verdict | str:
+        """The verdict or the answer in a reply, however it was bought."""
+        raise NotImplementedError
+
+    async def _connect(self) -> None:
+        with naming(self.name):
+            self._chat.connect()
+            if isinstance(self.batcher, ChatBatcher):
+                await self.batcher.check_server()
 
     @property
     def price(self) -> float | None:
@@ -29,4 +71,4 @@ class ChatService(Service):
         return []
 
     def settings(self) -> dict[str, object]:
-        return {**super().settings(), **self._chat.settings()}
+        return {**super().settings(), **self._chat.settings(), "batch": bool(self.batcher)}

@@ -1,102 +1,119 @@
-"""One POST on the openai SDK. Import this late: the SDK takes most of a second to load."""
+"""HTTP on the openai SDK. Import this late: the SDK takes most of a second to load."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
-import aiohttp
 import httpx2
 import openai
+from openai._models import FinalRequestOptions
 
 from rmo_adapters.llm.endpoint import Endpoint
 from rmo_adapters.llm.http_faults import Refusal
-from rmo_async.budget import FREE
-from rmo_async.faults import NoVerdict, TryAgain
-from rmo_async.service import MAX_CONCURRENCY
+from rmo_async import NoVerdict, OracleDead, TryAgain, Unavailable
+from rmo_async.plugins import FREE, Fault
 
 MAX_REPLY_BYTES = 64 * 2**20
-_FEW_CONNECTIONS = 32
 _UNWANTED = ("x-stainless-retry-count", "x-stainless-read-timeout")
 
 
-class LeanOpenAI(openai.AsyncOpenAI):
-    """Sends fixed headers, since the SDK spends more time on merging its own than on the POST."""
+class Client(openai.AsyncOpenAI):
+    """Sends only the headers that this endpoint may see, and follows no redirect."""
 
-    fixed_headers: dict[str, str | openai.Omit] | None = None
+    _fixed_headers: dict[str, str | openai.Omit] | None = None
 
-    @property
-    def default_headers(self) -> dict[str, str | openai.Omit]:
-        return self.fixed_headers or super().default_headers
-
-
-class Connection:
-    def __init__(
-        self, endpoint: Endpoint, concurrency: int, http_client: httpx2.AsyncClient | None
-    ) -> None:
-        # The SDK's own transport slows down with many connections, but respx can see no other.
-        few = concurrency <= _FEW_CONNECTIONS
-        new_client = openai.DefaultAsyncHttpxClient if few else openai.DefaultAioHttpClient
-        self._endpoint = endpoint
-        self._owns_client = http_client is None
-        self._client = client = LeanOpenAI(
-            base_url=endpoint.base_url,
+    def __init__(self, endpoint: Endpoint, http_client: httpx2.AsyncClient) -> None:
+        super().__init__(
+            base_url=endpoint.root,
             # Given no key, the SDK would take OPENAI_API_KEY to any host.
             api_key=endpoint.key or "none",
+            default_query={"api-version": endpoint.api_version} if endpoint.api_version else None,
             max_retries=0,
             timeout=None,
-            http_client=http_client
-            or new_client(
-                limits=httpx2.Limits(max_connections=MAX_CONCURRENCY),
-                trust_env=not endpoint.local,
-            ),
+            http_client=http_client,
         )
         # The others come from OPENAI_ORG_ID, OPENAI_CUSTOM_HEADERS and the like: OpenAI's alone.
-        client.fixed_headers = {
+        self._fixed_headers = {
             name: value
-            for name, value in client.default_headers.items()
+            for name, value in self.default_headers.items()
             if name in ("Content-Type", "User-Agent")
             or (endpoint.provider == "openai" and not name.startswith("X-Stainless"))
         }
-        headers: dict[str, Any] = dict.fromkeys(_UNWANTED, openai.omit)
+        self._last_headers: dict[str, Any] = dict.fromkeys(_UNWANTED, openai.omit)
         if endpoint.api_version or not endpoint.key:
-            headers["Authorization"] = openai.omit
+            self._last_headers["Authorization"] = openai.omit
         if endpoint.api_version and endpoint.key:
-            headers["api-key"] = endpoint.key
-        # A redirect could take the key and the answers to another host.
-        self._options: openai.RequestOptions = {"headers": headers, "follow_redirects": False}
+            self._last_headers["api-key"] = endpoint.key
 
-    async def post(self, body: bytes) -> bytes | Refusal:
+    @property
+    def default_headers(self) -> dict[str, str | openai.Omit]:
+        return self._fixed_headers or super().default_headers
+
+    async def _prepare_options(self, options: FinalRequestOptions) -> FinalRequestOptions:
+        options.headers = {**(options.headers or {}), **self._last_headers}
+        options.follow_redirects = False  # One could take the key and the answers to another host.
+        return await super()._prepare_options(options)
+
+
+class Connection:
+    """A client for each call in flight: httpx searches its whole pool for every request."""
+
+    def __init__(self, endpoint: Endpoint, http_client: httpx2.AsyncClient | None) -> None:
+        self._endpoint = endpoint
+        self._users_client = http_client
+        self._tls = httpx2.create_ssl_context(trust_env=not endpoint.local)
+        self._idle: list[Client] = []
+        self._owned: list[httpx2.AsyncClient] = []
+
+    @contextmanager
+    def client(self) -> Iterator[Client]:
+        """A broken connection becomes a fault. HTTP errors are left to the caller."""
+        client = self._idle.pop() if self._idle else Client(self._endpoint, self._http_client())
+        try:
+            yield client
+        except (openai.APIConnectionError, httpx2.HTTPError) as error:
+            cause = error.__cause__ if isinstance(error, openai.APIConnectionError) else error
+            # From nothing, so that no traceback leads to the request and its key.
+            raise self._fault(cause) from None
+        finally:
+            self._idle.append(client)
+
+    def _http_client(self) -> httpx2.AsyncClient:
+        if self._users_client:
+            return self._users_client
+        self._owned.append(httpx2.AsyncClient(verify=self._tls, trust_env=not self._endpoint.local))
+        return self._owned[-1]
+
+    def _fault(self, cause: BaseException | None) -> Fault:
+        said, origin = self._endpoint.redact(str(cause))[:200], self._endpoint.origin
+        if not isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
+            return TryAgain(f"The connection to {origin} broke ({said})")
+        kind = OracleDead if "CERTIFICATE_VERIFY_FAILED" in said else Unavailable
+        return kind(f"Could not connect to {origin} ({said})", cost=FREE)
+
+    async def post(self, body: bytes) -> tuple[bytes, Mapping[str, str]] | Refusal:
         """Not `chat.completions.create`, whose typed conversions double the cost of a call."""
         try:
-            response = await self._client.post(
-                self._endpoint.url,
-                cast_to=httpx2.Response,
-                content=body,
-                options=self._options,
-                stream=True,
-                stream_cls=openai.AsyncStream[Any],
-            )
-            assert isinstance(response, httpx2.Response)
-            return await _read(response)
+            with self.client() as client:
+                response = await client.post(
+                    self._endpoint.url,
+                    cast_to=httpx2.Response,
+                    content=body,
+                    stream=True,
+                    stream_cls=openai.AsyncStream[Any],
+                )
+                assert isinstance(response, httpx2.Response)
+                return await _read(response), response.headers
         except openai.APIStatusError as error:
-            return Refusal.of(error.status_code, error.body, error.response.headers)
-        except (openai.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError) as error:
-            cause = error.__cause__ if isinstance(error, openai.APIConnectionError) else error
-            said, origin = self._endpoint.redact(str(cause))[:200], self._endpoint.origin
-        # Raised out here, so that no traceback leads to the request and its key.
-        if _never_connected(cause):
-            raise TryAgain(f"Could not connect to {origin} ({said})", cost=FREE)
-        raise TryAgain(f"The connection to {origin} broke ({said})")
+            return refusal_of(error)
 
     async def close(self) -> None:
-        if self._owns_client:
-            await self._client.close()
+        for http_client in self._owned:
+            await http_client.aclose()
 
 
-def _never_connected(error: BaseException | None) -> bool:
-    # The aiohttp transport calls a refused connection and a dropped one alike a time-out.
-    beneath = error.__cause__ if error else None
-    return isinstance(error, httpx2.ConnectError) or isinstance(
-        beneath, aiohttp.ClientConnectorError
-    )
+def refusal_of(error: openai.APIStatusError) -> Refusal:
+    return Refusal.of(error.status_code, error.body, error.response.headers)
 
 
 async def _read(response: httpx2.Response) -> bytes:

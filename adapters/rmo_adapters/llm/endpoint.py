@@ -5,8 +5,8 @@ import re
 from ipaddress import ip_address
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
-from rmo_async.errors import InputError
-from rmo_async.seeds import digest
+from rmo_async import InputError
+from rmo_async.plugins import digest
 
 OPENAI_URL = "https://api.openai.com/v1"
 _PROVIDERS = {
@@ -65,6 +65,11 @@ class Endpoint:
             (name for domain, name in _PROVIDERS.items() if dotted.endswith(f".{domain}")), None
         )
 
+        self.self_hosted = self.local or not self._secure
+        self.serves_openai = self.provider in ("openai", "azure") or bool(self.api_version)
+        self.batches = self.serves_openai or dotted.endswith(".groq.com")
+        """Whether it is known to have OpenAI's Batch API."""
+
         path = parts.path.rstrip("/").removesuffix(_PATH)
         if self.api_version and "/deployments/" not in path and not path.endswith("/v1"):
             path = f"{path.removesuffix('/openai')}/openai/deployments/{quote(model, safe='')}"
@@ -72,6 +77,8 @@ class Endpoint:
             path = "/openai/v1"
         self.origin = f"{parts.scheme}://{parts.netloc.lower()}"
         self.base_url = self.origin + path
+        self.root = self.origin + path.partition("/deployments/")[0]
+        """Where files and batches are."""
         self.url = self.base_url + _PATH
         if self.api_version:
             self.url += "?" + urlencode({"api-version": self.api_version})

@@ -1,4 +1,8 @@
-"""Sort a server's refusals into the three kinds of fault, and say which are surely not billed."""
+"""Say whose trouble a server's refusal is: the cell's, the endpoint's or the account's.
+
+Providers disagree on statuses, so the error's own words come first. A refusal that neither
+explains is not guessed at: `Chat` sends a trivial prompt, and sees whether that is refused too.
+"""
 
 import json
 import re
@@ -7,46 +11,78 @@ from collections.abc import Collection, Mapping
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any, NamedTuple
 
-from rmo_async.budget import FREE
-from rmo_async.faults import Fault, NoVerdict, OracleDead, TryAgain
+from rmo_adapters.llm.endpoint import Endpoint
+from rmo_async import Cost, NoVerdict, OracleDead, TryAgain, Unavailable
+from rmo_async.plugins import FREE, Fault
 
-# Not the word "quota": Azure and Gemini use it for limits that pass.
-_NO_CREDIT = {
-    "insufficient_quota",
-    "billing_not_active",
-    "billing_hard_limit_reached",
-    "credit_balance_exhausted",
-    "usage_limit_exceeded",
-    "organization_usage_limit_exceeded",
-    "api_key_spend_limit_exceeded",
-    "project_spend_limit_exceeded",
-    "organization_spend_limit_exceeded",
-}
-_FILTERED = {"content_filter", "content_policy_violation", "invalid_prompt"}
-_TOO_LONG = re.compile(r"context[ _](length|size|window)|maximum model length|too[ _]long", re.I)
+_BUSY = (409, 425, 429, 498, 503, 529)
+"""The request was turned away, so it is not billed."""
+_TIMED_OUT = (408, 504, 524)
+"""Long replies meet these more often, so a second attempt is not a fair draw."""
+# Not the words "quota" or "billing": limits that pass are described with them too.
+_NO_CREDIT = re.compile(
+    r"insufficient.(?:quota|balance|credit|funds)|billing_(?:not_active|hard_limit)"
+    r"|credit.balance|credits are depleted|usage_limit|API usage limits|spend(?:ing)?.(?:limit|cap)"
+    r"|budget_exceeded|blocked_api_access",
+    re.I,
+)
+_FILTERED = re.compile(r"content_filter|content_?policy_?violation|invalid_prompt", re.I)
+_TOO_LONG = re.compile(r"context.?(?:length|size|window)|maximum model length|too[ _]long", re.I)
+_BAD_KEY = re.compile(r"api.key", re.I)
+_NO_MODEL = re.compile(r"model.not.(?:found|exist)|(?:invalid|not a valid|unknown) model", re.I)
 _UNKNOWN = re.compile(r"unsupported|not supported|unrecognized|unknown|not permitted", re.I)
+_SECONDS = re.compile(r"[0-9]+(?:\.[0-9]*)?")
 _MAX_MESSAGE = 400
 
 
 class Refusal(NamedTuple):
-    """An HTTP error, or the `error` that OpenRouter puts in a reply of status 200."""
+    """An HTTP error, the `error` in a reply of status 200, or a batch's failed line."""
 
     status: int
     error: Mapping[str, Any]
     headers: Mapping[str, str] = {}
+    billed: Cost | None = None
+    """If the server said what it cost."""
 
     @classmethod
-    def of(cls, status: int, body: object, headers: Mapping[str, str]) -> "Refusal":
+    def of(cls, status: int, body: object, headers: Mapping[str, str] | None = None) -> "Refusal":
         if isinstance(body, list) and body:  # Gemini wraps its error in a list.
             body = body[0]
         if isinstance(body, dict):
             body = body.get("error", body)
-        return cls(status, body if isinstance(body, dict) else {"message": body}, headers)
+        return cls(status, body if isinstance(body, dict) else {"message": body}, headers or {})
 
     @property
     def message(self) -> str:
         text = self.error.get("message") or self.error.get("detail") or ""
         return text if isinstance(text, str) else json.dumps(text)
+
+    @property
+    def words(self) -> str:
+        return f"{self.error.get('code')} {self.error.get('type')} {self.message[:_MAX_MESSAGE]}"
+
+    @property
+    def cost(self) -> Cost:
+        """After a time-out or a server's error, the model may have run."""
+        may_have_run = self.status == 408 or (self.status >= 500 and self.status not in _BUSY)
+        return self.billed or (Cost() if may_have_run else FREE)
+
+    @property
+    def delay(self) -> float | None:
+        """The seconds that the server asks to be left alone for."""
+        details = self.error.get("details")
+        for detail in details if isinstance(details, list) else ():
+            stated = str(detail.get("retryDelay")) if isinstance(detail, dict) else ""
+            if _SECONDS.fullmatch(seconds := stated.removesuffix("s")):
+                return float(seconds)
+        for header, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+            if _SECONDS.fullmatch(value := self.headers.get(header, "").strip()):
+                return float(value) / per_second
+        try:
+            date = parsedate_tz(self.headers.get("retry-after", ""))
+            return max(0.0, mktime_tz(date) - time.time()) if date else None
+        except (ValueError, OverflowError):
+            return None
 
     def names(self, parameter: str) -> bool:
         return (
@@ -56,53 +92,69 @@ class Refusal(NamedTuple):
 
     def calls_unknown(self, parameter: str) -> bool:
         """Whether it objects to the parameter itself, and not to its value."""
-        return self.names(parameter) and _UNKNOWN.search(str(self.error)) is not None
+        unknown = self.status in (400, 422) and _UNKNOWN.search(str(self.error)) is not None
+        return unknown and self.names(parameter)
+
+    def said(self, endpoint: Endpoint) -> str:
+        message = " ".join(endpoint.redact(self.message)[:_MAX_MESSAGE].split())
+        return f"HTTP {self.status}: {message}".rstrip(": ")
 
 
-def server_delay(headers: Mapping[str, str]) -> float | None:
-    """The seconds that a server asks to be left alone for."""
-    for header, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
-        if re.fullmatch(r"[0-9]+(\.[0-9]*)?", value := headers.get(header, "").strip()):
-            return float(value) / per_second
-    try:
-        date = parsedate_tz(headers.get("retry-after", ""))
-        return max(0.0, mktime_tz(date) - time.time()) if date else None
-    except (ValueError, OverflowError):
-        return None
-
-
-def fault_for(refusal: Refusal, said: str, parameters: Collection[str], key_hint: str) -> Fault:
-    """`said` is the refusal's message with no key in it, and `parameters` are those sent."""
-    status, error, headers = refusal
-    codes = {str(error.get("code")), str(error.get("type"))}
-    said = f"HTTP {status}: {' '.join(said[:_MAX_MESSAGE].split())}".rstrip(": ")
-    # After a time-out or a server's error, the model may have run.
-    cost = None if status == 408 or status >= 500 else FREE
-    passing = status in (408, 409, 429) or status >= 500
-    should_retry = headers.get("x-should-retry")
-
-    if status == 402 or codes & _NO_CREDIT:
+def evident_fault(
+    refusal: Refusal, endpoint: Endpoint, parameters: Collection[str] = (), prompt: Cost = FREE
+) -> Fault | None:
+    """None if it doesn't say whose trouble it is. `prompt` bounds the cost of the input alone."""
+    status, words, delay, cost = refusal.status, refusal.words, refusal.delay, refusal.cost
+    said = refusal.said(endpoint)
+    if _FILTERED.search(words):
+        # Azure bills a prompt that it filters, so asking again would pay for it again.
+        message = f"The provider's content filter refused the prompt ({said})"
+        return NoVerdict(message, cost=refusal.billed or prompt, final=True)
+    if status == 403 and "flagged_input" in str(refusal.error.get("metadata")):
+        return NoVerdict(f"The provider's content filter refused the prompt ({said})", cost=cost)
+    # OpenAI's 429 for a request larger than a whole minute's tokens never passes.
+    if status == 413 or (status == 429 and "Request too large" in words):
+        return NoVerdict(f"The prompt is too long for this account ({said})", cost=cost)
+    if delay is None and (status == 402 or _NO_CREDIT.search(words)):
         return OracleDead(f"The account has no credit left ({said})", cost=cost)
-    if should_retry == "true" or (passing and should_retry != "false"):
-        cause = "Rate limited" if status == 429 else "The server failed"
-        return TryAgain(f"{cause} ({said})", cost=cost, after=server_delay(headers))
-    if codes & _FILTERED or (status == 403 and "flagged_input" in str(error.get("metadata"))):
-        # Azure bills a prompt that it filters.
-        return NoVerdict(f"The provider's content filter refused the prompt ({said})")
-    if status == 413 or _TOO_LONG.search(f"{codes} {said}"):
+    if delay is not None or status in _BUSY or (status >= 500 and status not in _TIMED_OUT):
+        cause = "Rate limited" if status == 429 else "The server is busy or down"
+        return Unavailable(f"{cause} ({said})", cost=cost, after=delay)
+    if status in _TIMED_OUT or refusal.headers.get("x-should-retry") == "true":
+        return TryAgain(f"The server failed ({said})", cost=cost)
+    if _TOO_LONG.search(words):
         return NoVerdict(f"The prompt is too long for the model ({said})", cost=cost)
-    if status in (401, 403):
-        return OracleDead(f"The server refused access. {key_hint} ({said})", cost=cost)
+    if (
+        status < 400
+        or status in (401, 404, 405, 410)
+        or refusal.error.get("param") in [*parameters]
+    ):
+        return settings_fault(refusal, endpoint, parameters)
+    return None
+
+
+def settings_fault(
+    refusal: Refusal, endpoint: Endpoint, parameters: Collection[str] = ()
+) -> OracleDead:
+    """For a refusal that every prompt would meet. The words only choose the advice."""
+    status, words = refusal.status, refusal.words
     if status < 400:
-        return OracleDead(
-            f"The server redirects: put its new address in base_url ({said})", cost=cost
+        cause = "The server redirects: put its new address in base_url"
+    elif status == 404 and re.search(r"max.price", words, re.I):
+        cause = "No provider is as cheap as assumed: raise usd_per_million_tokens"
+    elif status == 404 and "requested parameters" in words:
+        cause = "No provider of this model takes all the parameters, such as logprobs"
+    elif status != 401 and (rejected := next(filter(refusal.names, parameters), None)):
+        cause = f"The model rejects the parameter {rejected}"
+    elif status in (404, 405, 410) or _NO_MODEL.search(words):
+        cause = "No such model or address: check model and base_url"
+    elif status not in (401, 403) and not _BAD_KEY.search(words):
+        cause = "The server refuses every request"
+    elif endpoint.key:
+        cause = f"The server refused access. Check the key in {endpoint.key_variable}."
+    else:
+        cause = (
+            "The server refused access. "
+            "No key was sent: name its environment variable in api_key_env."
         )
-    if status == 404 and re.search(r"max.price", said, re.I):
-        return OracleDead(
-            f"No provider is as cheap as assumed: raise usd_per_million_tokens ({said})", cost=cost
-        )
-    if status in (404, 405, 410) or "model_not_found" in codes:
-        return OracleDead(f"No such model or address: check model and base_url ({said})", cost=cost)
-    if not passing and (rejected := next(filter(refusal.names, parameters), None)):
-        return OracleDead(f"The model rejects the parameter {rejected} ({said})", cost=cost)
-    return NoVerdict(f"The server refused the request ({said})", cost=cost)
+    return OracleDead(f"{cause} ({refusal.said(endpoint)})", cost=refusal.cost)

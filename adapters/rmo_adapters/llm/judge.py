@@ -5,18 +5,24 @@ from pathlib import Path
 from statistics import fmean
 from typing import Literal, Unpack
 
-from rmo_adapters.llm.chat import Chat, ChatOptions, Messages, naming, split_options
+from rmo_adapters.llm.chat import (
+    Chat,
+    ChatOptions,
+    ChatRequest,
+    Messages,
+    Reply,
+    naming,
+    split_options,
+)
 from rmo_adapters.llm.chat_service import ChatService
 from rmo_adapters.llm.modes import MODES
 from rmo_adapters.llm.prompting import CRITERIA, DEFAULT_TEMPLATE, JudgePrompt
 from rmo_adapters.llm.reading import VerdictReader, check_numbering
 from rmo_adapters.llm.token_bounds import CHARACTERS_PER_TOKEN, TYPICAL_ANSWER_TOKENS
-from rmo_async.budget import Cost
+from rmo_async import Cost, InputError, NoVerdict, Query, Verdict
 from rmo_async.data.answer_oracle import AnswerOracle
 from rmo_async.data.dataset import Dataset, Prompt
-from rmo_async.errors import InputError, suggest
-from rmo_async.faults import NoVerdict
-from rmo_async.oracle import OracleOptions, Query, RunContext, Verdict
+from rmo_async.plugins import OracleOptions, RunContext, suggest
 
 _PROMPTS_SAMPLED = 200
 _SHOWN_OF_A_REPLY = 500
@@ -50,6 +56,7 @@ class LLMJudge(ChatService, AnswerOracle):
         super().__init__(name, data, tasks=tasks, **oracle_options)
         self.criterion = criterion or (name if name in CRITERIA else "overall")
         self.verdict = verdict
+        self._own_template = bool(template)
         self._reading = {"pattern": pattern, "labels": dict(labels or {})}
         with naming(name):
             if verdict not in MODES:
@@ -71,11 +78,12 @@ class LLMJudge(ChatService, AnswerOracle):
             shapes = {(len(p.turns), len(p.reference or ()), p.task): p for p in prompts}
             for prompt in shapes.values():
                 self._prompt.check(prompt)
-            self._chat = Chat(self, chat_options, mode.parameters, default_limit=mode.default_limit)
-        self.endpoint = self._chat.endpoint.identity()
-        sample = prompts[:: 1 + len(prompts) // _PROMPTS_SAMPLED]
-        typical_input = 1 + round(fmean(map(self._typical_tokens, sample)))
-        self._price = self._chat.typical_price(typical_input, mode.typical_tokens)
+            sample = prompts[:: 1 + len(prompts) // _PROMPTS_SAMPLED]
+            typical = 1 + round(fmean(map(self._typical_tokens, sample))), mode.typical_tokens
+            chat = Chat(
+                chat_options, self.usd_per_call, mode.parameters, default_limit=mode.default_limit
+            )
+            self._use(chat, chat_options, typical, may_shorten=True)
 
     def _typical_tokens(self, prompt: Prompt) -> float:
         blank = ("",) * len(prompt.turns)
@@ -100,13 +108,18 @@ class LLMJudge(ChatService, AnswerOracle):
         return self._prompt.render(self.data.prompts[query.case], *self.answers(query), query[:2])
 
     def worst_case(self, query: Query) -> Cost:
-        return self._chat.worst_case(self.messages(query))
+        return self._chat.worst_case(self._request(query))
 
     def dearest_call(self, items: Sequence[str]) -> float | None:
-        return super().dearest_call(items) if self.usd_per_call is None else self.usd_per_call
+        return super().dearest_call(items) if self._chat.billing.by_token else self.price
 
     async def compare(self, query: Query) -> Verdict:
-        reply = await self._chat.ask(self.messages(query))
+        return self._outcome(query, await self._chat.ask(self._request(query)))
+
+    def _request(self, query: Query) -> ChatRequest:
+        return ChatRequest(self.messages(query))
+
+    def _outcome(self, query: Query, reply: Reply) -> Verdict:
         if reply.refusal:
             raise NoVerdict(
                 f"The judge refused: {reply.refusal[:_SHOWN_OF_A_REPLY]}", cost=reply.cost
@@ -125,8 +138,7 @@ class LLMJudge(ChatService, AnswerOracle):
 
     async def open(self, context: RunContext) -> None:
         await super().open(context)
-        with naming(self.name):
-            self._chat.connect()
+        await self._connect()
 
     async def close(self) -> None:
         await self._chat.close()
@@ -134,5 +146,12 @@ class LLMJudge(ChatService, AnswerOracle):
 
     def settings(self) -> dict[str, object]:
         shown = self.criterion if "criterion" in self._prompt.variables else None
-        own = {"criterion": shown, "verdict": self.verdict}
-        return {**super().settings(), **own}
+        sources = self._prompt.fingerprint()
+        template = sources["user"] if self._own_template else "default"
+        given = {"system": sources.get("system"), **self._reading}
+        own = {"criterion": shown, "verdict": self.verdict, "template": template}
+        return {
+            **super().settings(),
+            **own,
+            **{key: value for key, value in given.items() if value},
+        }

@@ -13,7 +13,7 @@ from rmo_adapters.llm.chat import DEFAULT_MAX_TOKENS, Reply
 from rmo_adapters.llm.completion import Token
 from rmo_adapters.llm.reading import VerdictReader
 from rmo_adapters.llm.thinking import spoken_span, without_opening_thoughts
-from rmo_async.faults import NoVerdict
+from rmo_async import NoVerdict
 
 _SCHEMA = {
     "type": "object",

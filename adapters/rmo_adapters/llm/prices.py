@@ -12,8 +12,8 @@ from genai_prices.types import ClauseEquals, ModelInfo, ModelPrice, TieredPrices
 
 from rmo_adapters.llm.completion import Usage
 from rmo_adapters.llm.endpoint import Endpoint
-from rmo_async.budget import check_amount
-from rmo_async.errors import InputError, suggest
+from rmo_async import InputError
+from rmo_async.plugins import check_amount, suggest
 
 _RATES = {"input": "input_mtok", "output": "output_mtok", "cached_input": "cache_read_mtok"}
 _PRICE_PARAMETERS = ("service_tier", "speed")
@@ -57,15 +57,27 @@ class Rates(NamedTuple):
 
 
 class Tariff:
-    def __init__(self, model: ModelInfo, parameters: Mapping[str, object]) -> None:
+    def __init__(
+        self,
+        model: ModelInfo,
+        parameters: Mapping[str, object],
+        provider: str = "",
+        *,
+        batch: bool = False,
+    ) -> None:
         self._model = model
+        self.by_openai = provider in ("openai", "azure")
+        self._batch = batch
         self._asked = {key: str(parameters[key]) for key in _PRICE_PARAMETERS if key in parameters}
+        if batch:
+            self._asked = {"processing": "batch"}
         now = datetime.now(UTC)
         # Some prices change with the hour. A server may not grant the tier asked for, and an
         # OpenAI project can be set to the dearest one.
         self._possible: list[ModelPrice] = []
+        contexts = [self._asked] if batch else [self._asked, None, {"service_tier": "priority"}]
         for hours in range(25):
-            for context in (self._asked, None, {"service_tier": "priority"}):
+            for context in contexts:
                 prices = model.get_prices(now + timedelta(hours=hours), context)
                 if prices not in self._possible:
                     self._possible.append(prices)
@@ -77,6 +89,11 @@ class Tariff:
             for tier in price.tiers
         )
         self._dearest: dict[int, Rates] = {}
+
+    @property
+    def charges_for_caching(self) -> bool:
+        rates = Rates.of(self._possible[0], 0)
+        return rates.written > rates.input
 
     @classmethod
     def given(cls, rates: Mapping[str, float]) -> "Tariff":
@@ -92,7 +109,12 @@ class Tariff:
 
     @classmethod
     def listed(
-        cls, model: str, endpoint: Endpoint, parameters: Mapping[str, object]
+        cls,
+        model: str,
+        endpoint: Endpoint,
+        parameters: Mapping[str, object],
+        *,
+        batch: bool = False,
     ) -> "Tariff | None":
         """A loopback address with a hosted model's name may be a proxy, so it is priced too."""
         if endpoint.local and model.count(":") == 1:  # A tag of Ollama's, as in deepseek-r1:8b.
@@ -106,14 +128,17 @@ class Tariff:
                 found = genai_prices.calc_price(nothing, model, provider_api_url=endpoint.base_url)
         except LookupError:
             return None
-        return None if found.model_price.output_mtok is None else cls(found.model, parameters)
+        if found.model_price.output_mtok is None:
+            return None
+        return cls(found.model, parameters, found.provider.id, batch=batch)
 
     def usd(self, usage: Usage, service_tier: str | None = None) -> float:
         plain, cached, written = usage.prompt_tokens, 0, 0
         if details := usage.prompt_tokens_details:
             cached = min(details.cached_tokens or 0, plain)
             written = min(details.cache_write_tokens or 0, plain - cached)
-        context = {**self._asked, "service_tier": service_tier} if service_tier else self._asked
+        granted = {"service_tier": service_tier} if service_tier and not self._batch else {}
+        context = self._asked | granted
         rates = Rates.of(self._model.get_prices(datetime.now(UTC), context), plain)
         return rates.usd(plain - cached - written, cached, written, usage.output_tokens)
 

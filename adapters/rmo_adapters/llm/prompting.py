@@ -10,10 +10,10 @@ from jinja2 import StrictUndefined, TemplateSyntaxError, meta
 from jinja2.sandbox import SandboxedEnvironment
 
 from rmo_adapters.llm.chat import Messages
+from rmo_async import InputError
 from rmo_async.data.dataset import Dataset, Prompt, Turns
 from rmo_async.data.messages import Answer, Block, answer_blocks, blocks
-from rmo_async.errors import InputError, suggest
-from rmo_async.seeds import digest
+from rmo_async.plugins import digest, suggest
 
 CRITERIA = {
     "overall": "Which would the person who asked rather receive? Being correct and doing what "

@@ -21,7 +21,7 @@ from rmo_adapters.llm.conventions import (
     marks,
 )
 from rmo_adapters.llm.thinking import spoken_span
-from rmo_async.errors import InputError
+from rmo_async import InputError
 
 _COPIED = 24
 """This many characters before a mention, found before it in an answer too, make it a copy."""
@@ -162,9 +162,11 @@ def _is_stated(text: str, mention: Mention) -> bool:
     return any(map(_STATED.search, leads)) or _is_final(text, mention)
 
 
-def _is_on_an_outer_line(text: str, mention: Mention) -> bool:
+def _is_as_asked(text: str, mention: Mention) -> bool:
+    """A mark on the first line or the last, or a verdict with no other word in the reply."""
     before, after = text[: mention.start].lstrip(_AROUND), text[mention.end :].rstrip(_AROUND)
-    return "\n" not in after or "\n" not in before
+    on_an_outer_line = "\n" not in after or "\n" not in before
+    return not (before or after) or (on_an_outer_line and mention in marks(text))
 
 
 def _settle(text: str, mentions: Sequence[Mention], shown: Sequence[str]) -> Mention | None:
@@ -219,8 +221,7 @@ class VerdictReader:
     ) -> None:
         """`pattern` replaces the conventions. Its one group is a label, which `labels` scores.
 
-        `strict` is for a judge that was asked for a mark on a line of its own. Only a mark on the
-        reply's last line, or its first, is then a verdict.
+        `strict` is for a judge that was asked for a mark on a line of its own. See `_is_as_asked`.
         """
         self._strict = strict
         self._conventions = CONVENTIONS
@@ -271,6 +272,4 @@ class VerdictReader:
                     break
         if not verdict or _serves_its_source(text, verdict, shown):
             return None
-        if self._strict and not (verdict in marks(text) and _is_on_an_outer_line(text, verdict)):
-            return None
-        return verdict
+        return verdict if not self._strict or _is_as_asked(text, verdict) else None

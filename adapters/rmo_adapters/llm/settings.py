@@ -10,8 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_valida
 from rmo_adapters.llm.candidate import LLMCandidate
 from rmo_adapters.llm.judge import LLMJudge
 from rmo_adapters.llm.prompting import CRITERIA
-from rmo_async.data.dataset import Dataset
-from rmo_async.errors import InputError
+from rmo_async import Dataset, InputError
 from rmo_async.plugins import ConfigPath, LiveSettings, OracleSettings
 
 Axis = Sequence[str | None]
@@ -34,6 +33,8 @@ class ChatSettings(BaseModel):
     temperature: float | None = None
     parameters: dict[str, Any] | None = None
     usd_per_million_tokens: dict[str, float] | None = None
+    batch: bool = False
+    poll_seconds: float | None = None
 
     def chat_options(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in ChatSettings.model_fields}

@@ -1,6 +1,5 @@
 """Bounds on a prompt's tokens that need no tokenizer."""
 
-import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
@@ -11,7 +10,7 @@ _CHAT_TEMPLATE_TOKENS = 512
 """Room for a server's own system prompt."""
 _MESSAGE_TOKENS = 16
 _SMALLEST_WINDOW = 1024
-_PIECE = re.compile(r"[^\w\s]?\w+|[^\w\s]+")
+_SLACK = 3
 
 
 def _bytes(text: str) -> int:
@@ -27,17 +26,24 @@ def most_tokens(messages: Iterable[str]) -> int:
     return _CHAT_TEMPLATE_TOKENS + sum(_bytes(text) + _MESSAGE_TOKENS for text in messages)
 
 
-def was_cut(messages: Sequence[str], tokens_read: int) -> bool:
-    """Whether a server read less than the whole prompt. Ollama cuts one and says nothing.
-
-    A word takes at least one token. At a count where windows end (a power of two, give or take a
-    few tokens) the test is stricter, and counts punctuation too.
-    """
+def is_too_few(tokens_read: int, messages: Sequence[str]) -> bool:
+    """Whether a server surely read less than the whole prompt: a word takes at least one token."""
     if tokens_read < _SMALLEST_WINDOW:
         return False
-    at_a_window = any((tokens_read + slack).bit_count() == 1 for slack in range(-2, 3))
-    if at_a_window:
-        return tokens_read < sum(len(_PIECE.findall(text)) for text in messages)
     # Counting spaces is quicker than splitting, and nearly always settles it.
     gaps = sum(text.count(" ") + text.count("\n") for text in messages)
     return tokens_read < gaps and tokens_read < sum(len(text.split()) for text in messages)
+
+
+def may_be_cut(messages: Sequence[str], tokens_read: int) -> bool:
+    """Whether the count is one that Ollama reports when it cuts a prompt, and says nothing.
+
+    It keeps half its window and two or three tokens. Older versions keep the whole window.
+    """
+    if tokens_read < _SMALLEST_WINDOW - _SLACK:
+        return False
+    size = sum(map(_bytes, messages))
+    if any((tokens_read + slack).bit_count() == 1 for slack in range(-_SLACK, _SLACK + 1)):
+        return size > tokens_read
+    at_half = any(tokens_read % round_number in (2, 3) for round_number in (256, 250))
+    return at_half and size + _CHAT_TEMPLATE_TOKENS > 2 * tokens_read
