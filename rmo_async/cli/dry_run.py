@@ -18,6 +18,7 @@ from rmo_async.report.document import Alert, Block, Heading, Table
 from rmo_async.report.text import counted, dollars, roughly
 from rmo_async.report.wording import bill
 from rmo_async.scheduler.conversation import Conversation
+from rmo_async.service import Quote
 
 
 def dry_run(plan: Plan, out: Path, *, as_json: bool, markdown: bool = False) -> int:
@@ -43,6 +44,7 @@ def dry_run(plan: Plan, out: Path, *, as_json: bool, markdown: bool = False) -> 
                 "calls": _finite(line.calls),
                 "usd_per_call": line.service.price,
                 "usd": _finite(line.usd),
+                **_both_prices(line),
             }
             for line in lines
         },
@@ -66,6 +68,11 @@ def dry_run(plan: Plan, out: Path, *, as_json: bool, markdown: bool = False) -> 
     # Last, so that someone choosing a budget has seen the costs.
     job.check_money()
     return Exit.OK
+
+
+def _both_prices(line: Quote) -> dict[str, float | None]:
+    prices = zip(("usd_direct", "usd_in_batches"), line.service.prices_by_mode or (), strict=False)
+    return {key: _finite(price * line.calls) for key, price in prices}
 
 
 def _finite(amount: float | None) -> float | None:
@@ -102,6 +109,12 @@ def _expectations(forecast: dict[str, Any]) -> Iterator[str]:
     if everything["calls"] is not None:
         calls = counted(everything["calls"], "call")
         yield f"Judging everything takes {calls}, {price(everything['usd'])}."
+    for name, line in forecast["oracles"].items():
+        if line.get("usd_direct"):
+            yield (
+                f"For {name}, that is {dollars(line['usd_in_batches'])} with batch = true, "
+                f"and {dollars(line['usd_direct'])} without."
+            )
     if (spent := Spend(**forecast["spent_in_journal"])).calls:
         yield f"Earlier runs took {bill(spent)}."
     if likely:
