@@ -134,7 +134,7 @@ def margin(judge, one, other):
 
 def test_the_example_runs_and_sorts(capsys):
     quicksort = runpy.run_path(str(EXAMPLE), run_name="__main__")["quicksort"]
-    assert "stopped='done'" in capsys.readouterr().out
+    assert "success_rate=1.000" in capsys.readouterr().out
     biased = families.equal(9, 2, gap=0.5, position_bias=0.2)
     assert simulate(quicksort, biased, seeds=5).success_rate == 1
     assert len(run(quicksort, biased, budget=Budget(calls=100)).order) == 9
