@@ -18,6 +18,7 @@ from scipy import stats
 from benchmarks.shared_data import SHARED_DATA
 from rmo_async import Budget, NoVerdict, Oracle, Query, Ranking
 from rmo_async.methods.gate import Gate
+from rmo_async.protocol import Estimate, Problem, Routine
 from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.offline import run_offline
 
@@ -94,6 +95,26 @@ def trials(
     return found
 
 
+def growing(
+    mean: float, sizes: Sequence[int], seed: int, *, remember: bool = True, **settings: Any
+) -> Ranking:
+    """A team that adds prompts, and runs the gate again, for as long as it is undecided."""
+    [scores], memo = noisy(np.random.default_rng(seed), mean, sizes[-1]), ""
+
+    def gate(problem: Problem) -> Routine[Estimate]:
+        nonlocal memo
+        problem.memo = memo * remember
+        estimate = yield from Gate("new", "old")(problem)
+        memo = estimate.memo
+        return estimate
+
+    for size in sizes:
+        job = Job.checked(PAIR, [Table("judge", scores[:size])], seed=seed, **settings)
+        if (ranking := run_offline(job, gate, "gate")).decision != "undecided":
+            break
+    return ranking
+
+
 def t_test_passes(tables: list[Scores], line: float, error: float) -> bool:
     """Judge everything, drop the failures, and test the prompts' means."""
     means = np.ma.masked_invalid(tables).mean(axis=(0, 2)).compressed()
@@ -114,6 +135,22 @@ def kelly_passes(tables: list[Scores], line: float, error: float) -> bool:
     return bool(np.cumprod(1 + stakes * gains).max() >= 1 / error)
 
 
+def covers(ranking: Ranking, mean: float) -> bool:
+    rate = ranking.gate and ranking.gate.win_rate
+    return not rate or rate.low <= mean <= rate.high
+
+
+def reruns(runs: int) -> None:
+    print("\n| True score | Prompts at each run | Decided | With no memory |\n|---|---|---|---|")
+    seeds = range(FIRST_SEED, FIRST_SEED + runs)
+    for mean, sizes in [(0.5, range(40, 241, 20)), (0.5, (50, 100, 200)), (0.6, (80, 200, 400))]:
+        shares = [
+            fmean(growing(mean, sizes, seed, remember=on).decision != "undecided" for seed in seeds)
+            for on in (True, False)
+        ]
+        print(f"| {mean} | {', '.join(map(str, sizes))} | {shares[0]:.1%} | {shares[1]:.1%} |")
+
+
 def row(world: World, mean: float, prompts: int, margin: float, runs: int) -> str:
     found = trials(world, mean, prompts, range(FIRST_SEED, FIRST_SEED + runs), margin=margin)
     decisions = Counter(ranking.decision for ranking, _ in found)
@@ -123,6 +160,7 @@ def row(world: World, mean: float, prompts: int, margin: float, runs: int) -> st
         for test in (kelly_passes, t_test_passes)
     ]
     shares = [decisions["better"] / runs, decisions["worse"] / runs, *rivals]
+    shares.append(fmean(covers(ranking, mean) for ranking, _ in found))
     calls = fmean(ranking.spent.calls for ranking, _ in found)
     cells = [
         f"`{world.__name__}`",
@@ -152,10 +190,12 @@ def recorded(seeds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=2000)
+    parser.add_argument("--runs", type=int, default=1000)
     runs = parser.parse_args().runs
-    titles = "World | True score | Margin | Prompts | Better | Worse | Kelly | t-test | Calls"
-    header = f"| {titles} |\n{'|---' * 9}|"
+    titles = (
+        "World | True score | Margin | Prompts | Better | Worse | Kelly | t-test | Covered | Calls"
+    )
+    header = f"| {titles} |\n{'|---' * 10}|"
     print(header)
     for world in WORLDS:
         print(row(world, 0.5, 80, 0, runs), flush=True)
@@ -172,6 +212,7 @@ def main() -> None:
         (noisy, 0.7, 500, 0),
     ]:
         print(row(world, mean, prompts, margin, runs // 2), flush=True)
+    reruns(runs // 4)
     if SHARED_DATA.is_dir():
         recorded(200)
     for prompts in (5_000, 50_000):

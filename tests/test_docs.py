@@ -40,7 +40,9 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
 
 
 @pages_with("toml")
-def test_settings_examples_load(page, tmp_path):
+def test_settings_examples_load(page, tmp_path, monkeypatch):
+    for name in re.findall(r"\$\{(\w+)\}", page.read_text()):
+        monkeypatch.setenv(name, "http://127.0.0.1:8000/v1")
     for block in blocks(page, "toml"):
         if not block.content.startswith("[project"):
             parse_config(block.content, tmp_path)

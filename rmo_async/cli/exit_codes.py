@@ -11,6 +11,7 @@ class Exit(IntEnum):
     FAILED = 3
     WORSE = 10
     UNDECIDED = 11
+    INCOMPLETE = 12
     WAITING = 75
     INTERRUPTED = 130
     PIPE_CLOSED = 141

@@ -23,7 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_arguments(parser)
     parser.epilog = (
         f"Exit codes: {Exit.OK} better, or no worse by the margin; {Exit.WORSE} worse; "
-        f"{Exit.UNDECIDED} undecided. Any other is an error."
+        f"{Exit.UNDECIDED} undecided; {Exit.INCOMPLETE} incomplete, as when the budget ran out. "
+        "Any other is an error."
     )
 
 
@@ -33,9 +34,15 @@ def run(args: argparse.Namespace) -> int:
     from rmo_async.cli.plan import load_plan
     from rmo_async.cli.results import print_document, print_json, tell
     from rmo_async.methods.gate import Gate
-    from rmo_async.report.document import Alert, Footnote, Heading
-    from rmo_async.report.wording import alerts, spending
+    from rmo_async.report.gate import gate_values, is_incomplete
+    from rmo_async.report.outputs import write_gate
+    from rmo_async.report.views import document
 
+    out = out_folder(args)
+    if out and out.is_dir() and not args.dry_run:
+        # A run that fails must not leave an earlier build's decision to be read as its own.
+        for name in ("gate.json", "gate.md"):
+            (out / name).unlink(missing_ok=True)
     gate = Gate(args.candidate, args.baseline, args.margin)
     plan = load_plan(args.settings)
     pair = [gate.candidate, gate.baseline]
@@ -45,12 +52,13 @@ def run(args: argparse.Namespace) -> int:
             raise InputError(f"{args.settings} has no item {item!r}. {suggest(item, known)}")
     plan = replace(plan, job=replace(plan.job, items=pair, top=None), method=gate)
     if args.dry_run:
-        return dry_run(plan, out_folder(args), as_json=args.json)
-    ranking = execute(plan, out_folder(args), verbose=args.verbose)
-    decision = ranking.decision or "undecided"
+        return dry_run(plan, out, as_json=args.json)
+    ranking = execute(plan, out, verbose=args.verbose)
+    if out:
+        write_gate(out, ranking)
     if args.json:
-        print_json({"decision": decision, **vars(gate), **ranking.to_dict()})
-    if decision == "undecided":
+        print_json(gate_values(ranking))
+    if ranking.decision == "undecided":
         if ranking.stopped == "interrupted":
             tell("Interrupted. Run the same command again to go on.")
             return Exit.INTERRUPTED
@@ -58,20 +66,5 @@ def run(args: argparse.Namespace) -> int:
         if ranking.stopped != "done" or ranking.spent.failures:
             check_outcome(ranking)
     if not args.json:
-        blocks: list[str] = [
-            Heading(_headline(decision, **vars(gate))),
-            *map(Alert, alerts(ranking)),
-        ]
-        blocks += [*ranking.notes, spending(ranking), Footnote(ranking.guarantee)]
-        print_document(blocks, markdown=args.markdown)
-    return _EXITS[decision]
-
-
-def _headline(decision: str, candidate: str, baseline: str, margin: float) -> str:
-    if decision == "undecided":
-        return f"UNDECIDED: {candidate} against {baseline}."
-    if not margin:
-        return f"{decision.upper()}: {candidate} is {decision} than {baseline}."
-    if decision == "better":
-        return f"NO WORSE: {candidate} is not behind {baseline} by the margin, {margin:g}."
-    return f"WORSE: {candidate} is behind {baseline} by the margin, {margin:g}, or more."
+        print_document(document(ranking), markdown=args.markdown)
+    return Exit.INCOMPLETE if is_incomplete(ranking) else _EXITS[ranking.decision or "undecided"]

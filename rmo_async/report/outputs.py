@@ -13,6 +13,7 @@ from rmo_async.journal.reader import read_run, read_votes
 from rmo_async.journal.records import Vote
 from rmo_async.ranking import Ranking
 from rmo_async.report.evidence import Evidence
+from rmo_async.report.gate import gate_values
 from rmo_async.report.grids import items_shown
 from rmo_async.report.page import render
 from rmo_async.report.table import records
@@ -39,6 +40,15 @@ def write_outputs(folder: Path) -> None:
         _write_csv(run.ranking, file)
     with _replacing(folder / "report.html") as file:
         file.write(render(run, evidence))
+
+
+def write_gate(folder: Path, ranking: Ranking) -> None:
+    """Write gate.json and gate.md. The leaderboard's files stay as they are."""
+    with _replacing(folder / "gate.json") as file:
+        json.dump(gate_values(ranking), file, indent=2, ensure_ascii=False)
+        file.write("\n")
+    with _replacing(folder / "gate.md") as file:
+        file.write(ranking.to_markdown())
 
 
 def _write_csv(ranking: Ranking, file: TextIO) -> None:

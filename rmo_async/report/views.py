@@ -6,14 +6,15 @@ from rmo_async.errors import RmoError
 from rmo_async.ranking import Ranking
 from rmo_async.report import table, wording
 from rmo_async.report.document import Alert, Block, Footnote, Heading, as_html, as_markdown, as_text
+from rmo_async.report.gate import gate_document
 
 MOST_ROWS = 200
 
 
 def document(ranking: Ranking) -> list[Block]:
+    if ranking.gate:
+        return gate_document(ranking, ranking.gate)
     headline, detail = wording.conclusion(ranking)
-    if ranking.decision:
-        headline, detail = f"Decision on the candidate: {ranking.decision}", ""
     blocks: list[Block] = [Heading(headline), detail, *map(Alert, wording.alerts(ranking))]
     if not wording.nothing_judged(ranking):
         rows = table.rows(ranking, MOST_ROWS)

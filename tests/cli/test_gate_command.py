@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,13 @@ def gate(rmo, candidate, baseline, *more, settings=SIMULATED):
     [
         (("good", "bad"), "top = 3" + SIMULATED, 0, "BETTER: good is better than bad."),
         (("bad", "good"), SIMULATED, 10, "WORSE: bad is worse than good."),
-        (("good", "bad"), "[budget]\ncalls = 3" + SIMULATED, 11, "UNDECIDED"),
+        (("good", "bad"), "[budget]\ncalls = 3" + SIMULATED, 12, "INCOMPLETE"),
+        (
+            ("good", "fair"),
+            "delta = 0.001\ntolerance = 0.2" + SIMULATED.replace("1400", "1000"),
+            11,
+            "UNDECIDED",
+        ),
         (("fair", "good", "--margin", 0.2), SIMULATED.replace("1400", "1010"), 0, "NO WORSE"),
     ],
 )
@@ -56,3 +63,44 @@ def test_it_reuses_the_journal_and_leaves_the_leaderboard_alone(rmo):
 def test_a_dry_run_prices_only_the_pair(rmo):
     assert gate(rmo, "good", "bad", "--dry-run", "--json").json["items"] == ["good", "bad"]
     assert not Path("rmo-out").exists()
+
+
+def votes(rows):
+    header = "question_id,category,model_a,model_b,winner\n"
+    Path("votes.csv").write_text(header + "".join(f"{x[0]},{x[1]},new,old,{x[2]}\n" for x in rows))
+    return '[[oracles]]\ntype = "replay"\nfile = "votes.csv"'
+
+
+def test_markdown_gives_the_decision_then_the_win_rate_tasks_and_worst_prompts(rmo):
+    rows = [(f"q{n}", "chat", "model_a") for n in range(12)]
+    rows += [(f"<b>{n}|", "maths", "model_b") for n in range(8)]
+    outcome = gate(rmo, "new", "old", "--markdown", settings=votes(rows))
+    heading, rate, more, tasks, _, worst, *_ = outcome.out.split("\n\n")
+    assert (outcome.code, heading) == (11, "### UNDECIDED: new against old.")
+    assert "of 20 prompts" in rate
+    assert "95% interval" in rate
+    assert "prompts in all would decide it" in more
+    assert tasks.index("maths") < tasks.index("chat")
+    assert worst.count(r"\<b\>") == 5
+    assert Path("rmo-out/gate.md").read_text() == outcome.out
+    assert (
+        json.loads(Path("rmo-out/gate.json").read_text())["gate"]["tasks"]["chat"]["win_rate"] == 1
+    )
+
+
+def test_too_few_prompts_to_judge_are_no_pass(rmo):
+    outcome = gate(rmo, "new", "old", settings=votes([(n, "chat", "model_b") for n in range(4)]))
+    assert outcome.code == 12
+
+
+def test_failures_that_could_hide_a_worse_candidate_are_no_pass(rmo):
+    settings = SIMULATED.replace("1400", "1000") + "failures = 0.4"
+    outcome = gate(rmo, "good", "fair", settings=settings)
+    assert outcome.code == 12
+    assert "If the failed verdicts were losses, good is worse." in outcome.out
+
+
+def test_a_refused_run_leaves_no_earlier_decision_behind(rmo):
+    assert gate(rmo, "good", "bad").code == 0
+    assert gate(rmo, "good", "bad", settings="delta = 7" + SIMULATED).code == 2
+    assert not list(Path("rmo-out").glob("gate.*"))

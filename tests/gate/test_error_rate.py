@@ -1,10 +1,21 @@
 """Seeded runs, each on its own sample of 80 prompts. benchmarks/gate.py has the long version."""
 
-from statistics import fmean
+from statistics import fmean, median
 
+import numpy as np
 import pytest
 
-from benchmarks.gate import PAIR, WORLDS, decide, kelly_passes, noisy, trials
+from benchmarks.gate import (
+    PAIR,
+    WORLDS,
+    Table,
+    covers,
+    decide,
+    growing,
+    kelly_passes,
+    noisy,
+    trials,
+)
 from rmo_adapters import Bernoulli
 from rmo_async import Budget
 
@@ -21,6 +32,7 @@ def test_an_equal_candidate_gets_a_decision_in_at_most_delta_of_the_runs(world):
     found = [ranking for ranking, _ in trials(world, 0.5, 80, range(200), delta=DELTA)]
     assert fmean(ranking.decision == "better" for ranking in found) <= DELTA
     assert fmean(ranking.decision != "undecided" for ranking in found) <= ceiling(200)
+    assert fmean(not covers(ranking, 0.5) for ranking in found) <= ceiling(200)
 
 
 def test_a_candidate_at_the_margin_passes_in_at_most_delta_of_the_runs():
@@ -39,3 +51,32 @@ def test_it_finds_a_small_gap_twice_as_often_as_kelly_stakes():
     found = trials(noisy, 0.6, 80, range(150))
     ours = fmean(ranking.decision == "better" for ranking, _ in found)
     assert ours > 2 * fmean(kelly_passes(tables, 0.5, 0.025) for _, tables in found)
+
+
+def test_the_interval_holds_after_an_early_stop_and_agrees_with_the_decision():
+    found = [ranking for ranking, _ in trials(noisy, 0.75, 200, range(100), delta=DELTA)]
+    assert fmean(not covers(ranking, 0.75) for ranking in found) <= DELTA
+    assert all(ranking.gate.win_rate.low >= 0.5 for ranking in found)
+    assert median(x.gate.win_rate.high - x.gate.win_rate.low for x in found) < 0.45
+
+
+def test_adding_prompts_until_it_decides_is_one_test_unless_it_forgets():
+    def share_decided(runs, **options):
+        found = [growing(0.5, range(10, 61, 10), x, delta=DELTA, **options) for x in range(runs)]
+        return fmean(ranking.decision != "undecided" for ranking in found)
+
+    assert share_decided(100) <= ceiling(100)
+    assert share_decided(50, remember=False) > ceiling(50)
+
+
+def test_the_forecast_of_prompts_is_enough_to_decide_a_gap_that_holds():
+    decided = []
+    for seed in range(60):
+        [scores] = noisy(np.random.default_rng(seed), 0.6, 1_000)
+        first = decide([Table("judge", scores[:60])], seed=seed)
+        if first.decision == "undecided" and abs(first.gate.win_rate.value - 0.6) < 0.02:
+            needed = first.prompts_needed["old"]
+            assert 100 < needed < 500
+            decided += [growing(0.6, (60, needed), seed + 100 * n).decision for n in range(2)]
+    assert len(decided) > 15
+    assert decided.count("better") > 0.65 * len(decided)

@@ -9,7 +9,7 @@ from benchmarks.gate import PAIR, Table, decide, noisy
 from rmo_adapters import Bernoulli
 from rmo_async import Budget, InputError, NoVerdict, rank
 from rmo_async.methods.gate import Gate
-from rmo_async.methods.gate.bet import Bet
+from rmo_async.methods.gate.bets import Bets
 
 
 def always(score, prompts=80, name="judge", **options):
@@ -85,7 +85,7 @@ def test_votes_without_prompts_are_observations_of_their_own():
 
     ranking = decide([Votes("crowd", np.ones((5, 2)))])
     assert ranking.decision == "better"
-    assert "of 10 prompts" in ranking.notes[0]
+    assert ranking.gate.available == 10
 
 
 def test_an_unlimited_oracle_decides_or_ends_by_the_tolerance():
@@ -100,7 +100,7 @@ def test_an_unlimited_oracle_decides_or_ends_by_the_tolerance():
 def test_verdicts_that_arrived_before_the_budget_ended_are_used():
     ranking = decide([always(1.0)], budget=Budget(calls=7))
     assert (ranking.decision, ranking.stopped) == ("undecided", "budget")
-    assert "over 3 of 80 prompts" in ranking.notes[0]
+    assert (ranking.prompts, ranking.gate.judged, ranking.gate.available) == (3, 4, 80)
 
 
 @pytest.mark.parametrize(
@@ -155,10 +155,12 @@ async def test_failed_cells_are_asked_again_in_the_next_run(tmp_path):
 )
 def test_a_bet_is_fair_and_solvent_after_any_history(history, line, observations):
     def after(*more):
-        bet = Bet(line, 1e-3, observations, least_stake=0.02)
-        for score, weight in (*history, *more):
-            bet.observe(score, weight)
-        return bet.wealth
+        bets = Bets(np.array([line]), np.array([1e-3]), least_stake=0.02)
+        for number, (score, weight) in enumerate((*history, *more)):
+            if number % 8 == 0 and (not number or number < len(history)):
+                bets.aim(observations + number)
+            bets.observe(np.array([score]), weight)
+        return bets.wealth.item()
 
     win, loss = after((1.0, 1.0)), after((0.0, 1.0))
     assert loss > 0

@@ -181,11 +181,10 @@ def test_a_view_tells_what_limits_the_ranking(view):
         ["a", "b", "c"],
         stopped="oracle-failed",
         cause="No credit.",
-        decision="undecided",
         conflicts=[Conflict("cycle", ["a", "b", "c"])],
     )
     shown = getattr(ranking, view)()
-    for words in ("2 of 3 pairs proven", "95%", "No credit.", "cycle: a, b, c", "undecided"):
+    for words in ("2 of 3 pairs proven", "95%", "No credit.", "cycle: a, b, c"):
         assert words in shown
 
 

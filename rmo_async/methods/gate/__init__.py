@@ -1,4 +1,4 @@
-"""Decides whether a candidate beats a baseline on new prompts. The argument is in docs/gate.md."""
+"""Decides whether a candidate beats a baseline on new prompts. See docs/proofs/gate.md."""
 
 from rmo_async.methods.gate.method import Gate
 

@@ -2,18 +2,23 @@
 
 import math
 from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import count, islice
 from numbers import Real
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 from rmo_async.errors import InputError, suggest
-from rmo_async.methods.gate.bet import Bet
+from rmo_async.findings import GateResult, Interval
+from rmo_async.methods.gate.evidence import Evidence
+from rmo_async.methods.gate.history import Stage, earlier_stages, memo_of
 from rmo_async.methods.gate.observations import Observation, Observations
-from rmo_async.protocol import DEFAULT_TOLERANCE, Estimate, Problem, Reply, Routine, RunEnded, Step
+from rmo_async.methods.gate.scores import Scores
+from rmo_async.methods.unread import UnreadVerdicts
+from rmo_async.protocol import Estimate, Pair, Problem, Reply, Routine, RunEnded, Step
 
-# For tolerance 0, where only the budget ends a run on equal items.
-_LEAST_STAKE = 0.002
+# With a batch, a round asks about at least this many prompts.
+_SLOW_ROUND = 100
 
 
 @dataclass(frozen=True)
@@ -45,123 +50,175 @@ class Gate:
         if problem.top is not None:
             raise InputError("A gate decides about one pair, and takes no top.")
         pair = problem.items.index(self.candidate), problem.items.index(self.baseline)
-        observations = Observations(problem, *pair)
-        evidence = _Evidence(self, problem, observations, pair)
-        problem.publish(evidence.estimate)
-        unasked = iter(observations)
-        sizes: deque[int] = deque()
-        while not evidence.settled:
-            # Ask at once for all that any decision needs, and a share of what has been seen.
-            ahead = max(int(evidence.soonest_decision), 2 + evidence.seen // 8)
-            batch = list(islice(unasked, max(ahead - len(sizes), 0)))
-            sizes.extend(map(len, batch))
+        return _GateRun(self, problem, pair).play()
+
+
+class _Changed(Exception):
+    """A prompt's verdicts are not those that the earlier test read."""
+
+
+class _GateRun:
+    def __init__(self, gate: Gate, problem: Problem, pair: Pair) -> None:
+        self._gate, self._problem, self._pair = gate, problem, pair
+        self._observations = Observations(problem, *pair)
+        self._scores = Scores(problem, self._observations)
+        self._unread = UnreadVerdicts(problem)
+        self._slow = any(view.slow for view in problem.oracles if view.weight)
+        self._asked: deque[tuple[int, int]] = deque()
+        """Each outstanding prompt, with its number of requests."""
+        self._begin(earlier_stages(problem, self._observations))
+
+    def _begin(self, earlier: list[Stage] | None) -> None:
+        self._earlier, self._abandoned = earlier or [], earlier is None
+        self._stages: list[Stage] = []
+        self._evidence = Evidence(self._gate.margin, self._problem.delta, self._problem.tolerance)
+
+    def play(self) -> Routine[Estimate]:
+        self._problem.publish(self._estimate)
+        self._problem.conclude_with(self._last_word)
+        try:
             try:
-                replies = yield Step([ask for requests in batch for ask in requests], sizes[0])
+                yield from self._test()
+            except _Changed:
+                outstanding = sum(size for _, size in self._asked)
+                self._asked.clear()
+                self._begin(None)
+                if outstanding:
+                    self._note((yield Step([], outstanding)))
+                yield from self._test()
+        except RunEnded as ended:
+            self._note(ended.replies)
+        return self._estimate(final=True)
+
+    def _test(self) -> Routine[None]:
+        for horizon, seen in self._earlier:
+            yield from self._stage(horizon, seen, expected=seen)
+        old = {prompt for _, seen in self._earlier for prompt in seen}
+        if cells := self._observations.cells:
+            yield from self._stage(len(cells) - len(old), (x for x in cells if x not in old), {})
+        else:
+            yield from self._ask(count(), {})
+
+    def _stage(
+        self, horizon: int, prompts: Iterable[int], expected: Mapping[int, Observation]
+    ) -> Routine[None]:
+        self._evidence.bets.aim(horizon)
+        self._stages.append(Stage(horizon, {}))
+        return self._ask(prompts, expected)
+
+    def _ask(self, prompts: Iterable[int], expected: Mapping[int, Observation]) -> Routine[None]:
+        evidence, asked, unasked = self._evidence, self._asked, iter(prompts)
+        while not evidence.settled:
+            batch = [(x, self._observations.requests(x)) for x in islice(unasked, self._room())]
+            asked.extend((prompt, len(requests)) for prompt, requests in batch)
+            if not asked:
+                return
+            try:
+                replies = yield Step([x for _, requests in batch for x in requests], asked[0][1])
             except RunEnded as ended:
                 rest = deque(ended.replies)
-                while sizes and len(rest) >= sizes[0] and not evidence.settled:
-                    evidence.add([rest.popleft() for _ in range(sizes.popleft())])
-                break
-            sizes.popleft()
-            evidence.add(replies)
-        return evidence.estimate()
+                while asked and len(rest) >= asked[0][1] and not (evidence.settled or expected):
+                    self._read([rest.popleft() for _ in range(asked[0][1])], expected)
+                raise RunEnded(list(rest)) from None
+            self._read(replies, expected)
 
+    def _room(self) -> int:
+        """How many more prompts to ask about now."""
+        evidence, outstanding = self._evidence, len(self._asked)
+        if self._slow:
+            return 0 if outstanding else max(_SLOW_ROUND, evidence.seen)
+        # All that any answer needs, or a share of what has been seen.
+        return max(max(int(evidence.soonest_answer), 2 + evidence.seen // 8) - outstanding, 0)
 
-class _Evidence:
-    def __init__(
-        self, gate: Gate, problem: Problem, observations: Observations, pair: tuple[int, int]
-    ) -> None:
-        self._gate, self._delta, self._observations = gate, problem.delta, observations
-        self._pair = pair
-        self._line = line = 0.5 - gate.margin
-        default = min(DEFAULT_TOLERANCE, gate.margin / 2 or math.inf)
-        self._tolerance = tolerance = default if problem.tolerance is None else problem.tolerance
+    def _read(self, replies: list[Reply], expected: Mapping[int, Observation]) -> None:
+        self._note(replies)
+        prompt, _ = self._asked.popleft()
+        observation = self._observations.read(replies)
+        if expected.get(prompt, observation) != observation:
+            raise _Changed
+        self._evidence.add(observation)
+        if self._stages:
+            self._stages[-1].seen[prompt] = observation
 
-        def bet(above: float, error: float) -> Bet:
-            least_stake = min(tolerance or _LEAST_STAKE, DEFAULT_TOLERANCE)
-            return Bet(max(above, 1e-6), error, observations.count, least_stake)
+    def _note(self, replies: list[Reply]) -> None:
+        self._scores.add(replies)
+        self._unread.note(replies)
 
-        # Equal items make both strict claims false. With a margin, "worse" only has to mean
-        # "not above the line", so exactly one claim is false and each can have all of delta.
-        error = problem.delta if gate.margin else problem.delta / 2
-        self._better, self._worse = bet(line, error), bet(1 - line, error)
-        self._hardly_better = bet(1 - line - tolerance, problem.delta)
-        self._hardly_worse = bet(line - tolerance, problem.delta)
-        self._sums = Observation(0.0, 0.0, 0.0)
-        self.seen = 0
+    def _last_word(self, late: Sequence[Reply]) -> Estimate:
+        self._scores.add(self._unread.replies(late))
+        return self._estimate(final=True)
 
-    def add(self, replies: list[Reply]) -> None:
-        least, failed, weight = self._observations.read(replies)
-        most = least + failed
-        self._better.observe(least, weight)
-        self._worse.observe(1 - most, weight)
-        self._hardly_better.observe(1 - least, weight)
-        self._hardly_worse.observe(most, weight)
-        sums = self._sums
-        self._sums = Observation(
-            sums.score + weight * least, sums.failed + weight * failed, sums.weight + weight
-        )
-        self.seen += 1
-
-    @property
-    def decision(self) -> Literal["better", "worse", "undecided"]:
-        return "better" if self._better.won else "worse" if self._worse.won else "undecided"
-
-    @property
-    def soonest_decision(self) -> float:
-        return min(self._better.soonest_win, self._worse.soonest_win)
-
-    @property
-    def settled(self) -> bool:
-        return self.soonest_decision in (0, math.inf) or self._within_tolerance
-
-    @property
-    def _within_tolerance(self) -> bool:
-        return self._tolerance > 0 and self._hardly_better.won and self._hardly_worse.won
-
-    def estimate(self) -> Estimate:
-        gate, decision, sums = self._gate, self.decision, self._sums
-        judged = sums.weight - sums.failed
-        mean = min(sums.score / judged, 1.0) if judged > 1e-9 else None
+    def _estimate(self, *, final: bool = False) -> Estimate:
+        gate, evidence, decision = self._gate, self._evidence, self._evidence.decision
+        mean, judged, tasks, worst_prompts = self._scores.summary()
         strictly = decision == "worse" or (decision == "better" and not gate.margin)
         leads = decision == "better" if strictly else mean is not None and mean > 0.5
         order = self._pair if leads else (self._pair[1], self._pair[0])
         scores = {} if mean is None else {gate.candidate: mean, gate.baseline: 1 - mean}
         other = {gate.candidate: gate.baseline, gate.baseline: gate.candidate}
+        low, high = evidence.bounds()
+        available = len(self._observations.cells) or None
+        forecast = available and evidence.seen and decision == "undecided"
+        rival = gate.baseline if leads else gate.candidate
         return Estimate(
             order,
             proven=[order] if strictly else [],
+            separated=[order] if strictly else [],
+            leads_with="separated",
+            prompts=evidence.seen if available else None,
+            prompts_needed={rival: evidence.prompts_needed()} if forecast else {},
             decision=decision,
-            guarantee=self._guarantee(),
+            gate=GateResult(
+                **vars(gate),
+                win_rate=None if mean is None else Interval(mean, min(low, mean), max(high, mean)),
+                confidence=evidence.confidence,
+                judged=judged,
+                available=available,
+                failures_hide_worse=evidence.failures_hide_worse,
+                tasks=tasks,
+                worst_prompts=worst_prompts,
+            ),
+            guarantee="The decision is about new prompts, drawn as these were: whether the "
+            f"candidate's mean score against the baseline is above {100 * evidence.line:.4g}%, "
+            "under these judges. The chance of a wrong decision is at most "
+            f"{100 * self._problem.delta:.4g}%.",
             head_to_head={item: {other[item]: score} for item, score in scores.items()},
-            notes=self._notes(mean),
+            notes=self._notes(),
+            memo=self._memo() if final else self._problem.memo,
         )
 
-    def _guarantee(self) -> str:
-        return (
-            "The decision is about new prompts, drawn as these were: whether the candidate's mean "
-            f"score against the baseline is above {100 * self._line:.4g}%, under these judges. "
-            f"The chance of a wrong decision is at most {100 * self._delta:.4g}%."
-        )
+    def _memo(self) -> str:
+        evidence = self._evidence
+        if len(self._stages) <= len(self._earlier):
+            return self._problem.memo
+        finished = evidence.decision != "undecided" or evidence.within_tolerance
+        return memo_of(self._problem, self._observations, self._stages, finished=finished)
 
-    def _notes(self, mean: float | None) -> list[str]:
-        count, sums, notes = self._observations.count, self._sums, []
-        if mean is not None:
-            among = "draws" if math.isinf(count) else f"of {count:,} prompts"
-            notes.append(f"The candidate scored {mean:.1%}, over {self.seen:,} {among}.")
-        if sums.failed:
+    def _notes(self) -> list[str]:
+        evidence, notes = self._evidence, []
+        available = len(self._observations.cells) or math.inf
+        if self._abandoned:
             notes.append(
-                f"{sums.failed / sums.weight:.1%} of the verdicts failed. They count as losses "
-                "against 'better', and as wins against 'worse'."
+                "This is a new test, with its own chance of error: the last one had ended, or its "
+                "prompts, verdicts or settings have changed. Repeating tests until one passes "
+                "adds those chances up."
             )
-        if self.decision == "undecided" and self._within_tolerance:
+        elif old := sum(len(seen) for _, seen in self._earlier):
+            notes.append(f"This continues an undecided test of {old:,} prompts, at no extra risk.")
+        if evidence.share_failed:
             notes.append(
-                f"The score is within the tolerance, {self._tolerance:g}, of {self._line:g}"
-                + (", or failures hide on which side it lies." if sums.failed else ".")
+                f"{evidence.share_failed:.1%} of the verdicts failed, or came after an attempt "
+                "that may have hidden one. They count as losses against 'better', and as wins "
+                "against 'worse'."
             )
-        elif self.decision == "undecided" and self.settled:
-            rest = ", whatever the verdicts on the rest" if self.seen < count else ""
-            notes.append(f"Too few prompts to tell: {count:,} cannot decide it{rest}.")
+        if evidence.decision == "undecided" and evidence.within_tolerance:
+            notes.append(
+                f"The score is within the tolerance, {evidence.tolerance:g}, of {evidence.line:g}"
+                + (", or failures hide on which side it lies." if evidence.share_failed else ".")
+            )
+        elif evidence.decision == "undecided" and evidence.settled:
+            rest = ", whatever the verdicts on the rest" if evidence.seen < available else ""
+            notes.append(f"Too few prompts to tell: {available:,} cannot decide it{rest}.")
         if self._observations.promptless:
             notes.append("Votes that name no prompt are each taken to be on a different one.")
         return notes

@@ -2,8 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
-from itertools import count
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from rmo_async.errors import InputError
@@ -15,32 +14,33 @@ class Observation(NamedTuple):
     score: float
     """The candidate's weighted mean score, with each failure as 0."""
     failed: float
-    """The share of that mean which failures leave unknown."""
+    """The share of that mean which failures leave unknown. A retry may have hidden a verdict, so
+    it counts as one."""
     weight: float
     """The weight of the oracles that judge this prompt, as a share of the most on any prompt."""
 
 
 class Observations:
-    """Iterates over each observation's requests, in an order that only the seed decides."""
-
     def __init__(self, problem: Problem, candidate: int, baseline: int) -> None:
         self._problem = problem
-        self._orders = (candidate, baseline), (baseline, candidate)
+        self.orders = (candidate, baseline), (baseline, candidate)
         weighted = [index for index, oracle in enumerate(problem.oracles) if oracle.weight]
         finite = [index for index in weighted if problem.oracles[index].finite]
         self._unlimited = [index for index in weighted if index not in finite]
         self.promptless = False
-        self._prompts = self._cells_by_prompt(finite)
-        if not (self._prompts or self._unlimited):
-            names = " and ".join(repr(problem.items[item]) for item in self._orders[0])
+        self.cells = self._cells_by_prompt(finite)
+        """By a hash of the prompt, in an order that only the seed decides."""
+        if not (self.cells or self._unlimited):
+            names = " and ".join(repr(problem.items[item]) for item in self.orders[0])
             raise InputError(f"No oracle has a prompt on which to compare {names}.")
-        self.count: float = len(self._prompts) or math.inf
         draws = self._fresh_draws(0)
-        self._heaviest = max(self._weight([*cells, *draws]) for cells in self._prompts or [[]])
+        self._heaviest = max(
+            self._weight([*cells, *draws]) for cells in self.cells.values() or [[]]
+        )
 
-    def __iter__(self) -> Iterator[list[Request]]:
-        for number in range(len(self._prompts)) if self._prompts else count():
-            yield [*(self._prompts[number] if self._prompts else ()), *self._fresh_draws(number)]
+    def requests(self, prompt: int) -> list[Request]:
+        """With only unlimited oracles, `prompt` is the observation's number."""
+        return [*self.cells.get(prompt, ()), *self._fresh_draws(prompt)]
 
     def read(self, replies: Sequence[Reply]) -> Observation:
         """Repeats are averaged, then an oracle's orders of display, then oracles by weight."""
@@ -56,15 +56,16 @@ class Observations:
             if reply.failed:
                 failed += share
             else:
-                score += share * (reply.total if left == self._orders[0][0] else 1 - reply.total)
+                mean = reply.total / reply.verdicts
+                score += share * (mean if left == self.orders[0][0] else 1 - mean)
         return Observation(score, failed, weight / self._heaviest)
 
-    def _cells_by_prompt(self, oracles: Sequence[int]) -> list[list[Request]]:
+    def _cells_by_prompt(self, oracles: Sequence[int]) -> dict[int, list[Request]]:
         problem = self._problem
         cells: dict[tuple[Hashable, ...], list[Request]] = {}
         for index in oracles:
             oracle = problem.oracles[index]
-            for left, right in self._orders:
+            for left, right in self.orders:
                 for position, case in enumerate(oracle.cases(left, right)):
                     prompt = oracle.prompt(case)
                     self.promptless |= prompt is None
@@ -73,12 +74,13 @@ class Observations:
                     request = Request(index, left, right, position, since=problem.epoch)
                     cells.setdefault(alone if prompt is None else (prompt,), []).append(request)
         # By hash, so that the order of a file's rows plays no part.
-        return [cells[key] for key in sorted(cells, key=lambda key: hash_seed(problem.seed, key))]
+        keys = sorted(cells, key=lambda key: hash_seed(problem.seed, key))
+        return {hash_seed(key): cells[key] for key in keys}
 
     def _fresh_draws(self, number: int) -> list[Request]:
         problem = self._problem
         return [
-            Request(index, *self._orders[nth_uniform(hash_seed(problem.seed, index), number) < 0.5])
+            Request(index, *self.orders[nth_uniform(hash_seed(problem.seed, index), number) < 0.5])
             for index in self._unlimited
         ]
 
