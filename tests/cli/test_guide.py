@@ -1,0 +1,34 @@
+"""The guide's settings and commands, against models and a judge on loopback."""
+
+from pathlib import Path
+
+from tests.llm.server import JudgeServer, longer_wins
+from tests.test_docs import ROOT, blocks
+
+GUIDE = ROOT / "docs" / "guides" / "choose-a-system-prompt.md"
+
+
+def reply(call):
+    """A longer system prompt gives a longer answer, which this judge prefers."""
+    if call.body["model"] == "gpt-4o":
+        assert "support agent" not in call.prompt
+        return longer_wins(call)
+    return call.body["messages"][-1]["content"] + "!" * len(call.prompt)
+
+
+def test_the_better_system_prompt_is_named_and_nothing_is_bought_twice(rmo, monkeypatch):
+    [settings] = (block.content for block in blocks(GUIDE, "toml"))
+    dry_run, run, report = (block.content.split()[1:] for block in blocks(GUIDE, "sh"))
+    Path("prompts.csv").write_text("id,prompt\n" + "".join(f"{n},Q{n}\n" for n in range(30)))
+    with JudgeServer(reply) as server:
+        monkeypatch.setenv("API_URL", server.url)
+        assert (rmo(*dry_run, settings=settings).code, server.count) == (0, 0)
+        assert rmo(*run).out.startswith("steps is ")
+        assert rmo(*report).out.startswith("### steps is ")
+        third = (
+            settings.split("\n\n")[3]
+            .replace('"steps"', '"both"')
+            .replace("steps.", "steps, kindly.")
+        )
+        assert rmo(*run, settings=f"{settings}\n{third}").out.startswith("both is ")
+    assert len({repr(call.body) for call in server.calls}) == server.count
