@@ -142,6 +142,10 @@ class Problem:
         return any(view.finite for view in self.oracles if view.weight)
 
     @property
+    def slow(self) -> bool:
+        return any(view.slow for view in self.oracles)
+
+    @property
     def tolerance_or_default(self) -> float:
         return DEFAULT_TOLERANCE if self.tolerance is None else self.tolerance
 

@@ -53,10 +53,10 @@ def test_two_items_rating_intervals_follow_the_elo_scale():
         assert list(vars(row.rating).values()) == pytest.approx(1000 + 200 * np.log10(odds), abs=1)
 
 
-def test_no_budget_at_all_gives_wide_intervals():
+def test_no_budget_at_all_ranks_nothing():
     ranking = ranked(scored(np.eye(3)), budget=Budget(calls=0))
     assert not ranking.proven
-    assert {(row.win_rate.low, row.win_rate.high) for row in ranking.standings.values()} == {(0, 1)}
+    assert (ranking.unranked, ranking.standings) == (["m0", "m1", "m2"], {})
 
 
 def test_a_top_that_leaves_nobody_out_is_still_put_in_order():

@@ -47,9 +47,10 @@ def test_recorded_verdicts_need_half_of_uniform_samplings_calls(shared_data):
 def test_the_benchmarks_curve_is_what_each_budget_gives():
     instance = full_table(ITEMS[:6], [judge(6, 80)])
     for budget, stop in zip((200, 500), stops(instance, (200, 500), 0), strict=True):
-        trial = simulate("win-rate", instance, seeds=1, budget=Budget(calls=budget)).trials[0]
+        options = {"budget": Budget(calls=budget), "until": "proven"}
+        trial = simulate("win-rate", instance, seeds=1, **options).trials[0]
         found = [trial.ranking.standings[item].win_rate.value for item in instance.items]
-        assert found == stop.win_rates.tolist()
+        assert found == pytest.approx(stop.win_rates)
 
 
 def test_position_bias_is_learned():

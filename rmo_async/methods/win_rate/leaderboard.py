@@ -1,7 +1,8 @@
-"""Turns a tournament into an estimate: standings, tiers, boards and notes."""
+"""Turns a view of the table into an estimate: standings, tiers, boards and notes."""
 
 from dataclasses import replace
 from itertools import starmap
+from math import ceil
 
 import numpy as np
 from scipy.special import expit, logit, ndtri, stdtrit
@@ -9,11 +10,11 @@ from scipy.special import expit, logit, ndtri, stdtrit
 from rmo_async.findings import Interval, Standing
 from rmo_async.methods.win_rate.breakdown import Board, Breakdown
 from rmo_async.methods.win_rate.outlook import Outlook
-from rmo_async.methods.win_rate.proofs import Pairs
-from rmo_async.methods.win_rate.table import MAX_LISTED_CELLS
-from rmo_async.methods.win_rate.tournament import Tournament
+from rmo_async.methods.win_rate.proofs import Pairs, Proofs
+from rmo_async.methods.win_rate.spread import Spread
+from rmo_async.methods.win_rate.table import MAX_LISTED_CELLS, Table
 from rmo_async.protocol import Estimate, Problem
-from rmo_async.stats.betting import Floats, Ints
+from rmo_async.stats.betting import Floats
 from rmo_async.stats.bradley_terry import (
     ELO_MEAN,
     ELO_PER_LOGIT,
@@ -21,10 +22,12 @@ from rmo_async.stats.bradley_terry import (
     to_elo,
 )
 from rmo_async.stats.closure import pairs_of
+from rmo_async.stats.separation import Separation
 
 # Every score is drawn this far towards a tie, so that an unbeaten item has a finite rating.
 _TOWARDS_A_TIE = 1e-4
 _MOST_NAMED = 3
+_CHANCE_DRAWS = 2_000
 
 
 def lone_estimate(problem: Problem) -> Estimate:
@@ -38,15 +41,15 @@ def lone_estimate(problem: Problem) -> Estimate:
     )
 
 
-def live_estimate(tournament: Tournament) -> Estimate:
+def live_estimate(problem: Problem, outlook: Outlook, proofs: Proofs) -> Estimate:
     """From the latest fit. It changes nothing, and passes over no cells."""
-    problem, proofs, win_rates = tournament.problem, tournament.proofs, tournament.win_rates
+    win_rates = proofs.reconciled(outlook.win_rates)
     order = np.argsort(-win_rates, kind="stable").tolist()
     shown = np.stack(
         (win_rates, np.minimum(proofs.low, win_rates), np.maximum(proofs.high, win_rates))
     )
     shown = np.clip(shown, 0, 1)
-    rates, ratings = _intervals(shown), _intervals(_ratings(tournament.outlook, shown))
+    rates, ratings = _intervals(shown), _intervals(_ratings(outlook, shown))
     return Estimate(
         order,
         list(pairs_of(proofs.proven)),
@@ -58,34 +61,29 @@ def live_estimate(tournament: Tournament) -> Estimate:
     )
 
 
-def final_estimate(tournament: Tournament) -> Estimate:
-    tournament.refit()
-    estimate, names = live_estimate(tournament), tournament.problem.items
-    breakdown = Breakdown(tournament)
-    new_prompts, prompts = _new_prompts(tournament, breakdown)
-    shown = _intervals(new_prompts)
-    apart = tournament.proofs.proven
-    if prompts.any():
-        apart = apart & (new_prompts[1][:, None] > new_prompts[2])
-    standings = {
-        names[item]: replace(
-            estimate.standings[names[item]],
-            new_prompts=shown[item] if prompts[item] else None,
-            tier=tier,
-        )
-        for item, tier in zip(estimate.order, _tiers(apart, list(estimate.order)), strict=True)
-    }
-    boards, oracles = breakdown.tasks(), breakdown.oracles()
+def final_estimate(problem: Problem, outlook: Outlook, wary: Outlook, proofs: Proofs) -> Estimate:
+    """`wary` leaves out the verdicts that claims may not trust."""
+    estimate, names = live_estimate(problem, outlook, proofs), problem.items
+    if problem.finite:
+        estimate = _with_new_prompts(problem, estimate, wary)
+    order, apart = list(estimate.order), np.zeros_like(proofs.proven)
+    sampled = any(standing.new_prompts for standing in estimate.standings.values())
+    for pair in estimate.separated if sampled else estimate.proven:
+        apart[pair] = True
+    breakdown = Breakdown(outlook)
+    boards, oracles = breakdown.tasks(), breakdown.oracles([view.name for view in problem.oracles])
     if len(oracles) > 1:
         boards |= {f"oracle {n}" if n in boards else n: board for n, board in oracles.items()}
-    scores = tournament.outlook.head_to_head.tolist()
+    scores = outlook.head_to_head.tolist()
     return replace(
         estimate,
-        standings=standings,
-        head_to_head={
-            names[i]: {names[j]: scores[i][j] for j in estimate.order if j != i}
-            for i in estimate.order
+        standings={
+            name: replace(standing, tier=tier)
+            for (name, standing), tier in zip(
+                estimate.standings.items(), _tiers(apart, order), strict=True
+            )
         },
+        head_to_head={names[i]: {names[j]: scores[i][j] for j in order if j != i} for i in order},
         tasks={
             name: {
                 names[item]: float(board.win_rates[item])
@@ -94,17 +92,69 @@ def final_estimate(tournament: Tournament) -> Estimate:
             }
             for name, board in boards.items()
         },
-        notes=[*_disagreements(tournament, boards), *_gaps_in_the_table(tournament)],
+        notes=[*_disagreements(problem, boards), *_gaps_in_the_table(outlook.table, proofs)],
     )
+
+
+def _with_new_prompts(problem: Problem, estimate: Estimate, outlook: Outlook) -> Estimate:
+    spread, names, order = Spread(outlook), problem.items, list(estimate.order)
+    if spread.prompts == 1:
+        return estimate
+    observations, (falls, rises) = spread.observations, outlook.slack()
+    test = Separation(
+        outlook.win_rates, spread.covariance, observations, (falls, rises), problem.delta
+    )
+    places = np.argsort(order)
+    separated = test.separated & (places[:, None] < places)
+
+    # The last term is one more prompt gone the other way, so that a clean sweep has a width.
+    error = np.sqrt(spread.variance + 1 / (observations + 1) ** 2)
+    reach = error * stdtrit(np.maximum(observations - 1, 1), 1 - problem.delta / 2)
+    values = np.array([estimate.standings[name].win_rate.value for name in names])
+    low = np.minimum(values, outlook.win_rates - falls) - reach
+    high = np.maximum(values, outlook.win_rates + rises) + reach
+    intervals = _intervals(np.clip((values, low, high), 0, 1))
+    chances = _top_chances(problem, values, spread.covariance)
+
+    leader, needed = order[(problem.top or 1) - 1], {}
+    for rival in order[problem.top or 1 :]:
+        if spread.prompts and not separated[leader, rival]:
+            growth = test.growth_needed(leader, rival)
+            needed[names[rival]] = None if growth is None else ceil(growth * spread.prompts)
+    return replace(
+        estimate,
+        separated=list(pairs_of(separated)),
+        leads_with="separated" if problem.until == "stable" else "proven",
+        prompts=spread.prompts,
+        prompts_needed=needed,
+        standings={
+            names[item]: replace(
+                estimate.standings[names[item]],
+                new_prompts=intervals[item],
+                top_chance=chances[item],
+            )
+            for item in order
+        },
+    )
+
+
+def _top_chances(problem: Problem, values: Floats, covariance: Floats) -> list[float | None]:
+    if problem.top is None:
+        return [None] * problem.size
+    draws = np.random.default_rng(0).multivariate_normal(
+        values, covariance, _CHANCE_DRAWS, check_valid="ignore", method="eigh"
+    )
+    best = np.argpartition(-draws, problem.top - 1, axis=1)[:, : problem.top]
+    chances: list[float | None] = (
+        np.bincount(best.ravel(), minlength=problem.size) / _CHANCE_DRAWS
+    ).tolist()
+    return chances
 
 
 def _guarantee(problem: Problem) -> str:
     return (
-        "Each proven pair has the higher win rate first, in the leaderboard that judging every "
-        "pair on every prompt would give: on these prompts, by these oracles. The chance that any "
-        f"is false is at most {100 * problem.delta:g}%, whatever the oracles are like and whenever "
-        "the run stops. The same holds, separately, for the intervals on win rates. Ratings, the "
-        "leaderboards by task and the intervals for new prompts are estimates."
+        "Each proven pair has the higher win rate first if every cell is judged: on these prompts, "
+        f"by these oracles. The chance that any is false is at most {100 * problem.delta:g}%."
     )
 
 
@@ -135,30 +185,18 @@ def _softened(scores: Floats) -> Floats:
     return 0.5 + (scores - 0.5) * (1 - _TOWARDS_A_TIE)
 
 
-def _new_prompts(tournament: Tournament, breakdown: Breakdown) -> tuple[Floats, Ints]:
-    """Student's interval over prompts, widened for the verdicts that were predicted."""
-    between, prompts = breakdown.prompt_variance()
-    doubt, _ = tournament.outlook.doubt(np.zeros(len(tournament.table.size)))
-    # Doubt counts twice: as error in the win rate, and as spread that predictions smooth away.
-    # The last term is one more prompt gone the other way, so that a clean sweep has a width.
-    variance = between + 2 * doubt + 1 / (prompts + 1) ** 2
-    quantile = stdtrit(np.maximum(prompts - 1, 1), 1 - tournament.problem.delta / 2)
-    reach = np.where(prompts > 1, quantile * np.sqrt(variance), 1)
-    return np.clip(tournament.win_rates + np.outer((0, -1, 1), reach), 0, 1), prompts
-
-
 def _tiers(apart: Pairs, order: list[int]) -> list[int]:
     """A new tier starts where everything above is apart from everything below."""
     ranked = apart[np.ix_(order, order)]
     return np.cumsum([ranked[:place, place:].all() for place in range(len(order))]).tolist()  # type: ignore[no-any-return]
 
 
-def _disagreements(tournament: Tournament, boards: dict[str, Board]) -> list[str]:
+def _disagreements(problem: Problem, boards: dict[str, Board]) -> list[str]:
     """Pairs that one board has clearly one way round, and another clearly the other."""
     if len(boards) < 2:
         return []
-    names, size = tournament.problem.items, tournament.problem.size
-    clear = -ndtri(tournament.problem.delta / (len(boards) * size))
+    names, size = problem.items, problem.size
+    clear = -ndtri(problem.delta / (len(boards) * size))
     strongest, where = np.zeros((size, size)), np.zeros((size, size), np.intp)
     for number, (win_rates, variance) in enumerate(boards.values()):
         lead = (win_rates[:, None] - win_rates) / np.sqrt(variance[:, None] + variance)
@@ -176,14 +214,14 @@ def _disagreements(tournament: Tournament, boards: dict[str, Board]) -> list[str
     return [f"Tasks or oracles disagree on {_pairs(len(pairs))}: {examples}."]
 
 
-def _gaps_in_the_table(tournament: Tournament) -> list[str]:
-    table, notes = tournament.table, []
+def _gaps_in_the_table(table: Table, proofs: Proofs) -> list[str]:
+    notes = []
     if missing := table.missing.sum() // 2:
         notes.append(
             f"No oracle can judge {_pairs(missing)}. The win rates use predictions there, and the "
-            "proofs hold whatever those verdicts would be."
+            "claims hold whatever those verdicts would be."
         )
-    if undecidable := tournament.proofs.undecidable.sum() // 2:
+    if undecidable := proofs.undecidable.sum() // 2:
         notes.append(
             f"Failed or missing verdicts leave {_pairs(undecidable)} undecidable, since a proof "
             "counts each against its claim."

@@ -1,6 +1,9 @@
 """The generator: how far to ask ahead, and when to stop."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from math import ceil
 from typing import ClassVar
 
 import numpy as np
@@ -8,9 +11,15 @@ import numpy as np
 from rmo_async.budget import check_amount
 from rmo_async.errors import InputError
 from rmo_async.methods.failed_cells import FailedCells
-from rmo_async.methods.win_rate.leaderboard import final_estimate, live_estimate, lone_estimate
+from rmo_async.methods.win_rate import joint
+from rmo_async.methods.win_rate.conclusion import conclude
+from rmo_async.methods.win_rate.leaderboard import live_estimate, lone_estimate
+from rmo_async.methods.win_rate.planning import Plan, plan
+from rmo_async.methods.win_rate.proving import Proving
+from rmo_async.methods.win_rate.survey import Survey
 from rmo_async.methods.win_rate.tournament import Tournament
-from rmo_async.protocol import Estimate, Problem, Routine, RunEnded, Step
+from rmo_async.methods.win_rate.verdicts import Verdicts
+from rmo_async.protocol import Estimate, Problem, Reply, Routine, RunEnded, Step
 
 MAX_ITEMS = 1_024
 MAX_ROUTES = 4_000_000
@@ -18,6 +27,8 @@ MAX_ROUTES = 4_000_000
 
 _MOST_AHEAD = 20_000
 _STEPS_PER_WINDOW = 12
+_SLOW_OPENING = 400
+"""Calls for each item in the first round, where a round can take a day."""
 # The best few are found by dropping items early, which needs fresher verdicts.
 _AHEAD_WITH_TOP = 0.12
 
@@ -42,18 +53,42 @@ class WinRate:
         # With no item to leave out, only the order is left to find.
         whole = problem.top == problem.size
         tournament = Tournament(replace(problem, top=None) if whole else problem)
-        failures = FailedCells(problem)
-        problem.publish(lambda: live_estimate(tournament))
+        verdicts = Verdicts(problem.stored)
+        prove = partial(self.next_step, tournament)
+        buyer: Survey | Proving
+        if problem.until == "stable" and joint.suits(tournament.table):
+            buyer = Survey(tournament, verdicts, prove, self.look_ahead)
+        else:
+            buyer = Proving(tournament, verdicts, prove)
+        finished: Estimate | None = None
+
+        def last_word(unasked: Sequence[Reply]) -> Estimate:
+            # Once all is settled, which spare calls came back is chance, and must not show.
+            if finished:
+                return finished
+            verdicts.add_unasked(unasked)
+            return conclude(tournament, verdicts, buyer.model)
+
+        problem.publish(lambda: live_estimate(tournament.problem, buyer.outlook, tournament.proofs))
+        problem.conclude_with(last_word)
         try:
-            while step := self.next_step(tournament, failures):
-                replies = yield step
-                failures.note(replies)
-                tournament.absorb(replies)
+            while step := buyer.next_step():
+                buyer.absorb((yield step))
         except RunEnded as ended:
-            tournament.absorb(ended.replies)
-        return final_estimate(tournament)
+            buyer.absorb(ended.replies)
+            return last_word([])
+        finished = last_word([])
+        return finished
+
+    def forecast(self, problem: Problem) -> Plan | None:
+        """What a run will probably take and show. None where that depends on the verdicts."""
+        if problem.size < 2 or problem.until != "stable":
+            return None
+        _refuse_too_large(problem)
+        return plan(problem)
 
     def next_step(self, tournament: Tournament, failures: FailedCells) -> Step | None:
+        """The tournament's next step, if it runs alone."""
         tournament.retry(failures.due())
         window = self._window(tournament)
         if tournament.open.any() or tournament.retrying:
@@ -62,7 +97,9 @@ class WinRate:
                 # A step costs CPU for every pair, so with many items it takes more replies.
                 least = max(24, tournament.problem.size**2 // 200)
                 block = max(window // _STEPS_PER_WINDOW, min(window // 2, least))
-                return Step(ask, min(outstanding, block))
+                return Step(
+                    ask, outstanding if tournament.problem.slow else min(outstanding, block)
+                )
         if due := failures.due(finishing=True):
             tournament.retry(due)
             return self.next_step(tournament, failures)
@@ -73,6 +110,9 @@ class WinRate:
         # Replies come in order, so one slow call holds up the rest, and the slowest of thousands
         # takes some thirty times the median. Only a window this wide keeps many slots busy.
         seen, size = tournament.answered, tournament.problem.size
+        if tournament.problem.slow:
+            opening = min(tournament.table.cells / 8, _SLOW_OPENING * size)
+            return ceil(max(opening, min(3 * seen, 3 * _calls_to_come(tournament))))
         scale = self.look_ahead * (_AHEAD_WITH_TOP if tournament.problem.top else 1)
         wanted = min(scale * 6 * seen**0.8, _MOST_AHEAD)
         # What is outstanding when the last pair settles may be paid for in vain.

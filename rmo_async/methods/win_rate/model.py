@@ -38,10 +38,7 @@ class _Seen:
     def __init__(self, table: Table, tree: Tree, votes: Votes) -> None:
         self.strata = strata = np.flatnonzero(votes.count)
         self.count, self.total = votes.count[strata], votes.total[strata]
-        self.squares, ties = votes.squares[strata], votes.ties[strata]
-        # A soft score is part win and part loss.
-        wins = self.total - ties / 2
-        self.shares = np.stack((wins, self.count - ties - wins, ties)) / self.count
+        self.squares, self.shares = votes.squares[strata], votes.shares(strata)
         self.oracle, self.leaves = table.oracle[strata], tree.leaves[:, strata]
         self.sides = np.stack((table.left[strata], table.right[strata]))
         self.tastes = self.oracle * table.items + self.sides
@@ -186,8 +183,8 @@ class Model:
             return
         tree, oracles = self.tree, seen.oracle[seen.prompted]
         found, expected = tree.spread_evidence(self.beliefs)
-        tree.spreads *= _growth(found / self._softness[oracles].mean(), expected)
-        noise = self._noise * _growth(seen.by_oracle(squared), seen.by_oracle(curvature))
+        tree.spreads *= growth(found / self._softness[oracles].mean(), expected)
+        noise = self._noise * growth(seen.by_oracle(squared), seen.by_oracle(curvature))
         # Verdicts fix only the ratios. Holding the sum at 1 leaves the items' scale alone.
         totals = noise + 2 * self.sharpness**2 * tree.spreads.sum()
         total = totals[oracles].mean()
@@ -219,5 +216,6 @@ class Model:
         self._pair_effect = sums / (counts + noise / max(shared, 1e-5))
 
 
-def _growth(found: Floats, expected: Floats) -> Floats:
+def growth(found: Floats, expected: Floats) -> Floats:
+    """The factor for a variance, from its squared residuals and what it would explain."""
     return np.asarray(np.clip((found + 10) / (expected + 10), 0.7, 1.4) ** 2)

@@ -1,31 +1,114 @@
 """The table with predictions in place of its unseen verdicts, and the doubt that they leave."""
 
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import NamedTuple
+
 import numpy as np
+from scipy.sparse import csr_array
 
-from rmo_async.methods.win_rate.model import Model
-from rmo_async.methods.win_rate.table import Table
+from rmo_async.methods.win_rate.model import Forecast, Model
+from rmo_async.methods.win_rate.table import NONE, Table
 from rmo_async.methods.win_rate.votes import Votes
-from rmo_async.stats.betting import Floats
+from rmo_async.stats.betting import Floats, Ints
 
 
-class Outlook:
-    def __init__(self, table: Table, votes: Votes, model: Model) -> None:
-        self._table, self._model = table, model
-        self.forecast = forecast = model.forecast()
+class Cells(NamedTuple):
+    """Weighted scores that stand for the table."""
+
+    strata: Ints
+    prompt: Ints
+    task: Ints
+    weight: Floats
+    score: Floats
+    verdicts: Floats
+
+    def only(self, chosen: Ints) -> "Cells":
+        return Cells._make(part[chosen] for part in self)
+
+
+class Outlook(ABC):
+    def __init__(self, table: Table, votes: Votes, forecast: Forecast, unmet: Floats) -> None:
+        """`unmet` has the mean scores to use for pairs that have no cells."""
+        self.table, self.votes, self.forecast = table, votes, forecast
         self.unseen = table.size - votes.count * table.finite
         """Each stratum's cells with no verdict, failed ones included."""
         weight = table.weight * self.unseen
         wins = table.by_pair(weight * forecast.mean)
         wins += (table.by_pair(weight) - wins).T + votes.won
-        self.head_to_head = np.where(table.missing, model.head_to_head(), wins * (table.items - 1))
+        self.head_to_head = np.where(table.missing, unmet, wins * (table.items - 1))
         self.win_rates: Floats = self.head_to_head.sum(axis=1) / (table.items - 1)
+
+    @abstractmethod
+    def error(self, coming: Floats | None = None) -> Floats:
+        """Each win rate's variance about the full table's, once any `coming` verdicts are in."""
+
+    @abstractmethod
+    def widen(self, parts: csr_array) -> tuple[Floats, Floats]:
+        """The win rates' covariance over samples of prompts, and a variance to add to each.
+
+        `parts[observation, item]` is what that prompt, as predicted, adds to the item's win rate.
+        """
+
+    @cached_property
+    def means(self) -> Floats:
+        """Of each stratum's cells, judged or predicted."""
+        known = self.votes.total * self.table.finite
+        return np.asarray((known + self.unseen * self.forecast.mean) / self.table.size)
+
+    def slack(self) -> tuple[Floats, Floats]:
+        """How far each win rate would fall if its failed verdicts were losses, or rise if wins."""
+        table, votes, mean = self.table, self.votes, self.forecast.mean
+        slots = table.oracle * table.items + np.stack((table.left, table.right))
+        failed, asked = (
+            np.bincount(slots.ravel(), np.tile(counts, 2))
+            for counts in (votes.failed, votes.failed + votes.count)
+        )
+        # Cells that were not asked are taken to fail as often as those that were.
+        known, failing = votes.failed * table.finite, (failed / np.maximum(asked, 1))[slots]
+        left, right = table.weight * (known + (self.unseen - known) * failing)
+        unmet = table.missing / (table.items - 1)
+        falls = table.by_item(left * mean, right * (1 - mean))
+        falls += (unmet * self.head_to_head).sum(axis=1)
+        rises = table.by_item(left, right) + unmet.sum(axis=1) - falls
+        return falls, rises
+
+    def cells(self) -> Cells:
+        """Listed cells, judged or predicted; and elsewhere the verdicts, each for its stratum."""
+        table, votes = self.table, self.votes
+        listed = np.flatnonzero(table.case != NONE)
+        labels = table.prompt[listed], table.task[listed]
+        parts = [(listed, *labels, table.weight[listed], self.means[listed], votes.count[listed])]
+        for strata, prompts, tasks, scores in votes.unlisted():
+            weight = table.weight[strata] * table.size[strata] / votes.count[strata]
+            parts.append((strata, prompts, tasks, weight, scores, np.ones(len(strata))))
+        cells = Cells(*map(np.concatenate, zip(*parts, strict=True)))
+        return cells if cells.weight.all() else cells.only(np.flatnonzero(cells.weight))
+
+
+class TreeOutlook(Outlook):
+    def __init__(self, table: Table, votes: Votes, model: Model) -> None:
+        super().__init__(table, votes, model.forecast(), model.head_to_head())
+        self._model = model
+
+    def error(self, coming: Floats | None = None) -> Floats:
+        return self.doubt(np.zeros_like(self.unseen) if coming is None else coming)[0]
+
+    def widen(self, parts: csr_array) -> tuple[Floats, Floats]:
+        table = self.table
+        _, covariance = self.doubt(np.zeros_like(self.unseen))
+        # Doubt counts twice: as error in the win rate, and as spread that predictions smooth away.
+        # Where verdicts stand for their stratum, their own spread soon shows both.
+        shown = self.votes.count * (table.finite & (table.case == NONE))
+        doubt = table.by_item(*(table.weight * self.unseen * covariance * 2 / (1 + shown)))
+        return (parts.T @ parts).toarray(), doubt
 
     def doubt(self, in_flight: Floats) -> tuple[Floats, Floats]:
         """Each win rate's variance, and each stratum's covariance with its two items' win rates.
 
         Both are as they will be once the verdicts `in_flight`, counted by stratum, have come.
         """
-        table = self._table
+        table = self.table
         weight = table.weight * (self.unseen - in_flight * table.finite)
         covariance = self._through_strengths(weight, in_flight)
         if table.oracles > 1:
@@ -35,7 +118,7 @@ class Outlook:
 
     def _through_strengths(self, weight: Floats, in_flight: Floats) -> Floats:
         model, tree = self._model, self._model.tree
-        slope = self.forecast.slope * model.sharpness[self._table.oracle]
+        slope = self.forecast.slope * model.sharpness[self.table.oracle]
         coming = np.flatnonzero(in_flight)
         leaves = tree.leaves[:, coming]
         firmness = slope[coming] ** 2 / self.forecast.variance[coming]
@@ -47,7 +130,7 @@ class Outlook:
         return slope * tree.covariances(beliefs, slopes)[tree.leaves]
 
     def _through_tastes(self, weight: Floats, in_flight: Floats) -> Floats:
-        table, (_, variance, slope) = self._table, self.forecast
+        table, (_, variance, slope) = self.table, self.forecast
         tastes = table.oracle * table.items + np.stack((table.left, table.right))
         firmness, sway = (
             np.bincount(tastes.ravel(), np.tile(values, 2), table.oracles * table.items)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from rmo_async.methods.win_rate.rounds import Round
 from rmo_async.methods.win_rate.table import Table
 from rmo_async.methods.win_rate.votes import Votes
-from rmo_async.protocol import Problem
+from rmo_async.protocol import DEFAULT_TOLERANCE, Problem
 from rmo_async.stats.betting import Bets, Floats, Surprises
 
 Pairs: TypeAlias = NDArray[np.bool_]
@@ -17,18 +17,23 @@ Pairs: TypeAlias = NDArray[np.bool_]
 _ROUNDING = 1e-10
 
 
+def tolerance_of(problem: Problem) -> float:
+    """By default, under the gap between neighbours when each item beats all below it."""
+    if problem.tolerance is None:
+        return min(DEFAULT_TOLERANCE, 0.5 / (problem.size - 1))
+    return problem.tolerance
+
+
 class Proofs:
     def __init__(self, problem: Problem, table: Table, votes: Votes) -> None:
         size = problem.size
         self._table, self._votes = table, votes
-        self.tolerance = (
-            min(0.02, 0.5 / (size - 1)) if problem.tolerance is None else problem.tolerance
-        )
+        self.tolerance = tolerance_of(problem)
         narrowest = np.clip(self.tolerance / 4, 1e-6, 0.002) if self.tolerance else 0.001
         self._bets = Bets(size, problem.delta, narrowest)
         self._best_bounds = np.full((size + 1, size + 1), -1.0)
         self._sampled, self._sampled_failures = np.zeros((2, size))
-        self.update()
+        self.update(votes)
 
     def settle(self, round: Round, part: slice, scores: Floats) -> None:
         """Settle a round's next draws. Call this before the votes take their scores in."""
@@ -59,8 +64,9 @@ class Proofs:
         self._sampled += table.by_item(scale, scale, strata)
         self._sampled_failures += table.by_item(scale * failed, scale * failed, strata)
 
-    def update(self) -> None:
-        won = self._votes.won
+    def update(self, votes: Votes) -> None:
+        """Any verdicts give sure bounds, however they were chosen."""
+        won = votes.won
         least, most = won.sum(axis=1), 1 - won.sum(axis=0)
         sure = np.append(least, 0)[:, None] - np.append(most, 0)
         # A bet that the judged cells refute was one of the unlucky ones, and is dropped.
@@ -74,7 +80,7 @@ class Proofs:
         unproven = ~(self.proven | self.proven.T | np.eye(len(won), dtype=bool))
         within = self.lead >= -self.tolerance - _ROUNDING
         self.too_close: Pairs = unproven & within & within.T
-        lost = self._votes.lost_cells
+        lost = votes.lost_cells
         failing = self._sampled_failures / np.maximum(self._sampled, 1e-300)
         lost = lost + failing * (most - least - lost)
         # Failures hold a pair's bounds this far apart for good. Calls narrow only the rest.

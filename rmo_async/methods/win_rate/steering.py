@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rmo_async.methods.win_rate.outlook import Outlook
+from rmo_async.methods.win_rate.outlook import TreeOutlook
 from rmo_async.methods.win_rate.proofs import Pairs
 from rmo_async.methods.win_rate.table import Table
 from rmo_async.protocol import Problem
@@ -41,10 +41,10 @@ class Steering:
         self._table, self._answers, self._tolerance = table, answers, tolerance
         self._aim = _BEST_FEW if problem.top else _WHOLE_ORDER
         self._helps = table.weight == 0
-        self._prices = _relative_prices(problem)
+        self._prices = relative_prices(problem)
 
     def rates(
-        self, outlook: Outlook, open: Pairs, undrawn: Floats, in_flight: Floats, calls: float
+        self, outlook: TreeOutlook, open: Pairs, undrawn: Floats, in_flight: Floats, calls: float
     ) -> Floats | None:
         """Rates at which about `calls` cells ring in a round. None if no cell could help."""
         table = self._table
@@ -99,7 +99,7 @@ class Steering:
             share *= 0.4 + 0.6 * min(drawn / (0.75 * self._answers), 1)
         return float(share)
 
-    def _even(self, outlook: Outlook, hardness: Floats) -> Floats:
+    def _even(self, outlook: TreeOutlook, hardness: Floats) -> Floats:
         """By weight, times each oracle's noise over the root of its price (Neyman's rule)."""
         table, need = self._table, hardness.max(axis=1)
         if self._aim is _BEST_FEW and need.any():
@@ -112,7 +112,7 @@ class Steering:
         needs = np.maximum(need[:, None], need).ravel()
         return np.asarray(table.weight * effort[table.oracle] * needs[table.pair])
 
-    def _gains(self, outlook: Outlook, stakes: Floats, covariance: Floats) -> Floats:
+    def _gains(self, outlook: TreeOutlook, stakes: Floats, covariance: Floats) -> Floats:
         """How much one verdict would shrink the differences' variances, times their stakes."""
         table, variance, (left, right) = self._table, outlook.forecast.variance, covariance
         totals = stakes.sum(axis=1)
@@ -121,7 +121,7 @@ class Steering:
         return np.asarray(np.abs(moved) / variance)
 
 
-def _relative_prices(problem: Problem) -> Floats:
+def relative_prices(problem: Problem) -> Floats:
     """Beside the dearest oracle that counts. Where prices don't say, a helper is taken as cheap."""
     views = problem.oracles
     dearest = max(view.price or 0 for view in views if view.weight)

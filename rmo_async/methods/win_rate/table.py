@@ -6,7 +6,7 @@ from itertools import permutations
 import numpy as np
 from numpy.typing import NDArray
 
-from rmo_async.protocol import OracleView, Problem
+from rmo_async.protocol import OracleView, Problem, Request
 from rmo_async.seeds import hash_seed
 from rmo_async.stats.betting import Floats, Ints
 
@@ -43,7 +43,7 @@ class Table:
     def __init__(self, problem: Problem) -> None:
         self.items, self.oracles = problem.size, len(problem.oracles)
         self.labels = Labels()
-        views = problem.oracles
+        self._views = views = problem.oracles
         cells = np.zeros((self.oracles, self.items, self.items))
         for oracle, view in enumerate(views):
             for pair in permutations(range(self.items), 2):
@@ -55,6 +55,9 @@ class Table:
         routes = np.nonzero(cells)
         strata = np.where(listed[routes[0]], cells[routes], 1).astype(np.intp)
         self.oracle, self.left, self.right = (np.repeat(part, strata) for part in routes)
+        self._first = np.zeros(cells.shape, np.intp)
+        self._first[routes] = np.cumsum(strata) - strata
+        self._listed = listed
         self.pair = self.left * self.items + self.right
         self.size = np.repeat(cells[routes] / strata, strata)
         self.finite = np.array([view.finite for view in views])[self.oracle]
@@ -96,6 +99,22 @@ class Table:
                 (self.prompt[part], self.task[part]), keys = described[oracle, id(cases)]
                 self.case[part] = np.arange(count)
                 self.key[part] ^= keys
+
+    def strata_of(self, oracle: Ints, left: Ints, right: Ints, case: Ints) -> Ints:
+        return np.asarray(self._first[oracle, left, right] + case * self._listed[oracle])
+
+    def requests(self, listed: Ints) -> list[Request]:
+        columns = self.oracle, self.left, self.right, self.case
+        return list(map(Request, *(column[listed].tolist() for column in columns)))
+
+    def labels_of(self, strata: Ints, cases: Ints) -> Ints:
+        """Rows of prompts and tasks, for cells that are not listed."""
+        routes = (column[strata].tolist() for column in (self.oracle, self.left, self.right))
+        found = [
+            self.labels.of(self._views[oracle], self._views[oracle].cases(left, right)[case])
+            for oracle, left, right, case in zip(*routes, cases.tolist(), strict=True)
+        ]
+        return np.array(found, np.intp).reshape(-1, 2).T
 
     def by_pair(self, values: Floats, strata: Ints | slice = slice(None)) -> Floats:
         """Sums by [left, right]."""

@@ -1,4 +1,4 @@
-"""One run's state: plans rounds, hands out their requests, and takes in the replies in order."""
+"""The draws that prove: plans rounds, hands out their requests, and takes in the replies."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ import numpy as np
 
 from rmo_async.methods.win_rate.clocks import Clocks
 from rmo_async.methods.win_rate.model import Model
-from rmo_async.methods.win_rate.outlook import Outlook
+from rmo_async.methods.win_rate.outlook import TreeOutlook
 from rmo_async.methods.win_rate.proofs import Pairs, Proofs
 from rmo_async.methods.win_rate.rounds import Round
 from rmo_async.methods.win_rate.steering import Steering
@@ -20,7 +20,7 @@ from rmo_async.stats.betting import Floats, Ints
 _STRATA_PER_CALL = 500
 _ROUND_SHARE = 1 / 16
 _SWEEPS = 4
-_LAST_SWEEPS = 12
+LAST_SWEEPS = 12
 
 
 class Tournament:
@@ -30,7 +30,7 @@ class Tournament:
         self.votes = Votes(table)
         self.model = Model(table)
         self.proofs = Proofs(problem, table, self.votes)
-        self.outlook = Outlook(table, self.votes, self.model)
+        self.outlook = TreeOutlook(table, self.votes, self.model)
         self._clocks = Clocks(table)
         self._steering = Steering(problem, table, self.model.tree.leaf_count, self.proofs.tolerance)
         self.asked = self.answered = 0
@@ -39,6 +39,8 @@ class Tournament:
         self._unanswered: deque[Round | Ints] = deque()
         self._place = 0
         self._failed: dict[tuple[int | None, ...], int] = {}
+        self.closed = False
+        """Set it to plan no more rounds."""
 
     @property
     def win_rates(self) -> Floats:
@@ -52,6 +54,11 @@ class Tournament:
         best = np.zeros(self.problem.size, dtype=bool)
         best[np.argsort(-self.win_rates, kind="stable")[: self.problem.top]] = True
         return self.proofs.open & np.not_equal.outer(best, best)
+
+    @property
+    def in_flight(self) -> Floats:
+        """Each stratum's draws that have no reply yet."""
+        return np.asarray(self._clocks.drawn - self.votes.count - self.votes.failed)
 
     @property
     def retrying(self) -> bool:
@@ -99,24 +106,24 @@ class Tournament:
             if part.stop == len(everything):
                 self._unanswered.popleft()
                 self._place = 0
-        self.proofs.update()
+        self.proofs.update(self.votes)
 
-    def refit(self, sweeps: int = _LAST_SWEEPS) -> None:
+    def refit(self, sweeps: int = LAST_SWEEPS) -> None:
         self.model.fit(self.votes, sweeps)
-        self.outlook = Outlook(self.table, self.votes, self.model)
+        self.outlook = TreeOutlook(self.table, self.votes, self.model)
 
     def _plan(self, calls: float) -> bool:
         """Draw a round of at least about this many calls, unless no cell could help."""
-        if not self.open.any():
+        if self.closed or not self.open.any():
             return False
         self.refit(_SWEEPS)
-        clocks, votes = self._clocks, self.votes
+        clocks = self._clocks
         least = min(len(self.table.size) / _STRATA_PER_CALL, self.asked)
         rates = self._steering.rates(
             self.outlook,
             self.open,
             clocks.undrawn,
-            clocks.drawn - votes.count - votes.failed,
+            self.in_flight,
             max(calls, least, self.answered * _ROUND_SHARE),
         )
         if rates is None:

@@ -16,8 +16,8 @@ class Votes:
         """[i, j]: what the verdicts on finite cells are sure to add to i's win rate."""
         self.lost_cells = table.missing.sum(axis=1) / (table.items - 1)
         """The part of each win rate that lies in failed or missing cells."""
-        self.unlisted: list[tuple[Ints, Ints, Floats]] = []
-        """Strata, cases and scores of the verdicts whose prompts the table does not know."""
+        self._unlabelled: list[tuple[Ints, Ints, Floats]] = []
+        self._labelled: list[tuple[Ints, Ints, Ints, Floats]] = []
 
     def add(self, strata: Ints, cases: Ints, scores: Floats) -> None:
         """A score of NaN is a failure."""
@@ -32,7 +32,22 @@ class Votes:
         self.won += table.by_pair(weight * scores, strata)
         self.won += table.by_pair(weight * (1 - scores), strata).T
         unlisted = table.finite[strata] & (table.case[strata] == NONE)
-        self.unlisted.append((strata[unlisted], cases[unlisted], scores[unlisted]))
+        self._unlabelled.append((strata[unlisted], cases[unlisted], scores[unlisted]))
+
+    def unlisted(self) -> list[tuple[Ints, Ints, Ints, Floats]]:
+        """Strata, prompts, tasks and scores of the verdicts on finite cells that are not listed."""
+        if self._unlabelled:
+            strata, cases, scores = map(np.concatenate, zip(*self._unlabelled, strict=True))
+            prompts, tasks = self._table.labels_of(strata, cases)
+            self._labelled.append((strata, prompts, tasks, scores))
+            self._unlabelled = []
+        return self._labelled
+
+    def shares(self, strata: Ints) -> Floats:
+        """Rows of wins, losses and ties. A soft score is part win and part loss."""
+        count, ties = self.count[strata], self.ties[strata]
+        wins = self.total[strata] - ties / 2
+        return np.stack((wins, count - ties - wins, ties)) / count
 
     def replace_failures(self, strata: Ints, cases: Ints, scores: Floats) -> None:
         self._count_failures(strata, -1)

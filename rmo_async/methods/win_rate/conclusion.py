@@ -1,0 +1,80 @@
+"""The final answer, from every verdict that is known, whether or not this run asked for it."""
+
+from copy import deepcopy
+from dataclasses import replace
+
+import numpy as np
+
+from rmo_async.methods.win_rate import joint
+from rmo_async.methods.win_rate.joint import JointModel
+from rmo_async.methods.win_rate.joint_outlook import JointOutlook
+from rmo_async.methods.win_rate.leaderboard import final_estimate
+from rmo_async.methods.win_rate.model import Model
+from rmo_async.methods.win_rate.outlook import Outlook, TreeOutlook
+from rmo_async.methods.win_rate.tournament import LAST_SWEEPS, Tournament
+from rmo_async.methods.win_rate.verdicts import Verdicts
+from rmo_async.methods.win_rate.votes import Votes
+from rmo_async.protocol import Estimate, OracleView, Problem
+from rmo_async.stats.closure import pairs_of
+
+
+def conclude(tournament: Tournament, verdicts: Verdicts, fitted: JointModel | None) -> Estimate:
+    """This refits the models, so the run cannot go on after it."""
+    problem, table = tournament.problem, tournament.table
+    judged = verdicts.judged_items()
+    if len(judged) < problem.size:
+        estimate, undecidable = _among(problem, judged, verdicts), tournament.proofs.undecidable
+        undecidable[np.ix_(judged, judged)] = False
+        return replace(
+            estimate, undecidable=[*estimate.undecidable, *pairs_of(np.triu(undecidable))]
+        )
+    model: Model | JointModel = tournament.model
+    if problem.until == "stable" and joint.suits(table):
+        model = fitted or JointModel(table)
+
+    def refitted(votes: Votes) -> Outlook:
+        if isinstance(model, JointModel):
+            model.fit(votes)
+            return JointOutlook(table, votes, model)
+        model.fit(votes, LAST_SWEEPS)
+        return TreeOutlook(table, votes, model)
+
+    sure = verdicts.votes(table, trust_retried=False)
+    tournament.proofs.update(sure)
+    outlook = wary = refitted(sure)
+    if verdicts.any_retried:
+        model = deepcopy(model, {id(table): table})
+        outlook = refitted(verdicts.votes(table, trust_retried=True))
+    return final_estimate(problem, outlook, wary, tournament.proofs)
+
+
+def _among(problem: Problem, judged: list[int], verdicts: Verdicts) -> Estimate:
+    """An item with no verdict is left out of the field, so that it moves no one's win rate."""
+    rest = sorted(set(range(problem.size)).difference(judged))
+    estimate = Estimate([], basis="win-rate")
+    if judged:
+        field = replace(
+            problem,
+            items=[problem.items[item] for item in judged],
+            oracles=[_renumbered(view, judged) for view in problem.oracles],
+            top=problem.top if problem.top and problem.top < len(judged) else None,
+        )
+        estimate = conclude(Tournament(field), verdicts.among(judged), None)
+    pairs = {
+        name: [(judged[one], judged[other]) for one, other in getattr(estimate, name)]
+        for name in ("proven", "too_close", "undecidable", "separated")
+    }
+    return replace(
+        estimate,
+        order=[*(judged[place] for place in estimate.order), *rest],
+        unranked=[problem.items[item] for item in rest],
+        **pairs,  # type: ignore[arg-type]
+    )
+
+
+def _renumbered(view: OracleView, items: list[int]) -> OracleView:
+    return replace(
+        view,
+        cases=lambda left, right: view.cases(items[left], items[right]),
+        style=lambda item, case: view.style(items[item], case),
+    )

@@ -1,0 +1,243 @@
+"""Predicts unseen verdicts from a joint belief about all the answers to each prompt.
+
+A prompt's answers have Gaussian strengths, whose mean and covariance are learned, so that related
+models rise and fall together. Expectation propagation (Minka, 2001) keeps the full covariance of
+each prompt. That is what lets verdicts be chosen greedily: if a beats b and b beats c, the belief
+knows how little is left to learn of a and c. The tree in model.py is cheaper and fits any table,
+but its estimates drift under such choices.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rmo_async.methods.win_rate.model import Forecast, growth
+from rmo_async.methods.win_rate.probit import Outcomes
+from rmo_async.methods.win_rate.table import NONE, Table
+from rmo_async.methods.win_rate.votes import Votes
+from rmo_async.stats.betting import Floats, Ints
+
+_LEAST_PROMPTS = 8
+_MOST_ITEMS = 200
+_MOST_ENTRIES_PER_CELL = 6
+_LEAST_SWEEPS, _MORE_SWEEPS = 3, 20
+_DAMPING = 0.7
+_LEAST_NOISE = 0.01
+_PRIOR_PROMPTS = 30
+"""The covariance starts as if this many prompts had shown unrelated models."""
+_SIDES = np.array([[1.0], [-1.0]])
+
+
+class Beliefs(NamedTuple):
+    within: Floats
+    """[prompt]: the covariance of its answers, if the items' mean strengths were known."""
+    inherited: Floats
+    """[prompt]: how its answers move with those means."""
+    of_means: Floats
+    """The covariance of the means."""
+
+
+class Effect:
+    """A term of the lead that cells share: a Gaussian for each slot, with a learned variance."""
+
+    def __init__(self, slots: Ints, variance: float, *, prior_slots: float) -> None:
+        """`slots` has one row, or two: the left item's, and the right's, which counts against."""
+        self.slots, self._signs = slots, _SIDES[: len(slots)]
+        self._prior = variance, prior_slots
+        self._variance = variance
+        self._values = np.zeros(slots.max() + 1)
+        self.precision = np.full(len(self._values), 1 / variance)
+
+    def lead(self, cells: Ints | slice) -> Floats:
+        return np.asarray((self._signs * self._values[self.slots[:, cells]]).sum(axis=0))
+
+    def variance_of(self, cells: Ints) -> Floats:
+        return np.asarray((1 / self.precision[self.slots[:, cells]]).sum(axis=0))
+
+    def gather(self, cells: Ints | slice, values: Floats) -> Floats:
+        slots = self.slots[:, cells]
+        return np.bincount(
+            slots.ravel(), np.broadcast_to(values, slots.shape).ravel(), len(self._values)
+        ).astype(float, copy=False)
+
+    def fit(self, cells: Ints, slope: Floats, curvature: Floats) -> None:
+        firmness = self.gather(cells, curvature)
+        self.precision = firmness + 1 / self._variance
+        pull = self.gather(cells, self._signs * slope) - self._values / self._variance
+        self._values += 0.5 * pull / self.precision
+        variance, slots = self._prior
+        learned = (firmness / self.precision).sum()
+        self._variance = (self._values @ self._values + variance * slots) / (learned + slots)
+
+
+def suits(table: Table) -> bool:
+    """Whether every cell counts and is listed, and the prompts are full enough for matrices."""
+    prompts, items = len(table.labels.prompts), table.items
+    return bool(
+        prompts >= _LEAST_PROMPTS
+        and items <= _MOST_ITEMS
+        and (table.prompt != NONE).all()
+        and table.weight.all()
+        and not table.missing.any()
+        and prompts * items * (items - 1) <= _MOST_ENTRIES_PER_CELL * table.cells
+    )
+
+
+class JointModel:
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        items, oracle = table.items, table.oracle
+        self._shape = len(table.labels.prompts), items, items
+        self._sides = sides = np.stack((table.left, table.right))
+        self._spread = 0.3 * np.eye(items)
+        self._item_spread = 0.5
+        self._noise = np.full(table.oracles, 0.4)
+        self._margin = np.full(table.oracles, 0.2)
+        # On an easy prompt nearly every pair ties.
+        self._evenness = np.ones(self._shape[0])
+        self.shared = [Effect((oracle * items**2 + table.pair)[None], 0.003, prior_slots=4)]
+        """The effects whose errors add up over prompts: each ordered pair's, each judge's taste."""
+        if table.oracles > 1:
+            self.shared.append(Effect(oracle * items + sides, 0.03, prior_slots=2))
+        self._effects = [*self.shared, Effect(oracle[None], 0.1, prior_slots=20)]
+        if len(table.labels.tasks) > 1:
+            self._effects.append(Effect((table.task + 1) * items + sides, 0.03, prior_slots=2))
+        # What a cell's verdict says of the gap between its answers: precision, and mean times it.
+        self._messages = np.zeros((2, len(table.size)))
+        self._pulls = np.zeros(len(table.size))
+        self.held_out: tuple[Floats, Floats] = np.zeros(0), np.zeros(0)
+        """Each verdict's mean and variance, as the other verdicts predict it."""
+        self._believe(np.zeros(0, np.intp))
+
+    def fit(self, votes: Votes) -> None:
+        """Move on from the last fit, and the further the more of the verdicts are new."""
+        seen = np.flatnonzero(votes.count)
+        if len(seen):
+            shares, new = votes.shares(seen), (self._messages[0, seen] == 0).mean()
+            for _ in range(_LEAST_SWEEPS + int(new * _MORE_SWEEPS)):
+                self._sweep(seen, shares)
+
+    def forecast(self) -> Forecast:
+        lead, scale, margin = self._probit(slice(None), *self.gaps(slice(None)))
+        outcomes = Outcomes(lead, margin)
+        return Forecast(outcomes.mean, outcomes.variance, outcomes.slope * scale)
+
+    def beliefs_with(self, cells: Ints, firmness: Floats) -> Beliefs:
+        """As they will be once these cells have added this much precision to their gaps."""
+        return self._beliefs(self._precision + self.laplacians(cells, firmness))
+
+    def laplacians(self, cells: Ints | slice, weights: Floats) -> Floats:
+        """[prompt]: the sum of weight times d d', where d is +1 at the left item and -1 right."""
+        table, (prompts, items, _) = self._table, self._shape
+        places = table.prompt[cells] * items**2 + table.pair[cells]
+        sums = np.bincount(places, -weights, prompts * items**2).astype(float, copy=False)
+        sums = sums.reshape(self._shape)
+        sums = sums + sums.swapaxes(1, 2)
+        sums.reshape(prompts, -1)[:, :: items + 1] = -sums.sum(axis=2)
+        return np.asarray(sums)
+
+    def of_gaps(self, covariances: Floats, cells: Ints | slice) -> Floats:
+        """Each cell's d' C d, for its prompt's symmetric C."""
+        table, own = self._table, np.einsum("pii->pi", covariances)
+        prompt, left, right = table.prompt[cells], table.left[cells], table.right[cells]
+        return np.asarray(
+            own[prompt, left] + own[prompt, right] - 2 * covariances[prompt, left, right]
+        )
+
+    def gaps(self, cells: Ints | slice) -> tuple[Floats, Floats]:
+        """The mean and variance of the left answer's strength less the right one's."""
+        left, right = self._strengths[self._table.prompt[cells], self._sides[:, cells]]
+        return left - right, self.of_gaps(self._covariances, cells)
+
+    def _probit(
+        self, cells: Ints | slice, gap: Floats, variance: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        """The scaled lead, its scale, and the scaled margin."""
+        oracle = self._table.oracle[cells]
+        lead = sum((effect.lead(cells) for effect in self._effects), gap)
+        scale = (self._noise[oracle] + variance) ** -0.5
+        margin = self._margin[oracle] * self._evenness[self._table.prompt[cells]]
+        return lead * scale, scale, margin * scale
+
+    def _beliefs(self, precision: Floats) -> Beliefs:
+        prior = np.linalg.inv(self._spread)
+        within = np.linalg.inv(prior + precision)
+        inherited = within @ prior
+        of_means = len(within) * prior - prior @ inherited.sum(axis=0)
+        of_means += np.eye(len(prior)) / self._item_spread
+        return Beliefs(within, inherited, np.linalg.inv(of_means))
+
+    def _believe(self, seen: Ints) -> None:
+        (prompts, items, _), (precision, evidence) = self._shape, self._messages[:, seen]
+        self._precision = self.laplacians(seen, precision)
+        self.beliefs = within, inherited, of_means = self._beliefs(self._precision)
+        answers = self._table.prompt[seen] * items + self._sides[:, seen]
+        evidence = np.bincount(answers.ravel(), (_SIDES * evidence).ravel(), prompts * items)
+        evidence = evidence.reshape(prompts, items)
+        self._means = of_means @ np.einsum("pij,pi->j", inherited, evidence)
+        self._strengths = inherited @ self._means + np.einsum("pij,pj->pi", within, evidence)
+        self._covariances = within + inherited @ of_means @ inherited.swapaxes(1, 2)
+        self.prompt_pulls: Floats = (self._strengths - self._means) @ np.linalg.inv(self._spread)
+        """[prompt]: the slope of its verdicts' log likelihood, by the items' mean strengths."""
+
+    def _sweep(self, seen: Ints, shares: Floats) -> None:
+        """Update every message once, and all else by how well the others predict each verdict."""
+        messages, (gap, variance) = self._messages[:, seen], self.gaps(seen)
+        others = 1 / np.maximum(1 / variance - messages[0], 1e-3)
+        gap = others * (gap / variance - messages[1])
+        # The effects were fitted to this verdict too, so its own pull on them is taken out.
+        loose = sum(effect.variance_of(seen) for effect in self._effects)
+        lead, scale, margin = self._probit(seen, gap - loose * self._pulls[seen], others + loose)
+        outcomes = Outcomes(lead, margin)
+        self.held_out = outcomes.mean, outcomes.variance
+        slope, squared, curvature = outcomes.derivatives(shares)
+        slope, squared, curvature = slope * scale, squared * scale**2, curvature * scale**2
+        self._pulls[seen] += (slope - self._pulls[seen]) / 2
+        fresh = np.stack((curvature, slope + curvature * gap)) / (1 - curvature * others)
+        messages += np.where(messages[0] == 0, 1, _DAMPING) * (fresh - messages)
+        self._messages[:, seen] = messages
+
+        for effect in self._effects:
+            effect.fit(seen, slope, curvature)
+        oracle = self._table.oracle[seen]
+        self._fit_ties(oracle, self._table.prompt[seen], shares[2], outcomes.tie)
+        if self.prompt_pulls.any():
+            self._fit_spreads(growth(*_sums(oracle, self._table.oracles, squared, curvature)))
+        self._believe(seen)
+
+    def _fit_ties(self, oracle: Ints, prompt: Ints, found: Floats, expected: Floats) -> None:
+        ties, predicted = _sums(oracle, len(self._margin), found, expected)
+        change = np.clip((ties + 0.3) / (predicted + 0.3), 0.5, 1.5)
+        self._margin = np.clip(self._margin * change, 1e-3, 4)
+        ties, predicted = _sums(prompt, len(self._evenness), found, expected)
+        self._evenness *= np.sqrt((ties + 3) / (predicted + 3 * self._evenness))
+
+    def _fit_spreads(self, noise_growth: Floats) -> None:
+        """Grow the covariance where the prompts pull harder than it explains (MacKay, 1992)."""
+        prompts, items, _ = self._shape
+        identity, root = np.eye(items), np.linalg.cholesky(self._spread)
+        unroot = np.linalg.inv(root)
+        found = root.T @ self.prompt_pulls.T @ self.prompt_pulls @ root
+        expected = prompts * identity - unroot @ self._covariances_about_means() @ unroot.T
+        unrelated = unroot @ unroot.T
+        unrelated *= items / np.trace(unrelated)
+        pull = found - expected + _PRIOR_PROMPTS * (unrelated - identity)
+        steps, axes = np.linalg.eigh(pull / (np.trace(expected) / items + _PRIOR_PROMPTS))
+        axes = root @ axes
+        spread = axes * np.exp(np.clip(steps, -0.5, 0.5)) @ axes.T
+        # Verdicts fix only the ratios. Holding a gap's variance at 1 leaves the means' scale alone.
+        noise = self._noise * noise_growth
+        total = 2 * (np.trace(spread) - spread.mean() * items) / (items - 1) + noise.mean()
+        self._spread = spread / total + 1e-4 * identity
+        self._noise = np.maximum(noise / total, _LEAST_NOISE)
+        squares = self._means @ self._means + np.trace(self.beliefs.of_means)
+        self._item_spread = (squares + 0.5) / (items + 1)
+
+    def _covariances_about_means(self) -> Floats:
+        within, inherited, of_means = self.beliefs
+        lag = inherited - np.eye(len(of_means))
+        return np.asarray((within + lag @ of_means @ lag.swapaxes(1, 2)).sum(axis=0))
+
+
+def _sums(groups: Ints, size: int, *values: Floats) -> list[Floats]:
+    return [np.bincount(groups, each, size).astype(float) for each in values]

@@ -1,0 +1,104 @@
+"""The joint model's view of the table: the doubt that is left, and what each verdict would lift."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from rmo_async.methods.win_rate.joint import JointModel
+from rmo_async.methods.win_rate.outlook import Outlook
+from rmo_async.methods.win_rate.table import Table
+from rmo_async.methods.win_rate.votes import Votes
+from rmo_async.stats.betting import Floats, Ints
+
+_ALL = slice(None)
+_VARIANCE_BANDS = [0.005, 0.02, 0.05, 0.1, 0.15, 0.2]
+
+
+class JointOutlook(Outlook):
+    def __init__(self, table: Table, votes: Votes, model: JointModel) -> None:
+        super().__init__(table, votes, model.forecast(), np.zeros(()))
+        self.model = model
+        _, variance, slope = self.forecast
+        self.noise: Floats = np.maximum(variance - slope**2 * model.gaps(_ALL)[1], variance / 10)
+        """The part of a verdict's variance that its answers' strengths would not explain."""
+        self.misfit = self._misfit()
+
+    @cached_property
+    def _doubt(self) -> "Doubt":
+        return Doubt(self, np.zeros(0, np.intp))
+
+    def error(self, coming: Floats | None = None) -> Floats:
+        return (self._doubt if coming is None else Doubt(self, np.flatnonzero(coming))).variance
+
+    def widen(self, parts: csr_array) -> tuple[Floats, Floats]:
+        doubt, predicted = self._doubt, parts.toarray()
+        # A prompt's verdicts also move the means, and so the predictions for all other prompts.
+        influence = predicted + self.model.prompt_pulls @ doubt.through_means.T
+        influence -= influence.mean(axis=0)
+        covariance = influence.T @ influence
+        # A few verdicts can agree by chance, and then their spread says less than the model knows.
+        least = (predicted**2).sum(axis=0) + doubt.variance
+        return covariance, np.maximum(doubt.of_shared, least - np.diag(covariance))
+
+    def _misfit(self) -> float:
+        """Squared errors over predicted variances, on held-out verdicts like the unseen ones."""
+        predicted, variance = self.model.held_out
+        scores = self.votes.total[self.votes.count > 0]
+        found, expected, unseen = (
+            np.bincount(np.digitize(band, _VARIANCE_BANDS), values, len(_VARIANCE_BANDS) + 1)
+            for band, values in (
+                (variance, (scores - predicted) ** 2),
+                (variance, variance),
+                (self.forecast.variance, self.forecast.variance * self.unseen + 1e-300),
+            )
+        )
+        return float(np.average((found + 0.25) / (expected + 0.25), weights=unseen))
+
+
+class Doubt:
+    """The model made linear, as it will be once the cells in `coming` have their verdicts."""
+
+    def __init__(self, outlook: JointOutlook, coming: Ints) -> None:
+        self._outlook = outlook
+        table, model, noise = outlook.table, outlook.model, outlook.noise
+        _, variance, slope = outlook.forecast
+        within, inherited, of_means = model.beliefs_with(coming, slope[coming] ** 2 / noise[coming])
+        weight = table.weight * outlook.unseen
+        weight[coming] = 0
+        sway = weight * slope
+
+        slopes = model.laplacians(_ALL, sway)
+        by_means, local = (slopes @ inherited).sum(axis=0), slopes @ within
+        self.through_means: Floats = by_means @ of_means
+        """The win rates' covariance with the items' mean strengths."""
+        self._within = within
+        self._with_answers = local + self.through_means @ inherited.swapaxes(1, 2)
+        """[prompt, item, answer]: a win rate's covariance with an answer's strength."""
+
+        shared, firmness = np.zeros((2, len(weight))), slope[coming] ** 2 / variance[coming]
+        for effect in model.shared:
+            precision = effect.precision + effect.gather(coming, firmness)
+            shared += slope * (effect.gather(_ALL, sway) / precision)[effect.slots]
+        self.of_shared: Floats = table.by_item(*(weight * shared))
+        """The part of `variance` that comes from effects which all prompts share."""
+        self._direct = shared + weight * noise
+        self.variance: Floats = outlook.misfit * (
+            np.einsum("pij,pij->i", local, slopes)
+            + np.einsum("ij,ij->i", self.through_means, by_means)
+            + table.by_item(*(weight * self._direct))
+        )
+        """Of each win rate about the full table's."""
+
+    def gains(self, stakes: Floats) -> Floats:
+        """How much each cell's verdict would take off `stakes @ variance`."""
+        outlook, plain = self._outlook, self._with_answers
+        table, model, slope = outlook.table, outlook.model, outlook.forecast.slope
+        staked = stakes[:, None] * plain
+        moved = slope**2 * model.of_gaps(plain.swapaxes(1, 2) @ staked, _ALL)
+        sides = table.left, table.right
+        for one, other, direct in zip(sides, sides[::-1], self._direct, strict=True):
+            own = staked[table.prompt, one, one] - staked[table.prompt, one, other]
+            moved += direct * (2 * slope * own + stakes[one] * direct)
+        variance = outlook.noise + slope**2 * model.of_gaps(self._within, _ALL)
+        return np.asarray(outlook.misfit * moved / variance)

@@ -1,0 +1,48 @@
+"""Rules of thumb for what a run will take and show, before it has the verdicts to tell."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from rmo_async.methods.win_rate import joint
+from rmo_async.methods.win_rate.proofs import tolerance_of
+from rmo_async.methods.win_rate.table import Table
+from rmo_async.protocol import Problem
+from rmo_async.stats.separation import range_level
+
+_CALLS_AN_ANSWER = {False: 1.35, True: 1.9}
+"""By whether a pair has several cells on a prompt. Such verdicts are noisier than scores."""
+_ERRORS_TO_PROVE = 4
+_USUAL_VARIANCE = 0.15
+_SHARE_OF_CHANCE = 0.6
+"""A prompt's win rates vary about this much as they would if its answers were in random order."""
+
+
+class Plan(NamedTuple):
+    calls: int
+    smallest_gap: float
+    """The gap in win rate that these prompts have an even chance to separate."""
+
+
+def plan(problem: Problem) -> Plan | None:
+    table, size = Table(problem), problem.size
+    if not joint.suits(table):
+        return None
+    calls = min(calls_to_survey(table), calls_to_prove(table, tolerance_of(problem)))
+    prompts = len(table.labels.prompts)
+    variance = _SHARE_OF_CHANCE * size * (size + 1) / (6 * (size - 1) ** 2) / prompts
+    quantile = -stdtrit(prompts - 1, range_level(size, problem.delta))
+    return Plan(round(calls), min(float(quantile * np.sqrt(variance)), 1))
+
+
+def calls_to_survey(table: Table) -> float:
+    answers = len(table.labels.prompts) * table.items
+    several = bool(table.cells > 0.75 * answers * (table.items - 1))
+    return float(min(_CALLS_AN_ANSWER[several] * answers, 0.9 * table.cells))
+
+
+def calls_to_prove(table: Table, gap: float, variance: float = _USUAL_VARIANCE) -> float:
+    """`variance` is one verdict's, about its prediction."""
+    per_call = gap**2 / (_ERRORS_TO_PROVE**2 * table.items * variance)
+    return float(1 / (per_call + 1 / table.cells))

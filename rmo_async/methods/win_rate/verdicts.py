@@ -1,0 +1,86 @@
+"""Every reply that is known, however it was come by, with each cell counted once."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from rmo_async.methods.win_rate.table import Table
+from rmo_async.methods.win_rate.votes import Votes
+from rmo_async.protocol import Reply, Request
+
+_Key = tuple[int, int, int, int]
+
+
+class Verdicts:
+    def __init__(self, stored: Iterable[Reply] = ()) -> None:
+        self._replies: dict[_Key, Reply] = {}
+        self._draws: Counter[tuple[int, ...]] = Counter()
+        # A failure from another job is asked again, so it is not known.
+        self.add(reply for reply in stored if reply.verdicts or reply.retried)
+        # An unlimited oracle's stored draws are the first that this run will be given.
+        self._draws.clear()
+
+    def __len__(self) -> int:
+        return len(self._replies)
+
+    def add(self, replies: Iterable[Reply]) -> None:
+        for reply in replies:
+            oracle, left, right, case = reply.request[:4]
+            if case is not None:
+                self._replies[oracle, left, right, case] = reply
+                continue
+            for draw in _draws(reply):
+                self._draws[oracle, left, right] += 1
+                self._replies[oracle, left, right, -self._draws[oracle, left, right]] = draw
+
+    def add_unasked(self, replies: Iterable[Reply]) -> None:
+        """Replies that are neither stored nor among those that this run was given."""
+        self._draws = Counter(key[:3] for key in self._replies if key[3] < 0)
+        self.add(replies)
+
+    def reply_to(self, request: Request) -> Reply | None:
+        return self._replies.get(request[:4])  # type: ignore[arg-type]
+
+    def judged_items(self) -> list[int]:
+        judged = (key for key, reply in self._replies.items() if reply.verdicts or reply.retried)
+        return sorted({item for key in judged for item in key[1:3]})
+
+    def among(self, items: Sequence[int]) -> "Verdicts":
+        """Those between these items, renumbered by their places."""
+        places, kept = {item: place for place, item in enumerate(items)}, Verdicts()
+        kept._replies = {
+            (oracle, places[left], places[right], case): reply
+            for (oracle, left, right, case), reply in self._replies.items()
+            if left in places and right in places
+        }
+        return kept
+
+    @property
+    def any_retried(self) -> bool:
+        return any(reply.retried for reply in self._replies.values())
+
+    def votes(self, table: Table, *, trust_retried: bool) -> Votes:
+        """A retry may have replaced a verdict with another, so claims take it as a failure."""
+        oracle, left, right, case = np.array(list(self._replies), np.intp).reshape(-1, 4).T
+        scores = [
+            reply.total
+            if reply.verdicts
+            else (reply.retried_total if reply.retried and trust_retried else np.nan)
+            for reply in self._replies.values()
+        ]
+        votes = Votes(table)
+        votes.add(table.strata_of(oracle, left, right, case), case, np.array(scores, float))
+        return votes
+
+
+def _draws(reply: Reply) -> Iterator[Reply]:
+    """A reply for each draw. Only a sum of their scores is known, so each gets the mean."""
+    if reply.verdicts + reply.failed == 1:
+        yield reply
+        return
+    request, score = reply.request, reply.total / max(reply.verdicts, 1)
+    retried = reply.retried_total / max(reply.retried, 1)
+    yield from [Reply(request, score, 1, 0)] * reply.verdicts
+    yield from [Reply(request, 0, 0, 1, retried=1, retried_total=retried)] * reply.retried
+    yield from [Reply(request, 0, 0, 1)] * (reply.failed - reply.retried)
