@@ -2,11 +2,12 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+import tempfile
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
@@ -15,23 +16,25 @@ from typing import Any, ParamSpec
 import anyio
 
 from rmo_async.budget import Budget
-from rmo_async.errors import InputError, JournalError
+from rmo_async.errors import InputError, JournalError, RmoError
 from rmo_async.function_oracle import Compare
-from rmo_async.journal.store import Journal, Plan
+from rmo_async.journal.store import Journal
 from rmo_async.methods.registry import describe, resolve
-from rmo_async.oracle import Oracle
+from rmo_async.oracle import Oracle, overrides
 from rmo_async.progress import Progress
-from rmo_async.protocol import Method, Until
+from rmo_async.protocol import Method, Problem, Until
 from rmo_async.ranking import Ranking
-from rmo_async.scheduler.conversation import Conversation
-from rmo_async.scheduler.driver import Driver
-from rmo_async.scheduler.interrupt import Interrupt
+from rmo_async.scheduler.identity import Identities
 from rmo_async.scheduler.job import Job
-from rmo_async.scheduler.ticket import hashed
+from rmo_async.scheduler.queries import hashed
+from rmo_async.scheduler.run import Run
+from rmo_async.scheduler.stopping import Interrupt
+from rmo_async.scheduler.stored import Stored, replies_of
 
 P = ParamSpec("P")
 
 _INTERRUPT: ContextVar[Interrupt | None] = ContextVar("interrupt", default=None)
+_in_use: set[int] = set()
 
 
 async def rank(
@@ -69,37 +72,80 @@ async def rank(
         wait: With False, submit batches, collect those that are ready, and stop as "waiting".
         sources: JSON values that say where the data came from, for the report.
     """
-    resolved = resolve(method)
-    name, options = describe(resolved)
-    job = Job.checked(
-        items,
-        oracles,
-        top=top,
-        delta=delta,
-        tolerance=tolerance,
-        budget=budget,
-        seed=seed,
-        until=until,
-        style_control=style_control,
-    )
-    job.check_money()
-    if journal is not None:
-        job.check_keys()
-    if inspect.iscoroutinefunction(on_progress):
-        raise InputError("on_progress must be a plain function, not an async one.")
-    notes = [notes] if isinstance(notes, str) else notes
-    interrupt = _INTERRUPT.get() or Interrupt()
-    with closing(Journal(_journal_path(journal))) as store:
-        plan = _start_run(store, job, name, options)
-        conversation = Conversation(resolved, job.problem(*plan, store.epoch), name)
-        return await Driver(job, conversation, store, on_progress).run(interrupt, notes)
+    given = list(oracles) if isinstance(oracles, Iterable) else [oracles]
+    with _holding([one for one in given if isinstance(one, Oracle)]):
+        resolved = resolve(method)
+        job = Job.checked(
+            items,
+            given,
+            top=top,
+            delta=delta,
+            tolerance=tolerance,
+            budget=budget,
+            seed=seed,
+            until=until,
+            style_control=style_control,
+        )
+        job.check_money()
+        if journal is not None:
+            job.check_keys()
+        if inspect.iscoroutinefunction(on_progress):
+            raise InputError("on_progress must be a plain function, not an async one.")
+        path = _journal_path(journal)
+        if path is None and any(service.batcher for service in job.services):
+            raise InputError("Batches need a journal, to be found again. Pass journal='run.db'.")
+        notes = [notes] if isinstance(notes, str) else notes
+        settings = _settings(job, resolved) | {"sources": dict(sources or {})}
+        with Journal.open(path) as store:
+            identities = Identities(job, store)
+            names = _names(job, settings) if path else ("", "")
+            start = store.start_of(*names, settings, job.start)
+            store.start_run(*names, settings, start)
+            identities.write()
+            run = Run(job, store, identities.keys, start, on_progress, wait=wait)
+            try:
+                interrupt = _INTERRUPT.get() or Interrupt()
+                ranking = await run.rank(resolved, describe(resolved)[0], interrupt, notes)
+            except Exception as error:
+                if kept := _rescue(job, store, identities):
+                    if isinstance(error, RmoError):
+                        error.args = (f"{error} {kept}",)
+                    else:
+                        error.add_note(kept)
+                raise
+            finally:
+                identities.learn_state()
+            if ranking.stopped == "oracle-failed" and (kept := _rescue(job, store, identities)):
+                return replace(ranking, notes=[*ranking.notes, kept])
+            return ranking
+
+
+def preview(job: Job, method: Method, journal: Path) -> tuple[Problem, int]:
+    """The problem that a run on this journal would pose, and how many verdicts it could reuse.
+
+    It calls nothing and writes nothing, and raises as that run would if an oracle has changed.
+    """
+
+    async def look(store: Journal) -> tuple[Problem, int]:
+        settings = _settings(job, method)
+        start = store.start_of(*_names(job, settings), settings, job.start)
+        stored = Stored(job, store, Identities(job, store).keys)
+        held = await stored.up_to(start.last_result)
+        problem = job.problem(start.planned_calls, start.timed, store.epoch)
+        problem.stored, problem.memo = replies_of(held), start.memo
+        if start.last_result < store.last_result:
+            held = await stored.up_to(store.last_result)
+        return problem, sum(reply.verdicts + reply.retried for reply in replies_of(held))
+
+    with Journal.read(journal) as store:
+        return anyio.run(look, store)
 
 
 def _blocking(ranker: Callable[P, Awaitable[Ranking]]) -> Callable[P, Ranking]:
     def rank_sync(*args: P.args, **kwargs: P.kwargs) -> Ranking:
         """`rank`, for code that isn't async. It works in a notebook too.
 
-        Ctrl-C or SIGTERM stores the calls in flight, and returns the result so far with
+        Ctrl-C, SIGTERM or SIGHUP stores the calls in flight, and returns the result so far with
         `stopped="interrupted"`. A second one abandons those calls.
         """
         interrupt = Interrupt()
@@ -143,9 +189,29 @@ def _journal_path(journal: str | PathLike[str] | None) -> Path | None:
     return path
 
 
-def _start_run(journal: Journal, job: Job, method: str, options: Mapping[str, Any]) -> Plan:
-    path = {
-        "method": method,
+@contextmanager
+def _holding(oracles: Sequence[Oracle]) -> Iterator[None]:
+    """One that opens or closes has state for one run, and the first to end would close it."""
+    for oracle in oracles:
+        if id(oracle) in _in_use:
+            raise InputError(
+                f"Oracle {oracle.name!r} is in use by another run. Make one for each run."
+            )
+    held = {id(oracle) for oracle in oracles if overrides(oracle, "open", "close")}
+    _in_use.update(held)
+    try:
+        yield
+    finally:
+        _in_use.difference_update(held)
+        for oracle in oracles:
+            oracle.finished()
+
+
+def _settings(job: Job, method: Method) -> dict[str, Any]:
+    name, options = describe(method)
+    return {
+        "version": version("rmo-async"),
+        "method": name,
         "method_options": options,
         "items": job.items,
         "top": job.top,
@@ -154,13 +220,35 @@ def _start_run(journal: Journal, job: Job, method: str, options: Mapping[str, An
         "seed": job.seed,
         "until": job.until,
         "style_control": job.style_control,
-    }
-    settings = {
-        "version": version("rmo-async"),
-        **path,
         "budget": asdict(job.budget),
         "oracles": {service.name: service.settings() for service in job.services},
     }
-    key = hashed(path, [(oracle.name, str(oracle.version)) for oracle in job.oracles]).hex()
-    plan = Plan(job.affordable_calls, timed=job.seconds is not None)
-    return journal.start_run(method, settings, key, plan)
+
+
+def _names(job: Job, settings: Mapping[str, Any]) -> tuple[str, str]:
+    """Hashes of the whole job, and of the settings by which format 1 knew a method's path."""
+    keys = "method", "method_options", "items", "top", "delta", "tolerance", "seed"
+    versions = [(oracle.name, str(oracle.version)) for oracle in job.oracles]
+    path = hashed({key: settings[key] for key in keys}, versions)
+    tables = [
+        (one.fingerprint(), one.weight, one.contents(job.known_to(one))) for one in job.oracles
+    ]
+    suppliers = [one.settings() | {"price": None} for one in job.services[len(job.oracles) :]]
+    return hashed(path, job.until, job.style_control, tables, suppliers).hex(), path.hex()
+
+
+def _rescue(job: Job, journal: Journal, identities: Identities) -> str | None:
+    """If a run with no journal fails after paying for something, give it one, and say where."""
+    if journal.path:
+        return None
+    journal.commit()
+    rows = journal.rows("SELECT service, total(picodollars) FROM attempts GROUP BY 1")
+    spent: dict[str, float] = dict(rows)
+    used = [one for one in job.services if one.name in spent]
+    paid = any(one.price != 0 or one.by_people or spent[one.name] for one in used)
+    if not (paid and journal.rows("SELECT 1 FROM results WHERE total IS NOT NULL LIMIT 1")):
+        return None
+    identities.write_late()
+    path = Path(tempfile.mkdtemp(prefix="rmo-"), "journal.db")
+    journal.copy_to(path)
+    return f"The verdicts so far are kept in {path}. Pass that as journal= to go on from them."

@@ -1,6 +1,6 @@
 """What a service implements to have its calls answered in batches, hours later."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rmo_async.budget import FREE, Cost
@@ -27,6 +27,14 @@ class BatchStatus(NamedTuple):
     """Once it has ended, what became of the lines that have no result."""
 
 
+class Deferred(Exception):
+    """`RunContext.buy` put its request in a batch. `prepare` is called again once it is back."""
+
+    def __init__(self, then: Callable[[Callable[[], object]], None]) -> None:
+        super().__init__("The request waits for a batch.")
+        self.then = then
+
+
 class Batcher:
     """Set one as `Service.batcher`. The async methods may raise `TryAgain` or `OracleDead`."""
 
@@ -40,7 +48,10 @@ class Batcher:
         raise NotImplementedError
 
     async def submit(self, token: str, lines: Sequence[BatchLine]) -> str:
-        """Create the batch, so that `find(token)` finds it, and return its handle."""
+        """Create the batch, so that `find(token)` finds it, and return its handle.
+
+        A fault whose cost is `FREE` says that there surely is no batch.
+        """
         raise NotImplementedError
 
     async def find(self, token: str) -> str | None:

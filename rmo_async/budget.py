@@ -51,6 +51,14 @@ class Budget:
         if self.per not in ("journal", "run"):
             raise InputError(f"The budget's per must be 'journal' or 'run', not {self.per!r}.")
 
+    def left(self, spent: "Spend") -> tuple[float, float]:
+        """The calls and dollars for a new run, after a journal's spend. Below 0 if overdrawn."""
+        used = spent if self.per == "journal" else Spend()
+        return (
+            math.inf if self.calls is None else self.calls - used.calls,
+            math.inf if self.usd is None else self.usd - used.usd,
+        )
+
     @property
     def capped(self) -> bool:
         return (self.calls, self.usd, self.seconds) != (None, None, None)

@@ -42,13 +42,21 @@ class FunctionOracle(Oracle):
         self._is_async = inspect.iscoroutinefunction(function)
         self._cases = cases
         self._threads: RunVar[anyio.CapacityLimiter] = RunVar("threads")
-        self._features = [] if name else _features(function)
+        self._named = bool(name)
 
     def cases(self, left: str, right: str) -> Sequence[Hashable] | None:
         return self._cases
 
     def fingerprint(self) -> str:
-        return ascii([self.name, *self._features])
+        return ascii([self.name])
+
+    def identity(self) -> dict[str, object]:
+        own = super().identity()
+        return own | {"class": own.get("code"), "code": self._function}
+
+    def format_1_fingerprint(self) -> str:
+        """Only for finding the verdicts in a journal of format 1."""
+        return ascii([self.name, *([] if self._named else _features(self._function))])
 
     async def compare(self, query: Query) -> float | Verdict:
         if self._is_async:
@@ -72,7 +80,7 @@ class FunctionOracle(Oracle):
 
 
 def _features(value: object) -> list[object]:
-    """What tells lambdas, partials and closures apart in a journal, since their names don't."""
+    """What format 1 put in the keys of lambdas, partials and closures."""
     parts: list[object]
     if isinstance(value, partial):
         parts = [value.func, *value.args, *sorted(value.keywords.items())]

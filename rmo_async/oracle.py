@@ -3,7 +3,7 @@
 import math
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice, permutations
+from itertools import islice, pairwise, permutations
 from typing import Any, NamedTuple, Protocol, Unpack, cast
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from rmo_async.budget import Cost, check_amount
 from rmo_async.errors import InputError
 from rmo_async.findings import Voter
+from rmo_async.ranking import Stopped
 from rmo_async.service import Quote, Service, ServiceOptions
 from rmo_async.style import Style
 
@@ -58,17 +59,25 @@ class RunContext(Protocol):
     @property
     def items(self) -> Sequence[str]: ...
 
+    @property
+    def stopped(self) -> Stopped | None:
+        """Why the run is ending. It is set before waiting calls are cancelled, and `close`."""
+
+    def calls_left(self, oracle: "Oracle") -> int | None:
+        """The most verdicts that it can still be paid for, open calls included. None: no limit."""
+
     async def buy(
         self,
         service: Service,
         key: str,
-        worst_case: Cost,
+        worst_case: Cost | Callable[[], Cost],
         send: Callable[[], Awaitable[tuple[str, Cost]]],
     ) -> str:
         """Get a text from the journal, or pay for it once, with `service`'s limits and retries.
 
         `service` must be among `Oracle.suppliers()`. `key` must cover all but its version that
         could change the text, such as which model writes it. `send` may raise faults.
+        A `worst_case` that is a function is asked again when a call costs more than it said.
         Call this from `Oracle.prepare`, and let its exceptions pass.
         """
 
@@ -200,6 +209,20 @@ class Oracle(Service):
         """All about the oracle, besides its version, that could change a verdict."""
         return self.name
 
+    def contents(self, items: Sequence[str]) -> object:
+        """A value whose `repr` changes when the table of cells does, which makes a new job.
+
+        A method is told of the verdicts that earlier jobs bought. This default looks at a sample.
+        """
+        pairs = [(left, right, self.cases(left, right)) for left, right in pairwise(items[:50])]
+        sample = (
+            Query(left, right, cases[position])
+            for left, right, cases in pairs
+            if cases is not None and not self.prepares
+            for position in range(0, len(cases), 1 + len(cases) // 20)
+        )
+        return [cases is None or len(cases) for *_, cases in pairs], list(map(self.key, sample))
+
     def key(self, query: Query) -> str:
         """All about the query that could change its verdict. A fresh draw's seed is added."""
         # A numpy scalar prints differently from the plain value that it equals.
@@ -238,9 +261,9 @@ class Oracle(Service):
         """Buy what the query needs first, such as a live model's answer. It may be repeated."""
 
     async def recall(self, query: Query, context: RunContext) -> None:
-        """`prepare` before `open`, to find stored verdicts. `context.buy` only reads the journal.
+        """`prepare` with a `context.buy` that only reads the journal, to find stored verdicts.
 
-        It must have no other effect. Without it, a stored verdict is reused only if asked for.
+        The oracle may not be open. Without this, a stored verdict is reused only if asked for.
         """
         raise NotImplementedError
 
@@ -251,7 +274,7 @@ class Oracle(Service):
         """Called once after the last query, however the run ended."""
 
     def finished(self) -> None:
-        """Called whenever `rank` returns or raises, even if it never opened this oracle."""
+        """Called when `rank` returns or raises, even if it never opened this oracle."""
 
     def compare_many(self, query: Query, draws: int) -> float:
         """The sum of `draws` scores, at once."""
@@ -273,3 +296,10 @@ class Oracle(Service):
 
     def settings(self) -> dict[str, object]:
         return {**super().settings(), "weight": self.weight}
+
+
+def overrides(oracle: Oracle, *hooks: str) -> bool:
+    """Whether any of these hooks is not the default one."""
+    return any(
+        getattr(getattr(oracle, one), "__func__", None) is not getattr(Oracle, one) for one in hooks
+    )

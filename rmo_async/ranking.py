@@ -25,6 +25,8 @@ class Health:
     """The commonest reasons for failures, with their counts."""
     voters: dict[str, Voter] = field(default_factory=dict)
     """If people gave the verdicts."""
+    recovered: int = 0
+    """Verdicts that came after a failure or a time-out. `errors` keeps the failures' causes."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

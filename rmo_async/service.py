@@ -1,8 +1,9 @@
 """Anything that the scheduler pays for: an oracle, or a live model that writes answers."""
 
+import inspect
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypedDict, Unpack
+from typing import Any, NamedTuple, Self, TypedDict, Unpack
 
 from rmo_async.batcher import Batcher
 from rmo_async.budget import Budget, check_amount
@@ -29,6 +30,10 @@ class Retry:
         for name in ("first_delay", "max_delay", "max_server_delay", "max_outage"):
             check_amount(f"Retry {name}", getattr(self, name))
 
+    @property
+    def longest_outage(self) -> float:
+        return 60 * self.max_delay if self.max_outage is None else self.max_outage
+
 
 class ServiceOptions(TypedDict, total=False):
     """The keywords of every oracle and live model, and their keys in rmo.toml."""
@@ -45,6 +50,22 @@ class ServiceOptions(TypedDict, total=False):
     retry: Retry | None
     requests_per_minute: int | None
     tokens_per_minute: int | None
+
+
+# Arguments that change no result, or that the keys already cover.
+_IN_KEYS = {
+    *ServiceOptions.__optional_keys__,
+    "weight",
+    "repeatable",
+    "name",
+    "items",
+    "cases",
+    "tasks",
+}
+
+
+def is_built_in(module: str) -> bool:
+    return module.partition(".")[0] in ("rmo_async", "rmo_adapters")
 
 
 class Quote(NamedTuple):
@@ -72,12 +93,20 @@ class Service:
     """With one, calls are gathered into batches and not sent one by one."""
     prices_by_mode: tuple[float, float] | None = None
     """A typical call's dollars when sent directly and in a batch, if a batch is cheaper."""
-    price_is_a_guess: bool = False
-    """True if only a reply can show what a call costs, and `worst_case` may then rise."""
+    price_is_a_guess: bool
+    """True if only a reply can show what a call costs. The first call then goes alone.
+    It is so by default when there is no `usd_per_call`."""
     refunds_tokens: bool = True
     """False if the server counts a call's worst case against its tokens a minute, not its usage."""
     notes: Sequence[str] = ()
     """What the user should hear before any call, in a dry run too."""
+
+    _arguments: tuple[tuple[object, ...], dict[str, object]]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        service = super().__new__(cls)
+        service._arguments = args, kwargs
+        return service
 
     def __init__(self, name: str, **options: Unpack[ServiceOptions]) -> None:
         if not isinstance(name, str) or not name:
@@ -103,6 +132,7 @@ class Service:
             raise InputError(f"{name}: concurrency is limited to {MAX_CONCURRENCY:,}.")
         self.concurrency = int(concurrency)
         self.usd_per_call = None if price is None else float(price)
+        self.price_is_a_guess = price is None
         self.budget = options.get("budget") or Budget()
         self.retry = options.get("retry") or Retry()
 
@@ -115,6 +145,24 @@ class Service:
     def paid(self) -> bool:
         """A paid service is refused without a budget."""
         return bool(self.price)
+
+    def identity(self) -> dict[str, object]:
+        """What could change its results, and yet is in none of its keys. It is never stored.
+
+        If any of it changes under one version, the run stops before it reuses or spends anything.
+        For your own class, this is its code, under "code", and its constructor's arguments.
+        """
+        own = [base for base in type(self).__mro__[:-1] if not is_built_in(base.__module__)]
+        defined = {name for base in own for name in vars(base)}
+        found: dict[str, object] = {"code": type(self)} if own else {}
+        if "__init__" in defined and "fingerprint" not in defined:
+            args, kwargs = self._arguments
+            bound = inspect.signature(type(self).__init__).bind_partial(self, *args)
+            given = dict(list(bound.arguments.items())[1:]) | kwargs
+            found |= {
+                f"argument {name}": one for name, one in given.items() if name not in _IN_KEYS
+            }
+        return found
 
     def settings(self) -> dict[str, object]:
         """What the journal and the report record of it, as JSON values. Never a key."""

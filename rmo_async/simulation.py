@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
+from rmo_async.api import rank_sync
 from rmo_async.budget import Budget
 from rmo_async.errors import InputError
 from rmo_async.methods.registry import describe, resolve
-from rmo_async.oracle import Oracle
+from rmo_async.oracle import Oracle, overrides
 from rmo_async.protocol import Method, Until
 from rmo_async.ranking import Ranking
 from rmo_async.scheduler.job import Job
@@ -87,6 +88,7 @@ def simulate(
 
     The oracles' latency and limits play no part, and neither does a budget's `seconds`. Prices
     are taken to be make-believe: no budget is demanded, and one that is given applies to each seed.
+    A free oracle that must be opened or prepared, such as a `Scorer`, goes through `rank`.
     """
     resolved = resolve(method)
     name, _ = describe(resolved)
@@ -104,10 +106,37 @@ def simulate(
             until=until,
             style_control=style_control,
         )
-        trials.append(_marked(seed, run_offline(job, resolved, name), case))
+        trials.append(_marked(seed, _run(job, resolved, name), case))
     if not trials:
         raise InputError("simulate needs at least one seed.")
     return Simulation(trials)
+
+
+def _run(job: Job, method: Method, name: str) -> Ranking:
+    needy = [one.name for one in job.oracles if one.prepares or overrides(one, "open")]
+    if not needy:
+        return run_offline(job, method, name)
+    for service in job.services:
+        if service.paid or service.by_people:
+            raise InputError(
+                f"Oracle {needy[0]!r} must be opened, and calls to {service.name!r} cost money or "
+                "people's time, which simulate would spend for every seed. Use rank()."
+            )
+    ranking = rank_sync(
+        job.items,
+        job.oracles,
+        method=method,
+        top=job.top,
+        delta=job.delta,
+        tolerance=job.tolerance,
+        until=job.until,
+        style_control=job.style_control,
+        budget=job.budget,
+        seed=job.seed,
+    )
+    if ranking.stopped == "interrupted":
+        raise KeyboardInterrupt
+    return ranking
 
 
 def _marked(seed: int, ranking: Ranking, instance: Instance) -> Trial:

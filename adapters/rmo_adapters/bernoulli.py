@@ -40,6 +40,7 @@ class Bernoulli(Oracle):
         value or a uniform range, times a log-normal factor whose median is 1.
         """
         options.setdefault("usd_per_call", 0.0)
+        options.setdefault("repeatable", True)
         options.setdefault("concurrency", 64)
         options.setdefault("retry", Retry(first_delay=0.001, max_delay=0.05))
         super().__init__(name, **options)

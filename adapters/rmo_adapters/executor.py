@@ -11,7 +11,7 @@ import anyio
 
 from rmo_async.budget import FREE
 from rmo_async.errors import InputError
-from rmo_async.faults import Fault, OracleDead, TryAgain
+from rmo_async.faults import Fault, OracleDead, Unavailable
 from rmo_async.function_oracle import FunctionOracle
 from rmo_async.oracle import OracleOptions, Query, RunContext, Verdict
 
@@ -61,7 +61,7 @@ class ExecutorOracle(FunctionOracle):
         finally:
             call.cancel()
         if call.cancelled():
-            raise TryAgain("The executor cancelled the call.")
+            raise Unavailable("The executor cancelled the call.")
         if failure := call.exception():
             raise self._sorted(executor, failure) from failure
         if isinstance(outcome := call.result(), Exception):
@@ -88,7 +88,7 @@ class ExecutorOracle(FunctionOracle):
         # pickle raises several types of error, and names itself in each.
         if "pickl" in cause.lower():
             return OracleDead(f"The call cannot be sent to a worker. {cause}")
-        return TryAgain(f"The executor lost the call. {cause}")
+        return Unavailable(f"The executor lost the call. {cause}")
 
     def _broken(self, executor: Executor, error: BrokenExecutor) -> Fault:
         if executor is self._source:
@@ -99,7 +99,7 @@ class ExecutorOracle(FunctionOracle):
         if executor is self._made:
             self._made = None
             executor.shutdown(wait=False)
-        return TryAgain(f"A worker was lost: {error}")
+        return Unavailable(f"A worker was lost: {error}")
 
 
 def _outcome(

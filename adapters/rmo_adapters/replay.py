@@ -31,6 +31,7 @@ class Replay(Oracle):
         **options: Unpack[OracleOptions],
     ) -> None:
         options.setdefault("usd_per_call", 0.0)
+        options.setdefault("repeatable", True)
         options.setdefault("concurrency", 64)
         super().__init__(name, **options)
         self.items = list(cells.items)

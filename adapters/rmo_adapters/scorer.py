@@ -24,9 +24,9 @@ from rmo_async.data.answer_oracle import AnswerOracle
 from rmo_async.data.dataset import Dataset, Prompt, Turns
 from rmo_async.data.messages import Answer
 from rmo_async.errors import BadVerdict, InputError
-from rmo_async.faults import Fault, NoVerdict, OracleDead, TryAgain
+from rmo_async.faults import Fault, NoVerdict, OracleDead, TryAgain, Unavailable
 from rmo_async.oracle import OracleOptions, Query, RunContext, Verdict
-from rmo_async.service import MAX_CONCURRENCY, Quote, Service
+from rmo_async.service import MAX_CONCURRENCY, Quote, Service, ServiceOptions
 
 
 class Exchange(tuple[str, str]):
@@ -52,6 +52,16 @@ Scores: TypeAlias = Iterable[float | None]
 Score: TypeAlias = Callable[[list[Exchange]], Scores | Awaitable[Scores]]
 
 
+class _Scoring(Service):
+    def __init__(self, name: str, score: Score, **options: Unpack[ServiceOptions]) -> None:
+        super().__init__(name, **options)
+        self.price_is_a_guess = False  # A score reports no cost.
+        self._score = score
+
+    def identity(self) -> dict[str, object]:
+        return {"code": self._score}
+
+
 class Scorer(AnswerOracle):
     def __init__(
         self,
@@ -71,6 +81,7 @@ class Scorer(AnswerOracle):
         `concurrency` (1 by default) and `timeout` are about batches.
         """
         weight = options.pop("weight", 1.0)
+        options.pop("repeatable", None)
         workers = options.pop("concurrency", 1)
         check_amount(f"{name}: concurrency", workers or 0, positive=True, whole=True)
         check_amount(f"{name}: batch_size", batch_size or 0, positive=True, whole=True)
@@ -80,7 +91,7 @@ class Scorer(AnswerOracle):
         # Room for one more batch, which fills while the others are being scored.
         answers_at_once = min(MAX_CONCURRENCY, int(batch_size * (workers + 1)))
         paid_for: Any = {**options, "concurrency": answers_at_once}
-        self.scoring = Service(f"{name} (scores)", **paid_for)
+        self.scoring = _Scoring(f"{name} (scores)", score, **paid_for)
         """What is billed, and what a dry run counts."""
         super().__init__(
             name,
@@ -88,13 +99,13 @@ class Scorer(AnswerOracle):
             tasks=tasks,
             weight=weight,
             version=self.scoring.version,
+            same_as=self.scoring.same_as,
             concurrency=answers_at_once,
             usd_per_call=0.0,
             timeout=self.scoring.timeout,
         )
         # Time spent waiting for a batch to leave must not count against it.
         self.scoring.timeout = None
-        self.prepares = True
         self.batch_size, self.scale = int(batch_size), scale
         self._score, self._workers = score, int(workers)
         self._scores: dict[tuple[str, str], float] = {}
@@ -121,12 +132,15 @@ class Scorer(AnswerOracle):
             context.spawn(self._batches.serve)
 
     async def prepare(self, query: Query) -> None:
-        await super().prepare(query)
+        await self.recall(query, self.context)
+
+    async def recall(self, query: Query, context: RunContext) -> None:
+        await super().recall(query, context)
         if super().known_verdict(query):
             return
         unscored = [model for model in query[:2] if (model, query.case) not in self._scores]
         # Not a task group, which would wrap the scheduler's exceptions in a group.
-        purchases = (self._buy(model, query.case) for model in unscored)
+        purchases = (self._buy(model, query.case, context) for model in unscored)
         for error in await asyncio.gather(*purchases, return_exceptions=True):
             if error:
                 raise error
@@ -145,7 +159,7 @@ class Scorer(AnswerOracle):
         await self.prepare(query)
         return self.known_verdict(query)
 
-    async def _buy(self, model: str, prompt_id: str) -> None:
+    async def _buy(self, model: str, prompt_id: str, context: RunContext) -> None:
         prompt, answer = self.data.prompts[prompt_id], self.answer(model, prompt_id)
         texts = prompt.content, prompt.reference or (), answer
         key = " ".join((self.scoring.name, *map(self.digest, texts)))
@@ -157,7 +171,7 @@ class Scorer(AnswerOracle):
                 raise outcome
             return repr(outcome), price
 
-        bought = await self.context.buy(self.scoring, key, price, send)
+        bought = await context.buy(self.scoring, key, price, send)
         self._scores[model, prompt_id] = float(bought)
 
     async def _score_batch(self, batch: list[Exchange]) -> Sequence[float | Exception]:
@@ -205,5 +219,8 @@ def _share_of(fault: Fault, size: int) -> Fault:
     usd, input_tokens, output_tokens = fault.cost
     cost = Cost(usd and usd / size, input_tokens // size, output_tokens // size)
     if isinstance(fault, TryAgain):
-        return TryAgain(str(fault), cost=cost, after=fault.after)
-    return (NoVerdict if isinstance(fault, NoVerdict) else OracleDead)(str(fault), cost=cost)
+        kind = Unavailable if isinstance(fault, Unavailable) else TryAgain
+        return kind(str(fault), cost=cost, after=fault.after)
+    if isinstance(fault, NoVerdict):
+        return NoVerdict(str(fault), cost=cost, final=fault.final)
+    return OracleDead(str(fault), cost=cost)

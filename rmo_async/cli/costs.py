@@ -71,8 +71,5 @@ def most_spent(budget: Budget, lines: list[Quote], spent: TotalSpend) -> tuple[f
 
 
 def _left(budget: Budget, spent: Spend) -> tuple[float, float]:
-    used = spent if budget.per == "journal" else Spend()
-    return (
-        math.inf if budget.calls is None else max(budget.calls - used.calls, 0),
-        math.inf if budget.usd is None else max(budget.usd - used.usd, 0),
-    )
+    calls, usd = budget.left(spent)
+    return max(calls, 0), max(usd, 0)

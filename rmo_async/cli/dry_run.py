@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from rmo_async.api import preview
 from rmo_async.budget import Spend
 from rmo_async.cli.arguments import JOURNAL, check_writable
 from rmo_async.cli.costs import likely_spent, most_spent, quotes
@@ -24,7 +25,7 @@ from rmo_async.service import Quote
 def dry_run(plan: Plan, out: Path, *, as_json: bool, markdown: bool = False) -> int:
     job, (name, _) = plan.job, describe(plan.method)
     check_writable(out)
-    problem = job.problem(job.affordable_calls, timed=job.seconds is not None)
+    problem, reusable = preview(job, plan.method, out / JOURNAL)
     # A method checks its own inputs on the way to its first step.
     Conversation(plan.method, problem, name).advance([])
     spent = read_spend(out / JOURNAL)
@@ -35,7 +36,7 @@ def dry_run(plan: Plan, out: Path, *, as_json: bool, markdown: bool = False) -> 
     most_calls, most_usd = most_spent(job.budget, lines, spent)
     appetite = getattr(plan.method, "appetite", None)
     expected = plan.method.forecast(problem) if hasattr(plan.method, "forecast") else None
-    likely = expected and likely_spent(job, lines, expected.calls, 0)
+    likely = expected and likely_spent(job, lines, expected.calls, reusable)
     forecast = {
         "method": name,
         "items": list(job.items),
@@ -53,6 +54,7 @@ def dry_run(plan: Plan, out: Path, *, as_json: bool, markdown: bool = False) -> 
             "usd": None if None in costs else _finite(sum(filter(None, costs))),
         },
         "likely": likely and {"calls": likely[0], "usd": _finite(likely[1])},
+        "reusable": reusable,
         "smallest_gap": expected and expected.smallest_gap,
         "spent_in_journal": {
             key: getattr(spent, key) for key in ("calls", "usd", "calls_unknown", "usd_unknown")
@@ -117,6 +119,8 @@ def _expectations(forecast: dict[str, Any]) -> Iterator[str]:
             )
     if (spent := Spend(**forecast["spent_in_journal"])).calls:
         yield f"Earlier runs took {bill(spent)}."
+    if forecast["reusable"]:
+        yield f"This run can reuse {counted(forecast['reusable'], 'stored verdict')}."
     if likely:
         calls = counted(roughly(likely["calls"]), "call")
         yield f"This run will probably take about {calls}, {price(likely['usd'])}."

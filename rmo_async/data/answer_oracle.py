@@ -1,12 +1,15 @@
 """The base of every oracle that judges a data set's answers: LLMs, people, reward models."""
 
 import heapq
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache, cached_property
 from itertools import permutations
 from typing import Any, Unpack
 
+from rmo_async.batcher import Deferred
 from rmo_async.data.dataset import Dataset, Prompt, Turns
+from rmo_async.data.messages import answer_to_json
 from rmo_async.errors import InputError, suggest
 from rmo_async.oracle import Oracle, OracleOptions, Query, RunContext, Verdict
 from rmo_async.seeds import digest
@@ -42,7 +45,7 @@ class AnswerOracle(Oracle):
         self.data = data
         self.tasks = tasks
         self.items = data.models
-        self.prepares = bool(data.candidates)
+        self.prepares = bool(data.candidates) or type(self).prepare is not AnswerOracle.prepare
         self._prompt_ids = [p.id for p in data.prompts.values() if not tasks or p.task in tasks]
         self._missing = {
             model: frozenset(id for id in self._prompt_ids if id not in answers)
@@ -91,6 +94,36 @@ class AnswerOracle(Oracle):
 
     def task(self, case: str) -> str | None:
         return self.data.prompts[case].task
+
+    def prompt_json(self, case: str) -> object:
+        return self.data.prompts[case].to_json()
+
+    def answer_json(self, item: str, case: str) -> object:
+        try:
+            return answer_to_json(self.answer(item, case))
+        except KeyError:
+            return None
+
+    def identity(self) -> dict[str, object]:
+        return {name: one for name, one in super().identity().items() if one is not self.data}
+
+    def contents(self, items: Sequence[str]) -> object:
+        prompts, answers = [self.data.prompts[id] for id in self._prompt_ids], self.data.answers
+        table = [
+            (p.id, p.task, self.digest(p.content), p.reference, self._cells(p.id)) for p in prompts
+        ]
+        return table, [
+            [(id, self.digest(turns), self._cells(id, item)) for id, turns in answers[item].items()]
+            for item in items
+            if item in answers
+        ]
+
+    def count_cells(self, items: Sequence[str]) -> int:
+        if type(self).cases is not AnswerOracle.cases:
+            return super().count_cells(items)
+        absent = Counter(id for item in items for id in self._missing[item])
+        present = (len(items) - absent[id] for id in self._prompt_ids)
+        return sum(models * (models - 1) for models in present)
 
     def key(self, query: Query) -> str:
         prompt = self.data.prompts[query.case]
@@ -156,11 +189,27 @@ class AnswerOracle(Oracle):
                 await candidate.open()
 
     async def prepare(self, query: Query) -> None:
+        await self._get_answers(query, self.context)
+
+    async def recall(self, query: Query, context: RunContext) -> None:
+        if (
+            type(self).prepare is not AnswerOracle.prepare
+            and type(self).recall is AnswerOracle.recall
+        ):
+            raise NotImplementedError  # Its own `prepare` does more than this knows of.
+        await self._get_answers(query, context)
+
+    async def _get_answers(self, query: Query, context: RunContext) -> None:
+        deferred = None
         for model in (query.left, query.right):
             if model in self.data.candidates and (model, query.case) not in self._bought:
-                prompt = self.data.prompts[query.case]
-                answer = await self.data.candidates[model].answer(self.context, prompt)
-                self._bought[model, query.case] = answer
+                candidate, prompt = self.data.candidates[model], self.data.prompts[query.case]
+                try:
+                    self._bought[model, query.case] = await candidate.answer(context, prompt)
+                except Deferred as waiting:  # The other answer must join the same round.
+                    deferred = waiting
+        if deferred:
+            raise deferred
 
     async def close(self) -> None:
         for candidate in self.data.candidates.values():

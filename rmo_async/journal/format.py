@@ -1,19 +1,25 @@
-"""The journal's tables, and the checks made before any of them is trusted."""
+"""The journal's tables, their migration from format 1, and the messages for a bad file."""
 
 import sqlite3
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, TypeAlias
 
 from rmo_async.errors import JournalError
 
-FORMAT_VERSION = 1
+Row: TypeAlias = tuple[Any, ...]
+
+FORMAT_VERSION = 2
 APPLICATION_ID = int.from_bytes(b"RMOa")
 
-SCHEMA = f"""
-BEGIN;
+RETRIED, FINAL = 1, 2
+"""A result's flags: an earlier attempt may have hidden a verdict; the failure would recur."""
+
+# A new journal is made as format 1 and migrated, so that there is one way to reach each format.
+_FORMAT_1 = f"""
 PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE runs (
     id INTEGER PRIMARY KEY,
     started TEXT NOT NULL,
@@ -35,7 +41,7 @@ CREATE TABLE attempts (
     picodollars REAL NOT NULL,
     input_tokens INTEGER NOT NULL,
     output_tokens INTEGER NOT NULL,
-    outcome TEXT NOT NULL,    -- 'unknown' until settled, and charged its reservation
+    outcome TEXT NOT NULL,    -- 'unknown' and 'submitted' are charged their reservation
     checksum INTEGER NOT NULL
 );
 -- No index on key: a run loads all keys, and an index would dirty a page for every row.
@@ -74,23 +80,91 @@ CREATE TABLE state (
     value TEXT NOT NULL,
     PRIMARY KEY (oracle, key)
 );
-COMMIT;
+"""
+
+_TO_FORMAT_2 = """
+PRAGMA user_version = 2;
+ALTER TABLE runs ADD job TEXT;              -- a hash of the path and of all that is judged
+ALTER TABLE runs ADD last_result INTEGER;   -- when the run began
+ALTER TABLE runs ADD gate INTEGER;          -- NULL if it never ended in order
+ALTER TABLE runs ADD memo TEXT;
+ALTER TABLE results ADD flags INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE results ADD left_item TEXT;     -- the cell that it was bought for
+ALTER TABLE results ADD right_item TEXT;
+ALTER TABLE results ADD prompt TEXT;
+ALTER TABLE results ADD ballots TEXT;       -- JSON: [voter, score, reason] for each person
+ALTER TABLE votes ADD source_id;            -- the prompt's id in the user's files
+ALTER TABLE votes ADD prompt_text INTEGER;  -- ids in texts
+ALTER TABLE votes ADD left_text INTEGER;
+ALTER TABLE votes ADD right_text INTEGER;
+CREATE TABLE texts (id INTEGER PRIMARY KEY, digest TEXT NOT NULL, json TEXT NOT NULL);
+CREATE TABLE submissions (  -- calls that a batch or a person will answer
+    key TEXT PRIMARY KEY,
+    service TEXT NOT NULL,
+    handle TEXT NOT NULL,  -- a batch's token, or what a queue of people needs to find its task
+    attempt INTEGER,       -- NULL for people, who are paid only for a vote
+    left_item TEXT,
+    right_item TEXT,
+    prompt TEXT,
+    reply TEXT             -- JSON: collected and paid for, but not yet read
+);
+CREATE TABLE batches (
+    token TEXT PRIMARY KEY,
+    service TEXT NOT NULL,
+    handle TEXT  -- NULL until the provider is known to have made it
+);
+CREATE TABLE faults (  -- attempts that failed, of calls that may be made again
+    key TEXT PRIMARY KEY,
+    service TEXT NOT NULL,
+    run INTEGER NOT NULL,
+    count INTEGER NOT NULL,
+    hid INTEGER NOT NULL  -- whether one may have hidden a verdict
+);
+CREATE TABLE identities (
+    service TEXT NOT NULL,
+    keys TEXT NOT NULL,  -- a hash of its version and fingerprint
+    json TEXT NOT NULL,
+    PRIMARY KEY (service, keys)
+);
+CREATE TABLE log (previous TEXT NOT NULL, current TEXT NOT NULL, whole INTEGER NOT NULL);
+INSERT INTO log VALUES ('', '', 1);
+
+UPDATE runs SET gate = method = 'gate' WHERE stopped IS NOT NULL;
+UPDATE results SET (left_item, right_item, prompt) = (v.left_item, v.right_item, v.prompt)
+    FROM votes AS v WHERE v.result = results.id AND (v.score IS NULL) = (total IS NULL);
+-- Format 1 named a voter only in the verdict's text.
+UPDATE results SET ballots = json_array(json_array(
+        name, total, iif(text = 'Voted by ' || name || '.', NULL, substr(text, length(name) + 3))
+    ))
+    FROM (SELECT oracle, substr(key, 7) AS name FROM state WHERE key GLOB 'votes *')
+    WHERE service = oracle AND total IS NOT NULL
+        AND (text = 'Voted by ' || name || '.' OR instr(text, name || ': ') = 1);
 """
 
 
-def is_empty(database: sqlite3.Connection, path: Path | None) -> bool:
-    """True for a new file. Anything else must be a journal that this version can read."""
+def format_of(database: sqlite3.Connection, path: Path | None) -> int:
+    """0 for a new file. Anything else must be a journal that this version can read."""
     if not database.execute("SELECT 1 FROM sqlite_schema").fetchone():
-        return True
+        return 0
     if database.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
         raise JournalError(f"{path} is another program's database, not a journal.")
-    version = database.execute("PRAGMA user_version").fetchone()[0]
-    if version != FORMAT_VERSION:
+    version: int = database.execute("PRAGMA user_version").fetchone()[0]
+    if not 1 <= version <= FORMAT_VERSION:
         raise JournalError(
-            f"{path} is a journal of format {version}, and this version of rmo-async reads "
+            f"{path} is a journal of format {version}, and this version of rmo-async reads up to "
             f"format {FORMAT_VERSION}. Upgrade rmo-async. The file is unchanged."
         )
-    return False
+    return version
+
+
+def migrate(database: sqlite3.Connection, version: int) -> None:
+    """The transaction is left open, for the caller to commit once the rows prove intact."""
+    database.executescript("".join(["BEGIN;", *(_FORMAT_1, _TO_FORMAT_2)[version:]]))
+
+
+def checksum(row: Row, flags: int = 0) -> int:
+    """SQLite checks its own structure, but not for a changed score."""
+    return zlib.crc32(ascii(row).encode(), flags)
 
 
 def damaged(path: Path | None, detail: object) -> JournalError:
@@ -98,6 +172,10 @@ def damaged(path: Path | None, detail: object) -> JournalError:
         f"{path} is damaged, or is not a journal ({detail!s:.200}). Restore a copy, or move it "
         "aside to start afresh. Nothing in it was changed."
     )
+
+
+def in_use(path: Path | None) -> JournalError:
+    return JournalError(f"{path} is in use by another run. Wait for it to end.")
 
 
 @contextmanager
@@ -108,7 +186,7 @@ def explained(path: Path | None) -> Iterator[None]:
     except sqlite3.DatabaseError as error:
         kind = getattr(error, "sqlite_errorname", "")
         if kind.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
-            raise JournalError(f"{path} is in use by another run. Wait for it to end.") from error
+            raise in_use(path) from error
         if kind.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
             raise JournalError(
                 f"{path} cannot be written ({error}). Free some disk space, and run again."

@@ -1,67 +1,94 @@
-"""Reads a journal that no run holds."""
+"""What reports read from a journal. A run may be writing to it."""
 
 import json
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from rmo_async.budget import UNITS_PER_USD, Spend, TotalSpend
 from rmo_async.errors import JournalError
-from rmo_async.journal.format import damaged, explained, is_empty
+from rmo_async.journal.files import reading
+from rmo_async.journal.format import RETRIED, damaged
 from rmo_async.journal.records import Checkpoint, RunRecord, Vote
+from rmo_async.oracle import Ballot
 from rmo_async.ranking import Ranking
 
-# Neither a gate, which borrows the journal, nor a run that judged nothing hides a leaderboard.
-_LAST_RUN = (
-    "SELECT id FROM runs WHERE ranking IS NOT NULL AND method != 'gate' "
-    "ORDER BY informed DESC, id DESC LIMIT 1"
-)
-_UNFINISHED = "holds no finished leaderboard (a gate makes none). `rmo run` makes or resumes one."
+# A run that judged nothing does not hide an earlier result.
+_LAST_RUN = "SELECT id FROM runs WHERE gate = :gate ORDER BY informed DESC, id DESC LIMIT 1"
 
 
-def read_run(path: str | PathLike[str]) -> RunRecord:
-    with _opened(Path(path)) as database:
+def read_run(path: str | PathLike[str], *, gate: bool = False) -> RunRecord:
+    """The last leaderboard, or the last gate, with the journal's whole spend as it is now."""
+    with reading(Path(path)) as database:
         row = database.execute(
-            f"SELECT id, started, settings, ranking FROM runs WHERE id = ({_LAST_RUN})"
+            f"SELECT id, method, started, settings, ranking FROM runs WHERE id = ({_LAST_RUN})",
+            {"gate": gate},
         ).fetchone()
         if not row:
-            raise JournalError(f"{path} {_UNFINISHED}")
-        run, started, settings, ranking = row
+            raise JournalError(
+                f"{path} holds no finished gate. `rmo gate` makes or resumes one."
+                if gate
+                else f"{path} holds no finished leaderboard (a gate makes none). "
+                "`rmo run` makes or resumes one."
+            )
+        run, method, started, settings, saved = row
         checkpoints = database.execute(
             "SELECT checkpoints.* FROM checkpoints JOIN runs ON runs.id = run "
-            "WHERE run <= ? AND method != 'gate' ORDER BY checkpoints.rowid",
-            (run,),
+            "WHERE run <= ? AND coalesce(gate = ?, method = ?) ORDER BY checkpoints.rowid",
+            (run, gate, method),
         )
         try:
+            ranking = Ranking.from_dict(json.loads(saved))
+            then = ranking.spent_in_journal.oracles
+            now = {name: Spend(reused=spend.reused) for name, spend in then.items()}
+            for name, spend in spend_by_service(database).items():
+                now[name] = now.get(name, Spend()) + spend
             return RunRecord(
                 run,
                 started,
                 json.loads(settings),
-                Ranking.from_dict(json.loads(ranking)),
+                replace(ranking, spent_in_journal=TotalSpend.of(now)),
                 list(map(Checkpoint._make, checkpoints)),
             )
         except ValueError as error:
             raise damaged(Path(path), error) from error
 
 
-def read_votes(path: str | PathLike[str]) -> Iterator[Vote]:
-    """The votes of the run that `read_run` gives, in the order asked."""
-    with _opened(Path(path)) as database:
+def read_votes(path: str | PathLike[str], *, gate: bool = False) -> Iterator[Vote]:
+    """The votes of the run that `read_run` gives, or else of the latest, in the order asked."""
+    with reading(Path(path)) as database:
         rows = database.execute(
-            "SELECT oracle, left_item, right_item, prompt, task, score, draws, "
-            "coalesce(votes.text, results.text) FROM votes LEFT JOIN results ON id = result "
-            f"WHERE run = ({_LAST_RUN}) ORDER BY votes.rowid"
+            "SELECT ballots, flags, oracle, v.left_item, v.right_item, v.prompt, task, score, "
+            "draws, coalesce(v.text, results.text), coalesce(source_id, v.prompt), prompt_text, "
+            "left_text, right_text FROM votes AS v "
+            "LEFT JOIN results ON id = result AND score IS NOT NULL "
+            f"WHERE run = coalesce(({_LAST_RUN}), (SELECT max(id) FROM runs WHERE gate IS NULL)) "
+            "ORDER BY v.rowid",
+            {"gate": gate},
         )
-        yield from map(Vote._make, rows)
+        for ballots, flags, *columns in rows:
+            yield Vote._make([*columns, ballots_of(ballots), bool((flags or 0) & RETRIED)])
+
+
+def read_texts(path: str | PathLike[str], ids: Iterable[int] | None = None) -> dict[int, Any]:
+    """Prompts and answers as JSON values, by the ids that votes give. Left out, all of them."""
+    with reading(Path(path)) as database:
+        rows = database.execute(
+            "SELECT id, json FROM texts "
+            "WHERE ?1 IS NULL OR id IN (SELECT value FROM json_each(?1))",
+            (None if ids is None else json.dumps(list(ids)),),
+        )
+        return {id: json.loads(text) for id, text in rows}
 
 
 def read_spend(path: str | PathLike[str]) -> TotalSpend:
     """The spend of the journal's whole life. Nothing, if there is no such file."""
-    if not Path(path).exists() or not Path(path).stat().st_size:
+    if not Path(path).exists():
         return TotalSpend()
-    with _opened(Path(path)) as database:
+    with reading(Path(path)) as database:
         return TotalSpend.of(spend_by_service(database))
 
 
@@ -70,28 +97,25 @@ def spend_by_service(database: sqlite3.Connection) -> dict[str, Spend]:
         database.execute("SELECT service, count(*) FROM results WHERE total IS NULL GROUP BY 1")
     )
     rows = database.execute(
-        "SELECT service, total(picodollars), total(calls), total(input_tokens), "
-        "total(output_tokens), total(number > 1 AND calls > 0) FROM attempts GROUP BY 1"
+        "SELECT service, total(picodollars), total(picodollars * unknown), total(calls * unknown), "
+        "total(calls), total(input_tokens), total(output_tokens), total(number > 1 AND calls > 0) "
+        "FROM (SELECT *, outcome IN ('unknown', 'submitted') AND picodollars > 0 AS unknown "
+        "FROM attempts) GROUP BY 1"
     )
     return {
         name: Spend(
-            int(calls),
-            units / UNITS_PER_USD,
-            int(tokens_in),
-            int(tokens_out),
-            int(retries),
-            failures.get(name, 0),
+            calls=int(calls),
+            usd=units / UNITS_PER_USD,
+            input_tokens=int(tokens_in),
+            output_tokens=int(tokens_out),
+            retries=int(retries),
+            failures=failures.get(name, 0),
+            calls_unknown=int(lost_calls),
+            usd_unknown=lost_units / UNITS_PER_USD,
         )
-        for name, units, calls, tokens_in, tokens_out, retries in rows
+        for name, units, lost_units, lost_calls, calls, tokens_in, tokens_out, retries in rows
     }
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[sqlite3.Connection]:
-    if not path.is_file():
-        raise JournalError(f"There is no journal at {path}.")
-    # Not read-only: after a crash, SQLite must first fold its log into the file.
-    with explained(path), closing(sqlite3.connect(path, timeout=0.25)) as database:
-        if is_empty(database, path):
-            raise JournalError(f"{path} {_UNFINISHED}")
-        yield database
+def ballots_of(column: str | None) -> tuple[Ballot, ...]:
+    return tuple(map(Ballot._make, json.loads(column))) if column else ()

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from rmo_async.oracle import Ballot
 from rmo_async.ranking import Ranking
 
 
@@ -20,6 +21,16 @@ class Vote(NamedTuple):
     """Above 1 only for a simulator's bulk draws."""
     text: str | None
     """The judge's reasons, or why it failed."""
+    source_id: str | int | None = None
+    """The prompt's id as the user's own files have it."""
+    prompt_text: int | None = None
+    """For `read_texts`, as are the two answers' ids. None if the oracle shows no texts."""
+    left_text: int | None = None
+    right_text: int | None = None
+    ballots: tuple[Ballot, ...] = ()
+    """If people gave it, who voted how."""
+    retried: bool = False
+    """Whether an earlier attempt may have hidden another verdict."""
 
 
 class Checkpoint(NamedTuple):
@@ -42,6 +53,7 @@ class RunRecord:
     started: str
     """In UTC, as ISO 8601."""
     settings: dict[str, Any]
-    """version, method, method_options, items, top, delta, tolerance, seed, budget, oracles."""
+    """version, method, method_options, items, top, delta, tolerance, seed, budget, oracles;
+    and since format 2, until, style_control and sources."""
     ranking: Ranking
     checkpoints: list[Checkpoint]

@@ -2,24 +2,59 @@
 
 import json
 import sqlite3
-import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from rmo_async.budget import Cost
 from rmo_async.errors import JournalError
-from rmo_async.journal.format import SCHEMA, damaged, explained, is_empty
-from rmo_async.journal.reader import spend_by_service
-from rmo_async.journal.records import Checkpoint
-from rmo_async.journal.spare import Spare
+from rmo_async.journal.files import BUSY_SECONDS, Log, Spare, locked, reading
+from rmo_async.journal.format import (
+    FINAL,
+    RETRIED,
+    Row,
+    checksum,
+    damaged,
+    explained,
+    format_of,
+    migrate,
+)
+from rmo_async.journal.reader import ballots_of, spend_by_service
+from rmo_async.oracle import Ballot
 from rmo_async.ranking import Ranking
+from rmo_async.seeds import digest
 from rmo_async.unicode import storable
 
-Row: TypeAlias = tuple[Any, ...]
-_VOTES_IN_A_GROUP = 2048
+CellName: TypeAlias = tuple[str | None, str | None, str | None]
+"""Left, right and prompt, by which a later job can look a result up. A bought text has none."""
+NO_CELL: CellName = (None, None, None)
+
+Change: TypeAlias = Literal[
+    "state", "checkpoint", "text", "fault", "identity", "batch", "batch ended", "submitted",
+    "collected", "submission ended",
+]  # fmt: skip
+_CHANGES: dict[Change, str] = {
+    "state": "REPLACE INTO state VALUES (?, ?, ?)",
+    "checkpoint": "INSERT INTO checkpoints VALUES (?, ?, ?, ?, ?, ?)",
+    "text": "REPLACE INTO texts VALUES (?, ?, ?)",
+    "fault": "REPLACE INTO faults VALUES (?, ?, ?, ?, ?)",
+    "identity": "REPLACE INTO identities VALUES (?, ?, ?)",
+    "batch": "REPLACE INTO batches VALUES (?, ?, ?)",
+    "batch ended": "DELETE FROM batches WHERE token = ?",
+    "submitted": "REPLACE INTO submissions VALUES (?, ?, ?, ?, ?, ?, ?, NULL)",
+    "collected": "UPDATE submissions SET reply = ? WHERE key = ?",
+    "submission ended": "DELETE FROM submissions WHERE key = ?",
+}
+
+# A replay rebuilds the votes, so they can wait until they fill whole pages or a reader is due.
+_VOTES_IN_A_GROUP, _SECONDS_FOR_VOTES = 2048, 2.0
+# With a commit counted as 32 rows, this keeps the log to a few megabytes.
+_ROWS_IN_THE_LOG = 20_000
 
 
 class Result(NamedTuple):
@@ -27,228 +62,253 @@ class Result(NamedTuple):
     epoch: int
     total: float | None
     """None for a failure."""
+    flags: int = 0
 
 
-class Plan(NamedTuple):
-    """What a method may know of the budget."""
+class Attempt(NamedTuple):
+    id: int
+    run: int
+    service: str
+    number: int
+    calls: int
+    units: int
+    """What was reserved for it."""
 
-    calls: int | None
+
+class Submission(NamedTuple):
+    """A request in a batch."""
+
+    token: str
+    attempt: Attempt
+    cell: CellName
+    collected: bool = False
+
+
+class Start(NamedTuple):
+    """What a job's first run knew. Later runs are told the same, and so follow its path."""
+
+    planned_calls: int | None
     timed: bool
+    last_result: int = 0
+    memo: str = ""
 
 
 class Journal:
-    def __init__(self, path: Path | None) -> None:
-        """Open or create the file, and lock it until `close`. None keeps it in memory."""
+    def __init__(self, database: sqlite3.Connection, path: Path | None) -> None:
+        """Use `Journal.open`, or `Journal.read`."""
         self.path = path
+        self.run = 0
         self.commits = 0
+        self._database = database
+        self._log: Log | None = None
+        self._rows_in_log = 0
+        self._started = ""
         self._attempts: dict[int, Row] = {}
         self._results: list[Row] = []
+        self._changes: list[tuple[Change, Row]] = []
         self._votes: list[Row] = []
-        self._checkpoints: list[Checkpoint] = []
-        self._state: list[Row] = []
+        self._votes_due = 0.0
         self._verdicts: dict[bytes, Result] = {}
         self._failures: dict[bytes, list[Result]] = {}
-        self._spare = Spare(path) if path else None
-        with explained(path):
-            self._database = sqlite3.connect(path or ":memory:", timeout=0.25)
-            try:
-                self._lock()
-                self._load()
-            except BaseException:
-                self._database.close()
-                raise
 
-    def _lock(self) -> None:
-        execute = self._database.execute
-        # The operating system drops this lock when the process dies, so none goes stale.
-        execute("PRAGMA locking_mode = EXCLUSIVE")
-        self._database.executescript("BEGIN EXCLUSIVE; COMMIT")
-        new = is_empty(self._database, self.path)
-        if (complaint := execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-            raise damaged(self.path, complaint)
-        execute("PRAGMA synchronous = FULL")
-        if new:
-            self._database.executescript(SCHEMA)
+    @classmethod
+    @contextmanager
+    def open(cls, path: Path | None) -> Iterator["Journal"]:
+        """Open or create the file, and keep other runs out. None keeps it in memory."""
+        with ExitStack() as stack:
+            with explained(path):
+                if path:
+                    stack.enter_context(locked(path))
+                log, spare = (Log(path), Spare(path)) if path else (None, None)
+                database = sqlite3.connect(path or ":memory:", BUSY_SECONDS)
+                stack.callback(database.close)
+                version = format_of(database, path)
+                if (complaint := database.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+                    raise damaged(path, complaint)
+                database.execute("PRAGMA synchronous = FULL")
+                journal = cls(database, path)
+                with database:
+                    migrate(database, version)
+                    journal._take_back(spare and spare.read())
+                    journal._load()
+                if log and spare:
+                    stack.callback(journal._close, log, spare)
+                    log.start(database)
+                    spare.set_aside()
+                    journal._log = log
+            yield journal
+
+    @classmethod
+    @contextmanager
+    def read(cls, path: Path) -> Iterator["Journal"]:
+        """As `open`, but it takes no lock, and must not be committed."""
+        with reading(path) if path.exists() else closing(sqlite3.connect(":memory:")) as database:
+            if not path.exists():
+                migrate(database, 0)
+            journal = cls(database, path)
+            journal._load()
+            yield journal
 
     def _load(self) -> None:
         execute = self._database.execute
-        if self._spare:
-            self._take_back(self._spare.read())
-        for id, key, epoch, _, total, _ in self._intact_rows("results"):
-            self._remember(key, Result(id, epoch, total))
-        self._last_attempt: int = max((row[0] for row in self._intact_rows("attempts")), default=0)
-        self.last_earlier_result: int = self._value("SELECT max(id) FROM results") or 0
-        self._last_result = self.last_earlier_result
-        # An interrupted run counts as a crash: the next one is its continuation.
-        self.epoch: int = self._value("SELECT count(*) FROM runs WHERE stopped != 'interrupted'")
+        self.last_earlier_result = self.last_result = self._last_attempt = 0
+        for row in execute(
+            "SELECT id, key, epoch, service, total, text, checksum, flags FROM results ORDER BY id"
+        ):
+            self._check("results", row[:6], *row[6:])
+            self._remember(row[1], Result(row[0], row[2], row[4], row[7]))
+            self.last_earlier_result = self.last_result = row[0]
+        for row in execute("SELECT * FROM attempts ORDER BY id"):
+            self._check("attempts", row[:-1], row[-1])
+            self._last_attempt = row[0]
+        # A run that was interrupted, or left its batches to wait, is continued by the next.
+        self.epoch: int = self._value(
+            "SELECT count(*) FROM runs WHERE stopped NOT IN ('interrupted', 'waiting')"
+        )
         self.spent_before = spend_by_service(self._database)
-        execute("PRAGMA journal_mode = WAL")
-        if self._spare:
-            self._spare.set_aside()
+        self._texts = dict(execute("SELECT digest, id FROM texts"))
+        self._faults = {key: rest for key, *rest in execute("SELECT key, count, hid FROM faults")}
+        self.submissions = {
+            key: Submission(
+                token, Attempt._make([*attempt, round(units)]), (left, right, prompt), bool(got)
+            )
+            for key, token, left, right, prompt, got, *attempt, units in execute(
+                "SELECT key, handle, left_item, right_item, prompt, reply IS NOT NULL, id, run, "
+                "attempts.service, number, calls, picodollars "
+                "FROM submissions JOIN attempts ON id = attempt ORDER BY id"
+            )
+        }
+        """By key in hex, which is also the request's id in its batch."""
 
-    def _intact_rows(self, table: str) -> Iterator[Row]:
-        for row in self._database.execute(f"SELECT * FROM {table} ORDER BY id"):
-            if row != _sealed(row[:-1]):
-                raise damaged(self.path, f"row {row[0]} of {table} fails its checksum")
-            yield row[:-1]
+    def _check(self, table: str, row: Row, stored: int, flags: int = 0) -> None:
+        if not isinstance(flags, int) or checksum(row, flags) != stored:
+            raise damaged(self.path, f"row {row[0]} of {table} fails its checksum")
 
-    def _take_back(self, spared: Any) -> None:
-        if spared and spared["started"] == self._value("SELECT started FROM runs ORDER BY id DESC"):
-            self._attempts = {row[0]: tuple(row) for row in spared["attempts"]}
-            self._results = [
-                (id, bytes.fromhex(key), *rest) for id, key, *rest in spared["results"]
-            ]
-            self.commit()
+    # Runs
 
-    def start_run(self, method: str, settings: Mapping[str, Any], path: str, plan: Plan) -> Plan:
-        """Record the run, and return the plan of the first that paid for calls on this path."""
+    def start_of(self, job: str, path: str, settings: Mapping[str, Any], now: Start) -> Start:
+        """That of the job's first run to pay for a call or to finish, or else `now` completed."""
+        first = self.rows(
+            "SELECT id, planned_calls, timed, last_result FROM runs "
+            "WHERE (job = ? OR job IS NULL AND path = ?) "
+            "AND (stopped = 'done' OR id IN (SELECT run FROM attempts)) "
+            "ORDER BY job IS NULL, id LIMIT 1",
+            job,
+            path,
+        )
+        run, calls, timed, last_result = first[0] if first else (None, *now[:2], None)
+        # A run of format 1 hands on its plan, and all that it bought counts as stored.
+        if last_result is None:
+            run, last_result = None, self.last_earlier_result
+        memo = self._value(
+            "SELECT memo FROM runs WHERE memo != '' AND method = ? AND id < coalesce(?, id + 1) "
+            "AND json_extract(settings, '$.method_options') = json(?) ORDER BY id DESC",
+            storable(settings["method"]),
+            run,
+            json.dumps(settings["method_options"], default=repr),
+        )
+        return Start(calls, bool(timed), last_result, memo or "")
+
+    def start_run(self, job: str, path: str, settings: Mapping[str, Any], start: Start) -> None:
         self._started = datetime.now(UTC).isoformat()
-        self._method = storable(method)
+        self._method = storable(settings["method"])
+        row = self._started, self._method, json.dumps(settings, default=repr), job, path, *start[:3]
         with explained(self.path), self._database as database:
-            if first := database.execute(
-                "SELECT planned_calls, timed FROM runs WHERE path = ? "
-                "AND id IN (SELECT run FROM attempts) ORDER BY id",
-                (path,),
-            ).fetchone():
-                plan = Plan(first[0], bool(first[1]))
             database.execute(
                 "DELETE FROM votes WHERE run IN (SELECT id FROM runs WHERE stopped IS NULL)"
             )
             cursor = database.execute(
-                "INSERT INTO runs (started, method, settings, path, planned_calls, timed) "
-                "VALUES (?, ?, ?, ?, ?, ?)",
-                (self._started, self._method, json.dumps(settings, default=repr), path, *plan),
+                "INSERT INTO runs (started, method, settings, job, path, planned_calls, timed, "
+                "last_result) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                row,
             )
-        self.run: int = cursor.lastrowid or 0
-        return plan
+        self.run = cursor.lastrowid or 0
+
+    def finish_run(self, ranking: Ranking, memo: str) -> None:
+        if not self.path:
+            return
+        silent = [name for name, health in ranking.health.items() if not health.verdicts]
+        informed = ranking.stopped == "done" or len(silent) < len(ranking.health)
+        gate = ranking.decision is not None
+        with explained(self.path), self._database as database:
+            if informed:
+                database.execute(
+                    "DELETE FROM votes WHERE run IN "
+                    "(SELECT id FROM runs WHERE method = ? AND gate = ?)",
+                    (self._method, gate),
+                )
+            self._write(self._votes)
+            # It was down, or badly set up. Nothing was learned from it, so starting afresh
+            # biases nothing, and these failures would count against its claims for good.
+            for name in silent if ranking.stopped == "oracle-failed" else ():
+                database.execute(
+                    "DELETE FROM results WHERE service = ? AND total IS NULL AND id > ?",
+                    (name, self.last_earlier_result),
+                )
+                database.execute(
+                    "DELETE FROM faults WHERE service = ? AND run = ?", (name, self.run)
+                )
+            database.execute(
+                "UPDATE runs SET (stopped, informed, ranking, gate, memo) = (?, ?, ?, ?, ?) "
+                "WHERE id = ?",
+                (ranking.stopped, informed, json.dumps(ranking.to_dict()), gate, memo, self.run),
+            )
+        self._written(self._votes)
+
+    # Results
 
     def find(self, key: bytes, since: int) -> Result | None:
         """The first result from epoch `since` on, so that a failure replays as a failure."""
         for failure in self._failures.get(key, ()):
             if failure.epoch >= since:
                 return failure
+            if failure.flags & FINAL:
+                return failure._replace(epoch=since)
         return self._verdicts.get(key)
 
+    def latest(self, key: bytes, last_result: int) -> Result | None:
+        """The verdict, or else the failure, as the journal stood after `last_result`."""
+        for result in (self._verdicts.get(key), *self._failures.get(key, ())):
+            if result and result.id <= last_result:
+                return result
+        return None
+
     def text(self, result: Result) -> str:
+        return self._column(result, "text", 5) or ""
+
+    def ballots(self, result: Result) -> Sequence[Ballot]:
+        return ballots_of(self._column(result, "ballots", 11))
+
+    def _column(self, result: Result, name: str, position: int) -> Any:
         if self._results and result.id >= self._results[0][0]:
-            return self._results[result.id - self._results[0][0]][5] or ""
-        return self._value("SELECT text FROM results WHERE id = ?", result.id) or ""
-
-    def new_attempt(self) -> int:
-        self._last_attempt += 1
-        return self._last_attempt
-
-    def put_attempt(
-        self, id: int, service: str, number: int, calls: int, units: int, cost: Cost, outcome: str
-    ) -> None:
-        tokens = int(cost.input_tokens), int(cost.output_tokens)
-        row = id, self.run, service, number, calls, float(units), *tokens, outcome
-        self._attempts[id] = _sealed(row)
+            return self._results[result.id - self._results[0][0]][position]
+        return self._value(f"SELECT {name} FROM results WHERE id = ?", result.id)
 
     def put_result(
-        self, key: bytes, service: str, total: float | None, text: str | None, *, asked_once: bool
+        self,
+        key: bytes,
+        service: str,
+        cell: CellName,
+        total: float | None,
+        text: str | None,
+        flags: int = 0,
+        ballots: Sequence[Ballot] = (),
     ) -> Result:
-        """`asked_once` spares the memory for a fresh draw, which this run can't ask for again."""
-        self._last_result += 1
-        result = Result(self._last_result, self.epoch, total)
-        text = text and storable(text)
+        self.last_result += 1
+        result = Result(self.last_result, self.epoch, total, flags)
         # Adding 0.0 turns -0.0 into the 0.0 that SQLite gives back.
-        stored = None if total is None else total + 0.0
-        self._results.append(_sealed((result.id, key, self.epoch, service, stored, text)))
-        if not asked_once:
-            self._remember(key, result)
-        return result
-
-    def put_vote(self, vote: Row) -> None:
-        """A row of the `votes` table."""
-        self._votes.append(vote)
-
-    def put_checkpoint(self, checkpoint: Checkpoint) -> None:
-        self._checkpoints.append(checkpoint)
-
-    def commit(self) -> None:
-        """Make all attempts and results durable. If that fails, they stay for another try."""
-        # A replay rebuilds the votes, so they can wait until they fill whole pages.
-        votes = self._votes if len(self._votes) >= _VOTES_IN_A_GROUP else []
-        if self._attempts or self._results or votes or self._checkpoints or self._state:
-            with explained(self.path), self._database:
-                self._write(votes)
-            self._written(votes)
-
-    def _write(self, votes: list[Row]) -> None:
-        for table, columns, rows in (
-            ("attempts", "?, ?, ?, ?, ?, ?, ?, ?, ?, ?", self._attempts.values()),
-            ("results", "?, ?, ?, ?, ?, ?, ?", self._results),
-            ("votes", "?, ?, ?, ?, ?, ?, ?, ?, ?, ?", votes),
-            ("checkpoints", "?, ?, ?, ?, ?, ?", self._checkpoints),
-            ("state", "?, ?, ?", self._state),
-        ):
-            if rows:
-                self._database.executemany(f"REPLACE INTO {table} VALUES ({columns})", rows)
-
-    def _written(self, votes: list[Row]) -> None:
-        for rows in (self._attempts, self._results, votes, self._checkpoints, self._state):
-            rows.clear()
-        self.commits += 1
-
-    def load_state(self, oracle: str, key: str) -> str | None:
-        value: str | None = self._value(
-            "SELECT value FROM state WHERE oracle = ? AND key = ?", oracle, storable(key)
+        row = (
+            result.id,
+            key,
+            self.epoch,
+            service,
+            None if total is None else total + 0.0,
+            text and storable(text),
         )
-        return value
-
-    def put_state(self, oracle: str, key: str, value: str) -> None:
-        self._state.append((oracle, storable(key), storable(value)))
-
-    def finish_run(self, ranking: Ranking) -> None:
-        if not self.path:
-            return
-        silent = [name for name, health in ranking.health.items() if not health.verdicts]
-        informed = ranking.stopped == "done" or len(silent) < len(ranking.health)
-        with explained(self.path), self._database as database:
-            if informed:
-                database.execute(
-                    "DELETE FROM votes WHERE run IN "
-                    "(SELECT id FROM runs WHERE method = ? AND id < ?)",
-                    (self._method, self.run),
-                )
-            self._write(self._votes)
-            if ranking.stopped == "oracle-failed":
-                # It was down, or badly set up. Nothing was learned from it, so starting afresh
-                # biases nothing, and these failures would count against its claims for good.
-                database.executemany(
-                    "DELETE FROM results WHERE service = ? AND total IS NULL AND id > ?",
-                    [(name, self.last_earlier_result) for name in silent],
-                )
-            database.execute(
-                "UPDATE runs SET stopped = ?, informed = ?, ranking = ? WHERE id = ?",
-                (ranking.stopped, informed, json.dumps(ranking.to_dict()), self.run),
-            )
-        self._written(self._votes)
-
-    def close(self) -> None:
-        """Store what is left, in the spare space if need be, and unlock."""
-        self._votes.clear()
-        self._checkpoints.clear()
-        try:
-            self.commit()
-        except JournalError:
-            if self._spare:
-                results = [(id, key.hex(), *rest) for id, key, *rest in self._results]
-                attempts = list(self._attempts.values())
-                with suppress(OSError):
-                    self._spare.write(
-                        {"started": self._started, "attempts": attempts, "results": results}
-                    )
-            raise
-        else:
-            if self._spare:
-                self._spare.remove()
-            # Back to one file, which can be copied, or read where nothing can be written.
-            with suppress(sqlite3.OperationalError):
-                self._database.execute("PRAGMA journal_mode = DELETE")
-        finally:
-            self._database.close()
+        votes = json.dumps(ballots) if ballots else None
+        self._results.append((*row, checksum(row, flags), flags, *cell, votes))
+        self._remember(key, result)
+        return result
 
     def _remember(self, key: bytes, result: Result) -> None:
         if result.total is None:
@@ -256,12 +316,134 @@ class Journal:
         else:
             self._verdicts[key] = result
 
-    def _value(self, query: str, *parameters: object) -> Any:
+    # Attempts
+
+    def new_attempt(self, service: str, number: int, calls: int, units: int) -> Attempt:
+        self._last_attempt += 1
+        return Attempt(self._last_attempt, self.run, service, number, calls, units)
+
+    def put_attempt(self, attempt: Attempt, calls: int, units: int, cost: Cost, how: str) -> None:
+        tokens = int(cost.input_tokens), int(cost.output_tokens)
+        row = *attempt[:4], calls, float(units), *tokens, how
+        self._attempts[attempt.id] = (*row, checksum(row))
+
+    def dearest_call(self, service: str) -> int:
+        """In picodollars, of those that it answered in the last run where it answered any."""
+        query = (
+            "SELECT max(picodollars / calls) FROM attempts WHERE service = ? AND outcome = 'ok' "
+            "GROUP BY run ORDER BY run DESC"
+        )
+        return round(self._value(query, service) or 0)
+
+    def faults(self, key: bytes) -> int:
+        """How many attempts have counted against this request in batches, over all runs."""
+        return int(self._faults.get(key.hex(), (0,))[0])
+
+    def put_fault(self, key: bytes, service: str, count: int, *, hid: bool) -> None:
+        hid = hid or bool(self._faults.get(key.hex(), (0, 0))[1])
+        self._faults[key.hex()] = [count, hid]
+        self.put("fault", key.hex(), service, self.run, count, hid)
+
+    def doubt(self, key: bytes) -> int:
+        """`RETRIED` if an attempt at this key, in any run, may have hidden a verdict."""
+        hid = key in self._failures or (self._faults and self._faults.get(key.hex(), (0, 0))[1])
+        return RETRIED if hid else 0
+
+    # All else
+
+    def put(self, change: Change, *row: object) -> None:
+        self._changes.append((change, row))
+
+    def put_vote(self, vote: Row) -> None:
+        """A row of the `votes` table."""
+        self._votes.append(vote)
+
+    def put_text(self, value: object) -> int | None:
+        """Keep a prompt or an answer, unless it is there already, and return its id."""
+        if value is None:
+            return None
+        text = storable(json.dumps(value, ensure_ascii=False))
+        if (name := digest(text, 16).hex()) not in self._texts:
+            self._texts[name] = len(self._texts) + 1
+            self.put("text", self._texts[name], name, text)
+        return int(self._texts[name])
+
+    def rows(self, query: str, *parameters: object) -> list[Row]:
+        """What is committed."""
         with explained(self.path):
-            row = self._database.execute(query, parameters).fetchone()
-        return row and row[0]
+            return self._database.execute(query, parameters).fetchall()
 
+    def _value(self, query: str, *parameters: object) -> Any:
+        return next((row[0] for row in self.rows(f"{query} LIMIT 1", *parameters)), None)
 
-def _sealed(row: Row) -> Row:
-    """With a checksum last. SQLite checks its own structure, but not for a changed score."""
-    return *row, zlib.crc32(ascii(row).encode())
+    # Writing
+
+    def commit(self) -> None:
+        """Make all but the votes durable. If that fails, the rows stay for another try."""
+        votes = self._votes
+        if votes and len(votes) < _VOTES_IN_A_GROUP and time.monotonic() < self._votes_due:
+            votes = []
+        if self._attempts or self._results or self._changes or votes:
+            with explained(self.path):
+                with self._database:
+                    self._write(votes)
+                self._written(votes)
+                if self._log and self._rows_in_log > _ROWS_IN_THE_LOG:
+                    self._rows_in_log = 0
+                    self._log.checkpoint(self._database)
+
+    def _write(self, votes: list[Row]) -> None:
+        write = self._database.executemany
+        for table, rows in (
+            ("attempts", list(self._attempts.values())),
+            ("results", self._results),
+            ("votes", votes),
+        ):
+            if rows:
+                write(f"REPLACE INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+        for change, group in groupby(self._changes, itemgetter(0)):
+            write(_CHANGES[change], map(itemgetter(1), group))
+
+    def _written(self, votes: list[Row]) -> None:
+        if votes:
+            self._votes_due = time.monotonic() + _SECONDS_FOR_VOTES
+        self._rows_in_log += 32
+        for rows in (self._attempts, self._results, self._changes, votes):
+            self._rows_in_log += len(rows)
+            rows.clear()
+        self.commits += 1
+
+    def copy_to(self, path: Path) -> None:
+        self.commit()
+        with explained(path), closing(sqlite3.connect(path)) as copy:
+            self._database.backup(copy)
+
+    def _close(self, log: Log, spare: Spare) -> None:
+        """Store what is left, in the spare space if need be."""
+        self._votes.clear()
+        try:
+            self.commit()
+        except JournalError:
+            spare.write(
+                {
+                    "started": self._started,
+                    "attempts": list(self._attempts.values()),
+                    "results": [(id, key.hex(), *rest) for id, key, *rest in self._results],
+                    "changes": [change for change in self._changes if change[0] != "text"],
+                }
+            )
+            raise
+        spare.remove()
+        log.finish(self._database)
+
+    def _take_back(self, spared: Any) -> None:
+        if spared and spared["started"] == self._value("SELECT started FROM runs ORDER BY id DESC"):
+            self._attempts = {row[0]: row for row in spared["attempts"]}
+            self._changes = spared.get("changes", [])
+            # Format 1's rows lack the last columns.
+            self._results = [
+                (id, bytes.fromhex(key), *rest, 0, *NO_CELL, None)[:12]
+                for id, key, *rest in spared["results"]
+            ]
+            self._write([])
+            self._written([])

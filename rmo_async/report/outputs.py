@@ -65,7 +65,7 @@ def _write_csv(ranking: Ranking, file: TextIO) -> None:
 
 def _write_battles(votes: Iterable[Vote], file: TextIO) -> None:
     encode = json.JSONEncoder().encode
-    for oracle, left, right, prompt, task, score, draws, _ in votes:
+    for oracle, left, right, prompt, task, score, draws, *_ in votes:
         if score is not None:
             battle = {
                 "question_id": prompt,

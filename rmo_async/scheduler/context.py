@@ -1,101 +1,135 @@
 """The scheduler's side of `RunContext`."""
 
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup
 
-from rmo_async.budget import Cost
+from rmo_async.batcher import Deferred
+from rmo_async.budget import to_units
 from rmo_async.faults import NoVerdict
 from rmo_async.journal.store import Journal, Result
 from rmo_async.oracle import Oracle, Query, Verdict
-from rmo_async.scheduler.ending import Ending
-from rmo_async.scheduler.health import FAILURES_AHEAD
-from rmo_async.scheduler.ledger import Ledger
-from rmo_async.scheduler.purchase import Goods, Purchase, Purchaser
-from rmo_async.scheduler.queries import checked_verdict
-from rmo_async.scheduler.ticket import PREPARING, Keys, goods_of, hashed
+from rmo_async.ranking import Stopped
+from rmo_async.scheduler.batches import Batches
+from rmo_async.scheduler.call import SENT, SUBMITTED, Call, Price, Send
+from rmo_async.scheduler.caller import Caller
+from rmo_async.scheduler.job import Job
+from rmo_async.scheduler.money import Ledger
+from rmo_async.scheduler.queries import Keys, checked_verdict, text_key
+from rmo_async.scheduler.queue import PREPARING
+from rmo_async.scheduler.stopping import Ending
+from rmo_async.scheduler.votes import FAILURES_AHEAD
 from rmo_async.service import Service
+from rmo_async.unicode import storable
 
 
 class Context:
     def __init__(
         self,
-        items: Sequence[str],
+        job: Job,
+        keys: Mapping[str, Keys],
         journal: Journal,
         ledger: Ledger,
-        purchaser: Purchaser,
+        caller: Caller,
+        batches: Mapping[str, Batches],
         ending: Ending,
         background: TaskGroup,
     ) -> None:
-        self.items = items
+        self._job = job
+        self._keys = keys
         self._journal = journal
         self._ledger = ledger
-        self._purchaser = purchaser
+        self._caller = caller
+        self._batches = batches
         self._ending = ending
         self._background = background
-        self._reused: set[int] = set()
-        self._answered: set[str] = set()
+        self._supplied: defaultdict[str, set[int]] = defaultdict(set)
         self._last_failure: dict[str, str] = {}
+
+    @property
+    def items(self) -> Sequence[str]:
+        return self._job.items
+
+    @property
+    def stopped(self) -> Stopped | None:
+        return self._ending.stopped
+
+    def calls_left(self, oracle: Oracle) -> int | None:
+        account, price = self._ledger.accounts[oracle.name], to_units(oracle.price)
+        calls = self._caller.pending.values()
+        held = sum(call.service is oracle and call.state in (SENT, SUBMITTED) for call in calls)
+        limits = [held + cap.calls for cap in account.caps]
+        limits += [held + cap.units / price for cap in account.caps if price]
+        for one, cells in zip(self._job.oracles, self._job.cells, strict=True):
+            if one.name == oracle.name and cells is not None:
+                spend = account.spend
+                limits.append(cells - spend.reused - spend.calls + spend.failures + spend.retries)
+        least = min(limits, default=math.inf)
+        return None if least == math.inf else max(int(least), 0)
+
+    async def buy(self, service: Service, key: str, worst_case: Price, send: Send) -> str:
+        journal, caller, place = self._journal, self._caller, PREPARING.get()
+        full_key, batches = text_key(service, key), self._batches.get(service.name)
+        # Older failures are passed over: the cells that they spoiled replay on their own.
+        while not (found := journal.find(full_key, journal.epoch)):
+            if not (call := caller.join(full_key, place)):
+                call = Call(service, full_key, place, send, price=worst_case)
+                (batches or caller).begin(call)
+                if not batches:
+                    await caller.complete(call)
+            if batches and not call.result:
+                raise Deferred(call.listen)
+            if not call.result:
+                call.listen((over := anyio.Event()).set)
+                await over.wait()
+        if found.total is None:
+            self._last_failure[service.name] = reason = journal.text(found)
+            failures = self._ledger.accounts[service.name].spend.failures
+            if failures >= FAILURES_AHEAD and not self._supplied[service.name]:
+                self._ending.stop("oracle-failed", self.silent_supplier())
+            raise NoVerdict(f"{service.name}: {reason}")
+        caller.endpoints[service.name].answered[service.name] = send, worst_case
+        self.note_supplied(service, found)
+        return journal.text(found)
+
+    def note_supplied(self, service: Service, text: Result) -> None:
+        if text.id not in self._supplied[service.name]:
+            self._supplied[service.name].add(text.id)
+            earlier = text.id <= self._journal.last_earlier_result
+            self._ledger.accounts[service.name].spend.reused += earlier
 
     def silent_supplier(self) -> str | None:
         """The complaint against a live model that has only failed. Its judge's cells hide that."""
         for name, reason in self._last_failure.items():
-            if name not in self._answered:
+            if not self._supplied[name]:
                 return f"{name!r} gave no answer at all: {reason}"
         return None
-
-    async def buy(
-        self,
-        service: Service,
-        key: str,
-        worst_case: Cost,
-        send: Callable[[], Awaitable[tuple[str, Cost]]],
-    ) -> str:
-        async def send_for_text(_: Purchase) -> Goods:
-            return Goods(0.0, *await send())
-
-        journal, purchaser, place = self._journal, self._purchaser, PREPARING.get()
-        full_key = hashed("text", str(service.version), key)
-        # Older failures are passed over: the cells that they spoiled replay on their own.
-        while not isinstance(found := purchaser.find(full_key, journal.epoch, place), Result):
-            if found:
-                found.over = found.over or anyio.Event()
-                await found.over.wait()
-            else:
-                await purchaser.complete(
-                    purchaser.begin(service, full_key, place, worst_case, send_for_text)
-                )
-        if found.total is None:
-            self._last_failure[service.name] = reason = journal.text(found)
-            failures = self._ledger.tabs[service.name].spend.failures
-            if failures >= FAILURES_AHEAD and service.name not in self._answered:
-                self._ending.stop("oracle-failed", self.silent_supplier())
-            raise NoVerdict(f"{service.name}: {reason}")
-        self._answered.add(service.name)
-        if found.id <= journal.last_earlier_result and found.id not in self._reused:
-            self._reused.add(found.id)
-            self._ledger.tabs[service.name].spend.reused += 1
-        return journal.text(found)
 
     def record(
         self, oracle: Oracle, query: Query, verdict: Verdict, state: Mapping[str, str] | None = None
     ) -> bool:
-        purchase = self._purchaser.pending.get(Keys(oracle).of(query))
-        if not (purchase and purchase.sent):
+        if not (call := self._under_way(oracle, query)):
             return False
-        self._purchaser.deliver(purchase, goods_of(checked_verdict(oracle, query, verdict)))
+        self._caller.deliver(call, checked_verdict(oracle, query, verdict))
         for key, value in (state or {}).items():
-            self._journal.put_state(oracle.name, key, value)
+            self._journal.put("state", oracle.name, storable(key), storable(value))
         self._journal.commit()
         return True
 
+    def _under_way(self, oracle: Oracle, query: Query) -> Call | None:
+        call = self._caller.pending.get(self._keys[oracle.name].of(query))
+        return call if call and call.state in (SENT, SUBMITTED) else None
+
     def load(self, oracle: Oracle, key: str) -> str | None:
-        return self._journal.load_state(oracle.name, key)
+        query = "SELECT value FROM state WHERE oracle = ? AND key = ?"
+        return next((row[0] for row in self._journal.rows(query, oracle.name, storable(key))), None)
 
     def save(self, oracle: Oracle, key: str, value: str) -> None:
-        self._journal.put_state(oracle.name, key, value)
+        self._journal.put("state", oracle.name, storable(key), storable(value))
         self._journal.commit()
 
     def spawn(self, task: Callable[[], Coroutine[Any, Any, object]]) -> None:

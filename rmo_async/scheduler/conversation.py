@@ -1,7 +1,7 @@
 """Steps a method's generator and holds it to the protocol. It does no I/O."""
 
 from collections import Counter
-from collections.abc import Collection, Generator
+from collections.abc import Collection, Generator, Sequence
 from dataclasses import fields, replace
 from graphlib import CycleError, TopologicalSorter
 
@@ -24,6 +24,8 @@ class Conversation:
         self._outstanding = 0
         self._won, self._played = [0.0] * problem.size, [0] * problem.size
         self._final: Estimate | None = None
+        self.given: dict[tuple[int | None, ...], int] = {}
+        """The cells whose verdict the method has, and how many of each pair's fresh draws."""
 
     def advance(self, replies: list[Reply]) -> Step | None:
         """The next step, or None once the method has returned."""
@@ -57,6 +59,23 @@ class Conversation:
         else:
             raise MethodError(f"Method {self._name!r} asked for more after the run had ended.")
 
+    @property
+    def takes_every_verdict(self) -> bool:
+        """Whether the answer rests on `Problem.stored` and on what `conclude` is given."""
+        problem = self._problem
+        return bool(problem.last_word or not (self._final or problem.best_so_far))
+
+    def conclude(self, late: Sequence[Reply]) -> None:
+        if last_word := self._problem.last_word:
+            self._final = self._returned(last_word(late))
+        else:
+            stored = [one for one in self._problem.stored if one.request[:4] not in self.given]
+            self._tally([*stored, *late])
+
+    @property
+    def memo(self) -> str:
+        return self._final.memo if self._final else ""
+
     def ranking(self) -> Ranking:
         """The final answer, or else the best so far, by name and with no word of spending."""
         problem = self._problem
@@ -64,8 +83,14 @@ class Conversation:
         return _named(estimate, problem, self._name)
 
     def _tally(self, replies: list[Reply]) -> None:
-        if not self._problem.best_so_far:
-            for request, total, verdicts, *_ in replies:
+        given, published = self.given, self._problem.best_so_far
+        for request, total, verdicts, _, _, retried, retried_total in replies:
+            if request.case is None:
+                given[request[:4]] = given.get(request[:4], 0) + request.draws
+            elif verdicts or retried:
+                given[request[:4]] = 1
+            if not published:
+                total, verdicts = total + retried_total, verdicts + retried
                 for item, won in ((request.left, total), (request.right, verdicts - total)):
                     self._won[item] += won
                     self._played[item] += verdicts

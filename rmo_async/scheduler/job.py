@@ -1,22 +1,26 @@
-"""A checked description of what to rank, shared by both drivers."""
+"""What to rank, with every argument checked, and as a method may see it."""
 
+import inspect
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 from numbers import Integral, Real
 from typing import get_args
 
 from rmo_async.budget import Budget, check_amount
 from rmo_async.errors import InputError, suggest
-from rmo_async.function_oracle import Compare
-from rmo_async.oracle import Oracle
+from rmo_async.function_oracle import Compare, FunctionOracle
+from rmo_async.journal.store import Start
+from rmo_async.oracle import MAX_ORACLES, Oracle, overrides
 from rmo_async.protocol import OracleView, Problem, Until
-from rmo_async.scheduler.arguments import check_names, checked_items, checked_oracles
-from rmo_async.scheduler.views import view_of
 from rmo_async.service import Service
+from rmo_async.unicode import storable
+
+MAX_ITEMS = 200_000
 
 
 @dataclass(frozen=True)
@@ -57,10 +61,10 @@ class Job:
             raise InputError(f"Unknown until {until!r}. {suggest(str(until), get_args(Until))}")
         if style_control not in (True, False):
             raise InputError(f"style_control must be true or false, not {style_control!r}.")
-        names = checked_items(items)
+        names = _checked_items(items)
         if top is not None and top > len(names):
             raise InputError(f"top is {top}, but there are only {len(names)} items.")
-        judges = checked_oracles(oracles, names)
+        judges = _checked_oracles(oracles, names)
         tolerance = None if tolerance is None else float(tolerance)
         budget = budget or Budget()
         job = cls(
@@ -74,7 +78,7 @@ class Job:
             "proven" if tolerance == 0 else until,
             bool(style_control),
         )
-        check_names("oracles", [service.name for service in job.services])
+        _check_names("oracles", [service.name for service in job.services])
         for oracle, view in zip(job.oracles, job.views, strict=True):
             if tolerance == 0 and oracle.weight and not (view.finite or job.caps(oracle)):
                 raise InputError(
@@ -97,7 +101,7 @@ class Job:
     def check_keys(self) -> None:
         """Refuse keys that would mean something else to the next process."""
         for oracle, view in zip(self.oracles, self.views, strict=True):
-            if view.finite and len(self.items) > 1 and type(oracle).key is Oracle.key:
+            if view.finite and len(self.items) > 1 and not overrides(oracle, "key"):
                 for case in islice(view.cases(0, 1), 1):
                     if re.search(r" at 0x\w+>", repr(case)) and not isinstance(case, str):
                         raise InputError(
@@ -107,10 +111,14 @@ class Job:
 
     def check_capped(self, service: Service) -> None:
         if not self.caps(service):
-            raise InputError(
-                f"{service.name!r} costs money, and the run has no budget. Set one: "
-                "Budget(usd=...) or Budget(calls=...), or [budget] in rmo.toml."
-            )
+            raise self.no_budget(f"{service.name!r} costs money")
+
+    @staticmethod
+    def no_budget(cause: str) -> InputError:
+        return InputError(
+            f"{cause}, and the run has no budget. Set one: Budget(usd=...) or Budget(calls=...), "
+            "or [budget] in rmo.toml."
+        )
 
     @property
     def seconds(self) -> float | None:
@@ -118,11 +126,12 @@ class Job:
         budgets = [self.budget, *(service.budget for service in self.services)]
         return min((b.seconds for b in budgets if b.seconds is not None), default=None)
 
-    def caps(self, service: Service) -> bool:
+    def caps(self, service: Service, *, costs: bool = False) -> bool:
+        """Whether a budget would stop it. With `costs`, even if it is said to be free."""
         return any(
             budget.calls is not None
             or budget.seconds is not None
-            or (budget.usd is not None and service.price != 0)
+            or (budget.usd is not None and (costs or service.price != 0))
             for budget in (self.budget, service.budget)
         )
 
@@ -133,7 +142,7 @@ class Job:
 
     @cached_property
     def views(self) -> list[OracleView]:
-        return [view_of(oracle, self.items) for oracle in self.oracles]
+        return [_view_of(oracle, self.items) for oracle in self.oracles]
 
     @cached_property
     def cells(self) -> list[int | None]:
@@ -169,6 +178,10 @@ class Job:
         )
         return int(calls) if calls < 2**62 else None
 
+    @property
+    def start(self) -> Start:
+        return Start(self.affordable_calls, timed=self.seconds is not None)
+
     def problem(self, planned_calls: int | None, timed: bool = False, epoch: int = 0) -> Problem:
         return Problem(
             self.items,
@@ -188,3 +201,102 @@ class Job:
 def _calls_within(budget: Budget, price: float) -> float:
     by_dollars = budget.usd / price + 1e-9 if budget.usd is not None and price else math.inf
     return min(by_dollars, math.inf if budget.calls is None else budget.calls)
+
+
+def _checked_items(items: Iterable[str]) -> list[str]:
+    if isinstance(items, str):
+        raise InputError("items must be a list of strings, not one string.")
+    # A set's order changes from one process to the next, and a resumed run would follow it.
+    ordered = sorted(items, key=str) if isinstance(items, set | frozenset) else items
+    names = list(islice(ordered, MAX_ITEMS + 1))
+    if len(names) > MAX_ITEMS:
+        raise InputError(f"There are too many items: the limit is {MAX_ITEMS:,}.")
+    for name in names:
+        if not isinstance(name, str):
+            raise InputError(f"Items must be strings, and {name!r} is not.")
+    _check_names("items", names)
+    return [str.__str__(name) for name in names]
+
+
+def _checked_oracles(
+    oracles: Iterable[Oracle | Compare] | Oracle | Compare, items: Sequence[str]
+) -> list[Oracle]:
+    given = oracles if isinstance(oracles, Iterable) else [oracles]
+    checked = [one if isinstance(one, Oracle) else FunctionOracle(one) for one in given]
+    if len(checked) > MAX_ORACLES:
+        raise InputError(f"There are {len(checked):,} oracles, and the limit is {MAX_ORACLES:,}.")
+    for oracle in checked:
+        kind = type(oracle).__name__
+        if not hasattr(oracle, "retry"):
+            raise InputError(f"{kind}.__init__ must call super().__init__(name).")
+        if not any(
+            map(inspect.iscoroutinefunction, (oracle.compare, inspect.unwrap(oracle.compare)))
+        ):
+            raise InputError(f"{kind}.compare must be async. For sync code, pass a plain function.")
+    if not any(oracle.weight for oracle in checked):
+        raise InputError("At least one oracle, with a weight above 0, is needed.")
+    if all(oracle.items for oracle in checked):
+        known = {item for oracle in checked for item in oracle.items}
+        for item in items:
+            if item not in known:
+                raise InputError(f"No oracle knows the item {item!r}. {suggest(item, known)}")
+    return checked
+
+
+def _check_names(kind: str, names: Sequence[str]) -> None:
+    for name, count in Counter(names).items():
+        if storable(name) != name:
+            raise InputError(f"The name {name!r} is not valid Unicode.")
+        if count > 1:
+            raise InputError(f"{count} {kind} are named {name!r}. Names must be distinct.")
+
+
+def _view_of(oracle: Oracle, items: Sequence[str]) -> OracleView:
+    known = set(oracle.items or items)
+    judged = [item for item in items if item in known]
+    finite = len(judged) < 2 or oracle.cases(judged[0], judged[1]) is not None
+    if not finite and len(judged) < len(items):
+        stranger = next(item for item in items if item not in known)
+        raise InputError(f"Oracle {oracle.name!r} does not know the item {stranger!r}.")
+    cases = lru_cache(2**16)(_cases_by_position(oracle, items))
+    first = cases(*map(items.index, judged[:2])) if finite and len(judged) > 1 else ()
+    if len(first) and not isinstance(oracle.prompt(first[0]), Hashable):
+        raise InputError(
+            f"Oracle {oracle.name!r}: cases must be ids, such as strings or numbers, "
+            f"not {first[0]!r:.80}."
+        )
+    return OracleView(
+        oracle.name,
+        oracle.weight,
+        oracle.price,
+        finite,
+        cases,
+        oracle.prompt,
+        oracle.task,
+        slow=any(service.batcher for service in (oracle, *oracle.suppliers())),
+        style=lambda item, case: oracle.style(items[item], case) if items[item] in known else None,
+    )
+
+
+def _cases_by_position(
+    oracle: Oracle, items: Sequence[str]
+) -> Callable[[int, int], Sequence[Hashable]]:
+    known = set(oracle.items or items)
+
+    def cases(left: int, right: int) -> Sequence[Hashable]:
+        if items[left] not in known or items[right] not in known:
+            return ()
+        found = oracle.cases(items[left], items[right])
+        if found is None or not (type(found) is list or _goes_by_position(found)):
+            raise InputError(
+                f"Oracle {oracle.name!r}: cases() must return a list for every pair, or None for "
+                f"every pair. For {items[left]!r} and {items[right]!r} it gave {found!r:.80}."
+            )
+        return found
+
+    return cases
+
+
+def _goes_by_position(cases: object) -> bool:
+    # A dict or a pandas Series would look a position up as a label.
+    return hasattr(cases, "__getitem__") and not hasattr(cases, "keys")

@@ -1,15 +1,17 @@
-"""Takes the method's best answer so far, for the listener and the journal's checkpoints."""
+"""What a run tells of itself: log events, and the best answer so far for listener and journal."""
 
+import logging
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import anyio
+import structlog
 
-from rmo_async.journal.records import Checkpoint
 from rmo_async.journal.store import Journal
 from rmo_async.ranking import Ranking
-from rmo_async.scheduler.ledger import Ledger
+from rmo_async.scheduler.money import Ledger
 
 REPORT_EVERY_SECONDS = 0.25
 _CHECKPOINT_GROWTH = 1.15
@@ -17,11 +19,36 @@ _CHECKPOINT_GROWTH = 1.15
 _FREE_SECONDS, _SHARE_OF_TIME = 0.25, 0.05
 
 
+_LOGGER = logging.getLogger("rmo_async")
+_LOGGER.addHandler(logging.NullHandler())
+
+
+class Events:
+    """The host's logging set-up is used as it is, and never changed."""
+
+    def __init__(self, run: int) -> None:
+        hosted = structlog.is_configured()
+        # Left unconfigured, structlog would print every event to standard output.
+        logger = (
+            structlog.get_logger("rmo_async")
+            if hosted
+            else structlog.wrap_logger(
+                _LOGGER,
+                wrapper_class=structlog.stdlib.BoundLogger,
+                processors=[
+                    structlog.stdlib.filter_by_level,
+                    structlog.processors.KeyValueRenderer(key_order=["event"]),
+                ],
+            )
+        )
+        self.log: Any = logger.bind(run=run)
+        self.every_call = hosted or _LOGGER.isEnabledFor(logging.DEBUG)
+        """Whether anyone may hear the debug event of each call, which is dear to build."""
+        self.last_fault: str | None = None
+
+
 class Monitor:
-    def __init__(
-        self, best_so_far: Callable[[], Ranking], journal: Journal, ledger: Ledger, *, watched: bool
-    ) -> None:
-        self._best_so_far = best_so_far
+    def __init__(self, journal: Journal, ledger: Ledger, *, watched: bool) -> None:
         self._journal = journal
         self._ledger = ledger
         self._watched = watched
@@ -42,10 +69,10 @@ class Monitor:
         changed = self.verdicts != self._verdicts_at_look
         return bool(wanted and changed and self._seconds_looking < allowed)
 
-    def look(self) -> Ranking:
+    def look(self, best_so_far: Callable[[], Ranking]) -> Ranking:
         """Call it only between the method's steps. It is safe in a thread."""
         before = time.perf_counter()
-        self.latest = self._best_so_far()
+        self.latest = best_so_far()
         self._looked, self._verdicts_at_look = time.perf_counter(), self.verdicts
         self._seconds_looking += self._looked - before
         return self.latest
@@ -61,13 +88,5 @@ class Monitor:
         self._next_checkpoint = self.verdicts * _CHECKPOINT_GROWTH + 1
         ranking = self.with_spend(ranking)
         spent = ranking.spent_in_journal
-        self._journal.put_checkpoint(
-            Checkpoint(
-                self._journal.run,
-                ranking.seconds,
-                self.verdicts,
-                spent.calls,
-                spent.usd,
-                ranking.share_proven,
-            )
-        )
+        figures = ranking.seconds, self.verdicts, spent.calls, spent.usd, ranking.share_proven
+        self._journal.put("checkpoint", self._journal.run, *figures)

@@ -2,16 +2,25 @@
 
 from collections import deque
 from dataclasses import replace
+from itertools import count
 
-from rmo_async.budget import UNITS_PER_USD, Spend, TotalSpend, to_units
-from rmo_async.faults import Fault, OracleDead, TryAgain
-from rmo_async.oracle import Query
+from rmo_async.budget import Cost, to_units
+from rmo_async.errors import RmoError
+from rmo_async.faults import NoVerdict, TryAgain
+from rmo_async.journal.format import RETRIED
+from rmo_async.journal.store import Result
+from rmo_async.oracle import Oracle, Query, Verdict
 from rmo_async.protocol import Method, Reply, Request
 from rmo_async.ranking import Ranking, Stopped
-from rmo_async.scheduler.account import Account
+from rmo_async.scheduler.call import as_fault, may_hide_a_verdict, most_faults, was_turned_away
 from rmo_async.scheduler.conversation import Conversation
 from rmo_async.scheduler.job import Job
+from rmo_async.scheduler.money import Ledger
 from rmo_async.scheduler.queries import Queries, checked_verdict
+from rmo_async.scheduler.votes import HealthCheck, Tally, how_it_ended
+
+# No time passes here, so an outage is measured in calls.
+_LONGEST_OUTAGE = 100
 
 
 class _Stop(Exception):
@@ -22,94 +31,99 @@ class _Stop(Exception):
 def run_offline(job: Job, method: Method, name: str) -> Ranking:
     """Give the method the replies that the scheduler would. Look-ahead is always paid for."""
     conversation = Conversation(method, job.problem(job.affordable_calls), name)
-    desk = _Desk(job)
+    caller = _Caller(job)
     replies: deque[Reply] = deque()
     stop: _Stop | None = None
     step = conversation.advance([])
     while step:
         try:
             for request in () if stop else step.ask:
-                replies.append(desk.reply(request))
+                replies.append(caller.reply(request))
         except _Stop as error:
             stop = error
         if len(replies) < step.wait:
-            conversation.end(list(replies))
+            conversation.end([replies.popleft() for _ in range(len(replies))])
             break
         step = conversation.advance([replies.popleft() for _ in range(step.wait)])
-    spent = desk.spent()
-    ranking = replace(conversation.ranking(), spent=spent, spent_in_journal=spent, stopped="done")
-    if step and stop and ranking.share_proven < 1:
-        return replace(ranking, stopped=stop.stopped, cause=stop.cause)
-    return ranking
+    if conversation.takes_every_verdict:
+        paid = [reply for reply in replies if reply.verdicts or reply.retried]
+        cells = {one.request[:4]: one for one in paid if one.request.case is not None}
+        late = [one for cell, one in cells.items() if cell not in conversation.given]
+        conversation.conclude(late + [one for one in paid if one.request.case is None])
+    ranking, (spent, _) = conversation.ranking(), caller.ledger.spent()
+    ending: tuple[Stopped, str | None] = (
+        (stop.stopped, stop.cause) if step and stop else ("done", None)
+    )
+    stopped, cause = how_it_ended(*ending, ranking, caller.checks)
+    health = {name: check.health() for name, check in caller.checks.items()}
+    return replace(
+        ranking, spent=spent, spent_in_journal=spent, stopped=stopped, cause=cause, health=health
+    )
 
 
-class _Desk:
+class _Caller:
     def __init__(self, job: Job) -> None:
         self._oracles = job.oracles
         self._queries = Queries(job)
-        shared = Account(job.budget)
-        self._accounts = [(shared, Account(oracle.budget, oracle.name)) for oracle in job.oracles]
-        self._spends = [Spend() for _ in job.oracles]
-        self._units = [0] * len(job.oracles)
+        self._tally = Tally()
         self._cells: dict[tuple[int | None, ...], Reply] = {}
+        self.ledger = Ledger(job.budget, job.services, {})
+        self.checks = {oracle.name: HealthCheck(oracle) for oracle in job.oracles}
 
     def reply(self, request: Request) -> Reply:
         if request.case is not None and (seen := self._cells.get(request[:4])):
             return seen._replace(request=request)
-        total, failed = 0.0, 0
+        oracle = self._oracles[request.oracle]
+        check = self.checks[oracle.name]
         for query, draws in self._queries.expand(request):
-            score = self._score(request.oracle, query, draws)
-            if score is None:
-                failed += draws
-            else:
-                total += score
-        self._spends[request.oracle].failures += failed
-        reply = Reply(request, total, request.draws - failed, failed)
+            answer = oracle.known_verdict(query) or self._call(oracle, query, draws, check)
+            total = answer.score * draws if isinstance(answer, Verdict) else answer.total
+            if total is not None:
+                check.add_verdict(request[1:3], total, draws, None)
+            reply = self._tally.add(request, draws, answer)
+        assert reply
         if request.case is not None:
             self._cells[request[:4]] = reply
         return reply
 
-    def spent(self) -> TotalSpend:
-        return TotalSpend.of(
-            {
-                oracle.name: replace(spend, usd=units / UNITS_PER_USD)
-                for oracle, spend, units in zip(
-                    self._oracles, self._spends, self._units, strict=True
-                )
-            }
-        )
-
-    def _score(self, index: int, query: Query, draws: int) -> float | None:
-        oracle = self._oracles[index]
-        if known := oracle.known_verdict(query):
-            return known.score * draws
+    def _call(self, oracle: Oracle, query: Query, draws: int, check: HealthCheck) -> Result:
+        account = self.ledger.accounts[oracle.name]
         worst = to_units(oracle.worst_case(query).usd) * draws
-        for attempt in range(1, oracle.retry.attempts + 1):
-            for account in self._accounts[index]:
-                if not account.covers(draws, worst):
-                    raise _Stop("budget", account.refusal(draws))
+        faults = flags = 0
+        for attempt in count(1):
+            units = max(worst, account.least_units)
+            if refusal := account.refusal(draws, units):
+                raise _Stop("budget", refusal)
             if attempt > 1:
                 query = query._replace(attempt=attempt)
-                self._spends[index].retries += 1
+                account.spend.retries += 1
             try:
                 outcome = (
                     oracle.compare_now(query) if draws == 1 else oracle.compare_many(query, draws)
                 )
-            except Fault as fault:
-                self._charge(index, draws, worst, fault.cost.usd)
-                if isinstance(fault, OracleDead):
-                    raise _Stop("oracle-failed", f"Oracle {oracle.name!r}: {fault}") from None
-                if not isinstance(fault, TryAgain):
-                    break
+            except RmoError:
+                raise
+            except Exception as error:
+                fault = as_fault(error)
             else:
                 verdict = checked_verdict(oracle, query, outcome, draws)
-                self._charge(index, draws, worst, verdict.usd)
-                return verdict.score
-        return None
-
-    def _charge(self, index: int, calls: int, worst: int, usd: float | None) -> None:
-        units = worst if usd is None else to_units(usd)
-        for account in self._accounts[index]:
-            account.take(calls, units)
-        self._spends[index].calls += calls
-        self._units[index] += units
+                cost = Cost(verdict.usd, verdict.input_tokens, verdict.output_tokens)
+                account.charge(draws, units, cost, answered=True)
+                check.add_call(failed=False)
+                if flags:
+                    check.recover(query, retried=True)
+                return Result(0, 0, verdict.score, flags)
+            account.charge(draws, units, fault.cost, answered=False)
+            if isinstance(fault, TryAgain) and attempt < oracle.retry.attempts + _LONGEST_OUTAGE:
+                faults += not was_turned_away(fault)
+                flags |= RETRIED * may_hide_a_verdict(oracle, fault)
+                if faults < most_faults(oracle, fault):
+                    continue
+            elif not isinstance(fault, NoVerdict):
+                raise _Stop("oracle-failed", f"Oracle {oracle.name!r}: {fault}")
+            break
+        account.spend.failures += 1
+        check.add_failure(query.seed, str(fault))
+        if check.add_call(failed=True):
+            raise _Stop("oracle-failed", check.complaint())
+        return Result(0, 0, None)

@@ -1,16 +1,20 @@
-"""Translates between a method's requests and an oracle's queries and verdicts."""
+"""Translates between a method's requests, an oracle's queries and the journal's keys."""
 
 from collections.abc import Iterator
+from hashlib import blake2b
 from numbers import Real
 
 import numpy as np
 
 from rmo_async.budget import check_amount
 from rmo_async.errors import BadVerdict, InputError, MethodError
-from rmo_async.oracle import Oracle, Query, Verdict
+from rmo_async.journal.store import CellName, Journal, Result
+from rmo_async.oracle import Ballot, Oracle, Query, Verdict
 from rmo_async.protocol import Request
 from rmo_async.scheduler.job import Job
-from rmo_async.seeds import hash_seed, nth_seed
+from rmo_async.seeds import digest, hash_seed, nth_seed
+from rmo_async.service import Service
+from rmo_async.unicode import storable
 
 
 class Queries:
@@ -48,6 +52,11 @@ class Queries:
             for number in range(first, first + draws):
                 yield Query(*names, None, nth_seed(seed, number)), 1
 
+    def draw(self, request: Request, number: int) -> Query:
+        """The pair's fresh draw of that number, which is not counted as asked."""
+        names = self._job.items[request.left], self._job.items[request.right]
+        return Query(*names, None, nth_seed(self._pair_seed(request), number))
+
     def _pair_seed(self, request: Request) -> int:
         job, (oracle, left, right) = self._job, request[:3]
         sizes = len(job.oracles), len(job.items), len(job.items)
@@ -60,6 +69,46 @@ class Queries:
                 f"{request} must name an oracle and two different items, by position."
             )
         return hash_seed(job.seed, job.oracles[oracle].name, job.items[left], job.items[right])
+
+
+class Keys:
+    """The journal's keys for one oracle. A change here makes users buy their verdicts again."""
+
+    def __init__(self, oracle: Oracle, fingerprint: str | None = None) -> None:
+        self._oracle = oracle
+        fingerprint = oracle.fingerprint() if fingerprint is None else fingerprint
+        self._prefix = hashed("verdict", str(oracle.version), fingerprint)
+
+    def of(self, query: Query, draws: int = 1) -> bytes:
+        draw = f"{query.seed} {draws}" if query.case is None else ""
+        text = f"{draw}:{self._oracle.key(query)}"
+        return blake2b(self._prefix + text.encode(errors="surrogatepass"), digest_size=16).digest()
+
+    def unprepared(self, query: Query) -> bytes:
+        """Where a cell's failure goes when there are no answers to make its real key from."""
+        return hashed("unprepared", self._prefix, query[:3], query.case is None and query.seed)
+
+
+def text_key(supplier: Service, key: str) -> bytes:
+    return hashed("text", str(supplier.version), key)
+
+
+def hashed(*parts: object) -> bytes:
+    return digest(parts, 16)
+
+
+def cell_name(oracle: Oracle, query: Query) -> CellName:
+    return query.left, query.right, prompt_name(oracle, query.case)
+
+
+def prompt_name(oracle: Oracle, case: object) -> str | None:
+    prompt = None if case is None else oracle.prompt(case)
+    return None if prompt is None else storable(str(prompt))
+
+
+def still_counts(oracle: Oracle, journal: Journal, result: Result) -> bool:
+    """False for a stored verdict of people whose votes are no longer wanted."""
+    return not oracle.by_people or result.total is None or oracle.accepts(journal.ballots(result))
 
 
 def checked_verdict(oracle: Oracle, query: Query, outcome: object, draws: int = 1) -> Verdict:
@@ -87,4 +136,5 @@ def checked_verdict(oracle: Oracle, query: Query, outcome: object, draws: int = 
         int(verdict.input_tokens or 0),
         int(verdict.output_tokens or 0),
         None if verdict.reason is None else str(verdict.reason),
+        [Ballot(str(voter), float(score), reason) for voter, score, reason in verdict.ballots],
     )

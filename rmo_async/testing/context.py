@@ -6,6 +6,7 @@ from typing import Any
 
 from rmo_async.budget import Cost
 from rmo_async.oracle import Oracle, Query, Verdict
+from rmo_async.ranking import Stopped
 from rmo_async.service import Service
 
 
@@ -14,6 +15,7 @@ class MemoryContext:
 
     def __init__(self, items: Sequence[str]) -> None:
         self.items = items
+        self.stopped: Stopped | None = None
         self.purchases: list[tuple[Service, Cost, Cost]] = []
         self._bought: dict[tuple[str, str], str] = {}
         self._state: dict[tuple[str, str], str] = {}
@@ -23,12 +25,13 @@ class MemoryContext:
         self,
         service: Service,
         key: str,
-        worst_case: Cost,
+        worst_case: Cost | Callable[[], Cost],
         send: Callable[[], Awaitable[tuple[str, Cost]]],
     ) -> str:
         if (service.version, key) not in self._bought:
+            reserved = worst_case if isinstance(worst_case, Cost) else worst_case()
             self._bought[service.version, key], cost = await send()
-            self.purchases.append((service, worst_case, cost))
+            self.purchases.append((service, reserved, cost))
         return self._bought[service.version, key]
 
     def record(
@@ -37,6 +40,9 @@ class MemoryContext:
         for key, value in (state or {}).items():
             self.save(oracle, key, value)
         return True
+
+    def calls_left(self, oracle: Oracle) -> int | None:
+        return None
 
     def load(self, oracle: Oracle, key: str) -> str | None:
         return self._state.get((oracle.name, key))

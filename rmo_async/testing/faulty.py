@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Sequence
 from typing import Any, Unpack
 
 import anyio
@@ -11,12 +10,16 @@ from rmo_async.budget import FREE, Cost, check_amount
 from rmo_async.errors import InputError
 from rmo_async.faults import NoVerdict, OracleDead, TryAgain
 from rmo_async.function_oracle import Compare, FunctionOracle
-from rmo_async.oracle import Oracle, OracleOptions, Query, RunContext, Verdict
+from rmo_async.oracle import Oracle, OracleOptions, Query, Verdict
 from rmo_async.seeds import hash_seed, nth_uniform
-from rmo_async.service import Service
 from rmo_async.testing.scripted import QUICK_RETRY
 
 _NONSENSE: tuple[Any, ...] = (math.nan, None, -0.5, 2.0, "left")
+_PASSED_ON = (
+    "accepts", "answer_json", "cases", "close", "contents", "count_cells", "fingerprint",
+    "finished", "identity", "key", "known_verdict", "lengths", "open", "prepare", "prompt",
+    "prompt_json", "recall", "source_id", "style", "suppliers", "task", "voters",
+)  # fmt: skip
 
 
 class FaultyOracle(Oracle):
@@ -53,6 +56,9 @@ class FaultyOracle(Oracle):
         self.notes = inner.notes
         self.items, self.prepares = inner.items, inner.prepares
         self.endpoint, self.by_people = inner.endpoint, inner.by_people
+        self.price_is_a_guess = inner.price_is_a_guess and "usd_per_call" not in options
+        for hook in _PASSED_ON:
+            setattr(self, hook, getattr(inner, hook))
         self._repriced = "usd_per_call" in options
         self._no_verdict, self._dies_after, self._seed = no_verdict, dies_after, seed
         self._attempts = 0
@@ -99,36 +105,3 @@ class FaultyOracle(Oracle):
     def settings(self) -> dict[str, object]:
         faults = {**self._shares, "no_verdict": self._no_verdict, "dies_after": self._dies_after}
         return {**self.oracle.settings(), **super().settings(), **faults, "seed": self._seed}
-
-    def cases(self, left: str, right: str) -> Sequence[Hashable] | None:
-        return self.oracle.cases(left, right)
-
-    def prompt(self, case: Any) -> Hashable | None:
-        return self.oracle.prompt(case)
-
-    def task(self, case: Any) -> str | None:
-        return self.oracle.task(case)
-
-    def fingerprint(self) -> str:
-        return self.oracle.fingerprint()
-
-    def key(self, query: Query) -> str:
-        return self.oracle.key(query)
-
-    def known_verdict(self, query: Query) -> Verdict | None:
-        return self.oracle.known_verdict(query)
-
-    def lengths(self, query: Query) -> tuple[int, int] | None:
-        return self.oracle.lengths(query)
-
-    def suppliers(self) -> Sequence[Service]:
-        return self.oracle.suppliers()
-
-    async def prepare(self, query: Query) -> None:
-        await self.oracle.prepare(query)
-
-    async def open(self, context: RunContext) -> None:
-        await self.oracle.open(context)
-
-    async def close(self) -> None:
-        await self.oracle.close()

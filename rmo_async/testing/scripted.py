@@ -45,6 +45,10 @@ class ScriptedOracle(Oracle):
         }
         if not all(self._script.values()):
             raise InputError(f"Oracle {name!r}: a pair's list of outcomes is empty.")
+        self.repeatable = options.get("repeatable", True) and all(
+            sum(not isinstance(one, Exception) for one in entry) <= 1
+            for entry in self._script.values()
+        )
         self._cases = cases
         self._turns = Counter[tuple[str, str]]()
         self.queries: list[Query] = []

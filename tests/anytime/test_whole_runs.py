@@ -69,6 +69,7 @@ async def test_failed_cells_are_asked_again_by_the_next_run(tmp_path, top):
 
     def run(score):
         oracle = Scripted(score, cases=lambda *_: range(2))
+        oracle.repeatable, oracle.identity = True, dict
         return rank(list("abcd"), [oracle], method="rmo-anytime", top=top, journal=tmp_path / "j")
 
     first, second, third = await run(flaky), await run(alphabetical), await run(alphabetical)

@@ -141,6 +141,7 @@ async def test_failed_cells_are_asked_again_in_the_next_run(tmp_path):
             return await super().compare(query)
 
     judge = Flaky("judge", np.ones((12, 2)))
+    judge.repeatable = True
     settings = {"method": Gate("new", "old"), "journal": tmp_path / "run.db"}
     assert (await rank(PAIR, [judge], **settings)).decision == "undecided"
     judge.broken = False

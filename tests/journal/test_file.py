@@ -33,7 +33,7 @@ async def refused(path, message):
 
 
 async def test_a_second_run_on_one_journal_is_refused(journal):
-    with closing(Journal(journal)):
+    with Journal.open(journal):
         script = f"from rmo_async import *; rank_sync([], lambda q: 1, journal={str(journal)!r})"
         other = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
         assert "in use by another run" in other.stderr
@@ -43,7 +43,7 @@ async def test_a_second_run_on_one_journal_is_refused(journal):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ("PRAGMA user_version = 2", "format 2.*Upgrade"),
+        ("PRAGMA user_version = 3", "format 3.*Upgrade"),
         ("PRAGMA application_id = 0", "another program's database"),
         ("UPDATE results SET total = 1 - total WHERE id = 7", "damaged.*row 7 of results"),
         ("UPDATE attempts SET calls = 0 WHERE id = 9", "damaged.*row 9 of attempts"),

@@ -1,4 +1,4 @@
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -104,32 +104,6 @@ async def test_a_report_reads_the_last_runs_ranking_and_votes(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["j"]
 
 
-def favours(item, query):
-    return float(query.left == item)
-
-
-def judge_for(item):
-    def judge(query):
-        return favours(item, query)
-
-    return judge
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        judge_for,
-        lambda item: lambda query: favours(item, query),
-        lambda item: partial(favours, item),
-        lambda item: (lambda q: q.left < q.right) if item == "a" else (lambda q: q.left > q.right),
-    ],
-)
-async def test_nameless_functions_do_not_share_verdicts(tmp_path, make):
-    runs = [await rank(PAIR, make(item), journal=tmp_path / "j") for item in "abb"]
-    assert [run.order[0] for run in runs] == ["a", "b", "b"]
-    assert runs[1].spent.reused == 0 < runs[2].spent.reused
-
-
 async def test_cases_must_be_ids_that_a_later_run_can_recognise(tmp_path):
     for ids in (np.arange(5), range(5)):
         ranking = await rank(PAIR, Probe(cases=ids), method=cells(5), journal=tmp_path / "j")
@@ -153,5 +127,7 @@ async def test_a_run_that_judged_nothing_does_not_hide_the_last_leaderboard(tmp_
     good = await rank(PAIR, Probe(), method=draws(5), journal=tmp_path / "j")
     dead = Probe(version="2", act=raises(OracleDead("bad key")))
     await rank(PAIR, dead, method=draws(5), journal=tmp_path / "j")
-    assert read_run(tmp_path / "j").ranking == good
+    last = read_run(tmp_path / "j").ranking
+    assert replace(last, spent_in_journal=good.spent_in_journal) == good
+    assert last.spent_in_journal.calls == 5 + len(dead.queries)
     assert len(list(read_votes(tmp_path / "j"))) == 5

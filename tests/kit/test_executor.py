@@ -45,7 +45,7 @@ async def test_threads_give_the_plain_function_s_result_and_stay_the_caller_s():
 
 async def test_waiting_calls_take_no_thread_and_are_cancelled_with_the_run():
     held, threads = Held(), threading.active_count()
-    task = asyncio.create_task(run(ExecutorOracle(noisy, held, concurrency=60)))
+    task = asyncio.create_task(run(ExecutorOracle(noisy, held, concurrency=60, usd_per_call=0)))
     while len(held.futures) < 60:
         await asyncio.sleep(0.01)
     assert threading.active_count() < threads + 10

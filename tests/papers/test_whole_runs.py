@@ -76,7 +76,8 @@ async def test_a_later_run_asks_again_for_failed_cells(method, tmp_path):
         return float((query.left == "b") == (query.case != 2))
 
     async def attempt():
-        oracle = FunctionOracle(judge, cases=range(5))
+        oracle = FunctionOracle(judge, cases=range(5), repeatable=True)
+        oracle.identity = dict
         return await rank(["a", "b"], [oracle], method=method, journal=tmp_path / "run.db")
 
     first = await attempt()

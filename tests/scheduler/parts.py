@@ -18,6 +18,10 @@ class Probe(Oracle):
         self.delay, self._cases, self.act = delay, cases, act
         self.queries, self.times, self.answered = [], [], []
         self.active = self.most_active = 0
+        self.price_is_a_guess = False
+
+    def identity(self):
+        return {}  # Tests change its behaviour between runs on purpose.
 
     def cases(self, left, right):
         return self._cases

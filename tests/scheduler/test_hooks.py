@@ -26,6 +26,9 @@ class Writer(Candidate):
         super().__init__(name, usd_per_call=0.1, **options)
         self.refuses, self.asked = refuses, []
 
+    def identity(self):
+        return {}
+
     async def answer(self, context, prompt):
         async def send():
             self.asked.append(prompt.id)
@@ -145,7 +148,7 @@ async def test_plain_functions_are_oracles():
 
 async def test_a_sync_function_gets_as_many_threads_as_its_concurrency():
     everyone = threading.Barrier(48, timeout=60)
-    oracle = FunctionOracle(lambda query: everyone.wait() % 2, concurrency=48)
+    oracle = FunctionOracle(lambda query: everyone.wait() % 2, concurrency=48, usd_per_call=0)
     assert (await rank(PAIR, [oracle], method=draws(48))).stopped == "done"
 
 
@@ -207,7 +210,8 @@ async def test_a_sync_function_that_times_out_still_holds_its_slot():
         lambda query: started.append(query) or release.wait(60),
         concurrency=2,
         timeout=0.02,
-        retry=Retry(first_delay=0),
+        retry=Retry(first_delay=0, max_outage=0),
+        usd_per_call=0,
     )
     await rank(PAIR, oracle, method=draws(4))
     release.set()

@@ -52,7 +52,7 @@ class LLMCandidate(ChatService, Candidate):
             messages = [(one.role, one.spelled_out) for one in chat]
             turn = _Turn(self, ChatRequest(messages, [one.to_json() for one in chat]))
             key = self._chat.fingerprint(self.version, self._chat.parameters.given_limit, messages)
-            answers.append(await context.buy(self, key, turn.worst_case(), turn))
+            answers.append(await context.buy(self, key, turn.worst_case, turn))
         return tuple(answers)
 
     def _request(self, asked: _Turn) -> ChatRequest:

@@ -1,0 +1,327 @@
+"""One service's calls in batches: gathered, submitted under one handle, and collected later.
+
+A batch's token and its requests are committed before the provider hears of it. So after a crash
+at any point, the next run either finds the batch by its token or knows that there is none.
+"""
+
+import json
+import math
+import secrets
+from collections.abc import Sequence
+
+import anyio
+from anyio.lowlevel import checkpoint
+
+from rmo_async.batcher import Batcher, BatchLine
+from rmo_async.budget import FREE, UNITS_PER_USD, Cost, to_units
+from rmo_async.faults import Fault, NoVerdict, OracleDead, TryAgain, Unavailable
+from rmo_async.journal.store import Journal, Submission
+from rmo_async.oracle import Oracle, Query
+from rmo_async.scheduler.call import (
+    ANSWERED,
+    NO_VERDICT,
+    RESERVED,
+    SUBMITTED,
+    WAITING,
+    Call,
+    Send,
+    may_hide_a_verdict,
+    was_turned_away,
+)
+from rmo_async.scheduler.caller import Caller
+from rmo_async.scheduler.money import Ledger
+from rmo_async.scheduler.queries import checked_verdict
+from rmo_async.scheduler.stopping import Ending, Wakeup
+from rmo_async.service import Service
+
+# Each attempt can take a day.
+_MOST_ATTEMPTS = 3
+# When dollars run low, each batch is a share of the last. One this small isn't worth the wait.
+_LEAST_SHARE_OF_CALLS = 0.05
+_LINES_IN_A_COMMIT = 1000
+_NEVER_MADE = Unavailable("The batch was never created.", cost=FREE)
+
+
+class Batches:
+    def __init__(
+        self, service: Service, caller: Caller, journal: Journal, ledger: Ledger, ending: Ending
+    ) -> None:
+        assert service.batcher
+        self._service = service
+        self._batcher: Batcher = service.batcher
+        self._caller = caller
+        self._journal = journal
+        self._ledger = ledger
+        self._account = ledger.accounts[service.name]
+        self._ending = ending
+        self._gathered: list[Call] = []
+        self._handles: dict[str, str | None] = dict(
+            journal.rows("SELECT token, handle FROM batches WHERE service = ?", service.name)
+        )
+        self._wakeup = Wakeup()
+        self._flushing = self._working = self._resting = False
+        self._failing_since: float | None = None
+        self.states = dict.fromkeys(self._handles, "submitted")
+        """By token, for the progress display."""
+        self.refused: tuple[Call, str] | None = None
+
+    @property
+    def at_rest(self) -> bool:
+        """Whether nothing will happen before the next poll."""
+        return not self._working and (self._resting or not self._gathered)
+
+    @property
+    def waiting(self) -> bool:
+        return bool(self._handles or (self._gathered and not self.refused))
+
+    def begin(self, call: Call) -> None:
+        """Gather the call, or pick it up where an earlier run left it."""
+        submission = self._journal.submissions.get(call.key.hex())
+        if submission and submission.attempt.service != self._service.name:
+            self._caller.begin(call)  # Which refuses it.
+        self._caller.pending[call.key] = call
+        self._ending.driver.set()
+        if not submission:
+            self._gathered.append(call)
+            return
+        call.move(SUBMITTED)
+        call.attempts = submission.attempt.number
+        if submission.collected:
+            query = "SELECT reply FROM submissions WHERE key = ?"
+            self._journal.commit()
+            reply, *cost = json.loads(self._journal.rows(query, call.key.hex())[0][0])
+            self._read(call, reply, Cost(*cost))
+
+    def flush(self) -> None:
+        """The method waits, and nothing more will join this round."""
+        if not self.at_rest:
+            self._flushing = True
+            self._wakeup.set()
+
+    async def serve(self) -> None:
+        try:
+            while True:
+                with anyio.move_on_after(self._batcher.poll_seconds):
+                    while not (self._flushing and self._gathered and not self._resting):
+                        await self._wakeup.wait()
+                flush, self._working = self._flushing and not self._resting, True
+                await (self._submit() if flush and self._gathered else self.poll())
+                # The method must first see what has come in, and ask for what follows from it.
+                self._flushing = self._working = False
+                self._caller.books.set()
+        except Exception as error:
+            await self._caller.give_up(self._service, error)
+
+    async def _submit(self) -> None:
+        self._gathered.sort(key=lambda call: call.place)
+        while self._gathered and not (self._resting or self._ending.stopped):
+            costs = self._affordable()
+            if not costs:
+                self._resting = True
+                return
+            calls, self._gathered = self._gathered[: len(costs)], self._gathered[len(costs) :]
+            token = self._write(calls, costs)
+            lines = [
+                BatchLine(call.key.hex(), call.request, cost)
+                for call, cost in zip(calls, costs, strict=True)
+            ]
+            try:
+                self._found(token, await self._batcher.submit(token, lines))
+            except Fault as fault:
+                # Unless it surely was not created, the next poll looks for it.
+                self._resting = True
+                if fault.cost.usd == 0:
+                    self._end(token, [], fault if type(fault) is TryAgain else _NEVER_MADE)
+                    self._forget(token)
+                self._note_trouble(fault)
+
+    def _affordable(self) -> Sequence[Cost]:
+        """The worst cases of the next batch's requests."""
+        account, ledger, self.refused = self._account, self._ledger, None
+        calls = min((cap.calls for cap in account.caps), default=math.inf)
+        units = min((cap.units for cap in account.caps), default=math.inf)
+        wanted = self._gathered[: int(max(min(calls, len(self._gathered)), 1))]
+        planned = self._batcher.plan([call.request for call in wanted], units / UNITS_PER_USD)
+        fitting = 0
+        for cost in planned:
+            units -= to_units(cost.usd)
+            if units < 0 or fitting >= calls:
+                break
+            fitting += 1
+        made = ledger.spent()[1].oracles[self._service.name].calls
+        if fitting < len(planned) and fitting < max(1, _LEAST_SHARE_OF_CALLS * made):
+            if not (ledger.reserved or ledger.submitted):
+                needed = sum(to_units(cost.usd) for cost in planned)
+                self.refused = wanted[0], str(account.refusal(len(planned), needed))
+            return []
+        return planned[:fitting]
+
+    def _write(self, calls: Sequence[Call], costs: Sequence[Cost]) -> str:
+        journal, name, token = self._journal, self._service.name, secrets.token_hex(16)
+        journal.put("batch", token, name, None)
+        for call, cost in zip(calls, costs, strict=True):
+            call.move(RESERVED)
+            call.attempts = max(call.attempts, journal.faults(call.key)) + 1
+            attempt = journal.new_attempt(name, call.attempts, 1, to_units(cost.usd))
+            self._account.submit(attempt)
+            journal.put_attempt(attempt, 1, attempt.units, FREE, "submitted")
+            journal.put("submitted", call.key.hex(), name, token, attempt.id, *call.cell)
+            journal.submissions[call.key.hex()] = Submission(token, attempt, call.cell)
+            call.move(SUBMITTED)
+        self._ledger.submitted += len(calls)
+        self._handles[token], self.states[token] = None, "uploading"
+        journal.commit()
+        return token
+
+    def _found(self, token: str, handle: str) -> None:
+        self._handles[token], self.states[token] = handle, "submitted"
+        self._failing_since = None
+        self._journal.put("batch", token, self._service.name, handle)
+        self._journal.commit()
+
+    async def poll(self) -> None:
+        """Look at every outstanding batch, and collect those that have ended."""
+        self._resting = False
+        for token in list(self._handles):
+            try:
+                await self._poll(token)
+            except Fault as fault:
+                self.states[token] = f"no news: {fault}"
+                self._note_trouble(fault)
+
+    async def _poll(self, token: str) -> None:
+        if not (handle := self._handles[token]):
+            if not (handle := await self._batcher.find(token)):
+                self._end(token, [], _NEVER_MADE)
+                self._forget(token)
+                return
+            self._found(token, handle)
+        if self._unsettled(token):
+            status = await self._batcher.poll(handle)
+            self.states[token] = status.text
+            if status.ended:
+                await self._collect(token, handle, status.rest)
+            self._failing_since = None
+            if not status.ended:
+                return
+        await self._batcher.discard(handle)
+        self._forget(token)
+
+    def _note_trouble(self, fault: Fault) -> None:
+        now = anyio.current_time()
+        self._failing_since = now if self._failing_since is None else self._failing_since
+        if not isinstance(fault, TryAgain):
+            raise fault
+        if (seconds := now - self._failing_since) > self._service.retry.longest_outage:
+            raise OracleDead(f"Gave up after {seconds:,.0f} seconds of outage: {fault}")
+
+    def _unsettled(self, token: str) -> list[str]:
+        submissions = self._journal.submissions.items()
+        return [id for id, one in submissions if one.token == token and not one.collected]
+
+    async def _collect(self, token: str, handle: str, rest: Fault) -> None:
+        journal, unsettled = self._journal, set(self._unsettled(token))
+        faults: list[tuple[str, Fault]] = []
+        replies = 0
+        async for id, outcome in self._batcher.results(handle):
+            replies += not isinstance(outcome, Fault)
+            if id not in unsettled:
+                continue
+            unsettled.remove(id)
+            if isinstance(outcome, Fault):
+                faults.append((id, outcome))
+                continue
+            reply, cost = outcome
+            self._settle(id, cost, "ok")
+            if call := self._caller.pending.get(bytes.fromhex(id)):
+                self._read(call, reply, cost)
+            else:
+                journal.put("collected", json.dumps([reply, *cost]), id)
+                journal.submissions[id] = journal.submissions[id]._replace(collected=True)
+            if replies % _LINES_IN_A_COMMIT == 0:
+                journal.commit()
+                await checkpoint()
+        self._end(token, faults, rest, any_reply=replies > 0)
+
+    def _end(
+        self, token: str, faults: list[tuple[str, Fault]], rest: Fault, *, any_reply: bool = False
+    ) -> None:
+        """Settle the requests that got no reply."""
+        outcomes = dict.fromkeys(self._unsettled(token), rest) | dict(faults)
+        for id, fault in outcomes.items():
+            submission, key = self._journal.submissions[id], bytes.fromhex(id)
+            never_ran = fault.cost == FREE and isinstance(fault, Unavailable | OracleDead)
+            self._settle(id, fault.cost, "unsent" if never_ran else type(fault).__name__)
+            call = self._caller.pending.get(key) or Call(
+                self._service, key, 0, _UNASKED, submission.cell, state=SUBMITTED
+            )
+            call.attempts = submission.attempt.number - never_ran
+            # With no reply at all, the provider was down, unless these had failed before.
+            down = not any_reply and len(outcomes) > 2 and not self._journal.faults(key)
+            if down and isinstance(fault, Unavailable) and not was_turned_away(fault):
+                fault = OracleDead(f"Every request of a batch failed: {fault}")
+            self._fail(call, fault)
+        self._resting |= bool(outcomes) and not any_reply
+        self._journal.commit()
+
+    def _forget(self, token: str) -> None:
+        del self._handles[token], self.states[token]
+        self._journal.put("batch ended", token)
+        self._journal.commit()
+
+    def _settle(self, id: str, cost: Cost, outcome: str) -> None:
+        attempt, account = self._journal.submissions[id].attempt, self._account
+        calls = 0 if outcome == "unsent" else 1
+        account.submit(attempt, -1)
+        self._ledger.submitted -= 1
+        units = account.charge(calls, attempt.units, cost, answered=outcome == "ok")
+        account.spend.retries += bool(calls and attempt.number > 1)
+        unknown = cost.usd is None and outcome != "ok"
+        self._journal.put_attempt(attempt, calls, units, cost, "unknown" if unknown else outcome)
+
+    def _read(self, call: Call, reply: str, cost: Cost) -> None:
+        service, request = self._service, call.request
+        try:
+            outcome = self._batcher.read(request, reply, cost)
+            if isinstance(service, Oracle) and isinstance(request, Query):
+                outcome = checked_verdict(service, request, outcome)
+        except Fault as fault:
+            self._fail(call, fault)
+        except Exception:
+            # The reply is paid for, and a mended reader may yet make sense of it.
+            id = call.key.hex()
+            self._journal.put("collected", json.dumps([reply, *cost]), id)
+            self._journal.submissions[id] = self._journal.submissions[id]._replace(collected=True)
+            raise
+        else:
+            self._close(call)
+            call.move(ANSWERED)
+            self._caller.store(call, outcome)
+
+    def _fail(self, call: Call, fault: Fault) -> None:
+        journal, service = self._journal, self._service
+        self._close(call)
+        spent = isinstance(fault, NoVerdict)
+        if isinstance(fault, TryAgain) and not was_turned_away(fault):
+            count = journal.faults(call.key) + 1
+            spent = count >= min(service.retry.attempts, _MOST_ATTEMPTS)
+            hid = may_hide_a_verdict(service, fault)
+            journal.put_fault(call.key, service.name, count, hid=hid)
+        call.move(NO_VERDICT if spent else WAITING)
+        if spent:
+            self._caller.store(call, fault)
+        elif call.request is not _UNASKED:
+            self._gathered.append(call)
+        if isinstance(fault, OracleDead) and not self._ending.stopped:
+            self._caller.stop_over(service, fault)
+
+    def _close(self, call: Call) -> None:
+        del self._journal.submissions[call.key.hex()]
+        self._journal.put("submission ended", call.key.hex())
+
+
+async def _unasked() -> tuple[str, Cost]:
+    raise AssertionError("This stands for a request that only an earlier run knew.")
+
+
+_UNASKED: Send = _unasked

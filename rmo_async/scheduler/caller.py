@@ -1,0 +1,385 @@
+"""The one path of every paid operation: look it up, join a duplicate, reserve, send, store."""
+
+import asyncio
+import math
+from typing import Any, NoReturn
+
+import anyio
+import tenacity
+
+from rmo_async.budget import FREE, UNITS_PER_USD, Cost
+from rmo_async.errors import BadVerdict, InputError, JournalError
+from rmo_async.faults import Fault, NoVerdict, OracleDead, TryAgain
+from rmo_async.journal.format import FINAL
+from rmo_async.journal.store import CellName, Journal, Result
+from rmo_async.oracle import Oracle, Query, Verdict
+from rmo_async.progress import Pause
+from rmo_async.scheduler.call import (
+    ANSWERED,
+    NO_VERDICT,
+    RESERVED,
+    SENT,
+    SUBMITTED,
+    UNKNOWN,
+    WAITING,
+    Call,
+    State,
+    as_fault,
+    may_hide_a_verdict,
+    most_faults,
+)
+from rmo_async.scheduler.endpoint import endpoints_by_name
+from rmo_async.scheduler.job import Job
+from rmo_async.scheduler.money import Ledger
+from rmo_async.scheduler.monitor import Events
+from rmo_async.scheduler.queries import checked_verdict
+from rmo_async.scheduler.stopping import Ending, Wakeup
+from rmo_async.service import Service
+
+
+class Caller:
+    """Once the run is stopping, a call that isn't in flight just waits to be cancelled."""
+
+    def __init__(
+        self, job: Job, journal: Journal, ledger: Ledger, events: Events, ending: Ending
+    ) -> None:
+        self._job = job
+        self._journal = journal
+        self._ledger = ledger
+        self._events = events
+        self._ending = ending
+        self._capped = {service.name: job.caps(service, costs=True) for service in job.services}
+        # The clock of anyio.current_time(), without looking up the event loop for each call.
+        self._now = asyncio.get_running_loop().time
+        self._retrying: set[Call] = set()
+        self._repriced: set[Call] = set()
+        self.endpoints = endpoints_by_name(job.services)
+        self.books = Wakeup()
+        self.pending: dict[bytes, Call] = {}
+        self.replay_over = anyio.Event() if journal.last_earlier_result else None
+        """Nothing is sent until this is set. A finished job's look-ahead is then never bought."""
+        self.in_flight = 0
+        self.with_people = 0
+        self.slowest_call = 0.0
+        for service in job.services:
+            if service.price_is_a_guess:
+                ledger.accounts[service.name].expect(
+                    journal.dearest_call(service.name), stated=False
+                )
+
+    @property
+    def retrying(self) -> int:
+        return sum(call.state is not SENT for call in self._retrying)
+
+    def pauses(self, least_probes: int = 0) -> dict[str, Pause]:
+        every = (endpoint.pauses(least_probes) for endpoint in set(self.endpoints.values()))
+        return {name: pause for pauses in every for name, pause in pauses.items()}
+
+    def join(self, key: bytes, place: int) -> Call | None:
+        """The same call, if it is under way. It then serves the older of the two requests."""
+        if (call := self.pending.get(key)) and place < call.place:
+            call.place = place
+            self.books.set()
+        return call
+
+    def begin(self, call: Call) -> None:
+        """Take a place in the queue for money. `complete` must follow."""
+        name = call.service.name
+        if self._journal.submissions and call.key.hex() in self._journal.submissions:
+            owner = self._journal.submissions[call.key.hex()].attempt.service
+            raise InputError(
+                f"An earlier run submitted requests of {owner!r} in a batch, and they would be "
+                f"paid for twice. Collect them first, with that name and batch = true."
+            )
+        call.ask_worst_case()
+        if call.worst_case.usd and not self._capped[name]:
+            self._job.check_capped(call.service)
+        self.pending[call.key] = call
+        self._ledger.queue(call)
+        if self.replay_over:
+            self._ending.driver.set()
+
+    async def complete(self, call: Call) -> None:
+        """Return once `call.result` is set, to a verdict or a failure."""
+        try:
+            if self.replay_over:
+                await self.replay_over.wait()
+            if fault := await self._attempt(call):
+                await self._retry(call, fault)
+        except Exception as error:
+            await self.give_up(call.service, error)
+
+    async def _retry(self, call: Call, first: TryAgain) -> None:
+        """Only a call that has failed enters tenacity, which costs as much as all the rest."""
+        faults, retry = iter([first]), call.service.retry
+        back_off = tenacity.wait_random_exponential(retry.first_delay, retry.max_delay)
+
+        async def attempt() -> TryAgain | None:
+            return next(faults, None) or await self._attempt(call)
+
+        def announce(state: tenacity.RetryCallState) -> None:
+            fault, name = state.outcome and state.outcome.result(), call.service.name
+            self._events.last_fault = f"{name}: {fault}"
+            self._log(call).warning("call_retrying", error=str(fault), delay=state.upcoming_sleep)
+
+        self._retrying.add(call)
+        try:
+            await tenacity.AsyncRetrying(
+                sleep=anyio.sleep,
+                retry=tenacity.retry_if_result(bool),
+                wait=lambda s: 0 if self.endpoints[call.service.name].holds(call) else back_off(s),
+                before_sleep=announce,
+            )(attempt)
+        finally:
+            self._retrying.remove(call)
+
+    async def _attempt(self, call: Call) -> TryAgain | None:
+        """From waiting, through one attempt. A fault is returned if there is to be another."""
+        endpoint, ledger = self.endpoints[call.service.name], self._ledger
+        try:
+            while True:
+                if endpoint.holds(call):
+                    await endpoint.wait_for_turn(call)
+                    if call.probe and (stand_in := endpoint.stand_in(call)):
+                        stand_in.ask_worst_case()
+                        ledger.queue(stand_in)
+                        await self._attempt(stand_in)
+                        ledger.withdraw(stand_in)
+                        continue
+                if granted := ledger.reserve(call):
+                    self.books.set()
+                    await granted.wait()
+                async with endpoint.slot(call):
+                    if endpoint.rates and not endpoint.holds(call):
+                        await endpoint.rates.pace(call)
+                    if not (call in self._repriced or endpoint.holds(call)):
+                        return await self._send(call)
+                self._repriced.discard(call)
+                self._release(call, WAITING)
+                ledger.queue(call)
+        finally:
+            if call.state is SENT:
+                self._settle(call, UNKNOWN, Cost(), "unknown")
+            elif call.state in (RESERVED, SUBMITTED):
+                self._release(call, WAITING)
+            if call.probe:
+                endpoint.end_turn()
+
+    async def _send(self, call: Call) -> TryAgain | None:
+        service, request, journal = call.service, call.request, self._journal
+        endpoint = self.endpoints[service.name]
+        endpoint.note_sent(call)
+        call.attempts += 1
+        if service.by_people:
+            call.attempt = None
+        elif not self._ending.stopped:
+            # If the process dies from here on, the next run charges this call's worst case.
+            call.attempt = journal.new_attempt(service.name, call.attempts, call.draws, call.units)
+            journal.put_attempt(call.attempt, call.draws, call.units, FREE, "unknown")
+            commits = journal.commits
+            await asyncio.sleep(0)
+            if journal.commits == commits:
+                self.commit()
+        if self._ending.stopped:
+            await anyio.sleep_forever()
+        started, timeout = self._now(), service.timeout or math.inf
+        if service.by_people:
+            call.move(SUBMITTED)
+            self.with_people += 1
+            timeout = math.inf
+        else:
+            call.move(SENT)
+            self.in_flight += 1
+        answer: Verdict | tuple[str, Cost] | None = None
+        try:
+            with anyio.CancelScope(deadline=started + timeout):
+                if isinstance(request, Query) and isinstance(service, Oracle):
+                    query = (
+                        request._replace(attempt=call.attempts) if call.attempts > 1 else request
+                    )
+                    outcome = (
+                        await service.compare(query)
+                        if call.draws == 1
+                        else service.compare_many(query, call.draws)
+                    )
+                    if call.state is not ANSWERED:
+                        answer = checked_verdict(service, query, outcome, call.draws)
+                else:
+                    assert callable(request)
+                    answer = await request()
+            error: Exception | None = (
+                None if answer else TryAgain(f"no reply in {timeout:g} seconds")
+            )
+        except anyio.get_cancelled_exc_class():
+            if anyio.current_effective_deadline() == -math.inf:
+                raise
+            # It awaited something that another task cancelled. Passed on, this would end a worker.
+            error = TryAgain("the call was cancelled, though the run was not")
+        except Exception as raised:
+            error = raised
+        if call.state is ANSWERED:  # Through `RunContext.record`.
+            return None
+        if error:
+            return self._failed(call, error)
+        assert answer
+        self.deliver(call, answer)
+        if not service.by_people:
+            self.slowest_call = max(self.slowest_call, self._now() - started)
+        return None
+
+    def deliver(self, call: Call, answer: Verdict | tuple[str, Cost]) -> None:
+        """Settle the attempt under way, and store what it brought."""
+        if isinstance(answer, Verdict):
+            cost = Cost(answer.usd, answer.input_tokens, answer.output_tokens)
+        else:
+            cost = answer[1]
+        self.endpoints[call.service.name].note_reply(call, cost, answered=True)
+        self._settle(call, ANSWERED, cost, "ok")
+        if call.key:
+            self.store(call, answer if isinstance(answer, Verdict) else answer[0])
+
+    def _failed(self, call: Call, error: Exception) -> TryAgain | None:
+        fault, service = as_fault(error), call.service
+        endpoint, state = self.endpoints[service.name], WAITING
+        cost = fault.cost
+        if service.by_people and cost.usd is None:
+            cost = cost._replace(usd=0.0)
+        try:
+            if isinstance(fault, TryAgain):
+                if call.key and may_hide_a_verdict(service, fault):
+                    self._journal.put_fault(call.key, service.name, 0, hid=True)
+                was_paused = service.name in endpoint.pauses()
+                call.faults += endpoint.note_fault(call, fault)
+                if not was_paused and service.name in endpoint.pauses():
+                    self._log(call).warning("endpoint_paused", error=str(fault))
+                if call.faults >= most_faults(service, fault):
+                    state = NO_VERDICT
+            elif isinstance(fault, NoVerdict):
+                endpoint.note_reply(call, cost, answered=False)
+                state = NO_VERDICT
+            else:
+                raise error
+        finally:
+            self._settle(call, state, cost, "unknown" if cost.usd is None else type(fault).__name__)
+        if state is WAITING:
+            # Queued before the back-off, so that younger calls can't take its money meanwhile.
+            self._ledger.queue(call)
+            assert isinstance(fault, TryAgain)
+            return fault
+        if call.key:
+            self.store(call, fault)
+        return None
+
+    def _release(self, call: Call, state: State) -> None:
+        """Give back the reservation, and charge nothing."""
+        self.in_flight -= call.state is SENT
+        self.with_people -= call.state is SUBMITTED
+        if call.state is RESERVED and call.attempt:
+            self._journal.put_attempt(call.attempt, 0, 0, FREE, "unsent")
+        self._ledger.release(call)
+        call.attempt = None
+        call.move(state)
+        self.books.set()
+
+    def _settle(self, call: Call, state: State, cost: Cost, outcome: str) -> None:
+        """Swap the reservation for what the attempt cost."""
+        service, journal = call.service, self._journal
+        attempt = call.attempt or journal.new_attempt(service.name, call.attempts, call.draws, 0)
+        self._release(call, state)
+        account = self._ledger.accounts[service.name]
+        units = account.charge(call.draws, call.units, cost, answered=state is ANSWERED)
+        account.spend.retries += call.attempts > 1
+        journal.put_attempt(attempt, call.draws, units, cost, outcome)
+        if rates := self.endpoints[service.name].rates:
+            rates.correct(call, cost)
+        if units > call.units:
+            self._reprice(call, units)
+        elif (
+            state is ANSWERED and account.least_units and cost == FREE and service.price_is_a_guess
+        ):
+            account.least_units = 0
+        if self._events.every_call:
+            self._log(call).debug("call_ended", outcome=outcome, usd=units / UNITS_PER_USD)
+
+    def _reprice(self, dear: Call, units: int) -> None:
+        """A reported cost is believed, and the calls that have not left reserve by it."""
+        service, usd = dear.service, units / UNITS_PER_USD
+        if dear.units:
+            self._log(dear).warning("worst_case_passed", usd=usd)
+        if not self._capped[service.name]:
+            self._ending.fail(self._job.no_budget(f"{service.name!r} reported a cost of ${usd:g}"))
+        for call in self.pending.values():
+            if call.service is service and call is not dear and call.state in (WAITING, RESERVED):
+                call.ask_worst_case()
+                if self._ledger.withdraw(call):
+                    self._ledger.queue(call)
+                elif call.state is RESERVED and self._ledger.needs(call) > call.units:
+                    self._repriced.add(call)
+
+    def store(self, call: Call, outcome: Verdict | str | Fault) -> None:
+        """Give a call that is paid for its result."""
+        service, journal = call.service, self._journal
+        if isinstance(outcome, Fault):
+            tries = f" ({call.attempts} attempts)" if isinstance(outcome, TryAgain) else ""
+            final = isinstance(outcome, NoVerdict) and outcome.final
+            call.result = self.store_failure(
+                service, call.key, call.cell, f"{outcome}{tries}", final
+            )
+            self._log(call).warning("call_failed", error=str(outcome))
+        elif isinstance(outcome, str):
+            call.result = journal.put_result(call.key, service.name, call.cell, 0.0, outcome)
+        else:
+            doubt = 0 if getattr(service, "repeatable", False) else journal.doubt(call.key)
+            call.result = journal.put_result(
+                call.key,
+                service.name,
+                call.cell,
+                outcome.score,
+                outcome.reason,
+                doubt,
+                outcome.ballots,
+            )
+        self.pending.pop(call.key, None)
+        for listener in call.listeners:
+            listener()
+        self.books.set()
+
+    def store_failure(
+        self, service: Service, key: bytes, cell: CellName, reason: str, final: bool = False
+    ) -> Result:
+        self._ledger.accounts[service.name].spend.failures += 1
+        self._events.last_fault = f"{service.name}: {reason}"
+        self.books.set()
+        return self._journal.put_result(key, service.name, cell, None, reason, FINAL * final)
+
+    async def give_up(self, service: Service, error: Exception) -> NoReturn:
+        """End the run over a dead or broken service."""
+        self.stop_over(service, error)
+        while True:
+            await anyio.sleep_forever()
+
+    def stop_over(self, service: Service, error: Exception) -> None:
+        if isinstance(error, BadVerdict | JournalError):
+            self._ending.fail(error)
+        else:
+            cause = str(error if isinstance(error, OracleDead | InputError) else as_fault(error))
+            self._ending.stop("oracle-failed", f"Oracle {service.name!r}: {cause}")
+            self._events.log.error("oracle_failed", oracle=service.name, error=cause)
+
+    async def keep_books(self) -> None:
+        """Commit and hand out money once for each turn of the event loop, not for each call."""
+        while True:
+            await self.books.wait()
+            self.commit()
+            self._ledger.grant()
+            self._ending.driver.set()
+
+    def commit(self) -> None:
+        try:
+            self._journal.commit()
+        except JournalError as error:
+            self._ending.fail(error)
+
+    def _log(self, call: Call) -> Any:
+        pair = call.request[:2] if isinstance(call.request, Query) else None
+        return self._events.log.bind(oracle=call.service.name, pair=pair, attempt=call.attempts)

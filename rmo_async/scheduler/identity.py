@@ -1,0 +1,274 @@
+"""Stops a run whose oracle has changed while its name and version have not.
+
+A key can't see a user's code, so the journal keeps a hash of each part of `Service.identity`: the
+code as it is loaded, and the arguments, closure values and globals that it reaches. Nothing here
+enters a key. A part that changes during a run, such as a counter or a cache, is the oracle's state,
+and is never compared again.
+"""
+
+import dataclasses
+import datetime
+import dis
+import json
+import re
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping, Set
+from contextlib import suppress
+from enum import Enum
+from functools import cached_property, partial
+from numbers import Number
+from pathlib import PurePath
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from rmo_async.errors import InputError
+from rmo_async.function_oracle import FunctionOracle
+from rmo_async.journal.store import Journal
+from rmo_async.oracle import Oracle
+from rmo_async.scheduler.job import Job
+from rmo_async.scheduler.queries import Keys, hashed
+from rmo_async.service import Service, is_built_in
+
+_MOST_PARTS, _MOST_KEYS, _DEEPEST = 50_000, 64, 12
+_SHOWN = 3
+_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_SECRET = re.compile(r"(^|[_ ])(api_?key|secret|password|token|credentials?|authorization)$", re.I)
+_PLAIN = str, bytes, Number, type(None), range, PurePath, Enum, re.Pattern, datetime.date
+_CHANGE_NO_VERDICT = {
+    "cases", "close", "count_cells", "finished", "items", "lengths", "price", "quote", "settings",
+    "style", "worst_case",
+}  # fmt: skip
+_PYTHON = "{}.{}".format(*sys.version_info)
+
+
+@dataclasses.dataclass
+class _Record:
+    parts: dict[str, str]
+    since: int
+    """The journal's last result when it was made."""
+    state: list[str] = dataclasses.field(default_factory=list)
+    fingerprint: str | None = None
+    """What its keys were made from in format 1, if that is not `fingerprint()`."""
+    python: str = _PYTHON
+
+
+class Identities:
+    def __init__(self, job: Job, journal: Journal) -> None:
+        """Raises `InputError` if stored results of a service may be stale."""
+        self._journal = journal
+        self._records = {
+            service.name: self._checked(service, parts)
+            for service in (job.services if journal.path else ())
+            if (parts := _parts(service))
+        }
+        self._services = {service.name: service for service in job.services}
+        self.keys = {
+            one.name: Keys(
+                one, record.fingerprint if (record := self._records.get(one.name)) else None
+            )
+            for one in job.oracles
+        }
+
+    def _checked(self, service: Service, parts: dict[str, str]) -> _Record:
+        journal, name = self._journal, service.name
+        rows = journal.rows(
+            "SELECT json FROM identities WHERE service = ? AND keys = ?", name, _keys_of(service)
+        )
+        if not rows:
+            in_format_1 = journal.rows(
+                "SELECT 1 FROM attempts WHERE service = ? "
+                "AND run IN (SELECT id FROM runs WHERE job IS NULL) LIMIT 1",
+                name,
+            )
+            if not in_format_1:
+                return _Record(parts, journal.last_earlier_result)
+            old = None
+            if isinstance(service, FunctionOracle) and service.fingerprint() == ascii([name]):
+                old = service.format_1_fingerprint()
+            return _Record(parts, 0, fingerprint=old)
+        record = _Record(**json.loads(rows[0][0]))
+        changed = sorted(_differences(record.parts, parts) - set(record.state))
+        token = hashed(name, [(part, parts.get(part)) for part in changed]).hex()[:8]
+        stale = "SELECT 1 FROM results WHERE service = ? AND total IS NOT NULL AND id > ? LIMIT 1"
+        if changed and service.same_as != token and journal.rows(stale, name, record.since):
+            raise _changed(service, changed, token, record.python)
+        return dataclasses.replace(record, parts=parts, python=_PYTHON)
+
+    def write(self) -> None:
+        for name, record in self._records.items():
+            text = json.dumps(dataclasses.asdict(record))
+            self._journal.put("identity", name, _keys_of(self._services[name]), text)
+
+    def learn_state(self) -> None:
+        """Call it when the run is over."""
+        for name, record in self._records.items():
+            changed = _differences(record.parts, _parts(self._services[name]))
+            record.state = sorted({*record.state, *changed})
+        self.write()
+
+    def write_late(self) -> None:
+        """For a run that had no journal, and is being given one."""
+        described = ((name, _parts(service)) for name, service in self._services.items())
+        self._records = {name: _Record(parts, 0) for name, parts in described if parts}
+        self.write()
+
+
+def _changed(service: Service, parts: list[str], token: str, python: str) -> InputError:
+    more = f", and {len(parts) - _SHOWN} more" if len(parts) > _SHOWN else ""
+    upgrade = f" Python {python} compiled it then, which alone may explain this."
+    return InputError(
+        f"{service.name!r} has changed since its results in this journal were bought, but its "
+        f"version is still {str(service.version)!r}. What differs: {'; '.join(parts[:_SHOWN])}"
+        f"{more}.{upgrade if python != _PYTHON else ''} Nothing was reused or spent.\n"
+        "To judge again, give it a new version. To keep the old results, if the change cannot "
+        f'affect them, set same_as = "{token}" for one run. Both are keywords of the oracle, of '
+        "FunctionOracle(function, ...) for a plain function, and keys in rmo.toml."
+    )
+
+
+def _keys_of(service: Service) -> str:
+    fingerprint = service.fingerprint() if isinstance(service, Oracle) else None
+    return hashed(str(service.version), fingerprint).hex()
+
+
+def _differences(old: Mapping[str, str], new: Mapping[str, str]) -> set[str]:
+    return {part for part, _ in old.items() ^ new.items()}
+
+
+def _parts(service: Service) -> dict[str, str]:
+    identity = service.identity()
+    code = identity.get("code")
+    while isinstance(code, partial):
+        code = code.func
+    walk = _Walk(str(getattr(code, "__module__", "")).partition(".")[0])
+    return {path: text for name, value in identity.items() for path, text in walk(name, value)}
+
+
+class _Walk:
+    """Gives each part of a value a path and a hash. It enters no installed package but `home`."""
+
+    def __init__(self, home: str) -> None:
+        self._home = home
+        self._seen: dict[int, object] = {}
+
+    def __call__(self, path: str, value: Any, depth: int = 0) -> Iterator[tuple[str, str]]:
+        text: object
+        children: Mapping[Any, Any] = {}
+        if isinstance(value, _PLAIN):
+            text = (
+                repr(value) if not isinstance(value, re.Pattern) else (value.pattern, value.flags)
+            )
+        elif id(value) in self._seen or depth > _DEEPEST or len(self._seen) > _MOST_PARTS:
+            return
+        else:
+            self._seen[id(value)] = value
+            text, children = self._opened(value, depth)
+        yield path, hashed(text).hex()[:16]
+        for name, child in list(children.items()):
+            if not _SECRET.search(name):
+                shown = name if len(name) < 50 else f"{name[:30]}...{hashed(name).hex()[:8]}"
+                yield from self(f"{path} > {shown}", child, depth + 1)
+
+    def _opened(self, value: Any, depth: int) -> tuple[object, Mapping[str, Any]]:
+        kind = type(value).__name__
+        if isinstance(value, Service):
+            return (value.name, _keys_of(value)), value.identity()
+        if isinstance(value, partial):
+            return kind, {"function": value.func, "arguments": value.args, **value.keywords}
+        if isinstance(value, MethodType):
+            return kind, {"method": value.__func__, "self": value.__self__}
+        if isinstance(value, staticmethod | classmethod):
+            return kind, {"function": value.__func__}
+        if isinstance(value, property | cached_property):
+            return kind, {"getter": value.fget if isinstance(value, property) else value.func}
+        if isinstance(value, FunctionType) and self._is_own(value.__globals__.get("__name__")):
+            return _instructions(value.__code__), self._variables(value)
+        if isinstance(value, type):
+            return value.__qualname__, self._members(value)
+        if wrapped := getattr(value, "__dict__", {}).get("__wrapped__"):
+            return kind, {"function": wrapped}
+        if isinstance(value, FunctionType | ModuleType):
+            return value.__name__, {}
+        if isinstance(value, dict) and len(value) <= _MOST_KEYS and {*map(type, value)} <= {str}:
+            return kind, value
+        if isinstance(value, dict | list | tuple | Set | np.ndarray):
+            return self._whole(value, depth), {}
+        if type(value).__module__.startswith("pandas.") and hasattr(value, "to_csv"):
+            return value.to_csv(), {}
+        if (
+            self._is_own(type(value).__module__)
+            or dataclasses.is_dataclass(value)
+            or isinstance(value, BaseModel)
+        ):
+            slots = [name for name in getattr(value, "__slots__", ()) if not name.startswith("__")]
+            fields = {name: getattr(value, name, None) for name in slots}
+            return kind, {"class": type(value), **fields, **getattr(value, "__dict__", {})}
+        return kind, {}
+
+    def _whole(self, value: Any, depth: int) -> object:
+        """A collection is one part."""
+        if isinstance(value, np.ndarray):
+            return (
+                self._whole(value.tolist(), depth)
+                if value.dtype.hasobject
+                else (value.shape, value.tobytes())
+            )
+        with suppress(TypeError, ValueError, RuntimeError):
+            return json.dumps(value, sort_keys=True)
+        members = list(value.items() if isinstance(value, dict) else value)
+        parts = [list(self("", member, depth + 1)) for member in members]
+        return sorted(parts) if isinstance(value, dict | Set) else parts
+
+    def _variables(self, function: FunctionType) -> dict[str, Any]:
+        code, known = function.__code__, function.__globals__
+        steps = list(_steps(code))
+        names = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+        found = {name: known[name] for name in sorted(names) if name in known}
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # Not assigned yet.
+                found[name] = cell.cell_contents
+        attributes = {step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
+        for name, module in list(found.items()):
+            if isinstance(module, ModuleType) and self._is_own(module.__name__):
+                used = sorted(attributes & vars(module).keys())
+                found |= {f"{name}.{attribute}": vars(module)[attribute] for attribute in used}
+        positional = reversed(code.co_varnames[: code.co_argcount])
+        defaults = dict(zip(positional, reversed(function.__defaults__ or ()), strict=False))
+        return found | defaults | (function.__kwdefaults__ or {})
+
+    def _members(self, kind: type) -> dict[str, Any]:
+        harmless = _CHANGE_NO_VERDICT if issubclass(kind, Service) else ()
+        return {
+            name if base is kind else f"{base.__name__}.{name}": member
+            for base in kind.__mro__
+            if self._is_own(base.__module__)
+            for name, member in vars(base).items()
+            if name not in harmless and (isinstance(member, FunctionType) or name[:2] != "__")
+        }
+
+    def _is_own(self, module: str | None) -> bool:
+        package = (module or "").partition(".")[0]
+        if is_built_in(package) or package in sys.stdlib_module_names:
+            return False
+        file = getattr(sys.modules.get(module or ""), "__file__", None) or ""
+        return package == self._home or not file.startswith(_INSTALLED)
+
+
+def _steps(code: CodeType) -> Iterator[dis.Instruction]:
+    for step in dis.get_instructions(code):
+        yield from _steps(step.argval) if isinstance(step.argval, CodeType) else [step]
+
+
+def _instructions(code: CodeType) -> list[object]:
+    """All that the code does, without its comments, its layout or its place in the file."""
+    return [
+        (
+            step.opname,
+            sorted(map(repr, step.argval)) if isinstance(step.argval, Set) else step.argval,
+        )
+        for step in _steps(code)
+    ]

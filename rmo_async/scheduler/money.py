@@ -1,0 +1,197 @@
+"""The hard budget: every call's worst case is reserved before it is sent, oldest first."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import anyio
+
+from rmo_async.budget import UNITS_PER_USD, Budget, Cost, Spend, TotalSpend, to_units
+from rmo_async.journal.store import Attempt
+from rmo_async.scheduler.call import RESERVED, Call
+from rmo_async.service import Service
+
+
+class Cap:
+    """What is left of one budget, once everything spent or reserved is taken off."""
+
+    def __init__(self, budget: Budget, owner: str | None, before: Spend) -> None:
+        self._budget, self._owner = budget, owner
+        self._carried_over = bool(before.calls) and budget.per == "journal"
+        calls, usd = budget.left(before)
+        self.calls, self.units = calls, to_units(usd) if usd < math.inf else usd
+        self.queued_calls = self.queued_units = 0
+
+    def refusal(self, calls: int) -> str:
+        budget = self._budget
+        whose = f"{self._owner}'s budget" if self._owner else "The budget"
+        cap = f"{budget.calls:,} calls" if calls > self.calls else f"${budget.usd:g}"
+        span = ", counted over all runs on this journal," if self._carried_over else ""
+        return f"{whose} of {cap}{span} does not cover the next request. Raise it to go on."
+
+
+class Account:
+    """One service's spend in this run, and the caps that it draws on."""
+
+    def __init__(self, caps: list[Cap]) -> None:
+        self.caps = caps
+        self.spend = Spend()
+        self.least_units = 0
+        """What every call reserves at least, once one has cost more than its worst case."""
+        self._units = self._unknown_units = 0
+
+    def refusal(self, calls: int, units: int) -> str | None:
+        for cap in self.caps:
+            if calls > cap.calls or units > cap.units:
+                return cap.refusal(calls)
+        return None
+
+    def take(self, calls: int, units: int) -> None:
+        for cap in self.caps:
+            cap.calls -= calls
+            cap.units -= units
+
+    def charge(self, calls: int, reserved: int, cost: Cost, *, answered: bool) -> int:
+        """Count an attempt, and return its picodollars. An unknown cost is all it reserved."""
+        units = reserved if cost.usd is None else to_units(cost.usd)
+        self.take(calls, units)
+        self._units += units
+        spend = self.spend
+        spend.calls += calls
+        spend.input_tokens += cost.input_tokens
+        spend.output_tokens += cost.output_tokens
+        if cost.usd is None and units and not answered:
+            spend.calls_unknown += calls
+            self._unknown_units += units
+        if units > reserved:
+            self.expect(units, stated=bool(reserved))
+        return units
+
+    def expect(self, units: int, *, stated: bool) -> None:
+        """With no stated worst case, the dearest call so far says little of the next."""
+        self.least_units = max(self.least_units, units if stated else 2 * units)
+
+    def submit(self, attempt: Attempt, sign: int = 1) -> None:
+        """A request in a batch is charged as of unknown outcome, until a sign of -1 undoes that."""
+        self.charge(sign * attempt.calls, sign * attempt.units, Cost(), answered=False)
+
+    def spent(self) -> Spend:
+        usd, unknown = self._units / UNITS_PER_USD, self._unknown_units / UNITS_PER_USD
+        return replace(self.spend, usd=usd, usd_unknown=unknown)
+
+
+class Ledger:
+    """A waiting call holds no money, but is reserved only if all older ones still fit.
+
+    Otherwise a fast oracle could spend the last dollar on replies that the method would never
+    see, because an older one before them stays unpaid.
+    """
+
+    def __init__(
+        self,
+        budget: Budget,
+        services: Sequence[Service],
+        before: Mapping[str, Spend],
+        submitted: Iterable[Attempt] = (),
+    ) -> None:
+        """This run takes over the `submitted` attempts of earlier ones."""
+        self._before, attempts = dict(before), list(submitted)
+        for attempt in attempts:
+            usd, lost = attempt.units / UNITS_PER_USD, attempt.calls if attempt.units else 0
+            self._before[attempt.service] += Spend(
+                -attempt.calls, -usd, calls_unknown=-lost, usd_unknown=-usd
+            )
+        shared = _caps(budget, None, TotalSpend.of(self._before))
+        self.accounts = {
+            one.name: Account(
+                shared + _caps(one.budget, one.name, self._before.get(one.name, Spend()))
+            )
+            for one in services
+        }
+        for attempt in attempts:
+            self.accounts[attempt.service].submit(attempt)
+        self._caps = list({cap for account in self.accounts.values() for cap in account.caps})
+        self._queued: dict[Call, Account] = {}
+        self._waiting: dict[Call, anyio.Event] = {}
+        self.reserved = 0
+        self.submitted = len(attempts)
+        """Requests in batches. Like the reserved calls, they may yet give money back."""
+        self.refused: tuple[Call, str] | None = None
+        """The oldest call, and why, if nothing that is under way could make room for it."""
+
+    @property
+    def stalled(self) -> bool:
+        """Whether calls wait for money that only a batch can give back."""
+        return bool(self._waiting) and not self.reserved
+
+    def queue(self, call: Call) -> None:
+        account = self._queued[call] = self.accounts[call.service.name]
+        call.units = self.needs(call)
+        for cap in account.caps:
+            cap.queued_calls += call.draws
+            cap.queued_units += call.units
+
+    def needs(self, call: Call) -> int:
+        least = self.accounts[call.service.name].least_units
+        return max(to_units(call.worst_case.usd) * call.draws, least)
+
+    def withdraw(self, call: Call) -> bool:
+        if account := self._queued.pop(call, None):
+            for cap in account.caps:
+                cap.queued_calls -= call.draws
+                cap.queued_units -= call.units
+        return bool(account)
+
+    def reserve(self, call: Call) -> anyio.Event | None:
+        """Reserve now, or return an event for when `grant` has, which may be never."""
+        for cap in self._caps:
+            if cap.queued_calls > cap.calls or cap.queued_units > cap.units:
+                granted = self._waiting[call] = anyio.Event()
+                return granted
+        self._take(call)
+        return None
+
+    def grant(self) -> None:
+        """Reserve for the waiting calls that fit. Call it after anything has changed."""
+        self.refused = None
+        if not self._waiting:
+            return
+        room = {cap: (cap.calls, cap.units) for cap in self._caps}
+        for age, call in enumerate(sorted(self._queued, key=lambda c: (not c.probe, c.place))):
+            for cap in self._queued[call].caps:
+                calls, units = room[cap]
+                if call.draws > calls or call.units > units:
+                    if not (age or self.reserved or self.submitted):
+                        self.refused = call, cap.refusal(call.draws)
+                    return
+                room[cap] = calls - call.draws, units - call.units
+            if granted := self._waiting.pop(call, None):
+                self._take(call)
+                granted.set()
+                if not self._waiting:
+                    return
+
+    def _take(self, call: Call) -> None:
+        self._queued[call].take(call.draws, call.units)
+        self.withdraw(call)
+        self.reserved += 1
+        call.move(RESERVED)
+
+    def release(self, call: Call) -> Account:
+        account = self.accounts[call.service.name]
+        account.take(-call.draws, -call.units)
+        self.reserved -= 1
+        return account
+
+    def spent(self) -> tuple[TotalSpend, TotalSpend]:
+        """By this run, and over the journal's whole life."""
+        now = {name: account.spent() for name, account in self.accounts.items()}
+        ever = {
+            name: self._before.get(name, Spend()) + now.get(name, Spend())
+            for name in {**now, **self._before}
+        }
+        return TotalSpend.of(now), TotalSpend.of(ever)
+
+
+def _caps(budget: Budget, owner: str | None, before: Spend) -> list[Cap]:
+    return [] if budget.calls is None and budget.usd is None else [Cap(budget, owner, before)]
