@@ -6,7 +6,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rmo_async.journal.records import RunRecord
-from rmo_async.report import charts, grids, table, text, wording
+from rmo_async.report import charts, grids, table, text, voters, wording
 from rmo_async.report.evidence import Evidence
 from rmo_async.report.savings import savings
 
@@ -51,7 +51,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         finalize=_printable,
     )
-    environment.globals.update(grids=grids, table=table, wording=wording)
+    environment.globals.update(grids=grids, table=table, voters=voters, wording=wording)
     environment.filters.update(
         counted=text.counted,
         dollars=text.dollars,

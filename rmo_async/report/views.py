@@ -7,6 +7,7 @@ from rmo_async.ranking import Ranking
 from rmo_async.report import table, wording
 from rmo_async.report.document import Alert, Block, Footnote, Heading, as_html, as_markdown, as_text
 from rmo_async.report.gate import gate_document
+from rmo_async.report.voters import EXPLANATION, voters_table
 
 MOST_ROWS = 200
 
@@ -23,7 +24,10 @@ def document(ranking: Ranking) -> list[Block]:
     spent = ranking.spent
     if spent.calls != ranking.spent_in_journal.calls or spent.retries or spent.failures:
         blocks.append(wording.spending(ranking))
-    return [block for block in (*blocks, Footnote(wording.how_sure(ranking))) if block]
+    blocks.append(Footnote(wording.how_sure(ranking)))
+    for voters in (health.voters for health in ranking.health.values() if health.voters):
+        blocks += [voters_table(voters), Footnote(EXPLANATION)]
+    return [block for block in blocks if block]
 
 
 def to_text(ranking: Ranking) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import socket
 from contextlib import asynccontextmanager
 from itertools import permutations
 
@@ -68,6 +69,11 @@ async def work(queue, annotator):
     return counted
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
 def votes_in(journal):
     return [vote for vote in read_votes(journal) if vote.score is not None]
 
@@ -112,7 +118,7 @@ async def served(data=None, *, annotators=("ana", "ben"), queue_options=(), **op
         data or dataset(),
         annotators=annotators,
         on_links=links.set_result,
-        **dict(queue_options),
+        **{"undo_seconds": 0, **dict(queue_options)},
     )
     async with running(queue, **options) as run, aiohttp.ClientSession() as session:
         await asyncio.wait([links, run], return_when="FIRST_COMPLETED")

@@ -3,6 +3,7 @@
 import asyncio
 import csv
 import json
+import os
 import re
 import shutil
 import sys
@@ -14,11 +15,14 @@ import pytest_asyncio
 from aiohttp import web
 from playwright.async_api import async_playwright, expect
 
+from rmo_async import Budget
 from rmo_async.data.dataset import Dataset, Prompt
 from rmo_async.journal.reader import read_spend
-from tests.human.runs import MODELS, better, dataset, served, votes_in
+from tests.human.runs import MODELS, better, dataset, free_port, served, votes_in
+from tests.test_docs import ROOT, blocks
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+RMO = Path(sys.executable).with_name("rmo")
 OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
 PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
 KEYS = {"left": "ArrowLeft", "right": "ArrowRight"}
@@ -81,7 +85,7 @@ async def vote(page, nth):
 
 async def vote_until_the_end(page, nth):
     """Returns the ids of the tasks on which its vote was acknowledged."""
-    ended = page.get_by_role("heading", name="The run has ended")
+    ended = page.get_by_role("heading", name="Voting has finished")
     ready = page.locator("[data-choice=tie]:enabled:visible")
     voted = []
     while True:
@@ -105,7 +109,7 @@ async def program(*arguments, cwd, annotators):
             line = (await process.stderr.readline()).decode()
             assert line, said
             said += line
-            links.update(re.findall(r"(\S+) +(http://127\.0\.0\.1:\d+/#\S+)", line))
+            links.update(re.findall(r"^  (\S+) +(http\S+/#\S+)", line))
         yield process, links
     finally:
         if process.returncode is None:
@@ -114,8 +118,7 @@ async def program(*arguments, cwd, annotators):
 
 
 def rmo_run(folder):
-    rmo = Path(sys.executable).with_name("rmo")
-    return program(rmo, "run", "rmo.toml", "--out", "out", "--json", cwd=folder, annotators=3)
+    return program(RMO, "run", "rmo.toml", "--out", "out", "--json", cwd=folder, annotators=3)
 
 
 async def test_two_finish_a_ranking_through_a_departure_and_a_kill(visit, tmp_path):
@@ -136,6 +139,7 @@ async def test_two_finish_a_ranking_through_a_departure_and_a_kill(visit, tmp_pa
         type = "human"
         annotators = ["ana", "ben", "cho"]
         usd_per_call = 0.25
+        undo_seconds = 0
         """
     )
     async with rmo_run(tmp_path) as (server, links):
@@ -156,7 +160,7 @@ async def test_two_finish_a_ranking_through_a_departure_and_a_kill(visit, tmp_pa
         unheard = [await shown(ana), await shown(ben)]
         for page in (ana, ben):
             await press_better(page)
-            await expect(page.locator("#notice")).to_contain_text("choice will be sent")
+            await expect(page.locator("#notice")).to_contain_text("will be sent")
 
     async with rmo_run(tmp_path) as (server, _):
         for page in (ana, ben):
@@ -239,9 +243,10 @@ async def test_no_link_a_wrong_link_and_another_site_get_nothing(visit):
     async with served() as site, other_site() as (elsewhere, _):
         task = await site.take("ana")
         page = await visit(site.url)
-        await expect(page.get_by_role("heading", name="You need your own link")).to_be_visible()
+        await expect(page.get_by_role("heading", name="This link doesn't work")).to_be_visible()
         await page.goto(site.links["ana"][:-1])
         await expect(page.get_by_role("heading", name="This link doesn't work")).to_be_visible()
+        await expect(page.locator("#message")).to_contain_text("ask the organiser for a new one")
         assert "quality" not in await page.content()
 
         await page.goto(elsewhere)
@@ -273,10 +278,8 @@ async def test_keys_and_an_annotator_who_walks_away_from_an_open_tab(visit, tmp_
         await page.keyboard.press("Enter")
         for key in ("s", "t", "b"):
             await shown(page)
-            # The second press comes too soon to be a vote on the next task.
             await page.keyboard.press(key)
-            await page.keyboard.press(key)
-        await expect(page.get_by_role("heading", name="The run has ended")).to_be_visible()
+        await expect(page.get_by_role("heading", name="Voting has finished")).to_be_visible()
         assert (await site.run).spent.failures == 1
     assert sorted(vote.score for vote in votes_in(journal)) == [0, 0.5, 1]
 
@@ -295,12 +298,156 @@ async def test_the_example_on_a_desktop_and_a_phone(visit, tmp_path):
             assert left["width"] == right["width"] > 300
             width = await page.evaluate("document.documentElement.scrollWidth")
             assert width <= page.viewport_size["width"]
-            for button in await page.locator("footer button").all():
+            for button in await page.locator("#choices button").all():
                 await expect(button).to_be_in_viewport(ratio=1)
         await phone.get_by_role("button", name="B is better").tap()
         await expect(phone.locator("#who")).to_contain_text("1 vote")
         process.terminate()
-        await expect(desktop.get_by_role("heading", name="The run has ended")).to_be_visible()
+        await expect(desktop.get_by_role("heading", name="Voting is paused")).to_be_visible()
         printed = (await process.communicate())[0].decode()
     assert process.returncode == 0 and all(model in printed for model in MODELS)
     assert [vote.score for vote in votes_in(tmp_path / "people.db")] == [0]
+
+
+def heading(page, name):
+    return expect(page.get_by_role("heading", name=name))
+
+
+async def test_a_key_pressed_twice_is_one_vote_and_it_can_be_undone(visit, tmp_path):
+    options = {"queue_options": {"undo_seconds": 6}, "journal": tmp_path / "journal.db"}
+    async with served(budget=Budget(calls=2), **options) as site:
+        page, organiser = await visit(site.links["ana"]), await visit(site.queue.organiser_link)
+        first = await shown(page)
+        # The page's own timers, so that a busy machine can't stretch the half second.
+        await page.evaluate("""async () => {
+            for (const wait of [500, 0]) {
+                dispatchEvent(new KeyboardEvent("keydown", {key: "ArrowLeft"}));
+                await new Promise(resolve => setTimeout(resolve, wait));
+            }
+        }""")
+        await expect(page.locator("#last")).to_contain_text("Your last choice: A is better")
+        assert await shown(page) != first
+        await expect(page.locator("#progress")).to_contain_text("1 of at most 2 votes")
+        await page.keyboard.press("u")
+        await expect(page.locator("#who")).to_contain_text("0 votes")
+        assert await shown(page) == first
+        await page.keyboard.press("t")
+        await shown(page)
+        await page.keyboard.press("b")
+        row = organiser.get_by_role("row", name="ana").get_by_role("cell")
+        await expect(row).to_have_text(["ana", "2", "0", re.compile(r"\d"), "0%", "–", "0"])
+        await heading(page, "Voting has finished").to_be_visible()
+        await site.run
+    assert [vote.score for vote in votes_in(options["journal"])] == [0.5, 0]
+
+
+async def test_two_tabs_share_a_task_and_a_changed_choice_is_not_dropped_silently(visit):
+    async with served(queue_options={"concurrency": 1}) as site:
+        page = await visit(site.links["ana"])
+        second, third = await page.context.new_page(), await page.context.new_page()
+        for tab in (second, third):
+            await tab.goto(site.links["ana"])
+            assert await shown(tab) == await shown(page)
+        await third.goto("about:blank")
+        assert await site.queue.take("ben", timeout=0.5) is None
+        # The second tab has not yet heard of the vote in the first.
+        await second.route("**/api/keep", lambda route: route.abort())
+        await page.keyboard.press("a")
+        await expect(page.locator("#who")).to_contain_text("1 vote")
+        await second.keyboard.press("b")
+        await expect(second.locator("#message")).to_contain_text('you chose "A is better"')
+
+
+async def test_a_hung_server_and_an_end_that_was_missed_are_told(visit):
+    async with served() as site:
+        page = await visit("about:blank")
+        await page.clock.install()
+        await page.goto(site.links["ana"])
+        await shown(page)
+        hung = asyncio.Event()
+        await page.route("**/api/keep", lambda route: hung.set(), times=1)
+        await hung.wait()
+        await page.clock.run_for(4_000)
+        await expect(page.locator("#notice")).to_contain_text("The server isn't answering")
+        await page.context.set_offline(True)
+        await page.keyboard.press("t")
+        await expect(page.locator("#notice")).to_contain_text("You are offline")
+    await page.context.set_offline(False)
+    await page.clock.fast_forward(60_000)
+    await expect(page.locator("#message")).to_contain_text("You can close this page")
+    await expect(page.locator("#message")).to_contain_text("(Tie) is kept in this browser")
+
+
+LONG = (
+    "The chance is $\\frac{a}{b}$, and 3 *4 and 2* 5 differ.\n\n"
+    "| Event | Chance |\n|---|---|\n| P(A|B) | 0.30 |\n\n"
+    f"|{' column |' * 30}\n|{'---|' * 30}\n\n"
+    f"def f(x):\n    return {' + '.join(['x'] * 60)}\n\n" + "More words. " * 600
+)
+
+
+async def test_a_long_task_fits_a_small_phone_and_loses_nothing(visit):
+    answers = {model: {"1": (LONG + model,)} for model in "ab"}
+    async with served(Dataset({"1": Prompt("1", ("Why?",))}, answers)) as site:
+        page = await visit(site.links["ana"], viewport={"width": 320, "height": 640})
+        await page.evaluate("document.documentElement.style.fontSize = '130%'")
+        task, answer = await shown(page), page.locator("article.right")
+        assert await page.evaluate("document.documentElement.scrollWidth") <= 320
+        a, b = [await page.locator(f"[data-choice={side}]").bounding_box() for side in KEYS]
+        assert (a["y"], a["width"]) == pytest.approx((b["y"], b["width"]), abs=1)
+        await expect(answer.locator("math mfrac")).to_be_visible()
+        text = await answer.inner_text()
+        assert all(part in text for part in ("P(A|B)\t0.30", "3 *4 and 2* 5", "\n    return x"))
+        assert (await answer.locator(".unfenced").bounding_box())["height"] < 120
+        await answer.get_by_text("More words").evaluate("node => node.scrollIntoView(false)")
+        await expect(answer.get_by_role("heading", name="Answer B")).to_be_in_viewport(ratio=1)
+        wide = answer.locator("table").last
+        await wide.click()
+        await page.keyboard.press("ArrowRight")
+        await page.wait_for_function("node => node.scrollLeft > 0", arg=await wide.element_handle())
+        assert await shown(page) == task and not site.queue.voters()["ana"].votes
+
+
+# Its own certificate, kept out of the system's store, and no listener but the one on loopback.
+CADDY_ON_LOOPBACK = """{
+    admin off
+    skip_install_trust
+    local_certs
+    default_bind 127.0.0.1
+    auto_https disable_redirects
+    storage file_system .
+}
+"""
+GUIDE = ROOT / "docs" / "guides" / "collect-votes.md"
+
+
+@pytest.mark.skipif(not shutil.which("caddy"), reason="needs caddy")
+async def test_the_guide_behind_an_https_proxy(visit, tmp_path):
+    outer, inner = free_port(), free_port()
+    settings, caddyfile, command = (
+        block.content.replace("example.org", f"localhost:{outer}").replace("8400", str(inner))
+        for language in ("toml", "caddyfile", "sh")
+        for block in blocks(GUIDE, language)
+    )
+    rows = "prompt,model,response\nWhy?,heron,quality 2\nWhy?,wren,quality 1\n"
+    (tmp_path / "answers.csv").write_text(rows)
+    (tmp_path / "rmo.toml").write_text(f"{settings}undo_seconds = 0")
+    (tmp_path / "Caddyfile").write_text(CADDY_ON_LOOPBACK + caddyfile)
+    environment = {"HOME": str(tmp_path), "PATH": os.environ["PATH"]}
+    proxy = await asyncio.create_subprocess_exec(
+        "caddy", "run", cwd=tmp_path, env=environment, stderr=-1
+    )
+    try:
+        while b"certificate obtained" not in (line := await proxy.stderr.readline()):
+            assert line
+        async with program(RMO, *command.split()[1:], cwd=tmp_path, annotators=3) as (run, links):
+            pages = [await visit(links[name], ignore_https_errors=True) for name in ("ana", "ben")]
+            for nth in (1, 2):
+                await asyncio.gather(*(vote(page, nth) for page in pages))
+            await heading(pages[0], "Voting has finished").to_be_visible()
+            printed = (await run.communicate())[0].decode()
+        assert links["ana"].startswith(f"https://localhost:{outer}/votes/#")
+        assert re.search(r"ana +2 +0 +[\d.]+ +50% +100% \(2\)", printed) and "$0.40" in printed
+    finally:
+        proxy.kill()
+        await proxy.communicate()

@@ -1,6 +1,7 @@
 """Taking and answering tasks from Python, through the real scheduler and journal."""
 
 import asyncio
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -8,14 +9,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from rmo_adapters import HumanQueue, LLMJudge
-from rmo_adapters.human import desk
+from rmo_adapters.human import voting
 from rmo_adapters.human.address import Address
 from rmo_adapters.human.settings import HumanSettings
 from rmo_async import Budget, rank, rank_sync
-from rmo_async.data.dataset import Dataset
+from rmo_async.data.dataset import Dataset, Prompt
+from rmo_async.data.messages import Answer, Message
 from rmo_async.errors import InputError
 from rmo_async.journal.reader import read_spend
 from rmo_async.protocol import Request, Step
+from rmo_async.report.outputs import write_outputs
 from tests.human.runs import MODELS, better, dataset, running, votes_in, work
 from tests.llm.server import JudgeServer, verdict
 
@@ -148,7 +151,7 @@ async def test_a_resent_vote_waits_for_its_task_but_not_for_ever(journal, monkey
     queue = HumanQueue("people", dataset())
     async with running(queue, journal=journal):
         tasks = {name: await queue.take(name) for name in ("ana", "ben", "cho")}
-    monkeypatch.setattr(desk, "RESUME_SECONDS", 0.5)
+    monkeypatch.setattr(voting, "RESUME_SECONDS", 0.5)
     queue = HumanQueue("people", dataset(), concurrency=1)
     async with running(queue, journal=journal):
         early = asyncio.create_task(queue.vote("ben", tasks["ben"].id, "left"))
@@ -181,6 +184,74 @@ async def test_models_with_the_same_answer_share_one_task():
     queue = HumanQueue("people", data)
     async with running(queue) as run:
         assert len(await work(queue, "ana")) == (await run).spent.calls == 6
+
+
+async def test_take_returns_if_the_run_refuses_to_start():
+    queue = HumanQueue("people", dataset(), usd_per_call=1)
+    refusal, task = await asyncio.gather(
+        rank(MODELS, [queue]), queue.take("ana"), return_exceptions=True
+    )
+    assert isinstance(refusal, InputError) and task is None and queue.ended
+
+
+async def test_a_task_shows_all_that_the_models_were_given():
+    prompt = Prompt("1", ("When?",), system="Be brief.", context="It opens at 9.")
+    found = Answer([[Message("context", ("Sign: 9-5",)), Message("assistant", ("At 9.",))]])
+    queue = HumanQueue("people", Dataset({"1": prompt}, {"a": {"1": found}, "b": {"1": ("No",)}}))
+    async with running(queue):
+        task = await queue.take("ana")
+    assert task.prompt == (
+        "[System message]\nBe brief.\n\n[Context]\nIt opens at 9.\n\n[User]\nWhen?",
+    )
+    assert (task.left, task.right) == (("[Context]\nSign: 9-5\n\n[Assistant]\nAt 9.",), ("No",))
+
+
+async def test_a_task_s_verdict_is_the_mean_of_its_votes_and_each_is_paid_for(journal):
+    options = {"votes_per_task": 3, "usd_per_call": 0.1}
+    run_options = {"journal": journal, "budget": Budget(usd=0.5)}
+    queue = HumanQueue("people", dataset(), **options)
+    async with running(queue, **run_options):
+        task = await queue.take("ana")
+        assert await queue.vote("ana", task.id, "left") == "counted"
+        assert await queue.take("ana", timeout=0.05) is None
+    queue = HumanQueue("people", dataset(), **options)
+    async with running(queue, **run_options) as run:
+        assert await queue.take("ben") == await queue.take("cho") == task
+        assert await queue.take("dev", timeout=0) is None
+        await queue.vote("ben", task.id, "left")
+        await queue.vote("cho", task.id, "right")
+        ranking = await run
+    assert (ranking.stopped, ranking.spent.calls, ranking.spent.usd) == ("budget", 1, 0.3)
+    assert [vote.score for vote in votes_in(journal)] == [pytest.approx(2 / 3)]
+
+
+async def test_a_careless_voter_is_seen_and_can_be_left_out(journal):
+    async def contrary(queue):
+        while task := await queue.take("cho"):
+            await queue.vote("cho", task.id, better(task.right, task.left))
+
+    options = {"votes_per_task": 3, "usd_per_call": 1}
+    run_options = {"journal": journal, "budget": Budget(usd=100)}
+    queue = HumanQueue("people", dataset(), **options)
+    async with running(queue, **run_options) as run:
+        await asyncio.gather(work(queue, "ana"), work(queue, "ben"), contrary(queue))
+        ranking = await run
+    voters = ranking.health["people"].voters
+    assert [(voters[x].votes, voters[x].agreement) for x in ("ana", "cho")] == [(6, 0.5), (6, 0)]
+    assert re.search(r"cho +6 +0 +[\d.]+ +50% +0% \(6\)", str(ranking))
+
+    queue = HumanQueue("people", dataset(), exclude=["cho"], **options)
+    async with running(queue, **run_options) as run:
+        counted = await asyncio.gather(*(work(queue, name) for name in ("ana", "cho", "dev")))
+        ranking = await run
+    # Only the votes that were left out are cast and paid for again.
+    assert (list(map(len, counted)), ranking.spent.usd) == ([0, 0, 6], 6)
+    assert sorted(vote.score for vote in votes_in(journal)) == [0, 0, 0, 1, 1, 1]
+    assert ranking.health["people"].voters["ana"].agreement == 1
+    write_outputs(journal.parent)
+    assert "cho (left out)" in (journal.parent / "report.html").read_text("utf-8")
+    with pytest.raises(InputError, match="Did you mean 'cho'"):
+        await rank(MODELS, [HumanQueue("people", dataset(), exclude=["choo"])], journal=journal)
 
 
 def test_a_tool_on_another_thread_can_vote():
@@ -218,6 +289,9 @@ async def test_bad_input_from_a_tool_is_named():
         ({"annotators": []}, "nobody could vote"),
         ({"lease_seconds": 0}, "lease_seconds"),
         ({"max_skips": 0}, "max_skips"),
+        ({"votes_per_task": 2}, "only 1 of the annotators can vote"),
+        ({"annotators": ["ana"], "exclude": ["ana"]}, "only 0 of the annotators"),
+        ({"undo_seconds": -1}, "undo_seconds"),
         ({"port": 70_000}, "port must be"),
         ({"host": ""}, "host must be"),
         ({"public_url": "localhost/votes"}, "public_url"),

@@ -10,19 +10,20 @@ from collections import Counter
 import pytest
 
 from rmo_adapters import HumanQueue
-from rmo_adapters.human import app, server
-from rmo_async import rank
+from rmo_adapters.human import app
+from rmo_async import Budget, rank
 from rmo_async.data.dataset import Dataset, Prompt
 from rmo_async.errors import InputError, JournalError
 from rmo_async.journal.store import Journal
-from tests.human.runs import MODELS, better, dataset, served, votes_in
+from rmo_async.web.server import MAX_BODY_BYTES
+from tests.human.runs import MODELS, better, dataset, free_port, served, votes_in, work
 
 OTHER_SITE = "http://localhost:1"
 
 
 @pytest.fixture(autouse=True)
 def short_farewell(monkeypatch):
-    monkeypatch.setattr(server, "FAREWELL_SECONDS", 0.2)
+    monkeypatch.setattr(app, "FAREWELL_SECONDS", 0.2)
 
 
 async def test_fifty_annotators_at_once_get_no_task_twice(tmp_path):
@@ -42,7 +43,8 @@ async def test_fifty_annotators_at_once_get_no_task_twice(tmp_path):
             await asyncio.sleep(0 if task else 0.05)
 
     everyone_holds_one = asyncio.Barrier(50)
-    async with served(dataset(25), annotators=names, journal=tmp_path / "j.db") as site:
+    options = {"queue_options": {"undo_seconds": 0.3}, "journal": tmp_path / "j.db"}
+    async with served(dataset(25), annotators=names, **options) as site:
         await asyncio.gather(*(annotate(site, name) for name in names))
         ranking = await site.run
     votes = votes_in(tmp_path / "j.db")
@@ -58,6 +60,8 @@ async def test_without_the_right_link_and_site_nothing_is_read_or_changed():
             "take": {},
             "keep": {"task": task["id"], "active": True},
             "vote": {"task": task["id"], "choice": "tie"},
+            "undo": {"task": task["id"]},
+            "status": {},
             "leave": {},
         }
         for given, headers, expected in [
@@ -76,9 +80,9 @@ async def test_without_the_right_link_and_site_nothing_is_read_or_changed():
                 assert status == expected and len(text) < 50
         assert await site.vote("ben", task, "tie") == "refused"
         assert await site.vote("ben", task, "skip") == "refused"
-        assert await site.post("ben", "keep", **requests["keep"]) == {"yours": False}
+        assert not (await site.post("ben", "keep", **requests["keep"]))["yours"]
         assert (await site.take("ben"))["id"] != task["id"]
-        assert await site.post("ana", "take") == {"annotator": "ana", "votes": 0, "task": task}
+        assert await site.take("ana") == task and "voters" not in await site.post("ana", "status")
         assert await site.vote("ana", task) == "counted"
 
 
@@ -89,11 +93,6 @@ async def test_a_proxys_address_is_the_pages_own_site():
         site.url = f"http://127.0.0.1:{port}/"
         for origin, expected in [("https://localhost:2", 200), (OTHER_SITE, 403)]:
             assert (await site.send("take", site.secret("ana"), {"Origin": origin}))[0] == expected
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 async def test_nothing_sent_names_a_model_and_every_reply_carries_the_policy():
@@ -116,7 +115,7 @@ async def test_bad_requests_are_refused_and_the_task_is_kept():
 
         async def chunks():
             for _ in range(3):
-                yield b" " * app.MAX_BODY_BYTES
+                yield b" " * MAX_BODY_BYTES
 
         for body, expected in [
             (b"not JSON", 400),
@@ -124,7 +123,7 @@ async def test_bad_requests_are_refused_and_the_task_is_kept():
             (b"[" * 2_000, 400),
             (json.dumps({"task": task["id"], "choice": "both"}), 400),
             (json.dumps({"task": task["id"], "choice": "tie", "annotator": "ben"}), 400),
-            (b" " * (app.MAX_BODY_BYTES + 1), 413),
+            (b" " * (MAX_BODY_BYTES + 1), 413),
             (chunks(), 413),
         ]:
             assert (await site.send("vote", secret, data=body))[0] == expected
@@ -164,10 +163,8 @@ async def test_links_outlive_a_restart_until_their_annotator_is_removed(tmp_path
         assert second.url == first.url
         for secret in (first.secret("ana"), second.secret("ana")):
             await second.post("ana", "keep", task=held["id"], active=True)
-            assert await second.send("take", secret) == (
-                200,
-                {"annotator": "ana", "votes": 1, "task": held},
-            )
+            _, reply = await second.send("take", secret)
+            assert (reply["annotator"], reply["votes"], reply["task"]) == ("ana", 1, held)
         assert (await second.send("take", first.secret("ben")))[0] == 401
     kept = b"".join(path.read_bytes() for path in tmp_path.iterdir())
     kept += (caplog.text + repr(first.queue.settings())).encode()
@@ -206,7 +203,7 @@ async def test_half_an_emoji_and_a_conversation_reach_the_page():
     answers = {"a": {"1": ("quality 2", "cut \ud83d")}, "b": {"1": ("quality 1", "")}}
     async with served(Dataset({"1": prompt}, answers)) as site:
         task = await site.take("ana")
-        assert [turn["text"] for turn in task["left"]] == ["quality 2", "cut \ud83d"]
+        assert "cut \ud83d" in task["left"][1]["plain"]
         assert [len(task[part]) for part in ("prompt", "right", "reference")] == [2, 2, 2]
         assert await site.vote("ana", task, better(task["left"], task["right"])) == "counted"
 
@@ -217,8 +214,35 @@ async def test_a_vote_that_cannot_be_stored_is_not_acknowledged_and_ends_the_run
 
     async with served() as site:
         task = await site.take("ana")
-        monkeypatch.setattr(Journal, "put_result", full_disk)
+        monkeypatch.setattr(Journal, "put", full_disk)
         body = {"task": task["id"], "choice": "tie"}
         assert (await site.send("vote", site.secret("ana"), json=body))[0] == 503
         with pytest.raises(JournalError, match="disk is full"):
             await site.run
+
+
+async def test_skipped_tasks_wait_for_an_annotator_who_has_not_come_yet():
+    options = {"queue_options": {"lease_seconds": 0.1}, "budget": Budget(calls=8)}
+    async with served(dataset(4), **options) as site:
+        for _ in range(5):
+            assert await site.vote("ana", await site.take("ana"), "skip") == "skipped"
+        await asyncio.sleep(0.3)
+        assert (await site.post("ana", "status"))["progress"] == {"cast": 0, "most": 8}
+        assert len(await work(site.queue, "ben")) == 8
+        assert (await site.run).spent.failures == 0
+
+
+async def test_a_removed_annotator_s_task_is_free_at_once(tmp_path):
+    options = {"journal": tmp_path / "journal.db", "queue_options": {"concurrency": 1}}
+    async with served(**options) as site:
+        task = await site.take("ben")
+    async with served(annotators=["ana"], **options) as site:
+        assert (await site.queue.take("ana", timeout=5)).id == task["id"]
+
+
+async def test_a_vote_that_could_still_be_undone_is_kept_when_the_run_stops(tmp_path):
+    options = {"journal": tmp_path / "journal.db", "queue_options": {"undo_seconds": 100}}
+    async with served(budget=Budget(seconds=0.5), **options) as site:
+        assert await site.vote("ana", await site.take("ana"), "tie") == "counted"
+        assert (await site.run).spent.calls == 1
+    assert [vote.score for vote in votes_in(options["journal"])] == [0.5]

@@ -1,11 +1,10 @@
 """Where the page listens, and the address that annotators are given."""
 
-import errno
 import re
 import socket
 from dataclasses import dataclass
 
-from rmo_async.errors import InputError
+from rmo_async import InputError
 
 _WEB_ADDRESS = re.compile(r"https?://[^\s/?#@]+(/[^\s?#]*)?")
 
@@ -30,18 +29,12 @@ class Address:
 
     def listen(self, oracle: str, last_port: int) -> socket.socket:
         """With no port given it takes `last_port`, since that is in the annotators' links."""
+        from rmo_async.web import listen
+
         port = self.port or last_port
-        family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
-        try:
-            return socket.create_server((self.host, port), family=family)
-        except OSError as error:
-            problem = f"Oracle {oracle!r} cannot listen on {self.host}, port {port}"
-            if error.errno != errno.EADDRINUSE:
-                raise InputError(f"{problem}: {error.strerror}.") from None
-            links = " Annotators would then need new links." if last_port == port else ""
-            raise InputError(
-                f"{problem}: the port is in use. Stop what uses it, or set another `port`.{links}"
-            ) from None
+        links = " Annotators would then need new links." if last_port == port else ""
+        advice = f"Stop what uses it, or set another `port`.{links}"
+        return listen(self.host, port, who=f"Oracle {oracle!r}", advice=advice)
 
     def url(self, port: int) -> str:
         if self.public_url:

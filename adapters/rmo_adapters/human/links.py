@@ -6,14 +6,18 @@ import sys
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
 
-from rmo_async.oracle import Oracle, RunContext
+from rmo_async import Oracle
+from rmo_async.plugins import RunContext
+
+ORGANISER = ""
+"""Stands for the organiser, since no annotator can have this name."""
 
 
 class Secrets:
     """A hash can't be shown again, so each run issues new secrets, and honours the old ones too."""
 
     def __init__(self, oracle: Oracle, context: RunContext, annotators: Sequence[str]) -> None:
-        self.issued = {name: secrets.token_urlsafe(18) for name in annotators}
+        self.issued = {name: secrets.token_urlsafe(18) for name in (*annotators, ORGANISER)}
         earlier: dict[str, str] = json.loads(context.load(oracle, "links") or "{}")
         self._owners = {digest: name for digest, name in earlier.items() if name in self.issued}
         self._owners |= {_digest(secret): name for name, secret in self.issued.items()}
@@ -27,8 +31,9 @@ def _digest(secret: str) -> str:
     return sha256(secret.encode()).hexdigest()
 
 
-def print_links(oracle: str, links: Mapping[str, str]) -> None:
+def print_links(oracle: str, links: Mapping[str, str], organiser: str) -> None:
     width = max(map(len, links))
     lines = (f"  {name:{width}}  {link}" for name, link in links.items())
     title = f"Send each annotator of {oracle!r} their own link. Earlier runs' links still work."
-    print("\n".join([title, *lines]), file=sys.stderr, flush=True)
+    own = f"Keep this one, which shows who has voted: {organiser}"
+    print("\n".join([title, *lines, own]), file=sys.stderr, flush=True)

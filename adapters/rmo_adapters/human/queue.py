@@ -3,25 +3,30 @@
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, TypeVar, Unpack, get_args
 
 import anyio
 from anyio.lowlevel import checkpoint
 
 from rmo_adapters.human.address import Address
-from rmo_adapters.human.desk import Desk
-from rmo_adapters.human.links import print_links
-from rmo_adapters.human.task import Choice, Outcome, Task
-from rmo_async.budget import check_amount
+from rmo_adapters.human.links import ORGANISER, print_links
+from rmo_adapters.human.task import Choice, Outcome, Task, shown_answer, shown_prompt
+from rmo_adapters.human.voting import Rules, Voting
+from rmo_async import Cost, InputError, Query, Verdict
 from rmo_async.data.answer_oracle import AnswerOracle
 from rmo_async.data.dataset import Dataset, Prompt, Turns
-from rmo_async.errors import InputError, suggest
-from rmo_async.oracle import OracleOptions, Query, RunContext, Verdict
-from rmo_async.seeds import digest
+from rmo_async.plugins import (
+    Ballot,
+    OracleOptions,
+    RunContext,
+    Voter,
+    check_amount,
+    digest,
+    suggest,
+)
 
 if TYPE_CHECKING:
-    from rmo_adapters.human.server import PageServer
+    from rmo_adapters.human.app import VotingPage
 
 MAX_ANNOTATORS = 1_000
 MAX_NAME_CHARACTERS = 100
@@ -47,7 +52,10 @@ class HumanQueue(AnswerOracle):
         public_url: str | None = None,
         on_links: Callable[[Mapping[str, str]], object] | None = None,
         lease_seconds: float = 180.0,
+        undo_seconds: float = 10.0,
+        votes_per_task: int = 1,
         max_skips: int = 3,
+        exclude: Iterable[str] = (),
         tasks: Collection[str] | None = None,
         **options: Unpack[OracleOptions],
     ) -> None:
@@ -55,10 +63,13 @@ class HumanQueue(AnswerOracle):
 
         `annotators`, as names or a number, get a link each to a page that is served during the
         run. The links are printed to standard error, or passed to `on_links`. A task returns to
-        the others after `lease_seconds` with no sign of its holder. It has no verdict once
-        `max_skips` annotators have skipped it, or all who are present.
+        the others after `lease_seconds` with no sign of its holder. Its verdict is the mean
+        of `votes_per_task` people's votes, each at `usd_per_call`. It gets no more once `max_skips`
+        people have skipped it, or all have answered. The votes of those in `exclude` don't count.
         """
-        self.annotators = _checked_annotators(name, annotators)
+        self._named = _checked_annotators(name, annotators)
+        excluded = _checked_annotators(name, exclude)
+        self.annotators = [one for one in self._named if one not in excluded]
         options.setdefault("concurrency", max(64, 2 * len(self.annotators)))
         if not isinstance(data, Dataset | None):
             raise InputError(
@@ -68,28 +79,44 @@ class HumanQueue(AnswerOracle):
         super().__init__(name, data or Dataset.from_texts(()), tasks=tasks, **options)
         check_amount(f"{name}: lease_seconds", lease_seconds or 0, positive=True)
         check_amount(f"{name}: max_skips", max_skips or 0, positive=True, whole=True)
+        check_amount(f"{name}: undo_seconds", undo_seconds)
+        check_amount(f"{name}: votes_per_task", votes_per_task or 0, positive=True, whole=True)
+        if self._named and len(self.annotators) < votes_per_task:
+            raise InputError(
+                f"{name}: votes_per_task is {votes_per_task}, but only {len(self.annotators)} of "
+                "the annotators can vote."
+            )
         self.question = question
-        self.lease_seconds = lease_seconds
-        self.max_skips = max_skips
+        self.rules = Rules(
+            frozenset(self.annotators),
+            frozenset(excluded),
+            int(votes_per_task),
+            max_skips,
+            lease_seconds,
+            undo_seconds,
+        )
         self.address = Address(host, port, public_url)
         self.address.check(name)
+        self.organiser_link: str | None = None
+        """To a page that shows who has voted. It is set before `on_links` is called."""
         self._plain = data is None
-        self._on_links = on_links or partial(print_links, name)
-        self._run: tuple[Desk, asyncio.AbstractEventLoop] | None = None
-        self._server: PageServer | None = None
+        self._on_links = on_links
+        self._run: tuple[Voting, asyncio.AbstractEventLoop] | None = None
+        self._page: VotingPage | None = None
+        self._finished = False
 
     async def take(self, annotator: str, *, timeout: float | None = None) -> Task | None:
         """Lease a task, or get the one that they hold. None when the run ends, or on timeout."""
 
-        async def take(desk: Desk) -> Task | None:
+        async def take(voting: Voting) -> Task | None:
             with anyio.move_on_after(timeout):
-                return await desk.board.take(annotator)
+                return await voting.take(annotator)
             return None
 
         _check_name(self.name, annotator)
         with anyio.move_on_after(timeout):
-            await self._opened()
-        return await self._at_desk(annotator, take, None) if self._run else None
+            await self._started()
+        return await self._in_the_run(annotator, take, None) if self._run else None
 
     async def vote(
         self, annotator: str, task_id: str, choice: Choice, *, reason: str | None = None
@@ -100,36 +127,63 @@ class HumanQueue(AnswerOracle):
         if len(reason or "") > MAX_REASON_CHARACTERS:
             raise InputError(f"A reason is limited to {MAX_REASON_CHARACTERS:,} characters.")
         refused: Outcome = "refused"
-        return await self._at_desk(
-            annotator, lambda desk: desk.vote(annotator, task_id, choice, reason), refused
+        return await self._in_the_run(
+            annotator, lambda voting: voting.choose(annotator, task_id, choice, reason), refused
         )
 
     async def renew(self, annotator: str, task_id: str) -> bool:
         """Start the lease afresh. False if the task is no longer theirs."""
-        return await self._at_desk(
-            annotator, lambda desk: desk.keep(annotator, task_id, renew=True), False
+        return await self._in_the_run(
+            annotator, lambda voting: voting.keep(annotator, task_id, renew=True), False
         )
 
     async def leave(self, annotator: str) -> None:
         """Return their task now, so that nobody waits for its lease to end."""
 
-        async def leave(desk: Desk) -> None:
-            desk.leave(annotator)
+        async def leave(voting: Voting) -> None:
+            voting.leave(annotator)
 
-        await self._at_desk(annotator, leave, None)
+        await self._in_the_run(annotator, leave, None)
 
     @property
     def ended(self) -> bool:
         """True once the run is over, which tells `take`'s None from a timeout."""
-        return self._run is not None and self._run[0].board.closed
+        return self._run[0].ended if self._run else self._finished
+
+    @property
+    def price(self) -> float | None:
+        """Of a task, with all its votes."""
+        return self.usd_per_call and self.usd_per_call * self.rules.votes_per_task
+
+    def worst_case(self, query: Query) -> Cost:
+        return Cost(self.price)
+
+    def dearest_call(self, items: Sequence[str]) -> float | None:
+        return self.price
 
     async def compare(self, query: Query) -> Verdict:
-        desk, _ = await self._opened()
+        assert self._run
         prompt = Prompt("", ()) if self._plain else self.data.prompts[query.case]
-        cell = self.version, self.fingerprint(), self.key(query), self._plain and query.seed
-        task_id = digest(cell, 16).hex()
-        texts = prompt.turns, *self.answers(query), prompt.reference or ()
-        return await desk.ask(Task(task_id, self.question, *texts), query)
+        asked, key = (self.version, self.fingerprint()), self.key(query)
+        left, right = self.answers(query)
+        task = Task(
+            digest((*asked, key, self._plain and query.seed), 16).hex(),
+            self.question,
+            shown_prompt(prompt),
+            shown_answer(left),
+            shown_answer(right),
+            prompt.reference or (),
+        )
+        mirrored = self.key(query._replace(left=query.right, right=query.left))
+        pair = digest((*asked, min(key, mirrored)), 16).hex()
+        return await self._run[0].ask(task, query, pair, swapped=key > mirrored)
+
+    def accepts(self, ballots: Sequence[Ballot]) -> bool:
+        return not any(ballot.voter in self.rules.excluded for ballot in ballots)
+
+    def voters(self) -> dict[str, Voter]:
+        voted = self._run[0].log.voters() if self._run else {}
+        return dict.fromkeys(self.annotators, Voter()) | voted
 
     def cases(self, left: str, right: str) -> Sequence[str] | None:  # type: ignore[override]
         return None if self._plain else super().cases(left, right)
@@ -151,50 +205,73 @@ class HumanQueue(AnswerOracle):
             **super().settings(),
             "question": self.question,
             "annotators": len(self.annotators),
-            "lease_seconds": self.lease_seconds,
-            "max_skips": self.max_skips,
+            "votes_per_task": self.rules.votes_per_task,
+            "exclude": sorted(self.rules.excluded) or None,
+            "lease_seconds": self.rules.lease_seconds,
+            "max_skips": self.rules.max_skips,
         }
 
     async def open(self, context: RunContext) -> None:
         await super().open(context)
-        desk = Desk(self, context, self.lease_seconds, self.max_skips)
-        self._run = desk, asyncio.get_running_loop()
-        if not self.annotators:
-            return
-        from rmo_adapters.human.server import PageServer
-
+        voting = Voting(self, context, self.rules)
+        self._run = voting, asyncio.get_running_loop()
         try:
-            self._server = PageServer(self, context, desk, self.annotators, self.address)
-            context.spawn(self._server.serve)
-            self._on_links(self._server.links)
+            known = {*self._named, *voting.log.votes}
+            for name in self.rules.excluded - known:
+                raise InputError(
+                    f"{self.name}: cannot exclude {name!r}, who is no annotator and has no vote. "
+                    f"{suggest(name, known)}"
+                )
+            context.spawn(voting.keep_time)
+            if self.annotators:
+                self._serve(context, voting)
         except BaseException:
             await self.close()
             raise
 
+    def _serve(self, context: RunContext, voting: Voting) -> None:
+        from rmo_adapters.human.app import VotingPage
+
+        self._page = VotingPage(self, context, voting, self.annotators, self.address)
+        context.spawn(self._page.serve)
+        links = dict(self._page.links)
+        self.organiser_link = links.pop(ORGANISER)
+        if self._on_links:
+            self._on_links(links)
+        else:
+            print_links(self.name, links, self.organiser_link)
+
     async def close(self) -> None:
         if self._run:
-            self._run[0].board.close()
-        server, self._server = self._server, None
-        if server:
-            await server.stop()
+            self._run[0].end()
+        page, self._page = self._page, None
+        if page:
+            await page.stop()
         await super().close()
 
-    async def _opened(self) -> tuple[Desk, asyncio.AbstractEventLoop]:
-        # Polled, since an event would tie the caller to the run's thread.
-        while self._run is None:
-            await anyio.sleep(0.02)
-        return self._run
+    def finished(self) -> None:
+        self._finished = True
 
-    async def _at_desk(self, annotator: str, act: Callable[[Desk], Awaitable[T]], if_ended: T) -> T:
+    async def _started(self) -> None:
+        # Polled, since an event would tie the caller to the run's thread.
+        while not (self._run or self._finished):
+            await anyio.sleep(0.02)
+
+    async def _in_the_run(
+        self, annotator: str, act: Callable[[Voting], Awaitable[T]], if_ended: T
+    ) -> T:
         _check_name(self.name, annotator)
-        desk, loop = await self._opened()
+        await self._started()
         # Or a loop that never has to wait for a task would starve the run and the others.
         await checkpoint()
+        if not self._run:
+            return if_ended
+        voting, loop = self._run
 
         async def on_the_runs_loop() -> T:
-            return if_ended if desk.board.closed else await act(desk)
+            return if_ended if voting.ended else await act(voting)
 
-        if desk.board.closed or loop is asyncio.get_running_loop():
+        if voting.ended or loop is asyncio.get_running_loop():
             return await on_the_runs_loop()
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(on_the_runs_loop(), loop))
 

@@ -10,8 +10,6 @@ from rmo_async.errors import InputError
 from rmo_async.oracle import Oracle
 from rmo_async.plugins import OracleSettings
 
-_QUEUE_KEYS = {"question", "host", "port", "public_url", "lease_seconds", "max_skips", "tasks"}
-
 
 class HumanSettings(OracleSettings):
     annotators: list[str] | StrictInt = 1
@@ -20,6 +18,9 @@ class HumanSettings(OracleSettings):
     port: int | None = None
     public_url: str | None = None
     lease_seconds: float | None = None
+    undo_seconds: float | None = None
+    votes_per_task: StrictInt | None = None
+    exclude: list[str] | None = None
     max_skips: int | None = None
     tasks: list[str] | None = None
 
@@ -27,6 +28,6 @@ class HumanSettings(OracleSettings):
         name = self.name or "people"
         if not self.annotators:
             raise InputError(f"{name}: annotators must name someone, or nobody could vote.")
-        given = self.model_dump(include=_QUEUE_KEYS, exclude_none=True)
+        given = self.model_dump(exclude={*OracleSettings.model_fields}, exclude_none=True)
         shown = data if data.prompts else None
-        return [HumanQueue(name, shown, annotators=self.annotators, **given, **self.options())]
+        return [HumanQueue(name, shown, **given, **self.options())]

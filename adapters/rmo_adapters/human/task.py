@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from rmo_async.data.dataset import Turns
+from rmo_async.data.dataset import Prompt, Turns
+from rmo_async.data.messages import Answer, Block, as_text, blocks
 
 Choice: TypeAlias = Literal["left", "right", "tie", "skip"]
 Outcome: TypeAlias = Literal["counted", "already-counted", "skipped", "refused"]
@@ -23,3 +24,19 @@ class Task:
     left: Turns
     right: Turns
     reference: Turns = ()
+
+
+def shown_prompt(prompt: Prompt) -> Turns:
+    """The first turn opens with any system message, context and history, each under a heading."""
+    if not prompt.preamble:
+        return prompt.turns
+    first, *rest = prompt.turns
+    asked = [Block("user", first)] if first else []
+    return as_text([*blocks(prompt.preamble), *asked], own=""), *rest
+
+
+def shown_answer(answer: Turns) -> Turns:
+    if not (isinstance(answer, Answer) and answer.context):
+        return tuple(answer)
+    opening = [Block("context", answer.context), Block("assistant", answer[0])]
+    return as_text(opening, own=""), *answer[1:]

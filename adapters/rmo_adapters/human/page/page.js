@@ -1,52 +1,68 @@
 // One loop: take a task, wait for a choice, and send it until the server has answered.
 
-const POLL_MS = 1000;
-const REQUEST_TIMEOUT_MS = 15000;
-// A double click must not vote on the next task, unread.
-const READ_FIRST_MS = 350;
-const KEYS = { arrowleft: "left", a: "left", arrowright: "right", b: "right", t: "tie", s: "skip" };
+import { post, secret, storedVote, storeVote } from "./connection.js";
+import {
+  CHOSEN, choiceButtons, drawTask, element, showMessage, showNotice, showOnly, showStatus, showVoters,
+} from "./display.js";
 
-const secret = location.hash.slice(1);
-const element = (id) => document.getElementById(id);
-const buttons = [...document.querySelectorAll("[data-choice]")];
+const POLL_MS = 1000;
+// A key pressed twice must not vote on the next task, unread.
+const READ_FIRST_MS = 1000;
+const SLOW_MS = 3000;
+const GONE_MS = 30000;
+const KEYS = { arrowleft: "left", a: "left", arrowright: "right", b: "right", t: "tie", s: "skip" };
+const ENDINGS = {
+  finished: ["Voting has finished", "Thank you. You can close this page."],
+  paused: [
+    "Voting is paused",
+    "The organiser's run stopped before the end. You can close this page: the same link works when it resumes.",
+  ],
+};
+const BAD_LINK = [
+  "This link doesn't work",
+  "It may have been cut off, or cancelled. Copy the whole link from the message that you were sent, " +
+    "including the part after #. If that fails, ask the organiser for a new one.",
+];
+
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
-let annotator = "";
-let task = null;
+let task = null; // The one being read.
+let unconfirmed = storedVote();
+let last = null; // Their latest choice, as the server has it.
+let ending = null;
+let silentSince = null;
 let active = false;
-let ended = false;
-let choose = () => {};
+let act = () => {}; // Takes a choice, "undo" or "resume", when the loop waits for one.
+let redraw = () => showMessage("Connecting", "");
 
-function post(action, body = {}) {
-  return fetch(`api/${action}`, {
-    method: "POST",
-    headers: { Authorization: `Bearer ${secret}`, "Content-Type": "application/json" },
-    body: JSON.stringify(body),
-    signal: AbortSignal.timeout(REQUEST_TIMEOUT_MS),
-    keepalive: action === "leave",
-  });
+// Sets the screen that the page returns to after any trouble.
+function show(screen) {
+  redraw = screen;
+  screen();
 }
 
-// One attempt. With no reply it tells the annotator why, and returns null.
+// One attempt. With no reply to act on, it says why and returns null.
 async function attempt(action, body) {
-  const response = await post(action, body).catch(() => null);
-  const reply = response?.ok ? await response.json().catch(() => null) : null;
-  if (reply) {
-    if (task && element("task").hidden) showTask();
-    ended = false;
-    element("notice").textContent = "";
-    return reply;
-  }
-  const unsent = action === "vote" ? " Your last choice will be sent then: keep this page open." : "";
-  if (response?.status === 401 || response?.status === 403) {
-    showMessage("This link doesn't work", await response.text());
-  } else if (ended || response?.status === 410) {
-    ended = true;
-    showMessage("The run has ended", `Thank you. If it is resumed, this page will carry on.${unsent}`);
-  } else if (task) {
-    element("notice").textContent = `Waiting for the server to come back.${unsent}`;
+  const started = Date.now();
+  const slow = setTimeout(() => showSilence(started), SLOW_MS);
+  const { status, reply } = await post(action, body);
+  clearTimeout(slow);
+  if (status === 401) {
+    showMessage(...BAD_LINK);
+  } else if (status === 403) {
+    showMessage("The server refused this page", "Tell the organiser: public_url must be this page's address.");
+  } else if (!reply) {
+    showSilence(started);
   } else {
-    showMessage("The server can't be reached", "This page will carry on when it is back.");
+    ({ last, ending } = reply);
+    silentSince = null;
+    if (last && last.task === unconfirmed?.task) setUnconfirmed(null);
+    showNotice("");
+    showStatus(reply);
+    if (reply.voters) show(() => showVoters(reply.voters));
+    if (ending) showEnding();
+    else redraw();
+    return ending ? null : reply;
   }
   return null;
 }
@@ -59,139 +75,144 @@ async function insist(action, body) {
   }
 }
 
-function showMessage(title, text) {
-  element("message-title").textContent = title;
-  element("message-text").textContent = text;
-  showOnly("message");
+function setUnconfirmed(vote) {
+  storeVote((unconfirmed = vote));
 }
 
-function showOnly(...shown) {
-  for (const id of ["message", "resume", "task", "choices", "view"]) {
-    element(id).hidden = !shown.includes(id);
-  }
+function aboutUnconfirmed() {
+  if (!unconfirmed) return "";
+  if (ending === "finished") return " Your last choice came too late to count.";
+  return ` Your choice (${CHOSEN[unconfirmed.choice]}) is kept in this browser, and will be sent when the server is back.`;
 }
 
-function showVotes(votes) {
-  element("who").textContent = `${annotator} · ${votes} ${votes === 1 ? "vote" : "votes"}`;
+function showEnding() {
+  const [title, text] = ENDINGS[ending];
+  if (element("voters").hidden) showMessage(title, text + aboutUnconfirmed());
+  else showNotice(`${title}. These figures are in the run's report too.`);
 }
 
-function showTask() {
-  const parts = ["prompt", "left", "right", "reference"];
-  const count = Math.max(...parts.map((part) => task[part].length));
-  const turns = Array.from({ length: count }, (_, index) => {
-    const turn = element("turn").content.cloneNode(true);
-    if (count > 1) turn.querySelector(".prompt h2").textContent = `Prompt ${index + 1} of ${count}`;
-    for (const part of parts) {
-      const card = turn.querySelector(`.turn > .${part}`);
-      const content = task[part][index];
-      if (content?.text) showText(card.querySelector(".text"), content);
-      else if (part === "prompt" || part === "reference") card.remove();
-    }
-    return turn;
-  });
-  element("question").textContent = task.question;
-  element("task").replaceChildren(...turns);
-  element("task").dataset.id = task.id;
-  showOnly("task", "choices", "view");
-}
-
-function showText(box, { html, text }) {
-  if (element("plain").checked) {
-    box.append(Object.assign(document.createElement("div"), { className: "as-typed", textContent: text }));
+function showSilence(since) {
+  silentSince ??= since;
+  if (ending) return;
+  if (!navigator.onLine) {
+    showNotice(`You are offline.${aboutUnconfirmed()}`);
+  } else if (Date.now() < silentSince + GONE_MS) {
+    showNotice(`The server isn't answering. Trying again.${aboutUnconfirmed()}`);
   } else {
-    box.innerHTML = html; // Escaped by the server's Markdown renderer.
+    showNotice("");
+    showMessage(
+      "The server can't be reached",
+      "Voting has probably finished or been paused: the organiser can tell you which. " +
+        `You can close this page, and open the same link if it resumes.${aboutUnconfirmed()}`,
+    );
   }
 }
 
 function enableChoices(enabled) {
-  for (const button of buttons) button.disabled = !enabled;
+  for (const button of choiceButtons) button.disabled = !enabled;
 }
 
-async function nextTask() {
-  for (let delay = 100; ; delay = Math.min(2 * delay, POLL_MS)) {
-    // A tab that nobody looks at must not hold up the others.
-    const reply = document.hidden ? null : await attempt("take");
-    if (reply) {
-      annotator = reply.annotator;
-      showVotes(reply.votes);
-      if (reply.task) return reply.task;
-      if (delay > 200) showMessage("Waiting for a task", "The next one depends on other votes.");
-    }
-    await sleep(delay);
-  }
-}
-
-// The annotator's choice, or null if the task is no longer theirs.
-async function choiceOn({ id }) {
+// Waits for one of `actions`, or for `poll`, which runs every second, to return something.
+async function waitFor(actions, poll) {
   let waiting = true;
-  const chosen = new Promise((resolve) => (choose = resolve));
-  (async () => {
-    await sleep(READ_FIRST_MS);
-    enableChoices(true);
-    while (waiting) {
-      await sleep(POLL_MS);
-      if (!waiting) break;
-      // Only a sign of life renews the lease: a tab left open does not.
-      const body = { task: id, active };
-      active = false;
-      const reply = await attempt("keep", body);
-      if (waiting && reply && !reply.yours) choose(null);
+  const outcome = await new Promise(async (resolve) => {
+    act = (action) => actions.includes(action) && resolve(action);
+    while (await sleep(POLL_MS).then(() => waiting)) {
+      const news = await poll();
+      if (news) resolve(news);
     }
-  })();
-  const choice = await chosen;
+  });
   waiting = false;
-  enableChoices(false);
-  return choice;
+  return outcome;
 }
 
 // Swapping the task under a reader could send their vote to answers that they haven't read.
-async function pause(text) {
-  task = null;
-  showMessage("That task is no longer yours", text);
-  showOnly("message", "resume");
+async function interrupt(title, text) {
+  show(() => showMessage(title, text, "resume"));
   element("resume").focus();
-  await new Promise((resolve) => (element("resume").onclick = resolve));
+  if ((await waitFor(["resume", "undo"], () => attempt("status").then(() => null))) === "undo") await undo();
 }
 
-async function work() {
-  for (;;) {
-    enableChoices(false);
-    task = await nextTask();
-    showTask();
-    scrollTo(0, 0);
-    const choice = await choiceOn(task);
-    if (choice === null) {
-      await pause("It went to someone else while you were away, or it isn't needed now.");
-      continue;
-    }
-    const { outcome, votes } = await insist("vote", { task: task.id, choice });
-    task = null;
-    showVotes(votes);
-    if (outcome === "refused" && choice !== "skip") {
-      await pause("It went to someone else, or it isn't needed now. Your vote wasn't counted.");
-    }
+async function undo() {
+  const { undone } = await insist("undo", { task: last.task });
+  if (!undone) await interrupt("Too late to undo", "That choice has already been counted.");
+}
+
+async function send(vote) {
+  setUnconfirmed(vote);
+  const { outcome, standing } = await insist("vote", vote);
+  setUnconfirmed(null);
+  if (standing && standing !== vote.choice) {
+    await interrupt(
+      "You had already answered that task",
+      `In another tab you chose "${CHOSEN[standing]}". That stands, and "${CHOSEN[vote.choice]}" wasn't counted.`,
+    );
+  } else if (outcome === "refused" && vote.choice !== "skip") {
+    await interrupt("Your vote wasn't counted", "That task went to someone else, or it isn't needed now.");
   }
 }
 
-for (const button of buttons) button.onclick = () => choose(button.dataset.choice);
-element("plain").onchange = () => task && showTask();
+async function judge() {
+  const { id } = task;
+  drawTask(task);
+  show(() => showOnly("task", "choices", "view"));
+  scrollTo(0, 0);
+  const reading = setTimeout(enableChoices, READ_FIRST_MS, true);
+  const action = await waitFor([...Object.keys(CHOSEN), "undo"], async () => {
+    // Only a sign of life renews the lease: a tab left open does not.
+    const body = { task: id, active };
+    active = false;
+    return (await attempt("keep", body))?.yours === false && "lost";
+  });
+  clearTimeout(reading);
+  enableChoices(false);
+  if (action === "undo") await undo();
+  else if (action !== "lost") await send({ task: id, choice: action });
+  else if (last?.task === id) await interrupt("You answered that task in another tab", "");
+  else await interrupt("That task is no longer yours", "It went to someone else while you were away, or it isn't needed now.");
+}
+
+async function work() {
+  enableChoices(false);
+  if (unconfirmed) await send(unconfirmed);
+  for (;;) {
+    // A tab that nobody looks at must not hold up the others.
+    const take = async () => (task = document.hidden ? null : (await attempt("take"))?.task);
+    if (!(await take())) {
+      if (!ending && !silentSince && element("who").textContent) {
+        show(() => showMessage("Nothing for you just now", "The next tasks depend on votes that are still to come. Wait here, or open your link again later."));
+      }
+      if ((await waitFor(["undo"], take)) === "undo") {
+        await undo();
+        continue;
+      }
+    }
+    await judge();
+  }
+}
+
+for (const button of choiceButtons) button.onclick = () => act(button.dataset.choice);
+for (const id of ["undo", "resume"]) element(id).onclick = () => act(id);
+element("plain").onchange = () => task && drawTask(task);
 for (const type of ["pointermove", "pointerdown", "keydown", "wheel", "touchmove"]) {
   addEventListener(type, () => (active = true), { passive: true });
 }
 addEventListener("keydown", (event) => {
   if (event.repeat || event.altKey || event.ctrlKey || event.metaKey) return;
-  if (element("task").hidden) return;
   const key = event.key.toLowerCase();
-  // With Shift, an arrow selects text.
-  if (event.shiftKey && key.startsWith("arrow")) return;
+  if (key === "u" && !element("last").hidden) element("undo").click();
+  if (element("task").hidden) return;
+  // An arrow also selects text, with Shift, and scrolls a wide table or code that has the focus.
+  const { target } = event;
+  if (key.startsWith("arrow") && (event.shiftKey || target.scrollWidth > target.clientWidth)) return;
   if (key === "p") element("plain").click();
-  buttons.find((button) => button.dataset.choice === KEYS[key])?.click();
+  choiceButtons.find((button) => button.dataset.choice === KEYS[key])?.click();
 });
 addEventListener("hashchange", () => location.reload());
 
 if (/^[\w-]+$/.test(secret)) {
-  addEventListener("pagehide", () => post("leave").catch(() => {}));
+  addEventListener("pagehide", () => post("leave"));
   work();
 } else {
-  showMessage("You need your own link", "Open the whole link that you were sent, with the part after #.");
+  showMessage(...BAD_LINK);
 }
