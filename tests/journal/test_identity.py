@@ -1,0 +1,171 @@
+"""An oracle that has changed under one name and version reuses nothing and spends nothing."""
+
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import cache, partial
+
+import numpy as np
+import pytest
+
+from rmo_adapters import Scorer
+from rmo_async import Dataset, FunctionOracle, InputError, Oracle, rank
+from rmo_async.data.answer_oracle import AnswerOracle
+from rmo_async.testing import FaultyOracle
+from tests.scheduler.parts import PAIR
+
+DATA = Dataset.from_texts({"a": "one", "b": "three"})
+
+
+def favours(item, query):
+    return float(query.left == item)
+
+
+def closure(item):
+    return lambda query: favours(item, query)
+
+
+def in_a_table(item):
+    table = {"scores": np.array([item == "a", item == "b"]), "calls": 0}
+
+    def judge(query):
+        table["calls"] += 1
+        return float(table["scores"][PAIR.index(query.left)])
+
+    return judge
+
+
+def defined(source, name="judge"):
+    def make(item):
+        exec(source.replace("ITEM", repr(item)), scope := {"Oracle": Oracle, "cache": cache})
+        return scope[name]
+
+    return make
+
+
+class Favours(Oracle):
+    def __init__(self, item, api_key=None, **options):
+        super().__init__("favours", **options)
+        self.item = item
+
+    async def compare(self, query):
+        return favours(self.item, query)
+
+
+@dataclass
+class Callable:
+    item: str
+
+    def __call__(self, query):
+        return favours(self.item, query)
+
+
+MAKERS = {
+    "argument": Favours,
+    "keyword": lambda item: Favours(item=item),
+    "wrapped": lambda item: FaultyOracle(Favours(item)),
+    "closure": closure,
+    "named closure": lambda item: FunctionOracle(closure(item), name="judge"),
+    "partial": lambda item: partial(favours, item),
+    "table beside a counter": in_a_table,
+    "callable object": Callable,
+    "bound method": lambda item: Callable(item).__call__,
+    "code": defined("def judge(q): return q.left == ITEM"),
+    "default": defined("def judge(q, best=ITEM): return q.left == best"),
+    "global": defined("BEST = [ITEM]\ndef judge(q): return any(q.left == x for x in BEST[:1])"),
+    "helper": defined("@cache\ndef best(): return ITEM\ndef judge(q): return q.left == best()"),
+    "method": defined(
+        "class J(Oracle):\n __module__ = 'mine'\n async def compare(self, q): return q.left == ITEM"
+        "\njudge = J('j')"
+    ),
+    "scorer": lambda item: Scorer(
+        "reward", DATA, lambda batch: [text == DATA.answers[item]["1"][0] for _, text in batch]
+    ),
+}
+
+
+@pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
+async def test_a_change_stops_the_run_and_the_same_oracle_resumes(tmp_path, make):
+    first = await rank(PAIR, make("a"), journal=tmp_path / "j")
+    with pytest.raises(InputError, match=r"has changed.*\n.*new version.*same_as"):
+        await rank(PAIR, make("b"), journal=tmp_path / "j")
+    again = await rank(PAIR, make("a"), journal=tmp_path / "j")
+    assert (again.order, again.spent.calls) == (["a", "b"], 0)
+    assert again.spent_in_journal.calls == first.spent.calls
+
+
+async def test_the_user_chooses_to_judge_again_or_to_keep_the_verdicts(tmp_path):
+    def run(item, **options):
+        return rank(PAIR, Favours(item, **options), journal=tmp_path / "j")
+
+    await run("a")
+    with pytest.raises(InputError, match="differs: argument item") as error:
+        await run("b")
+    assert (await run("b", version="2")).order == ["b", "a"]
+    token = re.search(r'same_as = "(\w+)"', str(error.value))[1]
+    for options in ({"same_as": token}, {}):
+        kept = await run("b", **options)
+        assert (kept.order, kept.spent.calls) == (["a", "b"], 0)
+    with pytest.raises(InputError, match="has changed"):
+        await run("c", same_as=token)
+
+
+async def test_what_can_change_no_verdict_stops_nothing(tmp_path):
+    seen, count = [], 0
+
+    def counting(query):
+        nonlocal count
+        count += 1
+        seen.append(query)
+        return favours("a", query)
+
+    class Longer(AnswerOracle):
+        def __init__(self, texts):
+            super().__init__("longer", texts)
+
+        async def compare(self, query):
+            return float(max(self.answers(query)) == self.answers(query)[0])
+
+    edited = Dataset.from_texts({"a": "one", "b": "three", "c": "more"})
+    commented = defined("# Who wins?\n\ndef judge(q):\n    # This one.\n    return q.left == ITEM")
+    for number, (old, new) in enumerate(
+        [
+            (counting, counting),
+            (Favours("a", api_key="old"), Favours(item="a", api_key="new", concurrency=2)),
+            (MAKERS["code"]("a"), commented("a")),
+            (Longer(DATA), Longer(edited)),
+        ]
+    ):
+        await rank(PAIR, old, journal=tmp_path / f"{number}.db")
+        assert (await rank(PAIR, new, journal=tmp_path / f"{number}.db")).spent.calls == 0
+
+
+async def test_an_oracle_that_never_gave_a_verdict_may_be_mended(tmp_path):
+    broken = defined("def judge(q): return {}[ITEM]")("a")
+    assert (await rank(PAIR, broken, journal=tmp_path / "j")).stopped == "oracle-failed"
+    assert (await rank(PAIR, MAKERS["code"]("a"), journal=tmp_path / "j")).stopped == "done"
+
+
+def test_it_holds_across_processes_for_a_key_of_rmo_toml(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from rmo_async import Oracle\n"
+        "class Judge(Oracle):\n"
+        "    def __init__(self, best, **options):\n"
+        "        super().__init__('judge', **options)\n"
+        "        self.best = best\n"
+        "    async def compare(self, query):\n"
+        "        return query.left in {'x', 'y', 'z', self.best} and query.left not in {'p', 'q'}\n"
+    )
+
+    def run(best):
+        settings = f'items = ["a", "b"]\n[[oracles]]\ntype = "mine:Judge"\nbest = "{best}"\n'
+        (tmp_path / "rmo.toml").write_text(settings)
+        command = "from rmo_async.cli.main import main; raise SystemExit(main(['run']))"
+        return subprocess.run(
+            [sys.executable, "-c", command], cwd=tmp_path, capture_output=True, text=True
+        )
+
+    first, changed = run("a"), run("b")
+    assert (first.returncode, changed.returncode) == (0, 2)
+    assert "What differs: argument best. " in " ".join(changed.stderr.split())

@@ -1,0 +1,70 @@
+"""What version 0.1.0 paid for is never bought again."""
+
+import json
+import shutil
+
+import pytest
+
+from rmo_adapters.llm.chat import Chat
+from rmo_async import OracleDead
+from rmo_async.journal.reader import read_run, read_spend, read_texts, read_votes
+from rmo_async.scheduler.queries import Keys, text_key
+from tests.journal import released
+
+
+@pytest.fixture
+def copy_of(tmp_path):
+    def copy(name):
+        for file in released.HERE.glob(f"{name}*"):
+            shutil.copy(file, tmp_path)
+        return tmp_path / name
+
+    return copy
+
+
+async def test_every_built_in_oracle_has_the_released_keys():
+    golden = json.loads((released.HERE / "keys-0.1.0.json").read_text())
+    assert await released.keys(Keys, text_key) == golden
+    assert all(golden.values())
+
+
+async def test_an_llm_run_resumes_with_nothing_bought_and_the_same_spend(copy_of, monkeypatch):
+    async def refuse(*_, **__):
+        raise OracleDead("Nothing should be bought.")
+
+    monkeypatch.setattr(Chat, "ask", refuse)
+    path = copy_of("format-1-llm.db")
+    before, old = path.read_bytes(), read_run(path).ranking
+    votes = {vote[:8] for vote in read_votes(path)}
+    assert path.read_bytes() == before
+    for _ in range(2):
+        ranking = await released.llm_run(path)
+        assert (ranking.stopped, ranking.order, ranking.spent.calls) == ("done", old.order, 0)
+        assert (ranking.spent_in_journal.calls, ranking.spent_in_journal.usd) == (40, 0.4)
+        assert ranking.proven >= old.proven
+    assert {vote[:8] for vote in read_votes(path)} >= votes
+    assert ["some-model answers: Name a prime."] in read_texts(path).values()
+
+
+async def test_peoples_votes_resume_with_nobody_asked_and_say_who_cast_them(copy_of):
+    path = copy_of("format-1-people.db")
+    for _ in range(2):
+        ballots = [(vote.score, *vote.ballots) for vote in read_votes(path)]
+        assert len(ballots) == 14 and all(score == one.score for score, one in ballots)
+        assert {(one.voter, one.reason) for _, one in ballots} == {
+            ("ana", None),
+            ("ben", "More: detail."),
+        }
+        ranking, cast = await released.peoples_run(path)
+        assert (ranking.order, cast, ranking.spent.reused) == (["c", "b", "a"], 0, 14)
+        assert ranking.spent_in_journal.usd == 3.5
+
+
+async def test_a_crashed_run_of_a_nameless_function_goes_on(copy_of):
+    path = copy_of("format-1-crashed.db")
+    before = read_spend(path)
+    assert (before.calls_unknown, before.usd_unknown) == (1, 0.5) and before.calls > 1
+    first, second = await released.crashing_run(path), await released.crashing_run(path)
+    assert (first.order, first.spent.reused) == (["a", "b"], before.calls - 1)
+    assert first.spent_in_journal.calls == before.calls + first.spent.calls
+    assert second.spent.calls == 0
