@@ -59,7 +59,7 @@ class Batches:
             journal.rows("SELECT token, handle FROM batches WHERE service = ?", service.name)
         )
         self._wakeup = Wakeup()
-        self._flushing = self._working = self._resting = False
+        self._flushing = self.working = self._resting = False
         self._failing_since: float | None = None
         self.states = dict.fromkeys(self._handles, "submitted")
         """By token, for the progress display."""
@@ -68,7 +68,7 @@ class Batches:
     @property
     def at_rest(self) -> bool:
         """Whether nothing will happen before the next poll."""
-        return not self._working and (self._resting or not self._gathered)
+        return not self.working and (self._resting or not self._gathered)
 
     @property
     def waiting(self) -> bool:
@@ -99,18 +99,23 @@ class Batches:
             self._wakeup.set()
 
     async def serve(self) -> None:
+        while not self._ending.stopped:
+            with anyio.move_on_after(self._batcher.poll_seconds):
+                while not self._flushing:
+                    await self._wakeup.wait()
+            await self.catch_up()
+
+    async def catch_up(self) -> None:
+        """Submit what has been flushed, or else look at the outstanding batches."""
+        self.working = True
         try:
-            while True:
-                with anyio.move_on_after(self._batcher.poll_seconds):
-                    while not (self._flushing and self._gathered and not self._resting):
-                        await self._wakeup.wait()
-                flush, self._working = self._flushing and not self._resting, True
-                await (self._submit() if flush and self._gathered else self.poll())
-                # The method must first see what has come in, and ask for what follows from it.
-                self._flushing = self._working = False
-                self._caller.books.set()
+            await (self._submit() if self._flushing else self._poll_all())
         except Exception as error:
-            await self._caller.give_up(self._service, error)
+            self._caller.stop_over(self._service, error)
+        finally:
+            # The method must first see what has come in, and ask for what follows from it.
+            self._flushing = self.working = False
+            self._caller.books.set()
 
     async def _submit(self) -> None:
         self._gathered.sort(key=lambda call: call.place)
@@ -179,8 +184,7 @@ class Batches:
         self._journal.put("batch", token, self._service.name, handle)
         self._journal.commit()
 
-    async def poll(self) -> None:
-        """Look at every outstanding batch, and collect those that have ended."""
+    async def _poll_all(self) -> None:
         self._resting = False
         for token in list(self._handles):
             try:

@@ -36,7 +36,12 @@ from rmo_async.service import Service, is_built_in
 _MOST_PARTS, _MOST_KEYS, _DEEPEST = 50_000, 64, 12
 _SHOWN = 3
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-_SECRET = re.compile(r"(^|[_ ])(api_?key|secret|password|token|credentials?|authorization)$", re.I)
+# A new key is no new oracle. Not any "_token", which may well be a judge's "yes_token".
+_SECRET = re.compile(
+    r"((^|[_ ])(api_?key|secret|password|credentials?|authorization)"
+    r"|(^| |(access|api|auth|hf)_)token)$",
+    re.I,
+)
 _PLAIN = str, bytes, Number, type(None), range, PurePath, Enum, re.Pattern, datetime.date
 _CHANGE_NO_VERDICT = {
     "cases", "close", "count_cells", "finished", "items", "lengths", "price", "quote", "settings",
@@ -145,7 +150,7 @@ def _parts(service: Service) -> dict[str, str]:
     while isinstance(code, partial):
         code = code.func
     walk = _Walk(str(getattr(code, "__module__", "")).partition(".")[0])
-    return {path: text for name, value in identity.items() for path, text in walk(name, value)}
+    return dict(walk.members("", identity, 0))
 
 
 class _Walk:
@@ -168,10 +173,13 @@ class _Walk:
             self._seen[id(value)] = value
             text, children = self._opened(value, depth)
         yield path, hashed(text).hex()[:16]
-        for name, child in list(children.items()):
+        yield from self.members(f"{path} > ", children, depth + 1)
+
+    def members(self, path: str, named: Mapping[str, Any], depth: int) -> Iterator[tuple[str, str]]:
+        for name, member in list(named.items()):
             if not _SECRET.search(name):
                 shown = name if len(name) < 50 else f"{name[:30]}...{hashed(name).hex()[:8]}"
-                yield from self(f"{path} > {shown}", child, depth + 1)
+                yield from self(path + shown, member, depth)
 
     def _opened(self, value: Any, depth: int) -> tuple[object, Mapping[str, Any]]:
         kind = type(value).__name__

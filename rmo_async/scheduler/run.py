@@ -116,11 +116,8 @@ class Run:
                     for oracle in self._job.oracles:
                         await oracle.open(self._context)
                         stack.push_async_callback(self._close, oracle)
-                    for service, batches in self._batches.items():
-                        try:
-                            await batches.poll()
-                        except OracleDead as fault:
-                            self._ending.stop("oracle-failed", f"Oracle {service!r}: {fault}")
+                    for batches in self._batches.values():
+                        await batches.catch_up()
             except OracleDead as fault:
                 self._ending.stop("oracle-failed", f"Oracle {oracle.name!r}: {fault}")
             except Exception as error:
@@ -176,8 +173,12 @@ class Run:
             await self._converse()
         except Exception as error:
             ending.fail(error)
-        while caller.in_flight and not ending.abandoned:
+        while (caller.in_flight or self._at_batches) and not ending.abandoned:
             await ending.driver.wait()
+
+    @property
+    def _at_batches(self) -> bool:
+        return any(one.working for one in self._batches.values())
 
     async def _converse(self) -> None:
         replies: list[Reply] | None = []
@@ -237,7 +238,7 @@ class Run:
         for refused in (self._ledger.refused, *(one.refused for one in batches)):
             if refused and queue.needs(refused[0]):
                 self._ending.stop("budget", refused[1])
-        if not batches or self._ending.stopped:
+        if not batches or self._at_batches or self._ending.stopped:
             return
         lanes = list(zip(queue.lanes, self._job.oracles, self._job.views, strict=True))
         stalled = self._ledger.stalled

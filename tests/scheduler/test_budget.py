@@ -157,3 +157,41 @@ async def test_an_overdrawn_budget_allows_no_call_that_claims_to_be_free(tmp_pat
         oracle = Probe(usd_per_call=0, act=lambda query: Verdict(1, usd=0.3))
         await rank(PAIR, oracle, method=draws(50), budget=Budget(usd=1), journal=tmp_path / "j")
     assert not oracle.queries
+
+
+def unpriced(usd, **options):
+    oracle = Probe(act=lambda query: Verdict(1, usd=usd(query)), delay=1, concurrency=64, **options)
+    oracle.price_is_a_guess = True
+    return oracle
+
+
+@pytest.mark.looptime
+async def test_one_call_finds_out_that_an_oracle_with_no_price_costs_money(tmp_path):
+    oracle = unpriced(lambda _: 0.4)
+    with pytest.raises(InputError, match=r"reported a cost of \$0.4, and the run has no budget"):
+        await rank(PAIR, oracle, method=draws(500), journal=tmp_path / "j")
+    assert len(oracle.queries) == 1 and read_spend(tmp_path / "j").usd == 0.4
+    free = unpriced(lambda _: None)
+    assert (await rank(PAIR, free, method=draws(500))).stopped == "done"
+    assert (free.times[1] - free.times[0], free.most_active) == (pytest.approx(1), 64)
+
+
+@pytest.mark.looptime
+async def test_the_cap_holds_for_an_oracle_that_was_taken_to_be_free(tmp_path):
+    for _ in range(3):
+        oracle = unpriced(lambda query: 0.02 + 0.02 * nth_uniform(query.seed, 1), usd_per_call=0)
+        budget, journal = Budget(usd=1), tmp_path / "j"
+        ranking = await rank(PAIR, oracle, method=draws(500), budget=budget, journal=journal)
+        assert ranking.stopped == "budget" and 0.9 < ranking.spent_in_journal.usd <= 1
+    assert not oracle.queries
+
+
+@pytest.mark.looptime
+async def test_reservations_of_unknown_outcome_are_kept_apart(tmp_path):
+    shop = Shop()
+    settings = {"budget": Budget(usd=50), "journal": tmp_path / "j"}
+    spent = (await rank(PAIR, shop, method=draws(200), **settings)).spent
+    dropped = len(shop.queries) - len(shop.answered) - spent.failures
+    assert spent.calls_unknown >= dropped > 10
+    assert spent.usd_unknown == pytest.approx(0.04 * spent.calls_unknown)
+    assert read_spend(tmp_path / "j") == spent

@@ -1,15 +1,30 @@
 import asyncio
 import logging
 import math
+import re
 
 import anyio
 import pytest
 import structlog
 
-from rmo_async import NoVerdict, OracleDead, Retry, TryAgain, Verdict, rank
+from rmo_async import (
+    Budget,
+    Cost,
+    FunctionOracle,
+    Instance,
+    NoVerdict,
+    OracleDead,
+    Retry,
+    TryAgain,
+    Unavailable,
+    Verdict,
+    rank,
+    simulate,
+)
 from rmo_async.errors import BadVerdict
 from rmo_async.journal.reader import read_run
 from rmo_async.protocol import Request, Step
+from rmo_async.seeds import nth_uniform
 from tests.scheduler.parts import PAIR, Probe, cells, draws, raises
 
 pytestmark = pytest.mark.looptime
@@ -171,3 +186,44 @@ async def test_with_structlog_unconfigured_events_go_to_the_standard_logger(capl
         await rank(PAIR, [Probe(act=fails_first(1, TryAgain("busy")))], method=draws(1))
     assert "call_retrying" in caplog.text and "busy" in caplog.text
     assert capsys.readouterr().out == "" and not structlog.is_configured()
+
+
+@pytest.mark.parametrize("trouble", [math.nan, KeyError("typo")], ids=repr)
+async def test_with_no_journal_a_failed_run_keeps_its_verdicts_and_says_where(trouble):
+    def act(query):
+        if query.case == 40 and isinstance(trouble, Exception):
+            raise trouble
+        return trouble if query.case == 40 else 1
+
+    oracle = Probe(cases=range(60), act=act, delay=1)
+    try:
+        said = (await rank(PAIR, oracle, method=cells(60))).notes[-1]
+    except BadVerdict as error:
+        said = str(error)
+    journal = re.search(r"kept in (\S+)\. Pass", said)[1]
+    again = await rank(PAIR, Probe(cases=range(60)), method=cells(60), journal=journal)
+    assert again.spent.reused == len(oracle.queries) - 1 >= 40
+
+
+@pytest.mark.parametrize(
+    "error", [ConnectionError(), Unavailable("busy", cost=Cost(0)), NoVerdict("no"), KeyError(1)]
+)
+async def test_simulate_meets_a_fault_as_rank_does(error):
+    def act(query):
+        if query.case % 7 == 3 and query.attempt < 3 + query.case // 2:
+            raise error
+        return nth_uniform(query.seed, 0)
+
+    def oracle():
+        return FunctionOracle(act, cases=range(20), usd_per_call=0.1, concurrency=1)
+
+    async def on_the_loop(query):
+        return act(query)
+
+    script, offline, budget = cells(20, ahead=1), cells(20, ahead=1), Budget(usd=9)
+    live = FunctionOracle(on_the_loop, name="act", cases=range(20), usd_per_call=0.1)
+    ranking = await rank(PAIR, live, method=script, budget=budget)
+    instance = Instance(PAIR, [oracle()], strengths={"a": 1, "b": 0}, win_rates={"a": 1, "b": 0})
+    simulated = simulate(offline, instance, seeds=1, budget=budget).trials[0].ranking
+    assert offline.seen == script.seen
+    assert (simulated.stopped, simulated.spent) == (ranking.stopped, ranking.spent)

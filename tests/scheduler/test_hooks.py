@@ -4,16 +4,19 @@ import threading
 import anyio
 import pytest
 
+from rmo_adapters import Scorer
 from rmo_async import (
     Budget,
     Cost,
     Dataset,
     FunctionOracle,
     InputError,
+    Instance,
     NoVerdict,
     Retry,
     Verdict,
     rank,
+    simulate,
 )
 from rmo_async.data.answer_oracle import AnswerOracle
 from rmo_async.data.dataset import Candidate, Prompt
@@ -216,3 +219,23 @@ async def test_a_sync_function_that_times_out_still_holds_its_slot():
     await rank(PAIR, oracle, method=draws(4))
     release.set()
     assert 1 <= len(started) <= 2
+
+
+def test_simulate_drives_a_free_oracle_that_must_be_opened_and_refuses_a_paid_one():
+    data, truth = Dataset.from_texts({"a": "longer", "b": "short"}), {"a": 1, "b": 0}
+
+    def case(**options):
+        scorer = Scorer("reward", data, lambda batch: [len(text) for _, text in batch], **options)
+        return Instance(PAIR, [scorer], truth, truth)
+
+    assert simulate("win-rate", case(), seeds=2).success_rate == 1
+    with pytest.raises(InputError, match="cost money"):
+        simulate("win-rate", case(usd_per_call=0.01), budget=Budget(usd=1))
+
+
+async def test_an_oracle_hears_that_the_run_is_over_even_if_it_never_began():
+    oracle, heard = Probe(usd_per_call=1), []
+    oracle.finished = lambda: heard.append(True)
+    with pytest.raises(InputError, match="no budget"):
+        await rank(PAIR, iter([oracle]))
+    assert heard == [True]

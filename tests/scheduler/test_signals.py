@@ -24,7 +24,7 @@ class Signalling(Probe):
         return await super().compare(query)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_one_signal_stores_the_calls_in_flight_and_returns_the_result(tmp_path, number):
     handler, oracle, script = signal.getsignal(number), Signalling([number], 0.05), draws(500)
     ranking = rank_sync(PAIR, [oracle], method=script, journal=tmp_path / "j")
