@@ -95,6 +95,15 @@ class RunContext(Protocol):
         same commit, as by `save`.
         """
 
+    def keep_handle(self, oracle: "Oracle", query: Query, handle: str) -> None:
+        """Note where a query that people will answer now stands. Durable on return.
+
+        The handle is kept, across runs, until the query has a verdict or has failed.
+        """
+
+    def handles(self, oracle: "Oracle") -> Sequence[str]:
+        """Those that are kept for an oracle of this name, so that `open` can pick its tasks up."""
+
     def load(self, oracle: "Oracle", key: str) -> str | None:
         """Read state that an oracle of this name saved, in this run or an earlier one."""
 

@@ -9,12 +9,8 @@ import anyio
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rmo_async.budget import check_amount
-from rmo_async.errors import InputError
-from rmo_async.faults import NoVerdict, TryAgain
-from rmo_async.oracle import Oracle, OracleOptions, Query
-from rmo_async.seeds import nth_uniform
-from rmo_async.service import Retry
+from rmo_async import InputError, NoVerdict, Oracle, Query, Retry, TryAgain
+from rmo_async.plugins import OracleOptions, check_amount, nth_uniform
 
 
 class Bernoulli(Oracle):

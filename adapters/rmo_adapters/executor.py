@@ -9,11 +9,8 @@ from typing import Unpack
 
 import anyio
 
-from rmo_async.budget import FREE
-from rmo_async.errors import InputError
-from rmo_async.faults import Fault, OracleDead, Unavailable
-from rmo_async.function_oracle import FunctionOracle
-from rmo_async.oracle import OracleOptions, Query, RunContext, Verdict
+from rmo_async import FunctionOracle, InputError, OracleDead, Query, Unavailable, Verdict
+from rmo_async.plugins import FREE, Fault, OracleOptions, RunContext
 
 
 class ExecutorOracle(FunctionOracle):

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rmo_adapters.bernoulli import Bernoulli
-from rmo_async.simulation import Instance
+from rmo_async import Instance
 
 
 def from_gaps(

@@ -13,8 +13,7 @@ import numpy as np
 
 from rmo_adapters.bernoulli import Bernoulli
 from rmo_adapters.families import from_gaps
-from rmo_async.errors import InputError
-from rmo_async.simulation import Instance
+from rmo_async import InputError, Instance
 
 
 def one_biased_pair(

@@ -7,15 +7,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rmo_adapters.replay_cells import Case, ScoreCells, VoteCells
-from rmo_async.data.cells import id_of_text, shown
-from rmo_async.data.limits import MAX_ROWS
-from rmo_async.data.recorded import Scores, ScoreTable, Votes
-from rmo_async.data.sources import Source
-from rmo_async.data.texts import read_prompts
-from rmo_async.data.verdicts import read_verdicts
-from rmo_async.errors import InputError
-from rmo_async.oracle import Oracle, OracleOptions, Query
-from rmo_async.plugins import MAX_ORACLES
+from rmo_async import InputError, Oracle, Query
+from rmo_async.data import (
+    MAX_ROWS,
+    Scores,
+    ScoreTable,
+    Source,
+    Votes,
+    id_of_text,
+    read_prompts,
+    read_verdicts,
+    shown,
+)
+from rmo_async.plugins import MAX_ORACLES, OracleOptions
 
 
 class Replay(Oracle):

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from rmo_async.data.recorded import Codes, Floats, ScoreTable, Votes
-from rmo_async.seeds import hash_seed
+from rmo_async.data import Codes, Floats, ScoreTable, Votes
+from rmo_async.plugins import hash_seed
 
 Case: TypeAlias = tuple[str | None, Hashable]
 

@@ -7,11 +7,9 @@ from typing import Annotated
 from pydantic import Field
 
 from rmo_adapters.replay import Replay
-from rmo_async.data.dataset import Dataset
-from rmo_async.data.settings import ConfigPaths, OneOrMore
-from rmo_async.data.verdicts import read_verdicts
-from rmo_async.errors import InputError, suggest
-from rmo_async.plugins import OracleSettings
+from rmo_async import Dataset, InputError
+from rmo_async.data import ConfigPaths, OneOrMore, read_verdicts
+from rmo_async.plugins import OracleSettings, suggest
 
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 

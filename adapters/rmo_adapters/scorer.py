@@ -19,14 +19,29 @@ from typing import Any, Self, TypeAlias, Unpack
 import anyio
 
 from rmo_adapters.batches import Batches
-from rmo_async.budget import Cost, check_amount
-from rmo_async.data.answer_oracle import AnswerOracle
-from rmo_async.data.dataset import Dataset, Prompt, Turns
-from rmo_async.data.messages import Answer
-from rmo_async.errors import BadVerdict, InputError
-from rmo_async.faults import Fault, NoVerdict, OracleDead, TryAgain, Unavailable
-from rmo_async.oracle import OracleOptions, Query, RunContext, Verdict
-from rmo_async.service import MAX_CONCURRENCY, Quote, Service, ServiceOptions
+from rmo_async import (
+    Cost,
+    Dataset,
+    InputError,
+    NoVerdict,
+    OracleDead,
+    Query,
+    TryAgain,
+    Unavailable,
+    Verdict,
+)
+from rmo_async.data import Answer, AnswerOracle, Prompt, Turns
+from rmo_async.plugins import (
+    MAX_CONCURRENCY,
+    BadVerdict,
+    Fault,
+    OracleOptions,
+    Quote,
+    RunContext,
+    Service,
+    ServiceOptions,
+    check_amount,
+)
 
 
 class Exchange(tuple[str, str]):

@@ -7,10 +7,8 @@ import numpy as np
 from pydantic import FiniteFloat, model_validator
 
 from rmo_adapters.bernoulli import Bernoulli
-from rmo_async.data.dataset import Dataset
-from rmo_async.oracle import Oracle
-from rmo_async.plugins import OracleSettings
-from rmo_async.stats.bradley_terry import ELO_PER_LOGIT, sigmoid
+from rmo_async import Dataset, Oracle
+from rmo_async.plugins import ELO_PER_LOGIT, OracleSettings, sigmoid
 
 
 class SimulatedSettings(OracleSettings):

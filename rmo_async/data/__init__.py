@@ -1,1 +1,89 @@
-"""Prompts, answers and recorded votes, and the readers of their files."""
+"""Prompts, answers and recorded votes, and the readers of their files.
+
+The names here are those that an adapter may use. Each is imported when first used.
+"""
+
+from typing import TYPE_CHECKING
+
+from rmo_async.lazy import lazy_attributes
+
+if TYPE_CHECKING:
+    from rmo_async.data.answer_oracle import AnswerOracle
+    from rmo_async.data.cells import id_of_text, shown
+    from rmo_async.data.dataset import Candidate, Prompt
+    from rmo_async.data.limits import MAX_ROWS
+    from rmo_async.data.messages import (
+        Answer,
+        Block,
+        Message,
+        ToolCall,
+        Turns,
+        answer_blocks,
+        answer_from_json,
+        as_text,
+        blocks,
+    )
+    from rmo_async.data.recorded import Codes, Floats, Scores, ScoreTable, Votes
+    from rmo_async.data.settings import ConfigPaths, OneOrMore
+    from rmo_async.data.sources import Source
+    from rmo_async.data.texts import read_prompts
+    from rmo_async.data.verdicts import read_verdicts
+else:
+    __getattr__ = lazy_attributes(
+        __name__,
+        {
+            "Answer": "messages",
+            "AnswerOracle": "answer_oracle",
+            "Block": "messages",
+            "Candidate": "dataset",
+            "Codes": "recorded",
+            "ConfigPaths": "settings",
+            "Floats": "recorded",
+            "MAX_ROWS": "limits",
+            "Message": "messages",
+            "OneOrMore": "settings",
+            "Prompt": "dataset",
+            "ScoreTable": "recorded",
+            "Scores": "recorded",
+            "Source": "sources",
+            "ToolCall": "messages",
+            "Turns": "messages",
+            "Votes": "recorded",
+            "answer_blocks": "messages",
+            "answer_from_json": "messages",
+            "as_text": "messages",
+            "blocks": "messages",
+            "id_of_text": "cells",
+            "read_prompts": "texts",
+            "read_verdicts": "verdicts",
+            "shown": "cells",
+        },
+    )
+
+__all__ = [
+    "MAX_ROWS",
+    "Answer",
+    "AnswerOracle",
+    "Block",
+    "Candidate",
+    "Codes",
+    "ConfigPaths",
+    "Floats",
+    "Message",
+    "OneOrMore",
+    "Prompt",
+    "ScoreTable",
+    "Scores",
+    "Source",
+    "ToolCall",
+    "Turns",
+    "Votes",
+    "answer_blocks",
+    "answer_from_json",
+    "as_text",
+    "blocks",
+    "id_of_text",
+    "read_prompts",
+    "read_verdicts",
+    "shown",
+]

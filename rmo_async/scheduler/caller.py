@@ -339,6 +339,8 @@ class Caller:
                 doubt,
                 outcome.ballots,
             )
+        if service.by_people:
+            journal.put("submission ended", call.key.hex())
         self.pending.pop(call.key, None)
         for listener in call.listeners:
             listener()

@@ -120,6 +120,16 @@ class Context:
         self._journal.commit()
         return True
 
+    def keep_handle(self, oracle: Oracle, query: Query, handle: str) -> None:
+        if call := self._under_way(oracle, query):
+            row = call.key.hex(), oracle.name, storable(handle), None, *call.cell
+            self._journal.put("submitted", *row)
+            self._journal.commit()
+
+    def handles(self, oracle: Oracle) -> Sequence[str]:
+        query = "SELECT handle FROM submissions WHERE service = ? AND attempt IS NULL"
+        return [handle for (handle,) in self._journal.rows(query, oracle.name)]
+
     def _under_way(self, oracle: Oracle, query: Query) -> Call | None:
         call = self._caller.pending.get(self._keys[oracle.name].of(query))
         return call if call and call.state in (SENT, SUBMITTED) else None

@@ -41,6 +41,12 @@ class MemoryContext:
             self.save(oracle, key, value)
         return True
 
+    def keep_handle(self, oracle: Oracle, query: Query, handle: str) -> None:
+        pass  # No later run could pick it up.
+
+    def handles(self, oracle: Oracle) -> Sequence[str]:
+        return ()
+
     def calls_left(self, oracle: Oracle) -> int | None:
         return None
 

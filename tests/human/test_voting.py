@@ -25,7 +25,7 @@ class Store:
     stopped = None
 
     def __init__(self):
-        self.state, self.verdicts, self.dead = {}, [], False
+        self.state, self.verdicts, self.dead, self.kept = {}, [], False, {}
 
     def load(self, oracle, key):
         return self.state.get(key)
@@ -33,10 +33,17 @@ class Store:
     def save(self, oracle, key, value):
         self.state[key] = value
 
+    def keep_handle(self, oracle, query, handle):
+        self.kept[query] = handle
+
+    def handles(self, oracle):
+        return list(self.kept.values())
+
     def record(self, oracle, query, verdict, state):
         if not self.dead:
             self.verdicts.append((query.case, verdict))
             self.state |= state
+            self.kept.pop(query, None)
 
 
 class Open(Voting):

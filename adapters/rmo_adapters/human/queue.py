@@ -12,9 +12,8 @@ from rmo_adapters.human.address import Address
 from rmo_adapters.human.links import ORGANISER, print_links
 from rmo_adapters.human.task import Choice, Outcome, Task, shown_answer, shown_prompt
 from rmo_adapters.human.voting import Rules, Voting
-from rmo_async import Cost, InputError, Query, Verdict
-from rmo_async.data.answer_oracle import AnswerOracle
-from rmo_async.data.dataset import Dataset, Prompt, Turns
+from rmo_async import Cost, Dataset, InputError, Query, Verdict
+from rmo_async.data import AnswerOracle, Prompt, Turns
 from rmo_async.plugins import (
     Ballot,
     OracleOptions,

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from pydantic import StrictInt
 
 from rmo_adapters.human.queue import HumanQueue
-from rmo_async.data.dataset import Dataset
-from rmo_async.errors import InputError
-from rmo_async.oracle import Oracle
+from rmo_async import Dataset, InputError, Oracle
 from rmo_async.plugins import OracleSettings
 
 

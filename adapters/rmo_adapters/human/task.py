@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from rmo_async.data.dataset import Prompt, Turns
-from rmo_async.data.messages import Answer, Block, as_text, blocks
+from rmo_async.data import Answer, Block, Prompt, Turns, as_text, blocks
 
 Choice: TypeAlias = Literal["left", "right", "tie", "skip"]
 Outcome: TypeAlias = Literal["counted", "already-counted", "skipped", "refused"]

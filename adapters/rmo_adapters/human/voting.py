@@ -54,6 +54,9 @@ class Voting:
         self._undoable: dict[str, tuple[Entry, float]] = {}
         self._present_until: dict[str, float] = {}
         self._first_asked: float | None = None
+        self._earlier_readers: dict[str, dict[str, bool]] = dict(
+            map(json.loads, context.handles(oracle))
+        )
 
     async def ask(self, task: Task, query: Query, pair: str, swapped: bool) -> Verdict:
         if self._first_asked is None:
@@ -223,10 +226,10 @@ class Voting:
     def _close(self, task_id: str, call: _Call) -> None:
         votes = [one for one in self.log.on_task(task_id) if one.is_vote]
         mark = f"closed {task_id}", str(self.log.length)
+        self._earlier_readers.pop(task_id, None)
         with self._writing():
             if not votes:
                 self._context.save(self._oracle, *mark)
-                self._context.save(self._oracle, f"readers {task_id}", "{}")
                 return
             # If it is being asked again, the votes that it had then have been paid for.
             unpaid = sum(vote.number >= self._closed_at(task_id) for vote in votes)
@@ -283,14 +286,16 @@ class Voting:
             await anyio.sleep(0.05)
 
     def _readers(self, task_id: str) -> dict[str, bool]:
-        """Who has been shown the task, and whether they hold it."""
-        saved = json.loads(self._context.load(self._oracle, f"readers {task_id}") or "{}")
+        """Who was shown the task in an earlier run, and whether they held it."""
+        saved = self._earlier_readers.get(task_id, {})
         return {name: held for name, held in saved.items() if name not in self._rules.excluded}
 
     def _save_readers(self, task: OpenTask) -> None:
         readers = {name: name in task.holders for name in task.shown_at}
         with self._writing():
-            self._context.save(self._oracle, f"readers {task.task.id}", json.dumps(readers))
+            if call := self._calls.get(task.task.id):
+                handle = json.dumps([task.task.id, readers])
+                self._context.keep_handle(self._oracle, call.query, handle)
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

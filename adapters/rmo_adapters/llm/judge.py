@@ -19,9 +19,8 @@ from rmo_adapters.llm.modes import MODES
 from rmo_adapters.llm.prompting import CRITERIA, DEFAULT_TEMPLATE, JudgePrompt
 from rmo_adapters.llm.reading import VerdictReader, check_numbering
 from rmo_adapters.llm.token_bounds import CHARACTERS_PER_TOKEN, TYPICAL_ANSWER_TOKENS
-from rmo_async import Cost, InputError, NoVerdict, Query, Verdict
-from rmo_async.data.answer_oracle import AnswerOracle
-from rmo_async.data.dataset import Dataset, Prompt
+from rmo_async import Cost, Dataset, InputError, NoVerdict, Query, Verdict
+from rmo_async.data import AnswerOracle, Prompt
 from rmo_async.plugins import OracleOptions, RunContext, suggest
 
 _PROMPTS_SAMPLED = 200

@@ -10,9 +10,8 @@ from jinja2 import StrictUndefined, TemplateSyntaxError, meta
 from jinja2.sandbox import SandboxedEnvironment
 
 from rmo_adapters.llm.chat import Messages
-from rmo_async import InputError
-from rmo_async.data.dataset import Dataset, Prompt, Turns
-from rmo_async.data.messages import Answer, Block, answer_blocks, blocks
+from rmo_async import Dataset, InputError
+from rmo_async.data import Answer, Block, Prompt, Turns, answer_blocks, blocks
 from rmo_async.plugins import digest, suggest
 
 CRITERIA = {
