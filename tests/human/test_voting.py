@@ -11,7 +11,7 @@ import pytest
 
 from rmo_adapters.human.task import Task
 from rmo_adapters.human.voting import Rules, Voting
-from rmo_async import Query
+from rmo_async import NoVerdict, Query
 
 pytestmark = pytest.mark.looptime
 
@@ -50,6 +50,13 @@ class Open(Voting):
     def __init__(self, store, rules):
         super().__init__(SimpleNamespace(usd_per_call=1), store, rules)
         self.store, self.asks = store, {}
+
+    async def ask(self, task, query, *args, **kwargs):
+        try:
+            return await super().ask(task, query, *args, **kwargs)
+        except NoVerdict:
+            self.store.kept.pop(query, None)
+            raise
 
     async def add(self, *ids):
         for id in ids:
