@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import studentized_range
 
-from benchmarks.win_rate.populations import Judge, sample, win_rates
-from rmo_async import Ranking, simulate
-from rmo_async.simulation import Instance
+from benchmarks.win_rate.populations import Judge, ranked, recorded, sample, win_rates
+from rmo_async import Ranking
 
 TABLES = {
     "vicuna80_prd/gpt4": 80,
@@ -17,12 +16,6 @@ TABLES = {
     "alpaca_eval": 200,
     "ja_mtbench/GPT-4-Turbo": 80,
 }
-
-
-def ranked(oracles, seed, method="win-rate", **options) -> Ranking:
-    items = oracles[0].items
-    instance = Instance(items, oracles, win_rates=dict.fromkeys(items, 0))
-    return simulate(method, instance, seeds=[seed], **options).trials[0].ranking
 
 
 def estimates(ranking: Ranking) -> np.ndarray:

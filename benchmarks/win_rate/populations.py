@@ -9,8 +9,9 @@ from itertools import permutations
 import numpy as np
 
 from benchmarks.win_rate.recorded import judges
-from rmo_async import Oracle, Query
+from rmo_async import Oracle, Query, Ranking, simulate
 from rmo_async.faults import NoVerdict
+from rmo_async.simulation import Instance
 
 
 class Judge(Oracle):
@@ -36,6 +37,12 @@ class Judge(Oracle):
         if self.fails is not None and self.fails[cell]:
             raise NoVerdict("too long to judge")
         return self.scores.item(cell)
+
+
+def ranked(oracles, seed, method="win-rate", **options) -> Ranking:
+    items = oracles[0].items
+    instance = Instance(items, oracles, win_rates=dict.fromkeys(items, 0))
+    return simulate(method, instance, seeds=[seed], **options).trials[0].ranking
 
 
 def win_rates(scores):

@@ -37,7 +37,7 @@ class Separation:
     def separated(self) -> NDArray[np.bool_]:
         """[i, j]: i's mean is the higher."""
         separated = (self._gaps > self._blurs + self._errors) & (self._counts > 1.5)
-        separated[separated] = self._passes(np.nonzero(separated), np.ones(1))
+        separated[separated] = self._passes(np.nonzero(separated), np.array([1.0]))
         return np.asarray(separated)
 
     def growth_needed(self, better: int, worse: int) -> float | None:
