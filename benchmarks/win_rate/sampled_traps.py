@@ -36,14 +36,17 @@ def equal_models(seed, prompts, **options):
 
 
 def no_prompt_ids(seed, prompts, **options):
-    return ranked([Judge(equal(seed, prompts, 3, noise=1e9), prompts=[None] * prompts)], seed, **options)
+    return ranked(
+        [Judge(equal(seed, prompts, 3, noise=1e9), prompts=[None] * prompts)], seed, **options
+    )
 
 
 def sixty_raters(seed, prompts, **options):
     random = np.random.default_rng(seed)
     raters = [
         Replay.from_votes(
-            f"rater {rater}", [(*pair, float(random.integers(2))) for pair in combinations("012", 2)]
+            f"rater {rater}",
+            [(*pair, float(random.integers(2))) for pair in combinations("012", 2)],
         )
         for rater in range(60)
     ]
@@ -105,7 +108,9 @@ def _unlike_models():
     normal = random.normal(size=(6, prompts))
     rare = 6.0 * (random.random(prompts) < 0.05) + 0.3 * normal[2]
     twin = normal[3] + 0.2 * normal[4]
-    answers = np.stack((0.2 * normal[0], 2 * normal[1], rare, normal[3], twin, -np.exp(normal[5])), 1)
+    answers = np.stack(
+        (0.2 * normal[0], 2 * normal[1], rare, normal[3], twin, -np.exp(normal[5])), 1
+    )
     ring = np.roll(np.eye(6), 1, axis=1)
     noise = 0.5 * random.standard_t(2, size=(prompts, 6, 6)) + 0.3 * (ring - ring.T)
     noise += 0.5 * random.normal(size=(prompts, 1, 1))

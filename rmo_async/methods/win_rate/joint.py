@@ -21,6 +21,7 @@ _LEAST_PROMPTS = 8
 _MOST_ITEMS = 200
 _MOST_ENTRIES_PER_CELL = 6
 _LEAST_SWEEPS, _MORE_SWEEPS = 3, 20
+_PRIOR_TIES = 3
 _DAMPING = 0.7
 _LEAST_NOISE = 0.01
 _PRIOR_PROMPTS = 30
@@ -210,7 +211,7 @@ class JointModel:
         change = np.clip((ties + 0.3) / (predicted + 0.3), 0.5, 1.5)
         self._margin = np.clip(self._margin * change, 1e-3, 4)
         ties, predicted = _sums(prompt, len(self._evenness), found, expected)
-        self._evenness *= np.sqrt((ties + 3) / (predicted + 3 * self._evenness))
+        self._evenness *= np.sqrt((ties + _PRIOR_TIES) / (predicted + _PRIOR_TIES * self._evenness))
 
     def _fit_spreads(self, noise_growth: Floats) -> None:
         """Grow the covariance where the prompts pull harder than it explains (MacKay, 1992)."""

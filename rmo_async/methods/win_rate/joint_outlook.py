@@ -12,6 +12,8 @@ from rmo_async.methods.win_rate.votes import Votes
 from rmo_async.stats.betting import Floats, Ints
 
 _ALL = slice(None)
+_LEANING = 0.07
+"""How far an item's predictions may be off on average, as a share of their variance."""
 _VARIANCE_BANDS = [0.005, 0.02, 0.05, 0.1, 0.15, 0.2]
 
 
@@ -39,7 +41,13 @@ class JointOutlook(Outlook):
         covariance = influence.T @ influence
         # A few verdicts can agree by chance, and then their spread says less than the model knows.
         least = (predicted**2).sum(axis=0) + doubt.variance
-        return covariance, np.maximum(doubt.of_shared, least - np.diag(covariance))
+        added = np.maximum(doubt.of_shared, least - np.diag(covariance))
+        # Predictions that lean one way would not average out, however many prompts there were.
+        guessed = self.table.weight * self.unseen * self.forecast.variance
+        leaning = (_LEANING * self.table.by_item(guessed, guessed)) ** 2
+        # Influences leave out the fitted variances, which matter while most is still prediction.
+        unsettled = doubt.variance**2 / (np.diag(covariance) + added + 1e-300) / 2
+        return covariance, added + leaning + unsettled
 
     def _misfit(self) -> float:
         """Squared errors over predicted variances, on held-out verdicts like the unseen ones."""

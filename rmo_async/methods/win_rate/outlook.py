@@ -12,6 +12,9 @@ from rmo_async.methods.win_rate.table import NONE, Table
 from rmo_async.methods.win_rate.votes import Votes
 from rmo_async.stats.betting import Floats, Ints
 
+_FOR_STOPPING = 1.15
+"""A tournament that runs alone stops when its pairs look settled, which flatters their gaps."""
+
 
 class Cells(NamedTuple):
     """Weighted scores that stand for the table."""
@@ -101,7 +104,7 @@ class TreeOutlook(Outlook):
         # Where verdicts stand for their stratum, their own spread soon shows both.
         shown = self.votes.count * (table.finite & (table.case == NONE))
         doubt = table.by_item(*(table.weight * self.unseen * covariance * 2 / (1 + shown)))
-        return (parts.T @ parts).toarray(), doubt
+        return _FOR_STOPPING * (parts.T @ parts).toarray(), doubt
 
     def doubt(self, in_flight: Floats) -> tuple[Floats, Floats]:
         """Each win rate's variance, and each stratum's covariance with its two items' win rates.

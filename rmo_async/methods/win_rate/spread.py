@@ -8,7 +8,7 @@ from rmo_async.methods.win_rate.table import NONE
 from rmo_async.stats.betting import Floats
 from rmo_async.stats.separation import gap_variances
 
-_EXTRA_VARIANCE = 0.2
+_EXTRA_VARIANCE = 0.18
 """The aim: the variance that unjudged cells may add, beside what the choice of prompts gives."""
 _VERDICTS_TO_TRUST = 300
 """The model's doubt leaves out that its own settings are fitted. With this many verdicts, the aim

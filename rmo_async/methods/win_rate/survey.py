@@ -24,8 +24,9 @@ from rmo_async.protocol import Reply, Request, Step
 from rmo_async.stats.betting import Floats, Ints
 
 _TOURNAMENT_SHARE = 0.15
+_LEAST_AHEAD = 48
 # All of these are in calls for each answer.
-_AHEAD = 0.25
+_AHEAD = 0.125
 _LEAST_STEP = 0.02
 _PICKS_AT_ONCE = 0.125
 _SLOW_OPENING = (0.45, 0.4)
@@ -45,7 +46,7 @@ class Survey:
         self._tournament, self._verdicts, self._prove = tournament, verdicts, prove
         self._problem, self._table = problem, table = tournament.problem, tournament.table
         self._answers = len(table.labels.prompts) * table.items
-        self._window = max(int(look_ahead * _AHEAD * self._answers), 2 * table.items)
+        self._window = max(int(look_ahead * _AHEAD * self._answers), _LEAST_AHEAD)
         self._failures = FailedCells(problem)
         self._slow = problem.slow
         self._opening = not self._slow
@@ -107,11 +108,14 @@ class Survey:
     def _proving_is_cheaper(self, outlook: Outlook) -> bool:
         """Whether every pair may well be settled before the survey would end."""
         table, tournament, known = self._table, self._tournament, len(self._verdicts)
-        variance = outlook.forecast.variance.mean()
+        variance, tolerance = outlook.forecast.variance.mean(), tournament.proofs.tolerance
         gaps = np.abs(outlook.win_rates[:, None] - outlook.win_rates)[tournament.open]
-        margin = np.maximum(gaps, tournament.proofs.tolerance - gaps).min()
+        margin = np.maximum(gaps, tolerance - gaps).min()
         error = np.sqrt(table.items * variance / (outlook.votes.count.sum() + 1))
-        to_prove = calls_to_prove(table, margin + error / 2, variance) - tournament.answered
+        # In a whole order, some two neighbours are no further apart than this.
+        widest = 1 if self._problem.top else max(1 / (table.items - 1), tolerance)
+        to_prove = calls_to_prove(table, min(margin + error / 2, widest), variance)
+        to_prove -= tournament.answered
         return bool(max(to_prove, 0) < calls_to_survey(table) - known)
 
     def _survey_step(self) -> Step | None:
