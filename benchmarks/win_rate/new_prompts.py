@@ -8,7 +8,13 @@ import numpy as np
 from scipy.stats import studentized_range
 
 from benchmarks.win_rate.populations import Judge, ranked, recorded, sample, win_rates
+from benchmarks.win_rate.rivals import RIVALS, Cells
+from benchmarks.win_rate.sampled_traps import SAMPLED_TRAPS
+from benchmarks.win_rate.tables import header, mean_and_error, row
 from rmo_async import Ranking
+from rmo_async.methods.win_rate import WinRate
+from rmo_async.scheduler.job import Job
+from rmo_async.simulation import Instance
 
 TABLES = {
     "vicuna80_prd/gpt4": 80,
@@ -16,6 +22,9 @@ TABLES = {
     "alpaca_eval": 200,
     "ja_mtbench/GPT-4-Turbo": 80,
 }
+OTHER_TABLES = {"vicuna80_prd/claude": 80, "vicuna80_prd/vicuna-13b": 80, "ja_mtbench/GPT-4.1": 80}
+_COMPARED = ("uniform", "one baseline")
+_SAMPLES = (20, 80, 400)
 
 
 def estimates(ranking: Ranking) -> np.ndarray:
@@ -35,13 +44,17 @@ def variance_of_prompts(population, prompts) -> float:
     )
 
 
+def _parts(scores) -> np.ndarray:
+    """[prompt, item]: what the prompt adds to the win rate, beyond an average prompt."""
+    both = np.stack((scores, 1 - scores.swapaxes(1, 2)))
+    counts = np.maximum((~np.isnan(both)).sum(axis=(0, 1)), 1)
+    means = np.nansum(both, axis=(0, 1)) / counts
+    return np.nansum((both - means) / counts, axis=(0, 3)) / (len(counts) - 1)
+
+
 def separable(scores, delta=0.05) -> int:
     """The pairs that the studentized range finds in a full table's paired differences."""
-    prompts, size, _ = scores.shape
-    both = np.stack((scores, 1 - scores.swapaxes(1, 2)))
-    counts = (~np.isnan(both)).sum(axis=(0, 1))
-    means = np.nansum(both, axis=(0, 1)) / np.maximum(counts, 1)
-    parts = np.nansum((both - means) / np.maximum(counts, 1), axis=(0, 3)) / (size - 1)
+    (prompts, size, _), parts = scores.shape, _parts(scores)
     errors = np.sqrt(((parts[:, :, None] - parts[:, None]) ** 2).sum(0) * prompts / (prompts - 1))
     rates = win_rates(scores)
     return int((rates[:, None] - rates > _quantile(size, prompts, delta) * errors).sum())
@@ -58,16 +71,122 @@ class Run(NamedTuple):
     separated: int
     separable: int
     false_pair: bool
+    forecast_close: bool
 
 
 def run(population, prompts, seed, failing=0.0, **options) -> Run:
     scores = sample(population, prompts, seed)
     fails = np.random.default_rng([seed, 1]).random(scores.shape) < failing
-    ranking = ranked([Judge(scores, fails=fails)], seed, **options)
+    judge = Judge(scores, fails=fails)
+    ranking = ranked([judge], seed, **options)
+    planned = WinRate().forecast(Job.checked(judge.items, [judge]).problem(None))
     return Run(
         ranking.spent.calls / prompts / scores.shape[1],
         ((estimates(ranking) - win_rates(scores)) ** 2).mean(),
         len(ranking.separated),
         separable(scores),
         any_false(ranking, win_rates(population)),
+        1 / 1.5 <= planned.calls / ranking.spent.calls <= 1.5,
     )
+
+
+def _rival_calls(rival, population, prompts, error, seeds) -> str:
+    """The calls an answer at which a rival's squared error falls to ours."""
+    answers, curves = prompts * population.shape[1], []
+    most = (~np.isnan(population)).sum() / len(population) / population.shape[1]
+    rates = np.linspace(0.25, most, 24)
+    for seed in seeds:
+        scores = sample(population, prompts, seed)
+        judge, truth = Judge(scores), win_rates(scores)
+        cells = Cells(
+            Instance(judge.items, [judge], win_rates=dict(zip(judge.items, truth, strict=True)))
+        )
+        found = RIVALS[rival](cells, (rates * answers).astype(int), seed)
+        curves.append([((_implied(rival, each) - truth) ** 2).mean() for each in found])
+    curve = np.minimum.accumulate(np.mean(curves, axis=0))
+    if curve[-1] > error:
+        return f"never: {curve[-1] / error:.0f}x ours at best"
+    return f"{np.interp(-error, -curve, rates):.2f}"
+
+
+def _implied(rival, scores) -> np.ndarray:
+    """Win rates against the field, from Bradley-Terry strengths or win rates against a baseline."""
+    strengths = scores / (1 - scores) if rival == "one baseline" else scores + 1e-300
+    chances = strengths[:, None] / (strengths[:, None] + strengths)
+    return (chances.sum(axis=1) - 0.5) / (len(scores) - 1)
+
+
+def _means(runs) -> Run:
+    return Run(*np.mean(runs, axis=0))
+
+
+def cost(seeds: range) -> None:
+    """Calls an answer at the default stop, beside the rivals' for the same error."""
+    header(
+        "Table", "Models x prompts", "Runs", "Calls an answer", "Extra variance", "Uniform",
+        "One baseline", "Everything", "Separated", "Full table separates",
+        "2% failing: calls", "2% failing: separated", "Forecast within 1.5x",
+    )  # fmt: skip
+    for name, prompts in (TABLES | OTHER_TABLES).items():
+        population = recorded(name)
+        size, variance = population.shape[1], variance_of_prompts(population, prompts)
+        mine = range(seeds.start, seeds.start + len(seeds) * max(1, 25 // size))
+        runs = [run(population, prompts, seed) for seed in mine]
+        plain = _means(runs)
+        failing = _means([run(population, prompts, seed, failing=0.02) for seed in mine])
+        pairs = size * (size - 1) / 2
+        row(
+            name, f"{size} x {prompts}", len(mine), f"{plain.calls_an_answer:.2f}",
+            mean_and_error(one.squared_error / variance for one in runs),
+            *(_rival_calls(r, population, prompts, plain.squared_error, mine) for r in _COMPARED),
+            f"{(~np.isnan(population)).sum() / len(population) / size:.1f}",
+            f"{plain.separated / pairs:.1%}", f"{plain.separable / pairs:.1%}",
+            f"{failing.calls_an_answer:.2f}", f"{failing.separated / pairs:.1%}",
+            f"{plain.forecast_close:.0%}",
+        )  # fmt: skip
+
+
+def false_pairs_on_tables(seeds: range) -> None:
+    seeds = range(seeds.start, seeds.start + 10 * len(seeds))
+    header("Table", "Runs", *(f"{prompts} prompts" for prompts in _SAMPLES))
+    for name in TABLES:
+        shares = (_means([run(recorded(name), p, seed) for seed in seeds]) for p in _SAMPLES)
+        row(name, len(seeds), *(f"{share.false_pair:.1%}" for share in shares))
+
+
+def false_pairs_on_traps(seeds: range) -> None:
+    seeds = range(seeds.start, seeds.start + 10 * len(seeds))
+    header("Instance", "Runs", "20 prompts", "80 prompts", "Intervals that hold the truth")
+    for name, trap in SAMPLED_TRAPS.items():
+        few, more = ([trap(seed, prompts) for seed in seeds] for prompts in (20, 80))
+        intervals = [row.new_prompts for one in few + more for row in one.standings.values()]
+        row(
+            name,
+            len(seeds),
+            *(f"{fmean(bool(one.separated) for one in runs):.1%}" for runs in (few, more)),
+            f"{fmean(each.low <= 0.5 <= each.high for each in intervals):.1%}",
+        )
+
+
+def prompts_needed(seeds: range) -> None:
+    """The forecast, beside the prompts at which half of full tables separate the pair."""
+    header("Table", "Prompts", "Forecasts", "Within 2x, if the gap holds", "Within 2x of the truth")
+    for name in TABLES:
+        population, if_held, of_truth = recorded(name), [], []
+        for seed in seeds:
+            scores = sample(population, 40, seed)
+            ranking = ranked([Judge(scores)], seed)
+            for rival, needed in ranking.prompts_needed.items():
+                pair = int(ranking.order[0]), int(rival)
+                if needed:
+                    if_held.append(needed / _prompts_to_separate(scores, *pair))
+                    of_truth.append(needed / _prompts_to_separate(population, *pair))
+        close = (f"{fmean(0.5 <= x <= 2 for x in ratios):.0%}" for ratios in (if_held, of_truth))
+        row(name, 40, len(if_held), *close)
+
+
+def _prompts_to_separate(scores, better, worse) -> float:
+    rates, parts = win_rates(scores), _parts(scores) * len(scores)
+    spread = (parts[:, better] - parts[:, worse]).std()
+    quantile = _quantile(scores.shape[1], 100, 0.05)
+    return (quantile * spread / max(rates[better] - rates[worse], 1e-6)) ** 2

@@ -237,7 +237,7 @@ class JointModel:
     def _covariances_about_means(self) -> Floats:
         within, inherited, of_means = self.beliefs
         lag = inherited - np.eye(len(of_means))
-        return np.asarray((within + lag @ of_means @ lag.swapaxes(1, 2)).sum(axis=0))
+        return np.asarray(within.sum(axis=0) + np.tensordot(lag @ of_means, lag, ([0, 2], [0, 2])))
 
 
 def _sums(groups: Ints, size: int, *values: Floats) -> list[Floats]:

@@ -25,6 +25,7 @@ from rmo_async.stats.betting import Floats, Ints
 
 _TOURNAMENT_SHARE = 0.15
 _LEAST_AHEAD = 48
+_GROWTH_BETWEEN_AIMS = 1.25
 # All of these are in calls for each answer.
 _AHEAD = 0.125
 _LEAST_STEP = 0.02
@@ -51,6 +52,7 @@ class Survey:
         self._slow = problem.slow
         self._opening = not self._slow
         self._rounds = 0
+        self._stakes, self._enough, self._next_aim = np.ones(table.items), 0.0, 0.0
         self._outstanding: dict[tuple[int | None, ...], Request] = {}
         self._for_tournament: deque[Request] = deque()
         self.model = JointModel(table)
@@ -124,12 +126,15 @@ class Survey:
         table, votes = self._table, self._verdicts.votes(self._table, trust_retried=True)
         self.model.fit(votes)
         self._outlook = outlook = JointOutlook(table, votes, self.model)
-        spread = Spread(outlook)
-        stakes = spread.stakes(self._problem.top)
-        enough = spread.enough(stakes)
         # Buying around a failure is futile, since claims must allow for it all the same.
         coming = np.union1d(np.flatnonzero(votes.failed), self._strata(self._outstanding.values()))
-        excess = float(stakes @ Doubt(outlook, coming).variance) / max(enough, 1e-300)
+        error = Doubt(outlook, coming).variance
+        # The aim drifts slowly, so it is worked out again only now and then, and before stopping.
+        if len(self._verdicts) >= self._next_aim or self._stakes @ error <= self._enough:
+            spread, self._next_aim = Spread(outlook), _GROWTH_BETWEEN_AIMS * len(self._verdicts)
+            self._stakes = spread.stakes(self._problem.top)
+            self._enough = spread.enough(self._stakes)
+        excess = float(self._stakes @ error) / max(self._enough, 1e-300)
         if excess <= 1 or not (outlook.unseen.sum() - len(coming)):
             return Step([], len(self._outstanding)) if self._outstanding else None
 
@@ -140,7 +145,7 @@ class Survey:
         if share < 1 or not ask:
             last = self._slow and self._rounds > len(_SLOW_OPENING)
             most = np.inf if last else room - len(ask)
-            ask += table.requests(self._picks(outlook, stakes, coming, most, enough))
+            ask += table.requests(self._picks(outlook, coming, most))
         self._rounds += 1
         outstanding = len(self._outstanding) + len(ask)
         wait = outstanding if self._slow else ceil(outstanding / 2)
@@ -158,18 +163,16 @@ class Survey:
         planned = (self._problem.planned_calls or np.inf) / 4
         return ceil(min(_SLOW_OPENING[self._rounds] * self._answers, planned, remaining))
 
-    def _picks(
-        self, outlook: JointOutlook, stakes: Floats, coming: Ints, most: float, enough: float
-    ) -> Ints:
+    def _picks(self, outlook: JointOutlook, coming: Ints, most: float) -> Ints:
         """The best cells, a few at a time, until they are `most` or should be enough."""
         table, picks = self._table, coming[:0]
         while len(picks) < most:
             taken = np.concatenate((coming, picks))
             doubt = Doubt(outlook, taken)
-            wanting = stakes @ doubt.variance - enough
+            wanting = self._stakes @ doubt.variance - self._enough
             if wanting <= 0 and len(picks):
                 break
-            gains = doubt.gains(stakes) * outlook.unseen
+            gains = doubt.gains(self._stakes) * outlook.unseen
             gains[taken] = 0
             count = ceil(min(most - len(picks), _PICKS_AT_ONCE * self._answers))
             best = _disjoint(table, gains * self._appeal, count)
