@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rmo_async import Budget, NoVerdict, Oracle, Verdict, rank_sync
+from rmo_async import Budget, Cost, NoVerdict, Oracle, Verdict, rank_sync
 from rmo_async.methods.steps import ask
 from rmo_async.protocol import Estimate, Request
 from rmo_async.report.outputs import write_outputs
@@ -77,7 +77,7 @@ class SimulatedJudge(Oracle):
     async def compare(self, query):
         random = np.random.default_rng(query.seed)
         if random.random() < 0.001:
-            raise NoVerdict("The reply names no verdict.")
+            raise NoVerdict("The reply names no verdict.", cost=Cost(self.usd_per_call))
         left, right = (self.field.quality[name][query.case] for name in query[:2])
         gap = left - right + self.lean + random.normal(0, self.noise)
         if abs(gap) < 0.12:
@@ -118,7 +118,7 @@ def screenshots(images):
 
     with tempfile.TemporaryDirectory() as scratch:
         folders = {size: Path(scratch, str(size)) for size in (5, 55)}
-        for size, prompts, calls in ((5, 600, 10_000), (55, 300, 60_000)):
+        for size, prompts, calls in ((5, 200, 10_000), (55, 80, 60_000)):
             folders[size].mkdir()
             showcase(folders[size], size, prompts, calls)
         with sync_playwright() as playwright:
@@ -133,7 +133,7 @@ def screenshots(images):
                 viewport={"width": 1200, "height": 800}, device_scale_factor=1.5
             )
             page.goto((folders[5] / "report.html").as_uri())
-            box = page.locator("#head-to-head").bounding_box()
+            box = page.locator("#tasks").bounding_box()
             height = box["y"] + box["height"] + 24
             save(page, "report.png", clip={"x": 0, "y": 0, "width": 1200, "height": height})
 

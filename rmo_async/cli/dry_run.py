@@ -105,7 +105,9 @@ def _document(forecast: dict[str, Any]) -> list[Block]:
 
 def _expectations(forecast: dict[str, Any]) -> Iterator[str]:
     def price(usd: float | None) -> str:
-        return "at an unknown price" if usd is None else f"for about {dollars(usd)}"
+        if usd is None:
+            return "at an unknown price"
+        return f"for about {dollars(usd)}" if usd else "at no cost"
 
     everything, likely = forecast["everything"], forecast["likely"]
     if everything["calls"] is not None:
@@ -121,7 +123,9 @@ def _expectations(forecast: dict[str, Any]) -> Iterator[str]:
         yield f"Earlier runs took {bill(spent)}."
     if forecast["reusable"]:
         yield f"This run can reuse {counted(forecast['reusable'], 'stored verdict')}."
-    if likely:
+    if likely and not likely["calls"]:
+        yield "It will probably need few new calls, or none."
+    elif likely:
         calls = counted(roughly(likely["calls"]), "call")
         yield f"This run will probably take about {calls}, {price(likely['usd'])}."
         most = forecast["at_most"]

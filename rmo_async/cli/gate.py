@@ -52,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
             raise InputError(f"{args.settings} has no item {item!r}. {suggest(item, known)}")
     plan = replace(plan, job=replace(plan.job, items=pair, top=None), method=gate)
     if args.dry_run:
-        return dry_run(plan, out, as_json=args.json)
+        return dry_run(plan, out, as_json=args.json, markdown=args.markdown)
     ranking = execute(plan, out, verbose=args.verbose)
     if out:
         write_gate(out, ranking)

@@ -69,8 +69,8 @@ def _span(row: Row) -> Bar | None:
     return Bar._make(100 * min(max(x, 0), 1) for x in (low, rate.value, high))
 
 
-def curves(checkpoints: Sequence[Checkpoint], claim_word: str) -> list[Curve]:
-    """What was learned for the calls, and what was spent over time."""
+def curves(checkpoints: Sequence[Checkpoint], *, proofs: bool) -> list[Curve]:
+    """What was proven for the calls, if `proofs` lead, and what was spent over time."""
     points, restarts = end_to_end(checkpoints)
     if len(points) < 3 or not (points[-1].calls and points[-1].seconds):
         return []
@@ -85,9 +85,8 @@ def curves(checkpoints: Sequence[Checkpoint], claim_word: str) -> list[Curve]:
         return Curve(title, line, *texts, list(map(across, restarts)))
 
     calls, time = counted(last.calls, "call"), duration(last.seconds)
-    if any(point.share_proven for point in points):
-        title = f"Pairs {claim_word}, by calls"
-        found.append(curve(title, "calls", "share_proven", 1, ("100%", calls)))
+    if proofs and any(point.share_proven for point in points):
+        found.append(curve("Pairs proven, by calls", "calls", "share_proven", 1, ("100%", calls)))
     if usd := max(point.usd for point in points):
         return [
             *found,

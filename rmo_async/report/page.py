@@ -36,7 +36,7 @@ def render(run: RunRecord, evidence: Evidence) -> str:
         head_to_head=grids.head_to_head(ranking, items, evidence),
         by_task=by_task,
         by_oracle=by_oracle,
-        curves=charts.curves(run.checkpoints, wording.claim_word(ranking)),
+        curves=charts.curves(run.checkpoints, proofs=ranking.leads_with == "proven"),
         savings=savings(ranking),
         samples=samples,
     )

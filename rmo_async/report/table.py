@@ -15,7 +15,7 @@ from rmo_async.report.text import percent
 
 MOST_NEAR_TIES = 5
 # An item that `top` left out is a near-tie if it has at least this estimated chance to belong.
-_LEAST_CHANCE = 0.05
+LEAST_CHANCE = 0.05
 # In a larger field, ranges that each cover nearly all of it are no use to a reader.
 _SMALL_FIELD, _NEARLY_ALL = 20, 0.8
 
@@ -64,7 +64,7 @@ def near_ties(ranking: Ranking) -> list[str]:
     def may_belong(item: str) -> bool:
         standing = ranking.standings.get(item)
         chance = standing.top_chance if standing else None
-        return ranges[item][0] <= len(ranking.order) and (chance is None or chance >= _LEAST_CHANCE)
+        return ranges[item][0] <= len(ranking.order) and (chance is None or chance >= LEAST_CHANCE)
 
     return list(filter(may_belong, left_out(ranking)))
 

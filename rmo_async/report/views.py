@@ -21,9 +21,8 @@ def document(ranking: Ranking) -> list[Block]:
         rows = table.rows(ranking, MOST_ROWS)
         blocks += [table.leaderboard(ranking, rows), Footnote(wording.caption(ranking, rows))]
     blocks += [*wording.notes(ranking), wording.summary(ranking)]
-    spent = ranking.spent
-    if spent.calls != ranking.spent_in_journal.calls or spent.retries or spent.failures:
-        blocks.append(wording.spending(ranking))
+    resumed = ranking.spent.calls != ranking.spent_in_journal.calls
+    blocks.append(wording.spending(ranking) if resumed else wording.mishaps(ranking.spent))
     blocks.append(Footnote(wording.how_sure(ranking)))
     for voters in (health.voters for health in ranking.health.values() if health.voters):
         blocks += [voters_table(voters), Footnote(EXPLANATION)]

@@ -91,7 +91,8 @@ def _about_the_top(ranking: Ranking, chosen: list[str]) -> Conclusion:
     # An unranked item could be anywhere, so it adds one to every other's worst rank.
     unsure = [item for item in chosen if ranges[item][1] - len(ranking.unranked) > count]
     ties = table.near_ties(ranking)
-    edge = [*unsure[:_MOST_NAMED], *ties[:_MOST_NAMED], chosen[-1]]
+    shaky = [item for item in unsure if _may_give_way(ranking, item, ties)] or unsure[-1:]
+    edge = [*shaky[:_MOST_NAMED], *ties[:_MOST_NAMED], chosen[-1]]
     names = labels([*chosen[:_MOST_NAMED], *edge], _NAME_LENGTH)
     best = f"The best {count:,} of {len(ranges):,}" if count > 1 else f"The best of {len(ranges):,}"
     which = f": {_listed(chosen, names)}"
@@ -114,16 +115,21 @@ def _about_the_top(ranking: Ranking, chosen: list[str]) -> Conclusion:
         )
     if ties and ranking.leads_with == "separated":
         details.append(
-            f"At the edge, {_listed(unsure, names)} (in) can't be told apart from "
+            f"At the edge, {_listed(shaky, names)} (in) can't be told apart from "
             f"{_listed(ties, names)} (out) {_so_far(ranking)}."
         )
         details.append(_prompts_needed(ranking, names[chosen[-1]], ties))
     elif ties and not chances:
         details.append(
             f"The proofs leave open whether {_listed(ties, names)} should take the place of "
-            f"{_listed(unsure, names).replace(' and ', ' or ')}."
+            f"{_listed(shaky, names).replace(' and ', ' or ')}."
         )
     return Conclusion(f"{best}, by estimate{which}", " ".join(filter(None, details)))
+
+
+def _may_give_way(ranking: Ranking, item: str, ties: Sequence[str]) -> bool:
+    nearly_sure = any(chance > 1 - table.LEAST_CHANCE for chance in _chances(ranking, [item]))
+    return not nearly_sure and any((item, tie) not in ranking.claims for tie in ties)
 
 
 def _listed(items: Sequence[str], names: dict[str, str]) -> str:
@@ -274,12 +280,20 @@ def spending(ranking: Ranking) -> str:
     return f"This run: {', '.join(filter(None, parts))}."
 
 
+def mishaps(spent: Spend) -> str:
+    parts = [
+        f"{spent.retries:,} repeated an earlier attempt" * bool(spent.retries),
+        f"{spent.failures:,} ended with no verdict" * bool(spent.failures),
+    ]
+    return f"Of those calls, {' and '.join(filter(None, parts))}." if any(parts) else ""
+
+
 def how_sure(ranking: Ranking) -> str:
     """What the table's ranges mean, in a line."""
     if ranking.leads_with == "separated":
         return (
-            "Intervals and rank ranges are for new prompts like these, at about "
-            f"{table.confidence(ranking)} confidence. They are estimates, not proofs."
+            f"For new prompts like these, at about {table.confidence(ranking)} confidence: each "
+            "interval alone, and all rank ranges together. They are estimates, not proofs."
         )
     if table.is_estimated(ranking):
         return "Intervals, likely ranks and chances are a model's estimates, not proofs."

@@ -1,8 +1,10 @@
 """The guide's settings and commands, against models and a judge on loopback."""
 
+import re
 from pathlib import Path
 
 from tests.llm.server import JudgeServer, longer_wins
+from tests.report.rankings import section
 from tests.test_docs import ROOT, blocks
 
 GUIDE = ROOT / "docs" / "guides" / "choose-a-system-prompt.md"
@@ -23,12 +25,17 @@ def test_the_better_system_prompt_is_named_and_nothing_is_bought_twice(rmo, monk
     with JudgeServer(reply) as server:
         monkeypatch.setenv("API_URL", server.url)
         assert (rmo(*dry_run, settings=settings).code, server.count) == (0, 0)
-        assert rmo(*run).out.startswith("steps is ")
-        assert rmo(*report).out.startswith("### steps is ")
+        assert rmo(*run).out.startswith("steps is best")
+        assert rmo(*report).out.startswith("### steps is best")
+        bought = server.count
+        assert (rmo(*run).code, server.count) == (0, bought)
+        assert re.search(r"can reuse [1-9]\d+ stored verdicts", rmo(*dry_run).out)
+        repeat = section(Path("rmo-out/report.html").read_text("utf-8"), "settings").text
+        assert "prompts.csv" in repeat and "template" in repeat
         third = (
             settings.split("\n\n")[3]
             .replace('"steps"', '"both"')
             .replace("steps.", "steps, kindly.")
         )
-        assert rmo(*run, settings=f"{settings}\n{third}").out.startswith("both is ")
+        assert rmo(*run, settings=f"{settings}\n{third}").out.startswith("both is best")
     assert len({repr(call.body) for call in server.calls}) == server.count

@@ -99,6 +99,21 @@ def test_bad_input_is_one_message_and_leaves_no_files(rmo, settings, cause):
     assert not Path("rmo-out").exists()
 
 
+def test_an_outage_is_visible_and_the_run_ends_with_its_cause(rmo):
+    Path("mine.py").write_text(
+        "from rmo_async import Unavailable\n"
+        "calls = []\n"
+        "async def judge(query):\n"
+        "    calls.append(query)\n"
+        "    if len(calls) > 5: raise Unavailable('HTTP 503')\n"
+        "    return 1"
+    )
+    patience = "usd_per_call = 0\nretry = { first_delay = 0.1, max_delay = 0.1, max_outage = 2.5 }"
+    code, out, err = rmo("run", settings=MINE + patience)
+    assert code == 3 and "stopped early" in out and "HTTP 503" in out and "budget" not in out + err
+    assert "giving up after 2.5 seconds" in err and "run the same command again" in err
+
+
 def test_retries_are_visible_without_a_terminal(rmo):
     slow = "faults = 0.5\nlatency = 0.05\n[budget]\nseconds = 1"
     err = rmo("run", settings="tolerance = 0" + SIMULATED.replace("1400", "1000") + slow).err

@@ -36,7 +36,11 @@ def full():
         too_close={("c", "d")},
         notes=["Model d lacks 3 answers."],
         insights={"judge": OracleInsight(0.27, 1.0, 3.0)},
-        health={"judge": Health(300, 30, 2, Interval(0.81, 0.76, 0.85), None, {"Cut off.": 2})},
+        health={
+            "judge": Health(
+                300, 30, 2, Interval(0.81, 0.76, 0.85), None, {"Cut off.": 2}, recovered=7
+            )
+        },
     )
     return report(
         ranking,
@@ -59,7 +63,7 @@ def full():
         ("cost", "saves 75% of the calls, or about $9.00, and 83% of the pairs are proven"),
         ("cost", "Pairs proven, by calls"),
         ("cost", "Dollars spent or reserved, over time"),
-        ("health", "300 10% 2 81% 76–85 – 0.27"),
+        ("health", "300 10% 2 7 81% 76–85 – 0.27"),
         ("health", "2 failures: Cut off."),
         ("samples", "c lost to a judge · prompt q17 · math B shows its steps."),
         ("settings", "some-judge"),
@@ -87,6 +91,11 @@ def test_a_cell_shows_its_evidence_and_is_coloured_only_if_there_is_enough():
     assert found["ac"] == ("75", "win s2", "12", "Scored 9 in 12 verdicts")
     assert found["ca"][:2] == ("25", "lose s2")
     assert found["ad"] == ("–", "few", "", "They never met")
+
+
+def test_a_curve_of_proofs_is_not_shown_where_new_prompts_lead():
+    points = [Checkpoint(1, 5.0, 100, 100, 1.0, 0.5), Checkpoint(1, 9.0, 300, 300, 3.0, 0.8)]
+    assert section(report(on_new_prompts(ITEMS), checkpoints=points), "cost").count("svg") == 1
 
 
 def test_tasks_and_judges_have_a_table_each():

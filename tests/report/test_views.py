@@ -81,6 +81,11 @@ def test_near_ties_at_the_edge_of_the_top_are_named_and_listed(shown):
     assert "(3) c 40.0%" in text and "(4)" not in text
 
 
+def test_an_item_that_nearly_surely_belongs_in_the_top_is_not_called_a_near_tie():
+    ranking = with_chances(on_new_prompts(ITEMS, apart=2, order=["a", "b"]), [0.99, 0.6, 0.4, 0])
+    assert "At the edge, b (in) can't be told apart from c (out)" in conclusion(ranking).detail
+
+
 def test_a_chance_of_being_in_the_top_is_never_shown_as_certain(shown):
     wide = dict.fromkeys(ITEMS, (1, 4))
     ranking = ranking_of(ITEMS, order=["a", "b"], top=2, proven=set(), rank_ranges=wide)
