@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from rmo_async.budget import Budget, Cost
     from rmo_async.data.dataset import Dataset
     from rmo_async.data.load import load_dataset
+    from rmo_async.data.plain_texts import load_texts
     from rmo_async.errors import InputError, RmoError
     from rmo_async.faults import NoVerdict, OracleDead, TryAgain, Unavailable
     from rmo_async.fitting import fit
@@ -41,6 +42,7 @@ else:
             "Verdict": "oracle",
             "fit": "fitting",
             "load_dataset": "data.load",
+            "load_texts": "data.plain_texts",
             "rank": "api",
             "rank_sync": "api",
             "simulate": "simulation",
@@ -67,6 +69,7 @@ __all__ = [
     "Verdict",
     "fit",
     "load_dataset",
+    "load_texts",
     "rank",
     "rank_sync",
     "simulate",

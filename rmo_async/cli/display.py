@@ -104,7 +104,8 @@ def _learned(ranking: Ranking) -> str:
         return ""
     if ranking.decision is None:
         return f"{percent(ranking.share_claimed)} of pairs {claim_word(ranking)}"
-    return printable(ranking.notes[0]).rstrip(".") if ranking.notes else ""
+    rate = ranking.gate and ranking.gate.win_rate
+    return f"The candidate has scored {rate.value:.1%}" if rate else ""
 
 
 def _waiting(progress: Progress) -> bool:

@@ -21,20 +21,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help=f"a run's output folder (default: {OUT})",
     )
+    parser.add_argument(
+        "--gate", action="store_true", help="show the last gate, even if there is a leaderboard"
+    )
     add_format_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from rmo_async.cli.results import print_ranking
-    from rmo_async.journal.reader import read_run
+    from rmo_async.cli.results import print_json, print_ranking
+    from rmo_async.journal.reader import has_only_gates, read_run
+    from rmo_async.report.gate import gate_values
+    from rmo_async.report.outputs import write_gate
 
     folder = args.folder.parent if args.folder.name == JOURNAL else args.folder
     journal = folder / JOURNAL
     if not journal.is_file():
         raise InputError(f"There is no {journal}. Name the output folder of an `rmo run`.")
-    ranking = read_run(journal).ranking
-    write_files(folder, ranking)
-    print_ranking(ranking, args)
+    gate = args.gate or has_only_gates(journal)
+    ranking = read_run(journal, gate=gate).ranking
+    if gate and not ranking.gate:
+        raise InputError(f"The gate in {journal} is from an older release. Run `rmo gate` again.")
+    (write_gate if gate else write_files)(folder, ranking)
+    if gate and args.json:
+        print_json(gate_values(ranking))
+    else:
+        print_ranking(ranking, args)
     return Exit.OK
 
 

@@ -88,8 +88,10 @@ def _find_header(source: str, lines: Iterator[str], known: Collection[str]) -> t
             for separator, cells in splits.items()
         }
         separator = max(found, key=found.__getitem__)
-        # One known name is enough if it is the prompts', but not in a title such as "Model: x".
-        if found[separator] > 1 or (found[separator] and _lists_prompts(splits[separator])):
+        # One known name is enough if it is the prompts', or if few are known, but not in a title
+        # such as "Model: x".
+        enough = 1 if len(known) <= 2 or _lists_prompts(splits[separator]) else 2
+        if found[separator] >= enough:
             return number, line, separator
     if not top:
         raise InputError(f"{source} is empty.")

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
@@ -10,6 +11,7 @@ from rmo_async.data.cells import shown
 from rmo_async.data.dataset import Candidate, Dataset
 from rmo_async.data.limits import MAX_TEXT_CHARACTERS
 from rmo_async.data.load import Missing, load_dataset
+from rmo_async.data.plain_texts import load_texts
 from rmo_async.errors import InputError
 from rmo_async.plugins import ConfigPath
 
@@ -27,16 +29,23 @@ class DataSettings(BaseModel):
     models: Annotated[list[str], OneOrMore] | None = None
     """Only these models of the answers."""
     missing: Missing = "error"
-    texts: list[str] | dict[str, str] | None = None
-    """Plain texts to rank in place of answers. A table gives each a name."""
+    texts: list[str] | dict[str, str] | ConfigPath | None = None
+    """Plain texts to rank in place of answers, or a file of them. A table gives each a name."""
+    columns: dict[str, str] = {}
+    """The file's own headings."""
     prompt: str = ""
     """What the texts respond to, if anything."""
 
     def load(self, candidates: Iterable[Candidate] = ()) -> Dataset:
         candidates = list(candidates)
         if self.texts is not None:
-            if candidates or self.model_fields_set - {"texts", "prompt"}:
-                raise InputError("[data] texts goes with prompt only: no files, no candidates.")
+            if candidates or self.model_fields_set - {"texts", "prompt", "columns"}:
+                raise InputError("[data] texts goes with prompt only: no answers, no candidates.")
+            if isinstance(self.texts, Path):
+                return load_texts(self.texts, prompt=self.prompt, columns=self.columns)
+        if self.columns:
+            raise InputError("[data] columns goes with a file of texts.")
+        if self.texts is not None:
             return _checked_texts(self.texts, self.prompt)
         if self.prompt:
             raise InputError("[data] prompt goes with texts. For a file of prompts, write prompts.")

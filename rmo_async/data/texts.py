@@ -59,9 +59,9 @@ def read_answers(source: Source, *, references: bool = False) -> Iterator[TextRo
         name = batch.find(*(columns.REFERENCE if references else ()), *columns.ANSWER, "messages")
         if not name or not (id or any(texts)):
             raise batch.lacks("the columns prompt (or prompt_id), model and response")
-        read = {"choices": _first_choice, "messages": _assistant_turns}.get(name, _turns)
+        read = {"choices": _first_choice, "messages": _assistant_turns}.get(name, read_turns)
         answers = [
-            None if turns is None or _is_missing(turns, batch.typed) else turns
+            None if turns is None or is_missing(turns, batch.typed) else turns
             for turns in batch.read(name, read)
         ]
         models = [""] * len(answers) if references else _models(batch)
@@ -101,7 +101,7 @@ def _prompts(batch: Batch, name: str | None) -> list[Turns | None]:
     ]
 
 
-def _is_missing(turns: Turns, typed: bool) -> bool:
+def is_missing(turns: Turns, typed: bool) -> bool:
     return any(turn.strip() in _LOST or not (typed or turn.strip()) for turn in turns)
 
 
@@ -123,7 +123,7 @@ def _turn(cell: object) -> str | None:
     raise BadCell(f"must be text, not {shown(cell)}.")
 
 
-def _turns(cell: object) -> Turns | None:
+def read_turns(cell: object) -> Turns | None:
     if cell is None:
         return None
     if type(cell) is str and len(cell) <= limits.MAX_TEXT_CHARACTERS:
@@ -136,7 +136,7 @@ def _turns(cell: object) -> Turns | None:
 
 
 def _filled_turns(cell: object) -> Turns | None:
-    turns = _turns(cell)
+    turns = read_turns(cell)
     return turns if turns and any(map(str.strip, turns)) else None
 
 
@@ -146,14 +146,14 @@ def _first_choice(cell: object) -> Turns | None:
         return None
     if not isinstance(choice, Mapping) or "turns" not in choice:
         raise BadCell(f"must be a list of objects with turns, not {shown(cell)}.")
-    return _turns(choice["turns"])
+    return read_turns(choice["turns"])
 
 
 def _role_turns(cell: object, role: str) -> Turns | None:
     messages = [] if is_absent(cell) else _as_list(cell)
     if not all(isinstance(message, Mapping) for message in messages):
         raise BadCell(f"must be a list of objects with role and content, not {shown(cell)}.")
-    return _turns([message for message in messages if message.get("role") == role])
+    return read_turns([message for message in messages if message.get("role") == role])
 
 
 def _assistant_turns(cell: object) -> Turns | None:

@@ -16,8 +16,9 @@ from rmo_async.journal.records import Checkpoint, RunRecord, Vote
 from rmo_async.oracle import Ballot
 from rmo_async.ranking import Ranking
 
-# A run that judged nothing does not hide an earlier result.
-_LAST_RUN = "SELECT id FROM runs WHERE gate = :gate ORDER BY informed DESC, id DESC LIMIT 1"
+# A run that judged nothing does not hide an earlier leaderboard. An earlier gate, though, was
+# about another build.
+_LAST_RUN = "SELECT id FROM runs WHERE gate = :gate ORDER BY informed OR gate DESC, id DESC LIMIT 1"
 
 
 def read_run(path: str | PathLike[str], *, gate: bool = False) -> RunRecord:
@@ -55,6 +56,11 @@ def read_run(path: str | PathLike[str], *, gate: bool = False) -> RunRecord:
             )
         except ValueError as error:
             raise damaged(Path(path), error) from error
+
+
+def has_only_gates(path: str | PathLike[str]) -> bool:
+    with reading(Path(path)) as database:
+        return bool(database.execute("SELECT min(gate) FROM runs").fetchone()[0])
 
 
 def read_votes(path: str | PathLike[str], *, gate: bool = False) -> Iterator[Vote]:

@@ -73,7 +73,7 @@ def test_a_gate_shows_its_score_and_no_standings(capsys):
     screen.update(progress)
     console.print(screen.render())
     for shown in (capsys.readouterr().out, *lines(capsys, {10: progress})):
-        assert "The candidate scored 100.0%, over " in shown and "proven" not in shown.lower()
+        assert "The candidate has scored 100.0%" in shown and "proven" not in shown.lower()
 
 
 def test_a_narrow_terminal_shortens_names_and_then_loses_columns_from_the_right():

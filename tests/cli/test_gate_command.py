@@ -56,6 +56,7 @@ def test_it_reuses_the_journal_and_leaves_the_leaderboard_alone(rmo):
     assert (result["decision"], result["candidate"]) == ("better", "good")
     assert result["spent"]["reused"] > 0
     assert rmo("report", "--json").json == leaderboard
+    assert rmo("report", "--gate", "--json").json["decision"] == "better"
     assert len(written) == 3
     assert all(path.read_bytes() == content for path, content in written.items())
 
@@ -86,6 +87,15 @@ def test_markdown_gives_the_decision_then_the_win_rate_tasks_and_worst_prompts(r
     assert (
         json.loads(Path("rmo-out/gate.json").read_text())["gate"]["tasks"]["chat"]["win_rate"] == 1
     )
+
+
+def test_a_report_gives_the_last_gate_where_there_is_no_leaderboard(rmo):
+    gate(rmo, "good", "bad")
+    printed = gate(rmo, "bad", "good", "--markdown").out
+    Path("rmo-out/gate.md").unlink()
+    assert rmo("report", "--markdown").out == printed == Path("rmo-out/gate.md").read_text()
+    gate(rmo, "fair", "bad", settings="[budget]\ncalls = 0" + SIMULATED)
+    assert rmo("report", "--json").json["incomplete"]
 
 
 def test_too_few_prompts_to_judge_are_no_pass(rmo):

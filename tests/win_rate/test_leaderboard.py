@@ -202,4 +202,4 @@ def test_bad_settings_are_refused():
     with pytest.raises(InputError, match="look_ahead"):
         WinRate(look_ahead=-1)
     with pytest.raises(InputError, match="up to 1,024 items"):
-        rank_sync([str(number) for number in range(1_025)], lambda query: 1)
+        rank_sync([str(number) for number in range(1_025)], lambda query: 1, until="proven")

@@ -20,6 +20,7 @@ from rmo_async.methods.anytime.sampling import RequestSampler, margins
 from rmo_async.methods.anytime.sharpness import Sharpness
 from rmo_async.methods.anytime.table import DRAWN, FAILED, Bursts, Floats, Ints, PairTable
 from rmo_async.methods.failed_cells import FailedCells
+from rmo_async.methods.limits import check_pairs_fit
 from rmo_async.methods.unread import UnreadVerdicts, with_unranked
 from rmo_async.protocol import Estimate, Problem, Reply, Request, Routine, RunEnded, Step
 from rmo_async.seeds import hash_seed
@@ -42,6 +43,7 @@ class RmoAnytime:
     """Spend a few calls on looking for evidence against the assumptions."""
 
     def __call__(self, problem: Problem) -> Routine[Estimate]:
+        check_pairs_fit(problem)
         oracles = sum(bool(view.weight) for view in problem.oracles)
         if problem.size * oracles > MAX_ITEMS_TIMES_ORACLES:
             raise InputError(

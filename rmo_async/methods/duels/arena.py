@@ -8,6 +8,7 @@ import numpy as np
 
 from rmo_async.methods.duels.sources import Cells, FreshDraws, Tally, tally_of
 from rmo_async.methods.failed_cells import FailedCells
+from rmo_async.methods.limits import check_pairs_fit
 from rmo_async.methods.steps import ask
 from rmo_async.methods.unread import UnreadVerdicts, with_unranked
 from rmo_async.protocol import Estimate, Pair, Problem, Reply, Request, Routine, RunEnded
@@ -22,6 +23,7 @@ Ending: TypeAlias = Literal["first", "second", "too-close", "undecidable", "disa
 
 class Arena:
     def __init__(self, problem: Problem) -> None:
+        check_pairs_fit(problem)
         self.problem = problem
         self.random = np.random.default_rng(hash_seed(problem.seed, "duels"))
         self.matches: dict[Pair, Match] = {}

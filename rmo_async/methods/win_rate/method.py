@@ -11,7 +11,7 @@ import numpy as np
 from rmo_async.budget import check_amount
 from rmo_async.errors import InputError
 from rmo_async.methods.failed_cells import FailedCells
-from rmo_async.methods.win_rate import joint
+from rmo_async.methods.win_rate import joint, many
 from rmo_async.methods.win_rate.conclusion import conclude
 from rmo_async.methods.win_rate.leaderboard import live_estimate, lone_estimate
 from rmo_async.methods.win_rate.planning import Plan, plan
@@ -49,6 +49,8 @@ class WinRate:
     def __call__(self, problem: Problem) -> Routine[Estimate]:
         if problem.size < 2:
             return lone_estimate(problem)
+        if _has_many_items(problem):
+            return (yield from many.ManyItems(problem, self.look_ahead).play())
         _refuse_too_large(problem)
         # With no item to leave out, only the order is left to find.
         whole = problem.top == problem.size
@@ -84,6 +86,8 @@ class WinRate:
         """What a run will probably take and show. None where that depends on the verdicts."""
         if problem.size < 2 or problem.until != "stable":
             return None
+        if _has_many_items(problem):
+            return Plan(many.likely_calls(problem), None)
         _refuse_too_large(problem)
         return plan(problem)
 
@@ -135,11 +139,21 @@ def _calls_to_come(tournament: Tournament) -> float:
     return float(0.6 * unseen * (1 - (unseen / max(cells, 1)) ** more_time))
 
 
+def _has_many_items(problem: Problem) -> bool:
+    estimating = problem.until == "stable" and not problem.style_control
+    return estimating and (_too_many_pairs(problem) or many.on_one_prompt(problem))
+
+
+def _too_many_pairs(problem: Problem) -> bool:
+    size = problem.size
+    return size > MAX_ITEMS or len(problem.oracles) * size * (size - 1) > MAX_ROUTES
+
+
 def _refuse_too_large(problem: Problem) -> None:
-    size, oracles = problem.size, len(problem.oracles)
-    if size > MAX_ITEMS or oracles * size * (size - 1) > MAX_ROUTES:
+    if _too_many_pairs(problem):
         raise InputError(
-            f"win-rate takes up to {MAX_ITEMS:,} items, and {MAX_ROUTES:,} for oracles times "
-            f"ordered pairs; this run has {size:,} items and {oracles:,} oracles. Rank fewer, or "
-            "choose a method that sorts, such as 'top' or 'binary-search'."
+            f"For proofs or style control, win-rate takes up to {MAX_ITEMS:,} items, and "
+            f"{MAX_ROUTES:,} for oracles times ordered pairs; this run has {problem.size:,} items "
+            f"and {len(problem.oracles):,} oracles. Rank fewer, or leave until, tolerance and "
+            "style_control at their defaults, for an estimate."
         )

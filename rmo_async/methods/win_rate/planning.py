@@ -21,7 +21,7 @@ _SHARE_OF_CHANCE = 0.6
 
 class Plan(NamedTuple):
     calls: int
-    smallest_gap: float
+    smallest_gap: float | None
     """The gap in win rate that these prompts have an even chance to separate."""
 
 

@@ -1,0 +1,1 @@
+"""The best few of many texts, on one prompt."""

@@ -1,0 +1,14 @@
+"""How many items a method may take if it keeps something for every pair."""
+
+from rmo_async.errors import InputError
+from rmo_async.protocol import Problem
+
+MAX_ITEMS_WITH_PAIRS = 4_096
+
+
+def check_pairs_fit(problem: Problem) -> None:
+    if problem.size > MAX_ITEMS_WITH_PAIRS:
+        raise InputError(
+            f"This method tracks every pair, and takes up to {MAX_ITEMS_WITH_PAIRS:,} items, not "
+            f"{problem.size:,}. The default method, win-rate, takes far more."
+        )

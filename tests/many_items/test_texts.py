@@ -1,0 +1,66 @@
+"""Texts from a file, through to the example and its guide."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from rmo_async import InputError, load_texts
+from rmo_async.cli.main import main
+from tests.llm.server import JudgeServer
+from tests.test_docs import ROOT, blocks
+
+
+def loaded(tmp_path, content, name="texts.csv", **options):
+    (tmp_path / name).write_text(content, encoding="utf-8")
+    data = load_texts(tmp_path / name, **options)
+    return {item: answers["1"][0] for item, answers in data.answers.items()}
+
+
+def test_a_column_of_any_table_gives_the_texts(tmp_path):
+    named, columns = {"1": "a, b", "2": "c"}, {"text": "Review", "id": "No"}
+    assert loaded(tmp_path, 'id,text\n2,c\n1,"a, b"\n') == named
+    assert loaded(tmp_path, "Reviews of May\nno;review\n1;a, b\n2;c\n", columns=columns) == named
+    assert loaded(tmp_path, '{"id": 1, "text": "a, b"}\n{"id": 2, "text": "c"}', "x.jsonl") == named
+    assert loaded(tmp_path, "review\nx\ny\nx\n", columns={"text": "review"}) == {"x": "x", "y": "y"}
+    assert "Repeated rows" in load_texts([{"text": "x"}] * 2).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("content", "columns", "message"),
+    [
+        ("id,review\n1,x\n", {}, "a column 'text'.* 'review'"),
+        ("id,text\n1,x\n2,\n", {}, "row 3: text is empty"),
+        ("id,text\n1,#NAME?\n", {}, "row 2: .*spreadsheet's error"),
+        ("id,text\n1,x\n1,y\n", {}, "row 3: '1' had another text"),
+        ("id,text\n,x\n", {}, "row 2: id is empty"),
+        ("id,text\n1,x\n", {"id": "key"}, "a column 'key'"),
+        ("id,text\n1,x\n", {"txt": "text"}, "Did you mean 'text'"),
+    ],
+)
+def test_a_bad_file_names_its_row_and_cause(tmp_path, content, columns, message):
+    with pytest.raises(InputError, match=message):
+        loaded(tmp_path, content, columns=columns)
+
+
+def test_the_guide_runs_the_example(tmp_path, monkeypatch, capsys):
+    guide, example = ROOT / "docs/guides/find-the-best-texts.md", Path("examples/best_texts")
+    shutil.copytree(ROOT / example, tmp_path / example)
+    monkeypatch.chdir(tmp_path)
+    settings = (example / "rmo.toml").read_text()
+    assert blocks(guide, "toml")[0].content in settings
+    texts = load_texts(example / "reviews.csv", columns={"text": "review"}).answers
+    with JudgeServer() as longer_wins:
+        (example / "rmo.toml").write_text(
+            settings.replace("http://127.0.0.1:8080/v1", longer_wins.url)
+        )
+        for command in blocks(guide, "sh")[0].content.splitlines():
+            assert main(command.partition("#")[0].split()[1:]) == 0
+    shown = capsys.readouterr().out
+    assert "will probably take about" in shown
+    assert "In top 5 (est.)" in shown
+    [result] = tmp_path.rglob("leaderboard.json")
+    lengths = {item: len(answers["1"][0]) for item, answers in texts.items()}
+    best = [lengths[item] for item in json.loads(result.read_text())["order"]]
+    assert sorted(best) == sorted(lengths.values())[-5:]
