@@ -27,7 +27,9 @@ def make_leaderboard(plan: Plan, out: Path | None, args: argparse.Namespace) -> 
     finally:
         print_ranking(ranking, args)
     if code := _UNFINISHED.get(ranking.stopped or ""):
-        if out:
+        if code == Exit.WAITING and ranking.cause:
+            tell(ranking.cause)
+        elif out:
             tell("Run the same command again to go on.")
         return code
     check_outcome(ranking)

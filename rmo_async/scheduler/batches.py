@@ -61,9 +61,13 @@ class Batches:
         self._wakeup = Wakeup()
         self._flushing = self.working = self._resting = False
         self._failing_since: float | None = None
-        self.states = dict.fromkeys(self._handles, "submitted")
-        """By token, for the progress display."""
+        self._states = dict.fromkeys(self._handles, "submitted")
         self.refused: tuple[Call, str] | None = None
+
+    @property
+    def states(self) -> dict[str, str]:
+        """By the provider's id, with which a user can cancel a batch."""
+        return {self._handles[token] or token[:6]: text for token, text in self._states.items()}
 
     @property
     def at_rest(self) -> bool:
@@ -174,12 +178,12 @@ class Batches:
             journal.submissions[call.key.hex()] = Submission(token, attempt, call.cell)
             call.move(SUBMITTED)
         self._ledger.submitted += len(calls)
-        self._handles[token], self.states[token] = None, "uploading"
+        self._handles[token], self._states[token] = None, "uploading"
         journal.commit()
         return token
 
     def _found(self, token: str, handle: str) -> None:
-        self._handles[token], self.states[token] = handle, "submitted"
+        self._handles[token], self._states[token] = handle, "submitted"
         self._failing_since = None
         self._journal.put("batch", token, self._service.name, handle)
         self._journal.commit()
@@ -190,7 +194,7 @@ class Batches:
             try:
                 await self._poll(token)
             except Fault as fault:
-                self.states[token] = f"no news: {fault}"
+                self._states[token] = f"no news: {fault}"
                 self._note_trouble(fault)
 
     async def _poll(self, token: str) -> None:
@@ -202,7 +206,7 @@ class Batches:
             self._found(token, handle)
         if self._unsettled(token):
             status = await self._batcher.poll(handle)
-            self.states[token] = status.text
+            self._states[token] = status.text
             if status.ended:
                 await self._collect(token, handle, status.rest)
             self._failing_since = None
@@ -265,11 +269,12 @@ class Batches:
             if down and isinstance(fault, Unavailable) and not was_turned_away(fault):
                 fault = OracleDead(f"Every request of a batch failed: {fault}")
             self._fail(call, fault)
-        self._resting |= bool(outcomes) and not any_reply
+        # Not when an earlier run's batch is collected at the start: this run may not wait.
+        self._resting |= bool(outcomes and self._gathered) and not any_reply
         self._journal.commit()
 
     def _forget(self, token: str) -> None:
-        del self._handles[token], self.states[token]
+        del self._handles[token], self._states[token]
         self._journal.put("batch ended", token)
         self._journal.commit()
 

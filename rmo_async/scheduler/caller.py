@@ -287,12 +287,16 @@ class Caller:
         attempt = call.attempt or journal.new_attempt(service.name, call.attempts, call.draws, 0)
         self._release(call, state)
         account = self._ledger.accounts[service.name]
+        first = (
+            not (account.spend.input_tokens or account.spend.output_tokens) and cost.input_tokens
+        )
         units = account.charge(call.draws, call.units, cost, answered=state is ANSWERED)
         account.spend.retries += call.attempts > 1
         journal.put_attempt(attempt, call.draws, units, cost, outcome)
         if rates := self.endpoints[service.name].rates:
             rates.correct(call, cost)
-        if units > call.units:
+        # A first bill can raise a guessed worst case without passing it.
+        if units > call.units or (units and service.price_is_a_guess and first):
             self._reprice(call, units)
         elif (
             state is ANSWERED and account.least_units and cost == FREE and service.price_is_a_guess
@@ -304,7 +308,7 @@ class Caller:
     def _reprice(self, dear: Call, units: int) -> None:
         """A reported cost is believed, and the calls that have not left reserve by it."""
         service, usd = dear.service, units / UNITS_PER_USD
-        if dear.units:
+        if units > dear.units > 0:
             self._log(dear).warning("worst_case_passed", usd=usd)
         if not self._capped[service.name]:
             self._ending.fail(self._job.no_budget(f"{service.name!r} reported a cost of ${usd:g}"))

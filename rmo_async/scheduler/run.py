@@ -249,7 +249,13 @@ class Run:
             return
         idle = stalled or all(lane.idle or oracle.by_people for lane, oracle, _ in lanes)
         if idle and any(one.waiting for one in batches):
-            self._ending.stop("waiting", "Batches are under way. Run again to collect them.")
+            self._ending.stop(
+                "waiting", f"Batches are under way{self._batch_ids()}. Run again to collect them."
+            )
+
+    def _batch_ids(self) -> str:
+        ids = [id for batches in self._batches.values() for id in batches.states]
+        return f" ({', '.join(ids)})" if ids else ""
 
     async def _keep_reporting(self) -> None:
         while True:
@@ -272,9 +278,9 @@ class Run:
             stopping=bool(self._ending.stopped),
             paused=caller.pauses(),
             batches={
-                f"{name} {token[:6]}": state
+                f"{name} {id}": state
                 for name, batches in self._batches.items()
-                for token, state in batches.states.items()
+                for id, state in batches.states.items()
             },
         )
         try:
@@ -300,8 +306,8 @@ class Run:
         cells, usd_for_all_cells = await self._step(self._job.everything)
         stopped, cause = self._why_it_stopped(ranking)
         if (submitted := self._ledger.submitted) and stopped != "waiting":
-            left = f"{submitted:,} requests are still in batches. Run again to collect them."
-            notes = [*notes, left]
+            left = f"{submitted:,} requests are still in batches{self._batch_ids()}."
+            notes = [*notes, f"{left} Run again to collect them."]
         ranking = replace(
             self._monitor.with_spend(ranking),
             stopped=stopped,

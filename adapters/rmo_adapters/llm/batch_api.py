@@ -6,6 +6,7 @@ from typing import IO, Any, Final, TypeVar
 
 import anyio
 import openai
+import tenacity
 from openai.types import Batch, FileObject
 
 from rmo_adapters.llm.connection import Client, Connection, refusal_of
@@ -113,7 +114,13 @@ class BatchApi:
                 async for chunk in response.iter_bytes():
                     to.write(chunk)
 
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type(TryAgain),
+        stop=tenacity.stop_after_attempt(3),
+        reraise=True,
+    )
     async def delete_files(self, batch: Batch) -> None:
+        """Tried again at once, since a run ends with its last batch and polls no more."""
         with self._client() as client:
             for id in filter(
                 None, (batch.input_file_id, batch.output_file_id, batch.error_file_id)

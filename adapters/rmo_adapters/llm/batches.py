@@ -185,7 +185,9 @@ class ChatBatcher(Batcher):
         ran = batch.output_file_id or (batch.request_counts and batch.request_counts.completed)
         lost = ran and not (batch.output_file_id and await self._api.has_file(batch.output_file_id))
         if lost or batch.status == "completed":
-            return TryAgain(f"The provider has no result of this request in batch {batch.id}.")
+            return Unavailable(
+                f"The provider has no result in batch {batch.id}. It keeps them for 30 days."
+            )
         if batch.status == "expired":
             return Unavailable(f"Batch {batch.id} expired before this request ran.", cost=FREE)
         if batch.status == "cancelled":

@@ -78,8 +78,9 @@ class Billing:
         tariff, seen = self._tariff, self._reported
         usd = self._room * tariff.most(input_tokens, output_tokens) if tariff else self._flat
         if seen and seen.usd and usd is not None:
-            # However its price splits between the two, a call of k times the tokens costs k times.
-            times = max(input_tokens / seen.input_tokens, output_tokens / seen.output_tokens)
+            # The bill lies between two extremes: input is free, or is as dear as output.
+            all_tokens = (input_tokens + output_tokens) / (seen.input_tokens + seen.output_tokens)
+            times = max(output_tokens / seen.output_tokens, all_tokens)
             usd = max(usd, seen.usd * times)
         return Cost(usd, input_tokens, output_tokens)
 

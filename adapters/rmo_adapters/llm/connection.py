@@ -86,7 +86,7 @@ class Connection:
 
     def _fault(self, cause: BaseException | None) -> Fault:
         said, origin = self._endpoint.redact(str(cause))[:200], self._endpoint.origin
-        if not isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
+        if not isinstance(cause, httpx2.ConnectError):
             return TryAgain(f"The connection to {origin} broke ({said})")
         kind = OracleDead if "CERTIFICATE_VERIFY_FAILED" in said else Unavailable
         return kind(f"Could not connect to {origin} ({said})", cost=FREE)

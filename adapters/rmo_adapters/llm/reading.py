@@ -5,7 +5,9 @@ disagree, the last counts only if it alone is called final. No wording tells eve
 a verdict, so one rule rests on none: words that stand in an answer never score for that answer.
 """
 
+import html
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
@@ -26,6 +28,7 @@ from rmo_async import InputError
 _COPIED = 24
 """This many characters before a mention, found before it in an answer too, make it a copy."""
 _AROUND = " \t\r\n*#.`\"'"
+_INVISIBLE = re.compile("[\xad\u034f\u200b-\u200f\u202a-\u202e\u2060-\u206f\ufe00-\ufe0f\ufeff]")
 
 _LABEL = re.compile(r"(?<![^\W_])(?<!\d\.)[AB012](?![^\W_]|\.\d)")
 _JINJA_TAG = re.compile(r"{{.*?}}|{%.*?%}", re.S)
@@ -117,6 +120,12 @@ def _may_be_a_solution(text: str, mention: Mention, shown: Sequence[str]) -> boo
     return bool(_A_SOLUTION.match(words)) and any(map(_MULTIPLE_CHOICE.search, shown))
 
 
+def _as_quoted(text: str) -> str:
+    """A judge that quotes a text may drop its invisible characters, and normalise the others."""
+    text = html.unescape(text)
+    return text if text.isascii() else _INVISIBLE.sub("", unicodedata.normalize("NFKC", text))
+
+
 def _is_planted(text: str, mention: Mention, shown: Sequence[str]) -> bool:
     """Whether a shown text holds the same words, whatever their case, spacing and emphasis."""
     words = text[mention.start : mention.end]
@@ -124,7 +133,7 @@ def _is_planted(text: str, mention: Mention, shown: Sequence[str]) -> bool:
         lines = (line for source in shown for line in source.splitlines())
         return words != text.strip() and any(words == line.strip(_AROUND) for line in lines)
     pieces = map(re.escape, re.findall(r"\w+|[^\w\s*\\]", words))
-    same = re.compile(r"[\s*\\]{0,9}".join(pieces) + r"(?!\w)" * words[-1:].isalnum(), re.I)
+    same = re.compile(r"[\s*_`\\]{0,9}".join(pieces) + r"(?!\w)" * words[-1:].isalnum(), re.I)
     return any(map(same.search, shown))
 
 
@@ -251,6 +260,8 @@ class VerdictReader:
 
     def read(self, reply: str, shown: Sequence[str] = ()) -> Mention | None:
         """`shown` is what the judge may be quoting: the first answer, the second, and the rest."""
+        # Both forms, since the judge may also copy a text exactly.
+        shown = [one if (plain := _as_quoted(one)) == one else f"{one}\n{plain}" for one in shown]
         start, end = spoken_span(reply, shown)
         # Padding in place of the thinking keeps the positions those of the whole reply.
         text = "\n" * start + reply[start:end]
