@@ -8,12 +8,12 @@ from scipy.stats import chisquare
 
 from benchmarks.win_rate.traps import Scores
 from rmo_adapters import Bernoulli, Replay
-from rmo_async.methods.win_rate.clocks import Clocks
 from rmo_async.methods.win_rate.model import Forecast
 from rmo_async.methods.win_rate.proofs import Proofs
 from rmo_async.methods.win_rate.rounds import Round
-from rmo_async.methods.win_rate.table import Table
-from rmo_async.methods.win_rate.votes import Votes
+from rmo_async.methods.win_rate.sampler import CellSampler
+from rmo_async.methods.win_rate.table import CellTable
+from rmo_async.methods.win_rate.tallies import Tallies
 from rmo_async.scheduler.job import Job
 
 
@@ -30,8 +30,8 @@ def test_each_kind_of_cell_rings_at_its_rate():
     ]
     counts, runs = Counter(), 600
     for seed in range(runs):
-        table = Table(problem_of(items, oracles, seed))
-        clocks, asked = Clocks(table), []
+        table = CellTable(problem_of(items, oracles, seed))
+        clocks, asked = CellSampler(table), []
         for rate in (0.2, 0.5):
             strata, times = clocks.run(np.full(len(table.size), rate))
             assert (np.diff([0, *times, 1]) >= 0).all()
@@ -61,8 +61,8 @@ def test_wealth_at_the_truth_is_fair_under_wrong_predictions_and_uneven_rates(va
     ratios = []
     for seed in range(700):
         problem = problem_of(oracle.items, [oracle], seed)
-        table = Table(problem)
-        votes, clocks = Votes(table), Clocks(table)
+        table = CellTable(problem)
+        votes, clocks = Tallies(table), CellSampler(table)
         proofs = Proofs(problem, table, votes)
         start = proofs._bets._winnings.copy()
         round = Round(table, clocks, forecast, rates)

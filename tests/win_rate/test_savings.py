@@ -55,7 +55,7 @@ def test_the_benchmarks_curve_is_what_each_budget_gives():
 
 def test_position_bias_is_learned():
     (stop,) = stops(families.logistic(4, [1], position_bias=0.5), [1_000], 0)
-    assert stop.outlook.forecast.mean.mean() == pytest.approx(0.75, abs=0.04)
+    assert stop.filled.forecast.mean.mean() == pytest.approx(0.75, abs=0.04)
 
 
 def test_the_best_two_cost_less_than_the_whole_order():

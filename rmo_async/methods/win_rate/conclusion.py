@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from rmo_async.methods.win_rate import joint
+from rmo_async.methods.win_rate.filled import FilledTable, TreeFilled
 from rmo_async.methods.win_rate.joint import JointModel
-from rmo_async.methods.win_rate.joint_outlook import JointOutlook
+from rmo_async.methods.win_rate.joint_filled import JointFilled
 from rmo_async.methods.win_rate.leaderboard import final_estimate
 from rmo_async.methods.win_rate.model import Model
-from rmo_async.methods.win_rate.outlook import Outlook, TreeOutlook
+from rmo_async.methods.win_rate.planning import surveys
+from rmo_async.methods.win_rate.tallies import Tallies
 from rmo_async.methods.win_rate.tournament import LAST_SWEEPS, Tournament
 from rmo_async.methods.win_rate.verdicts import Verdicts
-from rmo_async.methods.win_rate.votes import Votes
 from rmo_async.protocol import Estimate, OracleView, Problem
 from rmo_async.stats.closure import pairs_of
 
@@ -29,23 +29,23 @@ def conclude(tournament: Tournament, verdicts: Verdicts, fitted: JointModel | No
             estimate, undecidable=[*estimate.undecidable, *pairs_of(np.triu(undecidable))]
         )
     model: Model | JointModel = tournament.model
-    if problem.until == "stable" and joint.suits(table):
+    if surveys(problem, table):
         model = fitted or JointModel(table)
 
-    def refitted(votes: Votes) -> Outlook:
+    def refitted(votes: Tallies) -> FilledTable:
         if isinstance(model, JointModel):
             model.fit(votes)
-            return JointOutlook(table, votes, model)
+            return JointFilled(table, votes, model)
         model.fit(votes, LAST_SWEEPS)
-        return TreeOutlook(table, votes, model)
+        return TreeFilled(table, votes, model)
 
     sure = verdicts.votes(table, trust_retried=False)
     tournament.proofs.update(sure)
-    outlook = wary = refitted(sure)
+    filled = wary = refitted(sure)
     if verdicts.any_retried:
         model = deepcopy(model, {id(table): table})
-        outlook = refitted(verdicts.votes(table, trust_retried=True))
-    return final_estimate(problem, outlook, wary, tournament.proofs)
+        filled = refitted(verdicts.votes(table, trust_retried=True))
+    return final_estimate(problem, filled, wary, tournament.proofs)
 
 
 def _among(problem: Problem, judged: list[int], verdicts: Verdicts) -> Estimate:

@@ -13,8 +13,8 @@ import numpy as np
 
 from rmo_async.methods.win_rate.model import Forecast, growth
 from rmo_async.methods.win_rate.probit import Outcomes
-from rmo_async.methods.win_rate.table import NONE, Table
-from rmo_async.methods.win_rate.votes import Votes
+from rmo_async.methods.win_rate.table import NONE, CellTable
+from rmo_async.methods.win_rate.tallies import Tallies
 from rmo_async.stats.betting import Floats, Ints
 
 _LEAST_PROMPTS = 8
@@ -29,7 +29,7 @@ _PRIOR_PROMPTS = 30
 _SIDES = np.array([[1.0], [-1.0]])
 
 
-class Beliefs(NamedTuple):
+class JointBeliefs(NamedTuple):
     within: Floats
     """[prompt]: the covariance of its answers, if the items' mean strengths were known."""
     inherited: Floats
@@ -71,7 +71,7 @@ class Effect:
         self._variance = (self._values @ self._values + variance * slots) / (learned + slots)
 
 
-def suits(table: Table) -> bool:
+def suits(table: CellTable) -> bool:
     """Whether every cell counts and is listed, and the prompts are full enough for matrices."""
     prompts, items = len(table.labels.prompts), table.items
     return bool(
@@ -85,7 +85,7 @@ def suits(table: Table) -> bool:
 
 
 class JointModel:
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: CellTable) -> None:
         self._table = table
         items, oracle = table.items, table.oracle
         self._shape = len(table.labels.prompts), items, items
@@ -110,7 +110,7 @@ class JointModel:
         """Each verdict's mean and variance, as the other verdicts predict it."""
         self._believe(np.zeros(0, np.intp))
 
-    def fit(self, votes: Votes) -> None:
+    def fit(self, votes: Tallies) -> None:
         """Move on from the last fit, and the further the more of the verdicts are new."""
         seen = np.flatnonzero(votes.count)
         if len(seen):
@@ -123,7 +123,7 @@ class JointModel:
         outcomes = Outcomes(lead, margin)
         return Forecast(outcomes.mean, outcomes.variance, outcomes.slope * scale)
 
-    def beliefs_with(self, cells: Ints, firmness: Floats) -> Beliefs:
+    def beliefs_with(self, cells: Ints, firmness: Floats) -> JointBeliefs:
         """As they will be once these cells have added this much precision to their gaps."""
         return self._beliefs(self._precision + self.laplacians(cells, firmness))
 
@@ -160,13 +160,13 @@ class JointModel:
         margin = self._margin[oracle] * self._evenness[self._table.prompt[cells]]
         return lead * scale, scale, margin * scale
 
-    def _beliefs(self, precision: Floats) -> Beliefs:
+    def _beliefs(self, precision: Floats) -> JointBeliefs:
         prior = np.linalg.inv(self._spread)
         within = np.linalg.inv(prior + precision)
         inherited = within @ prior
         of_means = len(within) * prior - prior @ inherited.sum(axis=0)
         of_means += np.eye(len(prior)) / self._item_spread
-        return Beliefs(within, inherited, np.linalg.inv(of_means))
+        return JointBeliefs(within, inherited, np.linalg.inv(of_means))
 
     def _believe(self, seen: Ints) -> None:
         (prompts, items, _), (precision, evidence) = self._shape, self._messages[:, seen]

@@ -8,11 +8,11 @@ import numpy as np
 from scipy.special import expit, logit, ndtri, stdtrit
 
 from rmo_async.findings import Interval, Standing
-from rmo_async.methods.win_rate.breakdown import Board, Breakdown
-from rmo_async.methods.win_rate.outlook import Outlook
+from rmo_async.methods.win_rate.breakdown import Breakdown, GroupRates
+from rmo_async.methods.win_rate.filled import FilledTable
 from rmo_async.methods.win_rate.proofs import Pairs, Proofs
 from rmo_async.methods.win_rate.spread import Spread
-from rmo_async.methods.win_rate.table import MAX_LISTED_CELLS, Table
+from rmo_async.methods.win_rate.table import MAX_LISTED_CELLS, CellTable
 from rmo_async.protocol import Estimate, Problem
 from rmo_async.stats.betting import Floats
 from rmo_async.stats.bradley_terry import (
@@ -41,15 +41,15 @@ def lone_estimate(problem: Problem) -> Estimate:
     )
 
 
-def live_estimate(problem: Problem, outlook: Outlook, proofs: Proofs) -> Estimate:
+def live_estimate(problem: Problem, filled: FilledTable, proofs: Proofs) -> Estimate:
     """From the latest fit. It changes nothing, and passes over no cells."""
-    win_rates = proofs.reconciled(outlook.win_rates)
+    win_rates = proofs.reconciled(filled.win_rates)
     order = np.argsort(-win_rates, kind="stable").tolist()
     shown = np.stack(
         (win_rates, np.minimum(proofs.low, win_rates), np.maximum(proofs.high, win_rates))
     )
     shown = np.clip(shown, 0, 1)
-    rates, ratings = _intervals(shown), _intervals(_ratings(outlook, shown))
+    rates, ratings = _intervals(shown), _intervals(_ratings(filled, shown))
     return Estimate(
         order,
         list(pairs_of(proofs.proven)),
@@ -61,20 +61,22 @@ def live_estimate(problem: Problem, outlook: Outlook, proofs: Proofs) -> Estimat
     )
 
 
-def final_estimate(problem: Problem, outlook: Outlook, wary: Outlook, proofs: Proofs) -> Estimate:
+def final_estimate(
+    problem: Problem, filled: FilledTable, wary: FilledTable, proofs: Proofs
+) -> Estimate:
     """`wary` leaves out the verdicts that claims may not trust."""
-    estimate, names = live_estimate(problem, outlook, proofs), problem.items
+    estimate, names = live_estimate(problem, filled, proofs), problem.items
     if problem.finite:
         estimate = _with_new_prompts(problem, estimate, wary)
     order, apart = list(estimate.order), np.zeros_like(proofs.proven)
     sampled = any(standing.new_prompts for standing in estimate.standings.values())
     for pair in estimate.separated if sampled else estimate.proven:
         apart[pair] = True
-    breakdown = Breakdown(outlook)
+    breakdown = Breakdown(filled)
     boards, oracles = breakdown.tasks(), breakdown.oracles([view.name for view in problem.oracles])
     if len(oracles) > 1:
         boards |= {f"oracle {n}" if n in boards else n: board for n, board in oracles.items()}
-    scores = outlook.head_to_head.tolist()
+    scores = filled.head_to_head.tolist()
     return replace(
         estimate,
         standings={
@@ -92,17 +94,17 @@ def final_estimate(problem: Problem, outlook: Outlook, wary: Outlook, proofs: Pr
             }
             for name, board in boards.items()
         },
-        notes=[*_disagreements(problem, boards), *_gaps_in_the_table(outlook.table, proofs)],
+        notes=[*_disagreements(problem, boards), *_gaps_in_the_table(filled.table, proofs)],
     )
 
 
-def _with_new_prompts(problem: Problem, estimate: Estimate, outlook: Outlook) -> Estimate:
-    spread, names, order = Spread(outlook), problem.items, list(estimate.order)
+def _with_new_prompts(problem: Problem, estimate: Estimate, filled: FilledTable) -> Estimate:
+    spread, names, order = Spread(filled), problem.items, list(estimate.order)
     if spread.prompts == 1:
         return estimate
-    observations, (falls, rises) = spread.observations, outlook.slack()
+    observations, (falls, rises) = spread.observations, filled.slack()
     test = Separation(
-        outlook.win_rates, spread.covariance, observations, (falls, rises), problem.delta
+        filled.win_rates, spread.covariance, observations, (falls, rises), problem.delta
     )
     places = np.argsort(order)
     separated = test.separated & (places[:, None] < places)
@@ -111,8 +113,8 @@ def _with_new_prompts(problem: Problem, estimate: Estimate, outlook: Outlook) ->
     error = np.sqrt(spread.variance + 1 / (observations + 1) ** 2)
     reach = error * stdtrit(np.maximum(observations - 1, 1), 1 - problem.delta / 2)
     values = np.array([estimate.standings[name].win_rate.value for name in names])
-    low = np.minimum(values, outlook.win_rates - falls) - reach
-    high = np.maximum(values, outlook.win_rates + rises) + reach
+    low = np.minimum(values, filled.win_rates - falls) - reach
+    high = np.maximum(values, filled.win_rates + rises) + reach
     intervals = _intervals(np.clip((values, low, high), 0, 1))
     chances = _top_chances(problem, values, spread.covariance)
 
@@ -162,11 +164,11 @@ def _intervals(rows: Floats) -> list[Interval]:
     return list(starmap(Interval, rows.T.tolist()))
 
 
-def _ratings(outlook: Outlook, win_rates: Floats) -> Floats:
+def _ratings(filled: FilledTable, win_rates: Floats) -> Floats:
     """Bradley-Terry's fit to the estimated table, and each interval on the same scale."""
     size = win_rates.shape[1]
-    shift = (win_rates[0] - outlook.win_rates) * (size - 1) / size
-    scores = _softened(np.clip(outlook.head_to_head + shift[:, None] - shift, 0, 1))
+    shift = (win_rates[0] - filled.win_rates) * (size - 1) / size
+    scores = _softened(np.clip(filled.head_to_head + shift[:, None] - shift, 0, 1))
     logits = logit(_softened(win_rates))
     strengths = fit_strengths(scores, start=logits[0], tolerance=1e-7)
     # The two orders agree in theory, and rounding must not part them.
@@ -191,7 +193,7 @@ def _tiers(apart: Pairs, order: list[int]) -> list[int]:
     return np.cumsum([ranked[:place, place:].all() for place in range(len(order))]).tolist()  # type: ignore[no-any-return]
 
 
-def _disagreements(problem: Problem, boards: dict[str, Board]) -> list[str]:
+def _disagreements(problem: Problem, boards: dict[str, GroupRates]) -> list[str]:
     """Pairs that one board has clearly one way round, and another clearly the other."""
     if len(boards) < 2:
         return []
@@ -214,7 +216,7 @@ def _disagreements(problem: Problem, boards: dict[str, Board]) -> list[str]:
     return [f"Tasks or oracles disagree on {_pairs(len(pairs))}: {examples}."]
 
 
-def _gaps_in_the_table(table: Table, proofs: Proofs) -> list[str]:
+def _gaps_in_the_table(table: CellTable, proofs: Proofs) -> list[str]:
     notes = []
     if missing := table.missing.sum() // 2:
         notes.append(

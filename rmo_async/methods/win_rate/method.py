@@ -11,10 +11,10 @@ import numpy as np
 from rmo_async.budget import check_amount
 from rmo_async.errors import InputError
 from rmo_async.methods.failed_cells import FailedCells
-from rmo_async.methods.win_rate import joint, many
+from rmo_async.methods.win_rate import many
 from rmo_async.methods.win_rate.conclusion import conclude
 from rmo_async.methods.win_rate.leaderboard import live_estimate, lone_estimate
-from rmo_async.methods.win_rate.planning import Plan, plan
+from rmo_async.methods.win_rate.planning import RunForecast, plan, surveys
 from rmo_async.methods.win_rate.proving import Proving
 from rmo_async.methods.win_rate.survey import Survey
 from rmo_async.methods.win_rate.tournament import Tournament
@@ -58,7 +58,7 @@ class WinRate:
         verdicts = Verdicts(problem.stored)
         prove = partial(self.next_step, tournament)
         buyer: Survey | Proving
-        if problem.until == "stable" and joint.suits(tournament.table):
+        if surveys(tournament.problem, tournament.table):
             buyer = Survey(tournament, verdicts, prove, self.look_ahead)
         else:
             buyer = Proving(tournament, verdicts, prove)
@@ -71,7 +71,7 @@ class WinRate:
             verdicts.add_unasked(unasked)
             return conclude(tournament, verdicts, buyer.model)
 
-        problem.publish(lambda: live_estimate(tournament.problem, buyer.outlook, tournament.proofs))
+        problem.publish(lambda: live_estimate(tournament.problem, buyer.filled, tournament.proofs))
         problem.conclude_with(last_word)
         try:
             while step := buyer.next_step():
@@ -82,12 +82,12 @@ class WinRate:
         finished = last_word([])
         return finished
 
-    def forecast(self, problem: Problem) -> Plan | None:
+    def forecast(self, problem: Problem) -> RunForecast | None:
         """What a run will probably take and show. None where that depends on the verdicts."""
-        if problem.size < 2 or problem.until != "stable":
+        if problem.size < 2:
             return None
         if _has_many_items(problem):
-            return Plan(many.likely_calls(problem), None)
+            return RunForecast(many.likely_calls(problem), None)
         _refuse_too_large(problem)
         return plan(problem)
 

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rmo_async.methods.win_rate.probit import Outcomes
-from rmo_async.methods.win_rate.table import NONE, Table
-from rmo_async.methods.win_rate.tree import Beliefs, Tree
-from rmo_async.methods.win_rate.votes import Votes
+from rmo_async.methods.win_rate.table import NONE, CellTable
+from rmo_async.methods.win_rate.tallies import Tallies
+from rmo_async.methods.win_rate.tree import Tree, TreeBeliefs
 from rmo_async.stats.betting import Floats, Ints
 
 _DAMPING = 0.7
@@ -35,7 +35,7 @@ class Forecast(NamedTuple):
 class _Seen:
     """The strata that have verdicts."""
 
-    def __init__(self, table: Table, tree: Tree, votes: Votes) -> None:
+    def __init__(self, table: CellTable, tree: Tree, votes: Tallies) -> None:
         self.strata = strata = np.flatnonzero(votes.count)
         self.count, self.total = votes.count[strata], votes.total[strata]
         self.squares, self.shares = votes.squares[strata], votes.shares(strata)
@@ -51,7 +51,7 @@ class _Seen:
 
 
 class Model:
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: CellTable) -> None:
         self._table = table
         self.tree = Tree(table)
         oracles = table.oracles
@@ -70,9 +70,9 @@ class Model:
         # What one verdict of a stratum says of its two nodes: precision, and mean times precision.
         self._messages = np.zeros((2, 2, len(table.size)))
         self.direct_precision = np.zeros(self.tree.size)
-        self.beliefs: Beliefs = self.tree.beliefs(self.direct_precision, self.direct_precision)
+        self.beliefs: TreeBeliefs = self.tree.beliefs(self.direct_precision, self.direct_precision)
 
-    def fit(self, votes: Votes, sweeps: int) -> None:
+    def fit(self, votes: Tallies, sweeps: int) -> None:
         """Move on from the last fit."""
         seen = _Seen(self._table, self.tree, votes)
         if not len(seen.strata):

@@ -7,7 +7,7 @@ from scipy.special import stdtrit
 
 from rmo_async.methods.win_rate import joint
 from rmo_async.methods.win_rate.proofs import tolerance_of
-from rmo_async.methods.win_rate.table import Table
+from rmo_async.methods.win_rate.table import CellTable
 from rmo_async.protocol import Problem
 from rmo_async.stats.separation import range_level
 
@@ -19,30 +19,36 @@ _SHARE_OF_CHANCE = 0.6
 """A prompt's win rates vary about this much as they would if its answers were in random order."""
 
 
-class Plan(NamedTuple):
+class RunForecast(NamedTuple):
     calls: int
     smallest_gap: float | None
     """The gap in win rate that these prompts have an even chance to separate."""
 
 
-def plan(problem: Problem) -> Plan | None:
-    table, size = Table(problem), problem.size
-    if not joint.suits(table):
+def surveys(problem: Problem, table: CellTable) -> bool:
+    """Whether a survey should buy the verdicts. The tournament finds the best few sooner."""
+    whole_order = problem.top in (None, problem.size)
+    return problem.until == "stable" and (whole_order or problem.slow) and joint.suits(table)
+
+
+def plan(problem: Problem) -> RunForecast | None:
+    table, size = CellTable(problem), problem.size
+    if problem.until != "stable" or not joint.suits(table):
         return None
     calls = min(calls_to_survey(table), calls_to_prove(table, tolerance_of(problem)))
     prompts = len(table.labels.prompts)
     variance = _SHARE_OF_CHANCE * size * (size + 1) / (6 * (size - 1) ** 2) / prompts
     quantile = -stdtrit(prompts - 1, range_level(size, problem.delta))
-    return Plan(round(calls), min(float(quantile * np.sqrt(variance)), 1))
+    return RunForecast(round(calls), min(float(quantile * np.sqrt(variance)), 1))
 
 
-def calls_to_survey(table: Table) -> float:
+def calls_to_survey(table: CellTable) -> float:
     answers = len(table.labels.prompts) * table.items
     several = bool(table.cells > 0.75 * answers * (table.items - 1))
     return float(min(_CALLS_AN_ANSWER[several] * answers, 0.9 * table.cells))
 
 
-def calls_to_prove(table: Table, gap: float, variance: float = _USUAL_VARIANCE) -> float:
+def calls_to_prove(table: CellTable, gap: float, variance: float = _USUAL_VARIANCE) -> float:
     """`variance` is one verdict's, about its prediction."""
     per_call = gap**2 / (_ERRORS_TO_PROVE**2 * table.items * variance)
     return float(1 / (per_call + 1 / table.cells))

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rmo_async.methods.win_rate.rounds import Round
-from rmo_async.methods.win_rate.table import Table
-from rmo_async.methods.win_rate.votes import Votes
+from rmo_async.methods.win_rate.table import CellTable
+from rmo_async.methods.win_rate.tallies import Tallies
 from rmo_async.protocol import DEFAULT_TOLERANCE, Problem
 from rmo_async.stats.betting import Bets, Floats, Surprises
 
@@ -25,7 +25,7 @@ def tolerance_of(problem: Problem) -> float:
 
 
 class Proofs:
-    def __init__(self, problem: Problem, table: Table, votes: Votes) -> None:
+    def __init__(self, problem: Problem, table: CellTable, votes: Tallies) -> None:
         size = problem.size
         self._table, self._votes = table, votes
         self.tolerance = tolerance_of(problem)
@@ -64,7 +64,7 @@ class Proofs:
         self._sampled += table.by_item(scale, scale, strata)
         self._sampled_failures += table.by_item(scale * failed, scale * failed, strata)
 
-    def update(self, votes: Votes) -> None:
+    def update(self, votes: Tallies) -> None:
         """Any verdicts give sure bounds, however they were chosen."""
         won = votes.won
         least, most = won.sum(axis=1), 1 - won.sum(axis=0)

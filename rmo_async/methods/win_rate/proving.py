@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from rmo_async.methods.failed_cells import FailedCells
-from rmo_async.methods.win_rate.outlook import Outlook, TreeOutlook
-from rmo_async.methods.win_rate.spread import Spread
+from rmo_async.methods.win_rate.filled import FilledTable, TreeFilled
+from rmo_async.methods.win_rate.spread import Spread, stakes
 from rmo_async.methods.win_rate.tournament import Tournament
 from rmo_async.methods.win_rate.verdicts import Verdicts
 from rmo_async.protocol import Reply, Step
@@ -28,8 +28,8 @@ class Proving:
         self._next_look = 0.0
 
     @property
-    def outlook(self) -> Outlook:
-        return self._tournament.outlook
+    def filled(self) -> FilledTable:
+        return self._tournament.filled
 
     def next_step(self) -> Step | None:
         tournament = self._tournament
@@ -47,8 +47,8 @@ class Proving:
     def _stable_once_answered(self) -> bool:
         tournament = self._tournament
         # The tournament's own view is as old as its last plan, and its votes have moved on.
-        outlook = TreeOutlook(tournament.table, tournament.votes, tournament.model)
-        spread = Spread(outlook)
-        stakes = spread.stakes(tournament.problem.top)
-        coming = tournament.in_flight + tournament.votes.failed
-        return spread.prompts != 1 and bool(stakes @ outlook.error(coming) <= spread.enough(stakes))
+        filled = TreeFilled(tournament.table, tournament.votes, tournament.model)
+        spread = Spread(filled)
+        error = filled.error(tournament.in_flight + tournament.votes.failed)
+        weights = stakes(filled.win_rates, error, tournament.problem.top)
+        return spread.prompts != 1 and bool(weights @ (error - spread.enough()) <= 0)

@@ -2,14 +2,16 @@
 
 import numpy as np
 
-from rmo_async.methods.win_rate.clocks import Clocks
 from rmo_async.methods.win_rate.model import Forecast
-from rmo_async.methods.win_rate.table import Table
+from rmo_async.methods.win_rate.sampler import CellSampler
+from rmo_async.methods.win_rate.table import CellTable
 from rmo_async.stats.betting import Floats, Terms
 
 
 class Round:
-    def __init__(self, table: Table, clocks: Clocks, forecast: Forecast, rates: Floats) -> None:
+    def __init__(
+        self, table: CellTable, clocks: CellSampler, forecast: Forecast, rates: Floats
+    ) -> None:
         self._table = table
         undrawn, mean = clocks.undrawn, forecast.mean
         self.size = float(rates @ undrawn)

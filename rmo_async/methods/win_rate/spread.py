@@ -3,17 +3,18 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from rmo_async.methods.win_rate.outlook import Outlook
+from rmo_async.methods.win_rate.filled import FilledTable
 from rmo_async.methods.win_rate.table import NONE
 from rmo_async.stats.betting import Floats
-from rmo_async.stats.separation import gap_variances
 
 _EXTRA_VARIANCE = 0.18
 """The aim: the variance that unjudged cells may add, beside what the choice of prompts gives."""
 _VERDICTS_TO_TRUST = 300
 """The model's doubt leaves out that its own settings are fitted. With this many verdicts, the aim
 is halved to make up for it."""
-_REACH = 1.5
+_LEANING = 0.07
+"""How far an item's predictions may be off on average, as a share of their variance."""
+_REACH = 1.0
 """With `top`, an item matters little when it is well over this many errors from the edge."""
 _LEAST_STAKE = 0.02
 
@@ -21,10 +22,10 @@ _LEAST_STAKE = 0.02
 class Spread:
     """An observation is a prompt, with all its copies, orders and judges; or a vote with none."""
 
-    def __init__(self, outlook: Outlook) -> None:
-        self._outlook = outlook
-        table, votes = outlook.table, outlook.votes
-        strata, prompt, _, weight, score, _ = outlook.cells()
+    def __init__(self, filled: FilledTable) -> None:
+        self._filled = filled
+        table, votes = filled.table, filled.votes
+        strata, prompt, _, weight, score, _ = filled.cells()
         alone = prompt == NONE
         self.prompts = None if alone.any() else len(table.labels.prompts)
         """None unless every observation is a prompt."""
@@ -39,13 +40,16 @@ class Spread:
             1 / np.maximum((masses**2).sum(axis=0), 1e-300), table.by_item(counted, counted)
         )
 
-        excess = weight * (score - outlook.head_to_head.ravel()[table.pair[strata]])
-        covariance, added = outlook.widen(
+        excess = weight * (score - filled.head_to_head.ravel()[table.pair[strata]])
+        covariance, added = filled.widen(
             csr_array((np.concatenate((excess, -excess)), places), shape)
         )
         # A verdict pulls its pair's mean towards itself, and so hides some of its own variance.
         hidden = weight**3 * (table.items - 1) / 4
         added = added + table.by_item(hidden, hidden, strata)
+        # Predictions that lean one way would not average out, however many prompts there were.
+        guessed = table.weight * filled.unseen * filled.forecast.variance * (table.case != NONE)
+        added += (_LEANING * table.by_item(guessed, guessed)) ** 2
         unbiased = np.sqrt(1 + 1 / np.maximum(self.observations - 1, 1))
         covariance = covariance * unbiased[:, None] * unbiased
         self.variance: Floats = np.diag(covariance) + added
@@ -54,21 +58,21 @@ class Spread:
         self.covariance: Floats = covariance + np.diag(added) * table.items / (table.items - 1)
         """For gaps between win rates."""
 
-    def stakes(self, top: int | None) -> Floats:
-        """How much each item's precision matters, from 0 to 1."""
-        win_rates = self._outlook.win_rates
-        if top is None:
-            return np.ones(len(win_rates))
-        best = np.argsort(np.argsort(-win_rates, kind="stable")) < top
-        gaps = (win_rates[:, None] - win_rates) ** 2 / (gap_variances(self.covariance) + 1e-14)
-        nearest = np.where(best[:, None] != best, gaps, np.inf).min(axis=1) / _REACH**2
-        return np.asarray(np.maximum(np.exp((nearest.min() - nearest) / 2), _LEAST_STAKE))
-
-    def enough(self, stakes: Floats) -> float:
-        """The `stakes @ error` at which more calls on these prompts would add little."""
+    def enough(self) -> Floats:
+        """The error of each win rate at which more calls on these prompts would add little."""
         # Even if every prompt agrees, the next one could differ.
         least = 1 / (self.observations + 1) ** 2 * (self.observations > 0)
-        of_prompts = np.maximum(self.variance - self._outlook.error(), np.minimum(least, 1e-4))
-        verdicts = self._outlook.votes.count.sum()
+        of_prompts = np.maximum(self.variance - self._filled.error(), np.minimum(least, 1e-4))
+        verdicts = self._filled.votes.count.sum()
         aim = _EXTRA_VARIANCE * verdicts / (verdicts + _VERDICTS_TO_TRUST)
-        return float(aim * stakes @ of_prompts)
+        return np.asarray(aim * of_prompts)
+
+
+def stakes(win_rates: Floats, error: Floats, top: int | None) -> Floats:
+    """How much each item's error matters, from 0 to 1."""
+    if top is None:
+        return np.ones(len(win_rates))
+    best = np.argsort(np.argsort(-win_rates, kind="stable")) < top
+    gaps = (win_rates[:, None] - win_rates) ** 2 / (error[:, None] + error + 1e-14)
+    nearest = np.where(best[:, None] != best, gaps, np.inf).min(axis=1) / _REACH**2
+    return np.asarray(np.maximum(np.exp((nearest.min() - nearest) / 2), _LEAST_STAKE))

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rmo_async.methods.win_rate.outlook import TreeOutlook
+from rmo_async.methods.win_rate.filled import TreeFilled
 from rmo_async.methods.win_rate.proofs import Pairs
-from rmo_async.methods.win_rate.table import Table
+from rmo_async.methods.win_rate.table import CellTable
 from rmo_async.protocol import Problem
 from rmo_async.stats.betting import Floats
 
@@ -36,7 +36,7 @@ _BEST_FEW = _Aim(most_greedy=0.95, reach=0.8)
 
 
 class Steering:
-    def __init__(self, problem: Problem, table: Table, answers: int, tolerance: float) -> None:
+    def __init__(self, problem: Problem, table: CellTable, answers: int, tolerance: float) -> None:
         """`answers` counts the model's strengths on single prompts."""
         self._table, self._answers, self._tolerance = table, answers, tolerance
         self._aim = _BEST_FEW if problem.top else _WHOLE_ORDER
@@ -44,16 +44,16 @@ class Steering:
         self._prices = relative_prices(problem)
 
     def rates(
-        self, outlook: TreeOutlook, open: Pairs, undrawn: Floats, in_flight: Floats, calls: float
+        self, filled: TreeFilled, open: Pairs, undrawn: Floats, in_flight: Floats, calls: float
     ) -> Floats | None:
         """Rates at which about `calls` cells ring in a round. None if no cell could help."""
         table = self._table
-        doubt, covariance = outlook.doubt(in_flight)
+        doubt, covariance = filled.doubt(in_flight)
         error = np.sqrt(doubt[:, None] + doubt)
-        gaps = np.abs(outlook.win_rates[:, None] - outlook.win_rates)
+        gaps = np.abs(filled.win_rates[:, None] - filled.win_rates)
         # A pair is settled by showing its gap, or that the gap is within the tolerance.
         margins = np.maximum(gaps, self._tolerance - gaps)
-        even = self._even(outlook, open / (margins**2 + 4 * error**2)) * (undrawn > 0)
+        even = self._even(filled, open / (margins**2 + 4 * error**2)) * (undrawn > 0)
         if not even.any():
             return None
         price = self._prices[table.oracle]
@@ -62,7 +62,7 @@ class Steering:
 
         surprise = np.where(open, (gaps / error / self._aim.reach) ** 2, np.inf)
         stakes = np.exp((surprise.min() - surprise) / 2) / error
-        gain = self._gains(outlook, stakes, covariance) / price * (undrawn > 0)
+        gain = self._gains(filled, stakes, covariance) / price * (undrawn > 0)
         greedy, advantage = self._greedy(gain, ~self._helps, even, cost)
         share = self._greedy_share(
             advantage, sureness=(margins / error)[open].min(), drawn=(table.size - undrawn).sum()
@@ -71,7 +71,7 @@ class Steering:
         if self._helps.any():
             # A helper serves the proofs too, so it is weighed against an even draw.
             if self._aim is _WHOLE_ORDER:
-                gain = self._gains(outlook, open / error, covariance) / price * (undrawn > 0)
+                gain = self._gains(filled, open / error, covariance) / price * (undrawn > 0)
             helped, advantage = self._greedy(gain, self._helps, even / (1 - share), cost)
             greedy += helped * _MOST_FOR_HELPERS * np.clip(advantage - 1, 0, 1)
         speed = calls / ((even + greedy) @ undrawn)
@@ -99,22 +99,22 @@ class Steering:
             share *= 0.4 + 0.6 * min(drawn / (0.75 * self._answers), 1)
         return float(share)
 
-    def _even(self, outlook: TreeOutlook, hardness: Floats) -> Floats:
+    def _even(self, filled: TreeFilled, hardness: Floats) -> Floats:
         """By weight, times each oracle's noise over the root of its price (Neyman's rule)."""
         table, need = self._table, hardness.max(axis=1)
         if self._aim is _BEST_FEW and need.any():
             need = np.maximum(need / need.max(), _LEAST_NEED) * (need > 0)
         else:
             need = np.sign(need)
-        sums = np.bincount(table.oracle, table.share * outlook.forecast.variance, table.oracles)
+        sums = np.bincount(table.oracle, table.share * filled.forecast.variance, table.oracles)
         noise = sums / np.maximum(np.bincount(table.oracle, table.share, table.oracles), 1e-300)
         effort = np.sqrt(np.maximum(noise, noise.max() / 4) / self._prices)
         needs = np.maximum(need[:, None], need).ravel()
         return np.asarray(table.weight * effort[table.oracle] * needs[table.pair])
 
-    def _gains(self, outlook: TreeOutlook, stakes: Floats, covariance: Floats) -> Floats:
+    def _gains(self, filled: TreeFilled, stakes: Floats, covariance: Floats) -> Floats:
         """How much one verdict would shrink the differences' variances, times their stakes."""
-        table, variance, (left, right) = self._table, outlook.forecast.variance, covariance
+        table, variance, (left, right) = self._table, filled.forecast.variance, covariance
         totals = stakes.sum(axis=1)
         moved = totals[table.left] * left**2 + totals[table.right] * right**2
         moved += 2 * stakes.ravel()[table.pair] * left * right

@@ -11,13 +11,13 @@ from math import ceil
 import numpy as np
 
 from rmo_async.methods.failed_cells import FailedCells
+from rmo_async.methods.win_rate.filled import FilledTable
 from rmo_async.methods.win_rate.joint import JointModel
-from rmo_async.methods.win_rate.joint_outlook import Doubt, JointOutlook
-from rmo_async.methods.win_rate.outlook import Outlook
+from rmo_async.methods.win_rate.joint_filled import JointFilled, RemainingError
 from rmo_async.methods.win_rate.planning import calls_to_prove, calls_to_survey
-from rmo_async.methods.win_rate.spread import Spread
+from rmo_async.methods.win_rate.spread import Spread, stakes
 from rmo_async.methods.win_rate.steering import relative_prices
-from rmo_async.methods.win_rate.table import Table
+from rmo_async.methods.win_rate.table import CellTable
 from rmo_async.methods.win_rate.tournament import Tournament
 from rmo_async.methods.win_rate.verdicts import Verdicts
 from rmo_async.protocol import Reply, Request, Step
@@ -52,21 +52,22 @@ class Survey:
         self._slow = problem.slow
         self._opening = not self._slow
         self._rounds = 0
-        self._stakes, self._enough, self._next_aim = np.ones(table.items), 0.0, 0.0
+        self._stakes, self._enough = np.ones((2, table.items))
+        self._next_aim = 0.0
         self._outstanding: dict[tuple[int | None, ...], Request] = {}
         self._for_tournament: deque[Request] = deque()
         self.model = JointModel(table)
-        self._outlook: JointOutlook | None = None
+        self._filled: JointFilled | None = None
         # The jitter breaks ties between cells that look alike.
         self._appeal = (1 + table.key % 1024 / 50_000) / relative_prices(problem)[table.oracle]
 
     @property
-    def outlook(self) -> Outlook:
-        return self._outlook or self._tournament.outlook
+    def filled(self) -> FilledTable:
+        return self._filled or self._tournament.filled
 
     def next_step(self) -> Step | None:
         while self._tournament.open.any():
-            self._opening = self._opening and self._proving_is_cheaper(self._tournament.outlook)
+            self._opening = self._opening and self._proving_is_cheaper(self._tournament.filled)
             step = self._opening_step() if self._opening else self._survey_step()
             if step is None:
                 break
@@ -107,13 +108,13 @@ class Survey:
         step = self._prove(FailedCells(self._problem))
         return step and Step(self._unbought(step.ask), step.wait)
 
-    def _proving_is_cheaper(self, outlook: Outlook) -> bool:
+    def _proving_is_cheaper(self, filled: FilledTable) -> bool:
         """Whether every pair may well be settled before the survey would end."""
         table, tournament, known = self._table, self._tournament, len(self._verdicts)
-        variance, tolerance = outlook.forecast.variance.mean(), tournament.proofs.tolerance
-        gaps = np.abs(outlook.win_rates[:, None] - outlook.win_rates)[tournament.open]
+        variance, tolerance = filled.forecast.variance.mean(), tournament.proofs.tolerance
+        gaps = np.abs(filled.win_rates[:, None] - filled.win_rates)[tournament.open]
         margin = np.maximum(gaps, tolerance - gaps).min()
-        error = np.sqrt(table.items * variance / (outlook.votes.count.sum() + 1))
+        error = np.sqrt(table.items * variance / (filled.votes.count.sum() + 1))
         # In a whole order, some two neighbours are no further apart than this.
         widest = 1 if self._problem.top else max(1 / (table.items - 1), tolerance)
         to_prove = calls_to_prove(table, min(margin + error / 2, widest), variance)
@@ -125,27 +126,27 @@ class Survey:
             return None
         table, votes = self._table, self._verdicts.votes(self._table, trust_retried=True)
         self.model.fit(votes)
-        self._outlook = outlook = JointOutlook(table, votes, self.model)
+        self._filled = filled = JointFilled(table, votes, self.model)
         # Buying around a failure is futile, since claims must allow for it all the same.
         coming = np.union1d(np.flatnonzero(votes.failed), self._strata(self._outstanding.values()))
-        error = Doubt(outlook, coming).variance
+        error = RemainingError(filled, coming).variance
+        self._stakes = weights = stakes(filled.win_rates, error, self._problem.top)
         # The aim drifts slowly, so it is worked out again only now and then, and before stopping.
-        if len(self._verdicts) >= self._next_aim or self._stakes @ error <= self._enough:
-            spread, self._next_aim = Spread(outlook), _GROWTH_BETWEEN_AIMS * len(self._verdicts)
-            self._stakes = spread.stakes(self._problem.top)
-            self._enough = spread.enough(self._stakes)
-        excess = float(self._stakes @ error) / max(self._enough, 1e-300)
-        if excess <= 1 or not (outlook.unseen.sum() - len(coming)):
+        if len(self._verdicts) >= self._next_aim or weights @ (error - self._enough) <= 0:
+            self._enough = Spread(filled).enough()
+            self._next_aim = _GROWTH_BETWEEN_AIMS * len(self._verdicts)
+        excess = float(weights @ error / max(weights @ self._enough, 1e-300))
+        if excess <= 1 or not (filled.unseen.sum() - len(coming)):
             return Step([], len(self._outstanding)) if self._outstanding else None
 
         room = self._room(excess)
-        share = 1 if not self._slow and self._proving_is_cheaper(outlook) else _TOURNAMENT_SHARE
+        share = 1 if not self._slow and self._proving_is_cheaper(filled) else _TOURNAMENT_SHARE
         ask = self._unbought(self._tournament.requests(ceil(share * room)))
         coming = np.union1d(coming, self._strata(ask))
         if share < 1 or not ask:
             last = self._slow and self._rounds > len(_SLOW_OPENING)
             most = np.inf if last else room - len(ask)
-            ask += table.requests(self._picks(outlook, coming, most))
+            ask += table.requests(self._picks(filled, coming, most))
         self._rounds += 1
         outstanding = len(self._outstanding) + len(ask)
         wait = outstanding if self._slow else ceil(outstanding / 2)
@@ -163,16 +164,16 @@ class Survey:
         planned = (self._problem.planned_calls or np.inf) / 4
         return ceil(min(_SLOW_OPENING[self._rounds] * self._answers, planned, remaining))
 
-    def _picks(self, outlook: JointOutlook, coming: Ints, most: float) -> Ints:
+    def _picks(self, filled: JointFilled, coming: Ints, most: float) -> Ints:
         """The best cells, a few at a time, until they are `most` or should be enough."""
         table, picks = self._table, coming[:0]
         while len(picks) < most:
             taken = np.concatenate((coming, picks))
-            doubt = Doubt(outlook, taken)
-            wanting = self._stakes @ doubt.variance - self._enough
+            doubt = RemainingError(filled, taken)
+            wanting = self._stakes @ (doubt.variance - self._enough)
             if wanting <= 0 and len(picks):
                 break
-            gains = doubt.gains(self._stakes) * outlook.unseen
+            gains = doubt.gains(self._stakes) * filled.unseen
             gains[taken] = 0
             count = ceil(min(most - len(picks), _PICKS_AT_ONCE * self._answers))
             best = _disjoint(table, gains * self._appeal, count)
@@ -187,7 +188,7 @@ class Survey:
         return self._table.strata_of(*cells.T)
 
 
-def _disjoint(table: Table, gains: Floats, count: int) -> Ints:
+def _disjoint(table: CellTable, gains: Floats, count: int) -> Ints:
     """Up to `count` of the best cells, no two of which share an answer, and so a lesson."""
     considered = min(3 * count * table.items, len(gains))
     cells = np.argpartition(-gains, considered - 1)[:considered]

@@ -17,7 +17,7 @@ NONE = -1
 """In place of a case, a prompt or a task."""
 
 
-class Labels:
+class PromptLabels:
     """Numbers prompts and tasks as they are met."""
 
     def __init__(self) -> None:
@@ -32,7 +32,7 @@ class Labels:
         )
 
 
-class Table:
+class CellTable:
     """Arrays with an entry for each stratum: a set of cells with one prediction and one rate.
 
     A cell with a prompt is a stratum of its own. Where there are no prompts, or too many cells to
@@ -42,7 +42,7 @@ class Table:
 
     def __init__(self, problem: Problem) -> None:
         self.items, self.oracles = problem.size, len(problem.oracles)
-        self.labels = Labels()
+        self.labels = PromptLabels()
         self._views = views = problem.oracles
         cells = np.zeros((self.oracles, self.items, self.items))
         for oracle, view in enumerate(views):

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rmo_async.methods.win_rate.clocks import Clocks
+from rmo_async.methods.win_rate.filled import TreeFilled
 from rmo_async.methods.win_rate.model import Model
-from rmo_async.methods.win_rate.outlook import TreeOutlook
 from rmo_async.methods.win_rate.proofs import Pairs, Proofs
 from rmo_async.methods.win_rate.rounds import Round
+from rmo_async.methods.win_rate.sampler import CellSampler
 from rmo_async.methods.win_rate.steering import Steering
-from rmo_async.methods.win_rate.table import NONE, Table
-from rmo_async.methods.win_rate.votes import Votes
+from rmo_async.methods.win_rate.table import NONE, CellTable
+from rmo_async.methods.win_rate.tallies import Tallies
 from rmo_async.protocol import Problem, Reply, Request
 from rmo_async.stats.betting import Floats, Ints
 
@@ -26,12 +26,12 @@ LAST_SWEEPS = 12
 class Tournament:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.table = table = Table(problem)
-        self.votes = Votes(table)
+        self.table = table = CellTable(problem)
+        self.votes = Tallies(table)
         self.model = Model(table)
         self.proofs = Proofs(problem, table, self.votes)
-        self.outlook = TreeOutlook(table, self.votes, self.model)
-        self._clocks = Clocks(table)
+        self.filled = TreeFilled(table, self.votes, self.model)
+        self._clocks = CellSampler(table)
         self._steering = Steering(problem, table, self.model.tree.leaf_count, self.proofs.tolerance)
         self.asked = self.answered = 0
         self._unasked: list[Request] = []
@@ -44,7 +44,7 @@ class Tournament:
 
     @property
     def win_rates(self) -> Floats:
-        return self.proofs.reconciled(self.outlook.win_rates)
+        return self.proofs.reconciled(self.filled.win_rates)
 
     @property
     def open(self) -> Pairs:
@@ -110,7 +110,7 @@ class Tournament:
 
     def refit(self, sweeps: int = LAST_SWEEPS) -> None:
         self.model.fit(self.votes, sweeps)
-        self.outlook = TreeOutlook(self.table, self.votes, self.model)
+        self.filled = TreeFilled(self.table, self.votes, self.model)
 
     def _plan(self, calls: float) -> bool:
         """Draw a round of at least about this many calls, unless no cell could help."""
@@ -120,7 +120,7 @@ class Tournament:
         clocks = self._clocks
         least = min(len(self.table.size) / _STRATA_PER_CALL, self.asked)
         rates = self._steering.rates(
-            self.outlook,
+            self.filled,
             self.open,
             clocks.undrawn,
             self.in_flight,
@@ -128,7 +128,7 @@ class Tournament:
         )
         if rates is None:
             return False
-        round = Round(self.table, clocks, self.outlook.forecast, rates)
+        round = Round(self.table, clocks, self.filled.forecast, rates)
         self._unanswered.append(round)
         self._unasked += clocks.requests(round.strata)
         return True

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rmo_async.methods.win_rate.table import NONE, Table
+from rmo_async.methods.win_rate.table import NONE, CellTable
 from rmo_async.stats.betting import Floats, Ints
 
 
@@ -16,7 +16,7 @@ class Level(NamedTuple):
     parents: Ints
 
 
-class Beliefs(NamedTuple):
+class TreeBeliefs(NamedTuple):
     mean: Floats
     variance: Floats
     precision: Floats
@@ -28,7 +28,7 @@ class Beliefs(NamedTuple):
 
 
 class Tree:
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: CellTable) -> None:
         self.items = self.size = table.items
         self.item_spread = 0.5
         """The variance of the items' strengths."""
@@ -62,7 +62,7 @@ class Tree:
     def gather(self, nodes: Ints, values: Floats) -> Floats:
         return np.bincount(nodes.ravel(), values.ravel(), self.size).astype(float, copy=False)
 
-    def beliefs(self, precision: Floats, evidence: Floats) -> Beliefs:
+    def beliefs(self, precision: Floats, evidence: Floats) -> TreeBeliefs:
         """From what the verdicts say of each node by itself."""
         precision, evidence, inherited = precision.copy(), evidence.copy(), np.ones(self.size)
         levels = list(zip(self.levels, self.spreads, strict=True))
@@ -78,9 +78,9 @@ class Tree:
             kept = inherited[nodes]
             mean[nodes] = kept * (mean[parents] + spread * evidence[nodes])
             variance[nodes] = kept * (kept * variance[parents] + spread)
-        return Beliefs(mean, variance, precision, evidence, inherited)
+        return TreeBeliefs(mean, variance, precision, evidence, inherited)
 
-    def covariances(self, beliefs: Beliefs, slopes: Floats) -> Floats:
+    def covariances(self, beliefs: TreeBeliefs, slopes: Floats) -> Floats:
         """Each node's covariance with the sum, over its item's nodes, of slope times strength."""
         slopes, inherited = slopes.copy(), beliefs.inherited
         for nodes, parents in reversed(self.levels):
@@ -92,7 +92,7 @@ class Tree:
             covariance[nodes] = inherited[nodes] * (covariance[parents] + spread * slopes[nodes])
         return covariance
 
-    def spread_evidence(self, beliefs: Beliefs) -> Floats:
+    def spread_evidence(self, beliefs: TreeBeliefs) -> Floats:
         """For each level, the squared pull on its nodes, and what its spread leads us to expect."""
         sums = np.zeros((2, len(self.levels)))
         for level, (nodes, parents) in enumerate(self.levels):

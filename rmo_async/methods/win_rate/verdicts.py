@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from rmo_async.methods.win_rate.table import Table
-from rmo_async.methods.win_rate.votes import Votes
+from rmo_async.methods.win_rate.table import CellTable
+from rmo_async.methods.win_rate.tallies import Tallies
 from rmo_async.protocol import Reply, Request
 
 _Key = tuple[int, int, int, int]
@@ -60,7 +60,7 @@ class Verdicts:
     def any_retried(self) -> bool:
         return any(reply.retried for reply in self._replies.values())
 
-    def votes(self, table: Table, *, trust_retried: bool) -> Votes:
+    def votes(self, table: CellTable, *, trust_retried: bool) -> Tallies:
         """A retry may have replaced a verdict with another, so claims take it as a failure."""
         oracle, left, right, case = np.array(list(self._replies), np.intp).reshape(-1, 4).T
         scores = [
@@ -69,7 +69,7 @@ class Verdicts:
             else (reply.retried_total if reply.retried and trust_retried else np.nan)
             for reply in self._replies.values()
         ]
-        votes = Votes(table)
+        votes = Tallies(table)
         votes.add(table.strata_of(oracle, left, right, case), case, np.array(scores, float))
         return votes
 

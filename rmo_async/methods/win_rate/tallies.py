@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from rmo_async.methods.win_rate.table import NONE, Table
+from rmo_async.methods.win_rate.table import NONE, CellTable
 from rmo_async.stats.betting import Floats, Ints
 
 
-class Votes:
-    def __init__(self, table: Table) -> None:
+class Tallies:
+    def __init__(self, table: CellTable) -> None:
         self._table = table
         self.count, self.total, self.squares, self.ties, self.failed = np.zeros(
             (5, len(table.size))

@@ -8,15 +8,15 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from rmo_async.methods.win_rate.model import Forecast, Model
-from rmo_async.methods.win_rate.table import NONE, Table
-from rmo_async.methods.win_rate.votes import Votes
+from rmo_async.methods.win_rate.table import NONE, CellTable
+from rmo_async.methods.win_rate.tallies import Tallies
 from rmo_async.stats.betting import Floats, Ints
 
 _FOR_STOPPING = 1.15
 """A tournament that runs alone stops when its pairs look settled, which flatters their gaps."""
 
 
-class Cells(NamedTuple):
+class WeightedCells(NamedTuple):
     """Weighted scores that stand for the table."""
 
     strata: Ints
@@ -26,12 +26,12 @@ class Cells(NamedTuple):
     score: Floats
     verdicts: Floats
 
-    def only(self, chosen: Ints) -> "Cells":
-        return Cells._make(part[chosen] for part in self)
+    def only(self, chosen: Ints) -> "WeightedCells":
+        return WeightedCells._make(part[chosen] for part in self)
 
 
-class Outlook(ABC):
-    def __init__(self, table: Table, votes: Votes, forecast: Forecast, unmet: Floats) -> None:
+class FilledTable(ABC):
+    def __init__(self, table: CellTable, votes: Tallies, forecast: Forecast, unmet: Floats) -> None:
         """`unmet` has the mean scores to use for pairs that have no cells."""
         self.table, self.votes, self.forecast = table, votes, forecast
         self.unseen = table.size - votes.count * table.finite
@@ -76,7 +76,7 @@ class Outlook(ABC):
         rises = table.by_item(left, right) + unmet.sum(axis=1) - falls
         return falls, rises
 
-    def cells(self) -> Cells:
+    def cells(self) -> WeightedCells:
         """Listed cells, judged or predicted; and elsewhere the verdicts, each for its stratum."""
         table, votes = self.table, self.votes
         listed = np.flatnonzero(table.case != NONE)
@@ -85,12 +85,12 @@ class Outlook(ABC):
         for strata, prompts, tasks, scores in votes.unlisted():
             weight = table.weight[strata] * table.size[strata] / votes.count[strata]
             parts.append((strata, prompts, tasks, weight, scores, np.ones(len(strata))))
-        cells = Cells(*map(np.concatenate, zip(*parts, strict=True)))
+        cells = WeightedCells(*map(np.concatenate, zip(*parts, strict=True)))
         return cells if cells.weight.all() else cells.only(np.flatnonzero(cells.weight))
 
 
-class TreeOutlook(Outlook):
-    def __init__(self, table: Table, votes: Votes, model: Model) -> None:
+class TreeFilled(FilledTable):
+    def __init__(self, table: CellTable, votes: Tallies, model: Model) -> None:
         super().__init__(table, votes, model.forecast(), model.head_to_head())
         self._model = model
 

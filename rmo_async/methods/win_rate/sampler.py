@@ -9,14 +9,14 @@ from collections import defaultdict
 import numpy as np
 from numpy.typing import NDArray
 
-from rmo_async.methods.win_rate.table import NONE, Table
+from rmo_async.methods.win_rate.table import NONE, CellTable
 from rmo_async.protocol import Request
 from rmo_async.seeds import nth_seed, nth_uniform
 from rmo_async.stats.betting import Floats, Ints
 
 
-class Clocks:
-    def __init__(self, table: Table) -> None:
+class CellSampler:
+    def __init__(self, table: CellTable) -> None:
         self._table = table
         self.drawn = np.zeros(len(table.size), np.intp)
         """Cells in flight count as drawn."""

@@ -5,20 +5,18 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
+from rmo_async.methods.win_rate.filled import FilledTable
 from rmo_async.methods.win_rate.joint import JointModel
-from rmo_async.methods.win_rate.outlook import Outlook
-from rmo_async.methods.win_rate.table import Table
-from rmo_async.methods.win_rate.votes import Votes
+from rmo_async.methods.win_rate.table import CellTable
+from rmo_async.methods.win_rate.tallies import Tallies
 from rmo_async.stats.betting import Floats, Ints
 
 _ALL = slice(None)
-_LEANING = 0.07
-"""How far an item's predictions may be off on average, as a share of their variance."""
 _VARIANCE_BANDS = [0.005, 0.02, 0.05, 0.1, 0.15, 0.2]
 
 
-class JointOutlook(Outlook):
-    def __init__(self, table: Table, votes: Votes, model: JointModel) -> None:
+class JointFilled(FilledTable):
+    def __init__(self, table: CellTable, votes: Tallies, model: JointModel) -> None:
         super().__init__(table, votes, model.forecast(), np.zeros(()))
         self.model = model
         _, variance, slope = self.forecast
@@ -27,11 +25,13 @@ class JointOutlook(Outlook):
         self.misfit = self._misfit()
 
     @cached_property
-    def _doubt(self) -> "Doubt":
-        return Doubt(self, np.zeros(0, np.intp))
+    def _doubt(self) -> "RemainingError":
+        return RemainingError(self, np.zeros(0, np.intp))
 
     def error(self, coming: Floats | None = None) -> Floats:
-        return (self._doubt if coming is None else Doubt(self, np.flatnonzero(coming))).variance
+        return (
+            self._doubt if coming is None else RemainingError(self, np.flatnonzero(coming))
+        ).variance
 
     def widen(self, parts: csr_array) -> tuple[Floats, Floats]:
         doubt, predicted = self._doubt, parts.toarray()
@@ -42,12 +42,9 @@ class JointOutlook(Outlook):
         # A few verdicts can agree by chance, and then their spread says less than the model knows.
         least = (predicted**2).sum(axis=0) + doubt.variance
         added = np.maximum(doubt.of_shared, least - np.diag(covariance))
-        # Predictions that lean one way would not average out, however many prompts there were.
-        guessed = self.table.weight * self.unseen * self.forecast.variance
-        leaning = (_LEANING * self.table.by_item(guessed, guessed)) ** 2
         # Influences leave out the fitted variances, which matter while most is still prediction.
         unsettled = doubt.variance**2 / (np.diag(covariance) + added + 1e-300) / 2
-        return covariance, added + leaning + unsettled
+        return covariance, added + unsettled
 
     def _misfit(self) -> float:
         """Squared errors over predicted variances, on held-out verdicts like the unseen ones."""
@@ -64,15 +61,15 @@ class JointOutlook(Outlook):
         return float(np.average((found + 0.25) / (expected + 0.25), weights=unseen))
 
 
-class Doubt:
+class RemainingError:
     """The model made linear, as it will be once the cells in `coming` have their verdicts."""
 
-    def __init__(self, outlook: JointOutlook, coming: Ints) -> None:
-        self._outlook = outlook
-        table, model, noise = outlook.table, outlook.model, outlook.noise
-        _, variance, slope = outlook.forecast
+    def __init__(self, filled: JointFilled, coming: Ints) -> None:
+        self._filled = filled
+        table, model, noise = filled.table, filled.model, filled.noise
+        _, variance, slope = filled.forecast
         within, inherited, of_means = model.beliefs_with(coming, slope[coming] ** 2 / noise[coming])
-        weight = table.weight * outlook.unseen
+        weight = table.weight * filled.unseen
         weight[coming] = 0
         sway = weight * slope
 
@@ -91,7 +88,7 @@ class Doubt:
         self.of_shared: Floats = table.by_item(*(weight * shared))
         """The part of `variance` that comes from effects which all prompts share."""
         self._direct = shared + weight * noise
-        self.variance: Floats = outlook.misfit * (
+        self.variance: Floats = filled.misfit * (
             np.einsum("pij,pij->i", local, slopes)
             + np.einsum("ij,ij->i", self.through_means, by_means)
             + table.by_item(*(weight * self._direct))
@@ -100,13 +97,13 @@ class Doubt:
 
     def gains(self, stakes: Floats) -> Floats:
         """How much each cell's verdict would take off `stakes @ variance`."""
-        outlook, plain = self._outlook, self._with_answers
-        table, model, slope = outlook.table, outlook.model, outlook.forecast.slope
+        filled, plain = self._filled, self._with_answers
+        table, model, slope = filled.table, filled.model, filled.forecast.slope
         staked = stakes[:, None] * plain
         moved = slope**2 * model.of_gaps(plain.swapaxes(1, 2) @ staked, _ALL)
         sides = table.left, table.right
         for one, other, direct in zip(sides, sides[::-1], self._direct, strict=True):
             own = staked[table.prompt, one, one] - staked[table.prompt, one, other]
             moved += direct * (2 * slope * own + stakes[one] * direct)
-        variance = outlook.noise + slope**2 * model.of_gaps(self._within, _ALL)
-        return np.asarray(outlook.misfit * moved / variance)
+        variance = filled.noise + slope**2 * model.of_gaps(self._within, _ALL)
+        return np.asarray(filled.misfit * moved / variance)
