@@ -16,7 +16,7 @@ from rmo_async.data.verdicts import read_verdicts
 from rmo_async.errors import InputError
 from rmo_async.stats.bradley_terry import ELO_PER_LOGIT, fit_strengths, to_elo
 from rmo_async.stats.games import Games
-from rmo_async.stats.rating_intervals import Doubt, doubt_of_games, doubt_of_scores
+from rmo_async.stats.rating_intervals import RatingErrors, doubt_of_games, doubt_of_scores
 
 Mask = NDArray[np.bool_]
 
@@ -122,19 +122,16 @@ def _ratings(
 
 
 def _reach(edges: Mask, start: int) -> Mask:
-    reached = fresh = np.arange(len(edges)) == start
-    while fresh.any():
-        fresh = edges[fresh].any(axis=0) & ~reached
-        reached = reached | fresh
-    return np.asarray(reached)
+    from scipy.sparse.csgraph import breadth_first_order
+
+    return np.isin(np.arange(len(edges)), breadth_first_order(edges, start)[0])
 
 
-def _groups(met: Mask) -> Iterator[Mask]:
-    left = np.ones(len(met), bool)
-    while left.any():
-        group = _reach(met, int(left.argmax()))
-        left &= ~group
-        yield group
+def _groups(met: Mask) -> list[Mask]:
+    from scipy.sparse.csgraph import connected_components
+
+    count, group = connected_components(met, directed=False)
+    return [group == number for number in range(count)]
 
 
 def _names(items: Sequence[str], chosen: Mask) -> str:
@@ -168,7 +165,7 @@ def _refuse_infinite(items: Sequence[str], wins: Floats, groups: list[Mask]) -> 
 
 
 def _cautions(
-    items: Sequence[str], wins: Floats, groups: list[Mask], doubt: Doubt
+    items: Sequence[str], wins: Floats, groups: list[Mask], doubt: RatingErrors
 ) -> Iterator[str]:
     if len(groups) > 1:
         yield _split(items, groups)

@@ -1,9 +1,12 @@
-"""How many items a method may take if it keeps something for every pair."""
+"""Limits that several methods share."""
 
 from rmo_async.errors import InputError
 from rmo_async.protocol import Problem
 
 MAX_ITEMS_WITH_PAIRS = 4_096
+"""For a method that keeps something for every pair."""
+ROUNDING = 1e-9
+"""Mean scores this close are an exact tie. Rounding must not turn one into a sure win."""
 
 
 def check_pairs_fit(problem: Problem) -> None:

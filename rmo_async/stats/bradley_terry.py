@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-Floats: TypeAlias = NDArray[np.float64]
+from rmo_async.stats.arrays import Floats
 
 ELO_MEAN = 1000.0
 ELO_PER_LOGIT = 400 / math.log(10)

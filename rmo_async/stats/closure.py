@@ -38,12 +38,12 @@ def pairs_of(matrix: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
 
 def reachable(size: int, edges: Iterable[tuple[int, int]]) -> NDArray[np.bool_]:
     """The transitive closure of any edges. An item on a cycle reaches itself."""
-    reach = np.zeros((size, size), dtype=bool)
-    ends = np.array(list(edges), dtype=np.intp).reshape(-1, 2)
-    reach[ends[:, 0], ends[:, 1]] = True
-    for middle in np.flatnonzero(reach.any(axis=0) & reach.any(axis=1)):
-        reach[reach[:, middle]] |= reach[middle]
-    return reach
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import shortest_path
+
+    ends = np.array(list(edges), dtype=np.int32).reshape(-1, 2).T
+    graph = csr_array((np.ones(ends.shape[1], dtype=bool), ends), shape=(size, size))
+    return np.asarray(graph @ np.isfinite(shortest_path(graph, "D", unweighted=True)))
 
 
 def respecting(order: NDArray[np.signedinteger[Any]], beats: NDArray[np.bool_]) -> NDArray[np.intp]:

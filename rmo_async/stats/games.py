@@ -9,14 +9,8 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from rmo_async.stats.bradley_terry import (
-    Floats,
-    fit_strengths,
-    information,
-    newton,
-    prior_slope,
-    sigmoid,
-)
+from rmo_async.stats.arrays import Floats
+from rmo_async.stats.bradley_terry import fit_strengths, information, newton, prior_slope, sigmoid
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

@@ -17,7 +17,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rmo_async.stats.bradley_terry import Floats, information, win_chances
+from rmo_async.stats.arrays import Floats
+from rmo_async.stats.bradley_terry import information, win_chances
 from rmo_async.stats.games import Codes, Games
 
 # Under this share of every parameter's information, a prompt is left out by one factor, which is
@@ -25,7 +26,7 @@ from rmo_async.stats.games import Codes, Games
 _HEAVY = 0.05
 
 
-class Doubt(NamedTuple):
+class RatingErrors(NamedTuple):
     """For each parameter. Strengths are taken less their mean."""
 
     half_widths: Floats
@@ -46,7 +47,9 @@ class _Prompts(NamedTuple):
     """Var(g) of the votes that name no prompt."""
 
 
-def doubt_of_games(games: Games, parameters: Floats, prior: float, confidence: float) -> Doubt:
+def doubt_of_games(
+    games: Games, parameters: Floats, prior: float, confidence: float
+) -> RatingErrors:
     chances = games.chances(parameters)
     variances = chances * (1 - chances)
     hard, soft, played = (
@@ -74,7 +77,7 @@ def doubt_of_scores(
     strengths: Floats,
     prior: float,
     confidence: float,
-) -> Doubt:
+) -> RatingErrors:
     """`scores` is [item, column], and `prompt` gives each column's. No pair is ever listed."""
     played, chances = wins + wins.T, win_chances(strengths)
     hard = played * chances * chances.T
@@ -93,8 +96,8 @@ def _noise_share(hard: Floats, soft: Floats, played: Floats) -> Floats:
 
 def _doubt(
     size: int, curvature: Floats, by_votes: Floats, prompts: _Prompts | None, confidence: float
-) -> Doubt:
-    inverse = np.linalg.inv(curvature)
+) -> RatingErrors:
+    inverse = np.linalg.inv(curvature).astype(float, copy=False)
     influence = inverse.copy()
     influence[:size] -= influence[:size].mean(axis=0)
 
@@ -105,7 +108,7 @@ def _doubt(
     level = (1 + confidence) / 2
     widths = NormalDist().inv_cdf(level) * error(by_votes)
     if prompts is None:
-        return Doubt(widths, None)
+        return RatingErrors(widths, None)
     from scipy.special import stdtrit
 
     freedom = np.maximum(prompts.counts - 1, 1)
@@ -113,7 +116,7 @@ def _doubt(
     # Uneven prompts count as fewer even ones: Kish's effective sample size.
     unevenness = (prompts.shares**2).sum(axis=0)
     freedom = np.clip(1 / np.maximum(unevenness, 1e-300), 1, freedom)
-    return Doubt(np.maximum(widths, stdtrit(freedom, level) * errors), prompts.counts)
+    return RatingErrors(np.maximum(widths, stdtrit(freedom, level) * errors), prompts.counts)
 
 
 def _jackknife(prompts: _Prompts, inverse: Floats) -> Floats:

@@ -10,7 +10,7 @@ from rmo_async.stats.betting import Floats, Ints
 
 # A gap under this many standard errors is mostly noise, and a forecast from it would be too.
 _LEAST_TELLING = 0.5
-_GROWTHS = 1.1 ** np.arange(1, 60)
+_GROWTHS = (1.1 ** np.arange(1, 60)).astype(float)
 
 
 class Separation:

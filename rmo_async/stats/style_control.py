@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rmo_async.stats.bradley_terry import Floats
+from rmo_async.stats.arrays import Floats
 
 
 def style_covariates(left: Floats, right: Floats, weight: Floats) -> Floats:

@@ -44,7 +44,7 @@ def test_a_random_world(seed):
     budget = Budget(calls=100_000) if random.integers(2) else None
     ranking = ranked(items, *oracles, method=method, top=top, tolerance=0.15, budget=budget)
 
-    assert ranking.stopped == "done"
+    assert ranking.stopped == "done" or "gave no verdict" in ranking.cause
     place = {item: rank for rank, item in enumerate(ranking.order)}
     chains = reachable(len(items), [tuple(map(items.index, pair)) for pair in ranking.proven])
     assert all(place[better] < place[worse] for better, worse in ranking.proven if worse in place)

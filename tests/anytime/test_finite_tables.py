@@ -5,7 +5,6 @@ from statistics import fmean
 import numpy as np
 import pytest
 
-from benchmarks.shared_data import SHARED_DATA
 from rmo_adapters import Replay
 from rmo_async import Budget, NoVerdict, Query
 from rmo_async.methods.anytime import RmoAnytime, bets
@@ -44,9 +43,8 @@ def test_the_best_few_of_a_tied_table_have_false_wins_within_delta():
     assert fmean(bool(ranking.proven) for ranking in runs) <= 0.3
 
 
-@pytest.mark.skipif(not SHARED_DATA.is_dir(), reason="needs the shared data")
-def test_a_recorded_judge_never_contradicts_what_it_proved():
-    judge = Replay.from_file(SHARED_DATA / "ja_mtbench" / "scores.csv.gz")[0]
+def test_a_recorded_judge_never_contradicts_what_it_proved(shared_data):
+    judge = Replay.from_file(shared_data / "ja_mtbench" / "scores.csv.gz")[0]
 
     def lead(left, right):
         cases = judge.cases(left, right)

@@ -9,7 +9,7 @@ from benchmarks.gate import PAIR, Table, decide, noisy
 from rmo_adapters import Bernoulli
 from rmo_async import Budget, InputError, NoVerdict, rank
 from rmo_async.methods.gate import Gate
-from rmo_async.methods.gate.bets import Bets
+from rmo_async.methods.gate.bets import LineBets
 
 
 def always(score, prompts=80, name="judge", **options):
@@ -156,7 +156,7 @@ async def test_failed_cells_are_asked_again_in_the_next_run(tmp_path):
 )
 def test_a_bet_is_fair_and_solvent_after_any_history(history, line, observations):
     def after(*more):
-        bets = Bets(np.array([line]), np.array([1e-3]), least_stake=0.02)
+        bets = LineBets(np.array([line]), np.array([1e-3]), least_stake=0.02)
         for number, (score, weight) in enumerate((*history, *more)):
             if number % 8 == 0 and (not number or number < len(history)):
                 bets.aim(observations + number)

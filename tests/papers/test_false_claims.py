@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 
@@ -6,8 +8,10 @@ from rmo_adapters import Replay
 from rmo_async import Instance, simulate
 from rmo_async.methods.duels import Arena
 from rmo_async.methods.duels.endings import anytime_radius
+from rmo_async.methods.duels.multi_oracle import try_compare
 from rmo_async.methods.duels.single_oracle import attempt_to_compare
 from rmo_async.methods.papers import ActiveRanking, ProbeRank
+from rmo_async.methods.papers.sorters.insertion import binary_insert, insertion_sort
 from rmo_async.methods.papers.sorters.interval_tree import tree_insert
 from rmo_async.methods.papers.sorters.state import SortState
 from tests.papers.cases import PROVING, each_of
@@ -55,6 +59,44 @@ def test_the_tree_withstands_a_duel_that_errs_half_the_time():
         return state.estimate("", [], proves=True)
 
     assert error_rate(insert, fair_coin, 50, size=2, oracles=1) <= DELTA
+
+
+def test_binary_insertion_withstands_a_duel_that_uses_all_of_its_delta():
+    def worst_allowed_duel(match, precision, delta):
+        yield from ()
+        luck = match.arena.random.random()
+        return match.pair[int(luck < delta)] if luck < 2 * delta else None
+
+    def sort(problem):
+        state = SortState(problem)
+        yield from insertion_sort(state, worst_allowed_duel, binary_insert)
+        return state.estimate("", [], proves=True)
+
+    # It errs in 18% of runs, and in 31% if only one direction of each pair is paid for.
+    assert error_rate(sort, fair_coin, 300, size=5, oracles=1) <= DELTA + 0.04
+
+
+@pytest.mark.parametrize("delta", [0.2, 1e-3])
+@pytest.mark.parametrize("gap", [1, 0.25])
+def test_the_least_lead_that_algorithm_4_accepts_is_as_rare_as_its_proof_needs(delta, gap):
+    """Error rates lie too far below this bound to show a halved threshold."""
+
+    def winner(lead):
+        def steady(random, left, right, draws):
+            drawn.append(draws)
+            return draws * (0.5 + lead * (1 if left < right else -1)), draws
+
+        def duel(problem):
+            return try_compare(Arena(problem).match(0, 1), delta, 1, gap)
+
+        drawn.clear()
+        return drive(duel, steady, size=2, oracles=1, seed=0)
+
+    drawn = []
+    assert winner(0) is None
+    # By Hoeffding's bound, equal items show this lead with a chance of (δ/2)⁴ at most.
+    rare = math.sqrt(4 * math.log(2 / delta) / (2 * sum(drawn)))
+    assert (winner(0.99 * rare), winner(1.01 * rare)) == (None, 0)
 
 
 def test_the_radius_holds_at_all_times_at_once():

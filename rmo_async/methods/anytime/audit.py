@@ -14,11 +14,9 @@ from rmo_async.methods.anytime.table import (
     SECOND,
     SQUARES,
     Bursts,
-    Flags,
-    Floats,
-    Ints,
     PairTable,
 )
+from rmo_async.stats.arrays import Flags, Floats, Ints
 
 # Spot checks start while they have cost less than this share of the run,
 _SPOT_SHARE = 0.02

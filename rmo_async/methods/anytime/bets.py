@@ -24,18 +24,16 @@ from rmo_async.methods.anytime.table import (
     SECOND,
     SQUARES,
     Bursts,
-    Floats,
-    Ints,
     PairTable,
 )
+from rmo_async.methods.limits import ROUNDING
+from rmo_async.stats.arrays import Floats, Ints
 
 # The most of its wealth that a bet may lose on one verdict.
 _MAX_STAKE = 0.98
 # After this many calls an arm's own mean counts as much as the forecast. So a wrong model cannot
 # keep a pair open for ever.
 _FORECAST_CALLS = 1_500
-# Rounding in a sum of soft scores must not turn an exact tie into a sure win.
-_ROUNDING = 1e-9
 
 _PAYOFFS = np.zeros((5, BETS))
 """From a tally to the sums of the bets' payoffs."""
@@ -60,7 +58,7 @@ class PairBets:
         self, table: PairTable, forecast: Forecast, delta: float, tolerance: float
     ) -> None:
         self._table, self._forecast = table, forecast
-        self._nulls = np.maximum(np.repeat([0, -2, -1], 2) * tolerance, _ROUNDING - 1)
+        self._nulls = np.maximum(np.repeat([0, -2, -1], 2) * tolerance, ROUNDING - 1)
         self._hopeless_at = -math.log(delta)
 
     def settle(self, bursts: Bursts, margins: Floats) -> Growth:
@@ -101,7 +99,7 @@ class PairBets:
         """The most that the mean of the cells not yet drawn can be, under each null."""
         drawn = tally[:, DRAWN, None]
         surplus = tally @ _PAYOFFS - self._nulls * drawn
-        nulls: Floats = np.maximum(self._nulls - surplus / (cells[:, None] - drawn), _ROUNDING - 1)
+        nulls: Floats = np.maximum(self._nulls - surplus / (cells[:, None] - drawn), ROUNDING - 1)
         return nulls
 
     def _stakes(self, bursts: Bursts, tally: Floats, nulls: Floats) -> Floats:
@@ -111,7 +109,7 @@ class PairBets:
             _FORECAST_CALLS + tally[:, DRAWN, None]
         )
         edge = means - nulls
-        spread = np.maximum(square[:, None] - means**2, _ROUNDING) + edge**2
+        spread = np.maximum(square[:, None] - means**2, ROUNDING) + edge**2
         stakes: Floats = np.minimum(np.maximum(edge / spread, 0), _MAX_STAKE / (1 + nulls))
         return stakes
 
@@ -123,9 +121,9 @@ class PairBets:
         unseen = table.cells[rows, oracles][:, None] - drawn
         # The null is refuted even if every cell still unseen pays −1.
         least_surplus = tally @ _PAYOFFS - self._nulls * drawn - unseen * (1 + self._nulls)
-        sure = least_surplus > _ROUNDING * drawn
+        sure = least_surplus > ROUNDING * drawn
         # With every cell seen, a gap of exactly the tolerance is within it.
-        sure[:, 2:4] |= (unseen == 0) & (least_surplus[:, 2:4] >= -_ROUNDING * drawn)
+        sure[:, 2:4] |= (unseen == 0) & (least_surplus[:, 2:4] >= -ROUNDING * drawn)
         table.log_wealth[rows, oracles, 2:] += np.where(sure[:, 2:], np.inf, 0)
         table.sure[rows, oracles] |= sure[:, :2]
         won = table.log_wealth[rows, oracles, 2:] >= self._hopeless_at

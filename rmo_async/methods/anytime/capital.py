@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from rmo_async.methods.anytime.sharpness import chance
-from rmo_async.methods.anytime.table import Floats, Ints, PairTable
+from rmo_async.methods.anytime.table import PairTable
+from rmo_async.stats.arrays import Floats, Ints
 
 # This much of δ is split evenly for good, and more among a handful of items.
 _EVEN_SHARE = 0.1

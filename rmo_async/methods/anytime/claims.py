@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from rmo_async.methods.anytime.capital import PerItemDelta, SharedDelta
-from rmo_async.methods.anytime.table import Flags, Floats, Ints, PairTable, as_array
+from rmo_async.methods.anytime.table import PairTable, as_array
 from rmo_async.protocol import Pair, Problem
+from rmo_async.stats.arrays import Flags, Floats, Ints
 from rmo_async.stats.closure import PartialOrder, pairs_of, reachable
 
 

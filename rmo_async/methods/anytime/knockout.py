@@ -6,16 +6,9 @@ import numpy as np
 
 from rmo_async.methods.anytime.claims import Claims
 from rmo_async.methods.anytime.oracle_choice import OracleChooser
-from rmo_async.methods.anytime.table import (
-    UNASKED,
-    Bursts,
-    Flags,
-    Floats,
-    Ints,
-    PairTable,
-    as_array,
-)
+from rmo_async.methods.anytime.table import UNASKED, Bursts, PairTable, as_array
 from rmo_async.protocol import Pair
+from rmo_async.stats.arrays import Flags, Floats, Ints
 from rmo_async.stats.closure import PartialOrder, respecting
 
 # A match is adjourned while another promises this many times as much. Two weak items that are

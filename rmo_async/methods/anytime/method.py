@@ -18,12 +18,13 @@ from rmo_async.methods.anytime.oracle_choice import OracleChooser
 from rmo_async.methods.anytime.order import OrderSampler
 from rmo_async.methods.anytime.sampling import RequestSampler, margins
 from rmo_async.methods.anytime.sharpness import Sharpness
-from rmo_async.methods.anytime.table import DRAWN, FAILED, Bursts, Floats, Ints, PairTable
+from rmo_async.methods.anytime.table import DRAWN, FAILED, Bursts, PairTable
 from rmo_async.methods.failed_cells import FailedCells
 from rmo_async.methods.limits import check_pairs_fit
 from rmo_async.methods.unread import UnreadVerdicts, with_unranked
 from rmo_async.protocol import Estimate, Problem, Reply, Request, Routine, RunEnded, Step
 from rmo_async.seeds import hash_seed
+from rmo_async.stats.arrays import Floats, Ints
 from rmo_async.stats.closure import respecting
 
 MAX_ITEMS_TIMES_ORACLES = 2**18

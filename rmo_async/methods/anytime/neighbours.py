@@ -5,16 +5,8 @@ import numpy as np
 from rmo_async.methods.anytime.claims import Claims
 from rmo_async.methods.anytime.oracle_choice import OracleChooser
 from rmo_async.methods.anytime.order import OrderSampler
-from rmo_async.methods.anytime.table import (
-    DRAWN,
-    UNASKED,
-    Bursts,
-    Flags,
-    Floats,
-    Ints,
-    PairTable,
-    as_array,
-)
+from rmo_async.methods.anytime.table import DRAWN, UNASKED, Bursts, PairTable, as_array
+from rmo_async.stats.arrays import Flags, Floats, Ints
 from rmo_async.stats.closure import respecting
 
 # One draw puts an item anywhere in its range. The mean of a few puts it near the middle, where a

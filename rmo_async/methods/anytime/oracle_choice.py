@@ -5,16 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from rmo_async.methods.anytime.sharpness import PROFILES, Sharpness, likelihoods, softmax
-from rmo_async.methods.anytime.table import (
-    DRAWN,
-    NO_BURSTS,
-    UNASKED,
-    Bursts,
-    Floats,
-    Ints,
-    PairTable,
-)
+from rmo_async.methods.anytime.table import DRAWN, NO_BURSTS, UNASKED, Bursts, PairTable
 from rmo_async.protocol import OracleView
+from rmo_async.stats.arrays import Floats, Ints
 
 # The model is fitted again when the replies have grown by this factor.
 _REFIT_GROWTH = 1.06

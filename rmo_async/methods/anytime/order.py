@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rmo_async.methods.anytime.table import Floats, Ints
+from rmo_async.stats.arrays import Floats, Ints
 
 # Beyond these log odds, more evidence changes no draw.
 _CERTAIN = 40.0

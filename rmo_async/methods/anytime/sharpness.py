@@ -17,9 +17,9 @@ from rmo_async.methods.anytime.table import (
     SECOND,
     SQUARES,
     Bursts,
-    Floats,
     PairTable,
 )
+from rmo_async.stats.arrays import Floats
 
 EDGES = np.array(
     [0, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.98]

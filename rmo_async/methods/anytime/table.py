@@ -1,16 +1,12 @@
 """The running totals of every pair that has been considered."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rmo_async.protocol import Pair, Problem, Reply
-
-Floats: TypeAlias = NDArray[np.float64]
-Ints: TypeAlias = NDArray[np.signedinteger[Any]]
-Flags: TypeAlias = NDArray[np.bool_]
+from rmo_async.stats.arrays import Flags, Floats, Ints
 
 # A tally's columns. A verdict is a margin y = 2·score − 1 for the pair's first item: FIRST sums
 # the positive margins, SECOND the negative ones' sizes, and SQUARES y².

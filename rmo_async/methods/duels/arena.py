@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from rmo_async.methods.duels.sources import Cells, FreshDraws, Tally, tally_of
+from rmo_async.methods.duels.sources import FiniteDraws, FreshDraws, Tally, tally_of
 from rmo_async.methods.failed_cells import FailedCells
 from rmo_async.methods.limits import check_pairs_fit
 from rmo_async.methods.steps import ask
@@ -109,7 +109,7 @@ class Match:
         self.arena, self.pair = arena, pair
         views = arena.problem.oracles
         sources = (
-            Cells(oracle, pair, view) if view.finite else FreshDraws(oracle, pair)
+            FiniteDraws(oracle, pair, view) if view.finite else FreshDraws(oracle, pair)
             for oracle, view in enumerate(views)
             if view.weight
         )

@@ -7,6 +7,7 @@ from typing import TypeAlias
 from rmo_async.budget import check_amount
 from rmo_async.errors import InputError
 from rmo_async.methods.duels.arena import Ending, Match
+from rmo_async.methods.limits import ROUNDING
 from rmo_async.protocol import Routine
 
 Duel: TypeAlias = Callable[[Match, float, float], Routine[int | None]]
@@ -16,8 +17,6 @@ It is likely to decide any gap |p − ½| above `precision`. If no oracle prefer
 is named with a chance of at most `delta`, unless the duel says otherwise.
 """
 
-ROUNDING = 1e-9
-"""Mean scores this close are an exact tie."""
 MAX_DRAWS = 10**12
 """For one pair and oracle. With tolerance 0, a simulator's counts would otherwise overflow."""
 _PRIOR_DRAWS = 100

@@ -44,7 +44,7 @@ class FreshDraws:
         return total
 
 
-class Cells:
+class FiniteDraws:
     """A finite oracle's cells of both orders, drawn with replacement. A repeat costs no call."""
 
     __slots__ = ("_forward", "_seen", "oracle", "pair", "size", "whole")

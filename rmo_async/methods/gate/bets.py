@@ -3,9 +3,8 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from rmo_async.stats.arrays import Floats
 
 MAX_STAKE = 0.95
 STEADY_SHARE = 0.25
@@ -14,7 +13,7 @@ _STAKE_RATIO = 0.55
 _TINY = 1e-300
 
 
-class Bets:
+class LineBets:
     """For each line, wealth that cannot grow in expectation while the mean score is at most that.
 
     A stake is the share of a purse that a score of 0 would lose. Steady purses, each with a

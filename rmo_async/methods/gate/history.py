@@ -19,7 +19,7 @@ class Stage(NamedTuple):
     """By prompt, in order."""
 
 
-class _Memo(BaseModel):
+class _SavedTest(BaseModel):
     settings: tuple[float, float | None]
     prompts: int
     """A hash of all that the last stage could have seen."""
@@ -30,7 +30,7 @@ class _Memo(BaseModel):
 def earlier_stages(problem: Problem, observations: Observations) -> list[Stage] | None:
     """The stages to replay first. None if there was a test, and this run cannot continue it."""
     try:
-        memo = _Memo.model_validate_json(problem.memo)
+        memo = _SavedTest.model_validate_json(problem.memo)
     except ValidationError:
         return []
     if memo.settings != (problem.delta, problem.tolerance):
@@ -45,7 +45,7 @@ def earlier_stages(problem: Problem, observations: Observations) -> list[Stage] 
 def memo_of(
     problem: Problem, observations: Observations, stages: Sequence[Stage], *, finished: bool
 ) -> str:
-    return _Memo.model_construct(
+    return _SavedTest.model_construct(
         settings=(problem.delta, problem.tolerance),
         prompts=_hash(observations),
         finished=finished,

@@ -10,10 +10,10 @@ from typing import ClassVar
 
 from rmo_async.errors import InputError, suggest
 from rmo_async.findings import GateResult, Interval
-from rmo_async.methods.gate.evidence import Evidence
+from rmo_async.methods.gate.decision import SequentialTest
 from rmo_async.methods.gate.history import Stage, earlier_stages, memo_of
 from rmo_async.methods.gate.observations import Observation, Observations
-from rmo_async.methods.gate.scores import Scores
+from rmo_async.methods.gate.scores import MeanScores
 from rmo_async.methods.unread import UnreadVerdicts
 from rmo_async.protocol import Estimate, Pair, Problem, Reply, Routine, RunEnded, Step
 
@@ -61,7 +61,7 @@ class _GateRun:
     def __init__(self, gate: Gate, problem: Problem, pair: Pair) -> None:
         self._gate, self._problem, self._pair = gate, problem, pair
         self._observations = Observations(problem, *pair)
-        self._scores = Scores(problem, self._observations)
+        self._scores = MeanScores(problem, self._observations)
         self._unread = UnreadVerdicts(problem)
         self._slow = any(view.slow for view in problem.oracles if view.weight)
         self._asked: deque[tuple[int, int]] = deque()
@@ -71,26 +71,26 @@ class _GateRun:
     def _begin(self, earlier: list[Stage] | None) -> None:
         self._earlier, self._abandoned = earlier or [], earlier is None
         self._stages: list[Stage] = []
-        self._evidence = Evidence(self._gate.margin, self._problem.delta, self._problem.tolerance)
+        self._test = SequentialTest(self._gate.margin, self._problem.delta, self._problem.tolerance)
 
     def play(self) -> Routine[Estimate]:
         self._problem.publish(self._estimate)
         self._problem.conclude_with(self._last_word)
         try:
             try:
-                yield from self._test()
+                yield from self._run_stages()
             except _Changed:
                 outstanding = sum(size for _, size in self._asked)
                 self._asked.clear()
                 self._begin(None)
                 if outstanding:
                     self._note((yield Step([], outstanding)))
-                yield from self._test()
+                yield from self._run_stages()
         except RunEnded as ended:
             self._note(ended.replies)
         return self._estimate(final=True)
 
-    def _test(self) -> Routine[None]:
+    def _run_stages(self) -> Routine[None]:
         for horizon, seen in self._earlier:
             yield from self._stage(horizon, seen, expected=seen)
         old = {prompt for _, seen in self._earlier for prompt in seen}
@@ -102,13 +102,13 @@ class _GateRun:
     def _stage(
         self, horizon: int, prompts: Iterable[int], expected: Mapping[int, Observation]
     ) -> Routine[None]:
-        self._evidence.bets.aim(horizon)
+        self._test.bets.aim(horizon)
         self._stages.append(Stage(horizon, {}))
         return self._ask(prompts, expected)
 
     def _ask(self, prompts: Iterable[int], expected: Mapping[int, Observation]) -> Routine[None]:
-        evidence, asked, unasked = self._evidence, self._asked, iter(prompts)
-        while not evidence.settled:
+        test, asked, unasked = self._test, self._asked, iter(prompts)
+        while not test.settled:
             batch = [(x, self._observations.requests(x)) for x in islice(unasked, self._room())]
             asked.extend((prompt, len(requests)) for prompt, requests in batch)
             if not asked:
@@ -117,18 +117,18 @@ class _GateRun:
                 replies = yield Step([x for _, requests in batch for x in requests], asked[0][1])
             except RunEnded as ended:
                 rest = deque(ended.replies)
-                while asked and len(rest) >= asked[0][1] and not (evidence.settled or expected):
+                while asked and len(rest) >= asked[0][1] and not (test.settled or expected):
                     self._read([rest.popleft() for _ in range(asked[0][1])], expected)
                 raise RunEnded(list(rest)) from None
             self._read(replies, expected)
 
     def _room(self) -> int:
         """How many more prompts to ask about now."""
-        evidence, outstanding = self._evidence, len(self._asked)
+        test, outstanding = self._test, len(self._asked)
         if self._slow:
-            return 0 if outstanding else max(_SLOW_ROUND, evidence.seen)
+            return 0 if outstanding else max(_SLOW_ROUND, test.seen)
         # All that any answer needs, or a share of what has been seen.
-        return max(max(int(evidence.soonest_answer), 2 + evidence.seen // 8) - outstanding, 0)
+        return max(max(int(test.soonest_answer), 2 + test.seen // 8) - outstanding, 0)
 
     def _read(self, replies: list[Reply], expected: Mapping[int, Observation]) -> None:
         self._note(replies)
@@ -136,7 +136,7 @@ class _GateRun:
         observation = self._observations.read(replies)
         if expected.get(prompt, observation) != observation:
             raise _Changed
-        self._evidence.add(observation)
+        self._test.add(observation)
         if self._stages:
             self._stages[-1].seen[prompt] = observation
 
@@ -149,37 +149,37 @@ class _GateRun:
         return self._estimate(final=True)
 
     def _estimate(self, *, final: bool = False) -> Estimate:
-        gate, evidence, decision = self._gate, self._evidence, self._evidence.decision
+        gate, test, decision = self._gate, self._test, self._test.decision
         mean, judged, tasks, worst_prompts = self._scores.summary()
         strictly = decision == "worse" or (decision == "better" and not gate.margin)
         leads = decision == "better" if strictly else mean is not None and mean > 0.5
         order = self._pair if leads else (self._pair[1], self._pair[0])
         scores = {} if mean is None else {gate.candidate: mean, gate.baseline: 1 - mean}
         other = {gate.candidate: gate.baseline, gate.baseline: gate.candidate}
-        low, high = evidence.bounds()
+        low, high = test.bounds()
         available = len(self._observations.cells) or None
-        forecast = available and evidence.seen and decision == "undecided"
+        forecast = available and test.seen and decision == "undecided"
         rival = gate.baseline if leads else gate.candidate
         return Estimate(
             order,
             proven=[order] if strictly else [],
             separated=[order] if strictly else [],
             leads_with="separated",
-            prompts=evidence.seen if available else None,
-            prompts_needed={rival: evidence.prompts_needed()} if forecast else {},
+            prompts=test.seen if available else None,
+            prompts_needed={rival: test.prompts_needed()} if forecast else {},
             decision=decision,
             gate=GateResult(
                 **vars(gate),
                 win_rate=None if mean is None else Interval(mean, min(low, mean), max(high, mean)),
-                confidence=evidence.confidence,
+                confidence=test.confidence,
                 judged=judged,
                 available=available,
-                failures_hide_worse=evidence.failures_hide_worse,
+                failures_hide_worse=test.failures_hide_worse,
                 tasks=tasks,
                 worst_prompts=worst_prompts,
             ),
             guarantee="The decision is about new prompts, drawn as these were: whether the "
-            f"candidate's mean score against the baseline is above {100 * evidence.line:.4g}%, "
+            f"candidate's mean score against the baseline is above {100 * test.line:.4g}%, "
             "under these judges. The chance of a wrong decision is at most "
             f"{100 * self._problem.delta:.4g}%.",
             head_to_head={item: {other[item]: score} for item, score in scores.items()},
@@ -188,14 +188,14 @@ class _GateRun:
         )
 
     def _memo(self) -> str:
-        evidence = self._evidence
+        test = self._test
         if len(self._stages) <= len(self._earlier):
             return self._problem.memo
-        finished = evidence.decision != "undecided" or evidence.within_tolerance
+        finished = test.decision != "undecided" or test.within_tolerance
         return memo_of(self._problem, self._observations, self._stages, finished=finished)
 
     def _notes(self) -> list[str]:
-        evidence, notes = self._evidence, []
+        test, notes = self._test, []
         available = len(self._observations.cells) or math.inf
         if self._abandoned:
             notes.append(
@@ -205,19 +205,19 @@ class _GateRun:
             )
         elif old := sum(len(seen) for _, seen in self._earlier):
             notes.append(f"This continues an undecided test of {old:,} prompts, at no extra risk.")
-        if evidence.share_failed:
+        if test.share_failed:
             notes.append(
-                f"{evidence.share_failed:.1%} of the verdicts failed, or came after an attempt "
+                f"{test.share_failed:.1%} of the verdicts failed, or came after an attempt "
                 "that may have hidden one. They count as losses against 'better', and as wins "
                 "against 'worse'."
             )
-        if evidence.decision == "undecided" and evidence.within_tolerance:
+        if test.decision == "undecided" and test.within_tolerance:
             notes.append(
-                f"The score is within the tolerance, {evidence.tolerance:g}, of {evidence.line:g}"
-                + (", or failures hide on which side it lies." if evidence.share_failed else ".")
+                f"The score is within the tolerance, {test.tolerance:g}, of {test.line:g}"
+                + (", or failures hide on which side it lies." if test.share_failed else ".")
             )
-        elif evidence.decision == "undecided" and evidence.settled:
-            rest = ", whatever the verdicts on the rest" if evidence.seen < available else ""
+        elif test.decision == "undecided" and test.settled:
+            rest = ", whatever the verdicts on the rest" if test.seen < available else ""
             notes.append(f"Too few prompts to tell: {available:,} cannot decide it{rest}.")
         if self._observations.promptless:
             notes.append("Votes that name no prompt are each taken to be on a different one.")

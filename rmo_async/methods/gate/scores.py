@@ -17,7 +17,7 @@ class Summary(NamedTuple):
     worst_prompts: list[PromptScore]
 
 
-class Scores:
+class MeanScores:
     def __init__(self, problem: Problem, observations: Observations) -> None:
         self._problem, self._observations = problem, observations
         self._prompt_of = {

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from rmo_async.budget import check_amount
 from rmo_async.errors import InputError
 from rmo_async.methods.duels.arena import Arena
-from rmo_async.methods.duels.endings import MAX_DRAWS, ROUNDING, anytime_radius, check_draws
+from rmo_async.methods.duels.endings import MAX_DRAWS, anytime_radius, check_draws
+from rmo_async.methods.limits import ROUNDING
 from rmo_async.methods.papers.forecast import about, binding_budget, within_cells
 from rmo_async.methods.papers.sorters.round_robin import play, round_robin
 from rmo_async.methods.papers.top_k import SMALLEST_GAP
@@ -81,7 +82,7 @@ class ActiveRanking:
     """Use the narrower interval of Mohajer et al.'s experiments, which proves nothing."""
 
     def __call__(self, problem: Problem) -> Routine[Estimate]:
-        scores = _Scores(problem, self)
+        scores = _BordaIntervals(problem, self)
         scores.arena.publish(scores.estimate)
         while active := scores.active():
             yield from scores.sample(active)
@@ -110,7 +111,7 @@ class ActiveRanking:
         return 2 * math.sqrt(max(log_odds, 1) / (16 * draws))
 
 
-class _Scores:
+class _BordaIntervals:
     """Each item's interval. A failure or a pair with no cells may have gone either way."""
 
     def __init__(self, problem: Problem, method: ActiveRanking) -> None:

@@ -15,11 +15,11 @@ from rmo_async.methods.duels.multi_oracle import N0, compare, practical_try_comp
 from rmo_async.methods.duels.single_oracle import attempt_to_compare, successive_comparison
 from rmo_async.methods.guarantees import chained_wins, direct_wins
 from rmo_async.methods.papers.forecast import TYPICAL_CHANCE, TrialRun, about, binding_budget
+from rmo_async.methods.papers.opening_round import SHARE_OF_NEED, opening_round
 from rmo_async.methods.papers.sorters.insertion import Insert, binary_insert, insertion_sort
 from rmo_async.methods.papers.sorters.interval_tree import tree_insert
 from rmo_async.methods.papers.sorters.probe import probe, probe_sort
 from rmo_async.methods.papers.sorters.state import SortState
-from rmo_async.methods.papers.survey import SHARE_OF_NEED, survey
 from rmo_async.protocol import Estimate, Problem, Routine
 
 _TRIAL_PAIRS = 8
@@ -41,7 +41,7 @@ class _DuelRanking:
             return state.estimate(guarantee, notes, proves=self._proves)
 
         state.arena.publish(best_so_far)
-        yield from survey(state.arena, self._survey_draws(problem), notes)
+        yield from opening_round(state.arena, self._opening_draws(problem), notes)
         yield from self._sort(state)
         for match in (yield from state.arena.retry_failed_cells(is_drawn)):
             if is_over(match) and (winner := certain_winner(match)) is not None:
@@ -58,7 +58,7 @@ class _DuelRanking:
         """A forecast, for oracles that all prefer the better item with this chance."""
         return self._forecast(TrialRun(problem, chance)) if problem.size > 1 else 0
 
-    def _survey_draws(self, problem: Problem) -> float:
+    def _opening_draws(self, problem: Problem) -> float:
         budget = binding_budget(problem)
         small = budget is not None and budget < self.calls(problem, TYPICAL_CHANCE)
         if not (small or problem.timed):

@@ -11,10 +11,10 @@ from rmo_async.budget import check_amount
 from rmo_async.errors import InputError
 from rmo_async.methods.duels.endings import check_draws
 from rmo_async.methods.papers.forecast import about, binding_budget, within_cells
+from rmo_async.methods.papers.opening_round import SHARE_OF_NEED, opening_round
 from rmo_async.methods.papers.sorters.heap import heap_of_groups
 from rmo_async.methods.papers.sorters.knock_out import knock_out, one_by_one, sieve
 from rmo_async.methods.papers.sorters.state import SortState
-from rmo_async.methods.papers.survey import SHARE_OF_NEED, survey
 from rmo_async.protocol import Estimate, Problem, Routine
 
 SMALLEST_GAP = 1e-5
@@ -22,7 +22,7 @@ SMALLEST_GAP = 1e-5
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Tournament:
+class _ByMajority:
     name: ClassVar[str]
     m: int | None = None
     """The votes in a match. Left out, it follows from `gap`, the budget or the tolerance."""
@@ -48,7 +48,7 @@ class _Tournament:
             notes.append("Only first place was played for. Set top to play for more.")
         guarantee = "Nothing is proven: each match is a majority of a fixed number of votes."
         state.arena.publish(lambda: state.estimate(guarantee, notes, proves=False))
-        yield from survey(state.arena, self._survey_draws(problem, votes), notes)
+        yield from opening_round(state.arena, self._opening_draws(problem, votes), notes)
         yield from self._play(state, votes)
         return state.estimate(guarantee, notes, proves=False)
 
@@ -72,13 +72,13 @@ class _Tournament:
                 return max(affordable - 1, 0) | 1, "which is what the budget allows"
         return enough, f"which is enough for gaps of {gap:g}"
 
-    def _survey_draws(self, problem: Problem, votes: int) -> float:
+    def _opening_draws(self, problem: Problem, votes: int) -> float:
         need, budget = (
             within_cells(problem, self._matches(problem) * votes),
             binding_budget(problem),
         )
         room = math.inf if budget is None else budget - need
-        # Where m was cut to fit the budget, a survey must not eat into it.
+        # Where m was cut to fit the budget, the opening round must not eat into it.
         return max(min(need * SHARE_OF_NEED, room), 0) if problem.timed else 0
 
     def _places(self, problem: Problem) -> int:
@@ -97,7 +97,7 @@ class _Tournament:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Select(_Tournament):
+class Select(_ByMajority):
     """Algorithm 1: a knock-out for first place. With `top=K`, it is repeated K times."""
 
     name: ClassVar[str] = "select"
@@ -107,7 +107,7 @@ class Select(_Tournament):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Top(_Tournament):
+class Top(_ByMajority):
     """Algorithm 2. Sorting and partitioning are the same run: the order, or just its set."""
 
     name: ClassVar[str] = "top"
@@ -134,7 +134,7 @@ class Top(_Tournament):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Braverman(_Tournament):
+class Braverman(_ByMajority):
     """Braverman, Mao and Weinberg (2016), repeated for a top K. Their c is `m` here."""
 
     name: ClassVar[str] = "braverman"

@@ -29,7 +29,7 @@ def _mean_cases(view: OracleView, size: int) -> float:
     return fmean(len(cases) for pair in sampled_cases(view, size) for cases in pair)
 
 
-class Cells:
+class UnaskedCells:
     def __init__(self, problem: Problem) -> None:
         self._views, self._size = problem.oracles, problem.size
         self._seed = hash_seed(problem.seed, "cells")

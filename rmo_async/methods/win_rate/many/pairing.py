@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from rmo_async.methods.win_rate.many.cells import Cells
+from rmo_async.methods.win_rate.many.cells import UnaskedCells
 from rmo_async.methods.win_rate.many.strengths import Strengths
 from rmo_async.protocol import Request
-from rmo_async.stats.betting import Floats, Ints
+from rmo_async.stats.arrays import Floats, Ints
 
 # Each needy item is weighed against this many needy neighbours, and this many others.
 _RIVALS, _OPPONENTS = 6, 10
@@ -18,7 +18,7 @@ _NEARLY = 0.7
 
 def pairings(
     strengths: Strengths,
-    cells: Cells,
+    cells: UnaskedCells,
     oracle: int,
     stakes: Floats,
     working: Floats,

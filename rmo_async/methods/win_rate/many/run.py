@@ -8,7 +8,7 @@ import numpy as np
 
 from rmo_async.methods.failed_cells import FailedCells
 from rmo_async.methods.unread import with_retried, with_unranked
-from rmo_async.methods.win_rate.many.cells import Cells, sampled_cases
+from rmo_async.methods.win_rate.many.cells import UnaskedCells, sampled_cases
 from rmo_async.methods.win_rate.many.pairing import pairings
 from rmo_async.methods.win_rate.many.standings import estimate
 from rmo_async.methods.win_rate.many.strengths import Strengths
@@ -24,7 +24,7 @@ from rmo_async.protocol import (
     Step,
 )
 from rmo_async.seeds import hash_seed
-from rmo_async.stats.betting import Floats
+from rmo_async.stats.arrays import Floats
 
 # With fewer texts, judging enough of the table to prove its order is cheap.
 FEWEST_TEXTS = 20
@@ -68,7 +68,7 @@ class ManyItems:
         size = problem.size
         self._problem, self._look_ahead = problem, look_ahead
         self._top = problem.top if problem.top != size else None
-        self._cells = Cells(problem)
+        self._cells = UnaskedCells(problem)
         self._strengths = Strengths(size, len(problem.oracles))
         self._failed_cells = FailedCells(problem)
         self._random = np.random.default_rng(hash_seed(problem.seed, "many"))

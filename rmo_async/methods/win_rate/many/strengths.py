@@ -16,7 +16,7 @@ from scipy.special import ndtri
 from rmo_async.methods.win_rate.model import Forecast
 from rmo_async.methods.win_rate.probit import Outcomes
 from rmo_async.protocol import Reply
-from rmo_async.stats.betting import Floats, Ints
+from rmo_async.stats.arrays import Floats, Ints
 
 # All of a sweep's messages move at once, and would overshoot.
 _DAMPING = 0.7

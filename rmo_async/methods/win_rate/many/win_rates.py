@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from scipy.optimize import brentq
 from scipy.special import expit, ndtr
 
-from rmo_async.methods.win_rate.many.cells import Cells
+from rmo_async.methods.win_rate.many.cells import UnaskedCells
 from rmo_async.methods.win_rate.many.strengths import PLACES, Strengths
-from rmo_async.stats.betting import Floats
+from rmo_async.stats.arrays import Floats
 
 CERTAIN = 1e-6
 """The doubt of an item whose cells have all been seen."""
@@ -66,7 +66,7 @@ class WinRates(NamedTuple):
         return chances
 
 
-def win_rates(strengths: Strengths, cells: Cells) -> WinRates:
+def win_rates(strengths: Strengths, cells: UnaskedCells) -> WinRates:
     mean, variance, sides = strengths.placed_mean, strengths.placed_variance, strengths.sides
     grid, curves, noises = _against_the_field(strengths, cells)
     curve, slopes = curves.sum(axis=0), np.gradient(curves, grid, axis=1)
@@ -100,7 +100,7 @@ def _own(strengths: Strengths, opponent: Floats) -> Floats:
     return np.asarray(1 - np.arcsin(opponent / (opponent + strengths.noise)) * 2 / np.pi)
 
 
-def _against_the_field(strengths: Strengths, cells: Cells) -> tuple[Floats, Floats, Floats]:
+def _against_the_field(strengths: Strengths, cells: UnaskedCells) -> tuple[Floats, Floats, Floats]:
     """A grid of strengths; and for each place, what such a strength adds to a win rate, and the
     variance that the cells' fixed noise adds to that."""
     size = len(strengths.mean)

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from rmo_async.methods.gate.bets import STEADY_SHARE, Bets
+from rmo_async.methods.gate.bets import STEADY_SHARE, LineBets
 from rmo_async.methods.gate.observations import Observation
 from rmo_async.protocol import DEFAULT_TOLERANCE
 
@@ -22,7 +22,7 @@ _LEAST_ABOVE, _LEAST_BELOW, _MOST_ABOVE, _MOST_BELOW = range(4)
 _BETTER, _WORSE, _PERHAPS_WORSE, _HARDLY_BETTER, _HARDLY_WORSE, _PERHAPS_HARDLY_WORSE = range(6)
 
 
-class Evidence:
+class SequentialTest:
     def __init__(self, margin: float, delta: float, tolerance: float | None) -> None:
         self.line = line = 0.5 - margin
         default = min(DEFAULT_TOLERANCE, margin / 2 or math.inf)
@@ -44,7 +44,7 @@ class Evidence:
         kinds, values, errors = map(np.array, zip(*claims, strict=True))
         self._kinds = kinds
         lines = np.where(np.isin(kinds, (_LEAST_BELOW, _MOST_BELOW)), 1 - values, values)
-        self.bets = Bets(lines, errors, min(tolerance or _LEAST_STAKE, DEFAULT_TOLERANCE))
+        self.bets = LineBets(lines, errors, min(tolerance or _LEAST_STAKE, DEFAULT_TOLERANCE))
         self.seen = 0
         self._weight = self._failed = 0.0
         self._gains, self._squares = np.zeros(2), np.zeros(2)

@@ -10,11 +10,11 @@ from rmo_async.methods.papers.sorters.round_robin import round_robin
 from rmo_async.protocol import Routine
 
 SHARE_OF_NEED = 1 / 20
-"""What a survey may add to a run that does reach its end."""
+"""What the opening round may add to a run that does reach its end."""
 _DRAWS_FOR_A_PAIR = 64
 
 
-def survey(arena: Arena, spare: float, notes: list[str]) -> Routine[None]:
+def opening_round(arena: Arena, spare: float, notes: list[str]) -> Routine[None]:
     """Spend up to `spare` draws on it, and say so in `notes`."""
     if draws := int(min(spare, _DRAWS_FOR_A_PAIR * math.comb(arena.problem.size, 2))):
         notes.append(
