@@ -13,13 +13,14 @@ import json
 import re
 import sys
 import sysconfig
+from argparse import Namespace
 from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
 from enum import Enum
 from functools import cached_property, partial
 from numbers import Number
 from pathlib import PurePath
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,19 @@ _SECRET = re.compile(
     r"|(^| |(access|api|auth|hf)_)token)$",
     re.I,
 )
-_PLAIN = str, bytes, Number, type(None), range, PurePath, Enum, re.Pattern, datetime.date
+_PLAIN = (
+    str,
+    bytes,
+    Number,
+    type(None),
+    range,
+    PurePath,
+    Enum,
+    np.generic,
+    re.Pattern,
+    datetime.date,
+)
+_NAMESPACES = Namespace, SimpleNamespace
 _CHANGE_NO_VERDICT = {
     "cases", "close", "count_cells", "finished", "items", "lengths", "price", "quote", "settings",
     "style", "worst_case",
@@ -210,7 +223,7 @@ class _Walk:
         if (
             self._is_own(type(value).__module__)
             or dataclasses.is_dataclass(value)
-            or isinstance(value, BaseModel)
+            or isinstance(value, (BaseModel, *_NAMESPACES))
         ):
             slots = [name for name in getattr(value, "__slots__", ()) if not name.startswith("__")]
             fields = {name: getattr(value, name, None) for name in slots}
@@ -240,10 +253,13 @@ class _Walk:
             with suppress(ValueError):  # Not assigned yet.
                 found[name] = cell.cell_contents
         attributes = {step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
-        for name, module in list(found.items()):
-            if isinstance(module, ModuleType) and self._is_own(module.__name__):
-                used = sorted(attributes & vars(module).keys())
-                found |= {f"{name}.{attribute}": vars(module)[attribute] for attribute in used}
+        # Only what it reads of a module or of parsed arguments, which may also hold the budget.
+        for name, space in list(found.items()):
+            own_module = isinstance(space, ModuleType) and self._is_own(space.__name__)
+            if (own_module or isinstance(space, _NAMESPACES)) and attributes & vars(space).keys():
+                del found[name]
+                used = sorted(attributes & vars(space).keys())
+                found |= {f"{name}.{attribute}": vars(space)[attribute] for attribute in used}
         positional = reversed(code.co_varnames[: code.co_argcount])
         defaults = dict(zip(positional, reversed(function.__defaults__ or ()), strict=False))
         return found | defaults | (function.__kwdefaults__ or {})

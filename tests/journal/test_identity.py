@@ -74,6 +74,10 @@ MAKERS = {
     "code": defined("def judge(q): return q.left == ITEM"),
     "default": defined("def judge(q, best=ITEM): return q.left == best"),
     "global": defined("BEST = [ITEM]\ndef judge(q): return any(q.left == x for x in BEST[:1])"),
+    "parsed argument": defined(
+        "import argparse, random\nargs = argparse.Namespace(best=ITEM, budget=random.random())\n"
+        "def judge(q): return q.left == args.best"
+    ),
     "helper": defined("@cache\ndef best(): return ITEM\ndef judge(q): return q.left == best()"),
     "method": defined(
         "class J(Oracle):\n __module__ = 'mine'\n async def compare(self, q): return q.left == ITEM"
