@@ -60,7 +60,7 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
             yield copy
 
 
-class Log:
+class WriteAheadLog:
     def __init__(self, path: Path) -> None:
         """Refuses a journal whose log is missing, or belongs to another copy."""
         self._path, self._in_main = path, ""
@@ -142,7 +142,7 @@ def _marks(database: sqlite3.Connection) -> tuple[str, str, bool]:
     return row or ("", "", True)
 
 
-class Spare:
+class ReservedSpace:
     """Disk space set aside for the verdicts that are in flight when the disk fills."""
 
     def __init__(self, journal: Path) -> None:

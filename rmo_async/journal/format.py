@@ -1,7 +1,6 @@
 """The journal's tables, their migration from format 1, and the messages for a bad file."""
 
 import sqlite3
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -160,11 +159,6 @@ def format_of(database: sqlite3.Connection, path: Path | None) -> int:
 def migrate(database: sqlite3.Connection, version: int) -> None:
     """The transaction is left open, for the caller to commit once the rows prove intact."""
     database.executescript("".join(["BEGIN;", *(_FORMAT_1, _TO_FORMAT_2)[version:]]))
-
-
-def checksum(row: Row, flags: int = 0) -> int:
-    """SQLite checks its own structure, but not for a changed score."""
-    return zlib.crc32(ascii(row).encode(), flags)
 
 
 def damaged(path: Path | None, detail: object) -> JournalError:

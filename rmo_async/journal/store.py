@@ -3,6 +3,8 @@
 import json
 import sqlite3
 import time
+import zlib
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime
@@ -11,14 +13,12 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from rmo_async.budget import Cost
+from rmo_async.budget import FREE, Cost
 from rmo_async.errors import JournalError
-from rmo_async.journal.files import BUSY_SECONDS, Log, Spare, locked, reading
+from rmo_async.journal.files import BUSY_SECONDS, ReservedSpace, WriteAheadLog, locked, reading
 from rmo_async.journal.format import (
     FINAL,
-    RETRIED,
     Row,
-    checksum,
     damaged,
     explained,
     format_of,
@@ -100,16 +100,21 @@ class Journal:
         self.run = 0
         self.commits = 0
         self._database = database
-        self._log: Log | None = None
+        self._log: WriteAheadLog | None = None
         self._rows_in_log = 0
         self._started = ""
         self._attempts: dict[int, Row] = {}
         self._results: list[Row] = []
         self._changes: list[tuple[Change, Row]] = []
-        self._votes: list[Row] = []
         self._votes_due = 0.0
         self._verdicts: dict[bytes, Result] = {}
         self._failures: dict[bytes, list[Result]] = {}
+        self.faults = Counter[bytes]()
+        """How many attempts in batches have counted against a request, over all runs."""
+        self.doubted: set[bytes] = set()
+        """The keys at which an attempt, in any run, may have hidden a verdict."""
+        self.votes: list[Row] = []
+        """Append rows of that table here."""
 
     @classmethod
     @contextmanager
@@ -119,7 +124,7 @@ class Journal:
             with explained(path):
                 if path:
                     stack.enter_context(locked(path))
-                log, spare = (Log(path), Spare(path)) if path else (None, None)
+                log, spare = (WriteAheadLog(path), ReservedSpace(path)) if path else (None, None)
                 database = sqlite3.connect(path or ":memory:", BUSY_SECONDS)
                 stack.callback(database.close)
                 version = format_of(database, path)
@@ -151,7 +156,7 @@ class Journal:
 
     def _load(self) -> None:
         execute = self._database.execute
-        self.last_earlier_result = self.last_result = self._last_attempt = 0
+        self.last_earlier_result = self.last_result = self.last_attempt = 0
         for row in execute(
             "SELECT id, key, epoch, service, total, text, checksum, flags FROM results ORDER BY id"
         ):
@@ -160,14 +165,17 @@ class Journal:
             self.last_earlier_result = self.last_result = row[0]
         for row in execute("SELECT * FROM attempts ORDER BY id"):
             self._check("attempts", row[:-1], row[-1])
-            self._last_attempt = row[0]
+            self.last_attempt = row[0]
         # A run that was interrupted, or left its batches to wait, is continued by the next.
         self.epoch: int = self._value(
             "SELECT count(*) FROM runs WHERE stopped NOT IN ('interrupted', 'waiting')"
         )
         self.spent_before = spend_by_service(self._database)
         self._texts = dict(execute("SELECT digest, id FROM texts"))
-        self._faults = {key: rest for key, *rest in execute("SELECT key, count, hid FROM faults")}
+        for key, count, hid in execute("SELECT key, count, hid FROM faults"):
+            self.faults[bytes.fromhex(key)] = count
+            if hid:
+                self.doubted.add(bytes.fromhex(key))
         self.submissions = {
             key: Submission(
                 token, Attempt._make([*attempt, round(units)]), (left, right, prompt), bool(got)
@@ -237,7 +245,7 @@ class Journal:
                     "(SELECT id FROM runs WHERE method = ? AND gate = ?)",
                     (self._method, gate),
                 )
-            self._write(self._votes)
+            self._write(self.votes)
             # It was down, or badly set up. Nothing was learned from it, so starting afresh
             # biases nothing, and these failures would count against its claims for good.
             for name in silent if ranking.stopped == "oracle-failed" else ():
@@ -253,7 +261,7 @@ class Journal:
                 "WHERE id = ?",
                 (ranking.stopped, informed, json.dumps(ranking.to_dict()), gate, memo, self.run),
             )
-        self._written(self._votes)
+        self._written(self.votes)
 
     # Results
 
@@ -313,14 +321,20 @@ class Journal:
     def _remember(self, key: bytes, result: Result) -> None:
         if result.total is None:
             self._failures.setdefault(key, []).append(result)
+            self.doubted.add(key)
         else:
             self._verdicts[key] = result
 
     # Attempts
 
-    def new_attempt(self, service: str, number: int, calls: int, units: int) -> Attempt:
-        self._last_attempt += 1
-        return Attempt(self._last_attempt, self.run, service, number, calls, units)
+    def new_attempt(
+        self, service: str, number: int, calls: int, units: int, how: str = "unknown"
+    ) -> Attempt:
+        """It is charged its reservation until `put_attempt` says otherwise."""
+        self.last_attempt += 1
+        attempt = Attempt(self.last_attempt, self.run, service, number, calls, units)
+        self.put_attempt(attempt, calls, units, FREE, how)
+        return attempt
 
     def put_attempt(self, attempt: Attempt, calls: int, units: int, cost: Cost, how: str) -> None:
         tokens = int(cost.input_tokens), int(cost.output_tokens)
@@ -335,28 +349,16 @@ class Journal:
         )
         return round(self._value(query, service) or 0)
 
-    def faults(self, key: bytes) -> int:
-        """How many attempts have counted against this request in batches, over all runs."""
-        return int(self._faults.get(key.hex(), (0,))[0])
-
     def put_fault(self, key: bytes, service: str, count: int, *, hid: bool) -> None:
-        hid = hid or bool(self._faults.get(key.hex(), (0, 0))[1])
-        self._faults[key.hex()] = [count, hid]
-        self.put("fault", key.hex(), service, self.run, count, hid)
-
-    def doubt(self, key: bytes) -> int:
-        """`RETRIED` if an attempt at this key, in any run, may have hidden a verdict."""
-        hid = key in self._failures or (self._faults and self._faults.get(key.hex(), (0, 0))[1])
-        return RETRIED if hid else 0
+        self.faults[key] = count
+        if hid:
+            self.doubted.add(key)
+        self.put("fault", key.hex(), service, self.run, count, key in self.doubted)
 
     # All else
 
     def put(self, change: Change, *row: object) -> None:
         self._changes.append((change, row))
-
-    def put_vote(self, vote: Row) -> None:
-        """A row of the `votes` table."""
-        self._votes.append(vote)
 
     def put_text(self, value: object) -> int | None:
         """Keep a prompt or an answer, unless it is there already, and return its id."""
@@ -380,7 +382,7 @@ class Journal:
 
     def commit(self) -> None:
         """Make all but the votes durable. If that fails, the rows stay for another try."""
-        votes = self._votes
+        votes = self.votes
         if votes and len(votes) < _VOTES_IN_A_GROUP and time.monotonic() < self._votes_due:
             votes = []
         if self._attempts or self._results or self._changes or votes:
@@ -418,9 +420,9 @@ class Journal:
         with explained(path), closing(sqlite3.connect(path)) as copy:
             self._database.backup(copy)
 
-    def _close(self, log: Log, spare: Spare) -> None:
+    def _close(self, log: WriteAheadLog, spare: ReservedSpace) -> None:
         """Store what is left, in the spare space if need be."""
-        self._votes.clear()
+        self.votes.clear()
         try:
             self.commit()
         except JournalError:
@@ -447,3 +449,8 @@ class Journal:
             ]
             self._write([])
             self._written([])
+
+
+def checksum(row: Row, flags: int = 0) -> int:
+    """SQLite checks its own structure, but not for a changed score."""
+    return zlib.crc32(ascii(row).encode(), flags)

@@ -4,6 +4,7 @@ A batch's token and its requests are committed before the provider hears of it. 
 at any point, the next run either finds the batch by its token or knows that there is none.
 """
 
+import asyncio
 import json
 import math
 import secrets
@@ -31,7 +32,7 @@ from rmo_async.scheduler.call import (
 from rmo_async.scheduler.caller import Caller
 from rmo_async.scheduler.money import Ledger
 from rmo_async.scheduler.queries import checked_verdict
-from rmo_async.scheduler.stopping import Ending, Wakeup
+from rmo_async.scheduler.stopping import Ending
 from rmo_async.service import Service
 
 # Each attempt can take a day.
@@ -42,7 +43,7 @@ _LINES_IN_A_COMMIT = 1000
 _NEVER_MADE = Unavailable("The batch was never created.", cost=FREE)
 
 
-class Batches:
+class BatchQueue:
     def __init__(
         self, service: Service, caller: Caller, journal: Journal, ledger: Ledger, ending: Ending
     ) -> None:
@@ -58,7 +59,7 @@ class Batches:
         self._handles: dict[str, str | None] = dict(
             journal.rows("SELECT token, handle FROM batches WHERE service = ?", service.name)
         )
-        self._wakeup = Wakeup()
+        self._wakeup = asyncio.Event()
         self._flushing = self.working = self._resting = False
         self._failing_since: float | None = None
         self._states = dict.fromkeys(self._handles, "submitted")
@@ -107,6 +108,7 @@ class Batches:
             with anyio.move_on_after(self._batcher.poll_seconds):
                 while not self._flushing:
                     await self._wakeup.wait()
+                    self._wakeup.clear()
             await self.catch_up()
 
     async def catch_up(self) -> None:
@@ -170,10 +172,9 @@ class Batches:
         journal.put("batch", token, name, None)
         for call, cost in zip(calls, costs, strict=True):
             call.move(RESERVED)
-            call.attempts = max(call.attempts, journal.faults(call.key)) + 1
-            attempt = journal.new_attempt(name, call.attempts, 1, to_units(cost.usd))
+            call.attempts = max(call.attempts, journal.faults[call.key]) + 1
+            attempt = journal.new_attempt(name, call.attempts, 1, to_units(cost.usd), "submitted")
             self._account.submit(attempt)
-            journal.put_attempt(attempt, 1, attempt.units, FREE, "submitted")
             journal.put("submitted", call.key.hex(), name, token, attempt.id, *call.cell)
             journal.submissions[call.key.hex()] = Submission(token, attempt, call.cell)
             call.move(SUBMITTED)
@@ -265,7 +266,7 @@ class Batches:
             )
             call.attempts = submission.attempt.number - never_ran
             # With no reply at all, the provider was down, unless these had failed before.
-            down = not any_reply and len(outcomes) > 2 and not self._journal.faults(key)
+            down = not any_reply and len(outcomes) > 2 and not self._journal.faults[key]
             if down and isinstance(fault, Unavailable) and not was_turned_away(fault):
                 fault = OracleDead(f"Every request of a batch failed: {fault}")
             self._fail(call, fault)
@@ -312,7 +313,7 @@ class Batches:
         self._close(call)
         spent = isinstance(fault, NoVerdict)
         if isinstance(fault, TryAgain) and not was_turned_away(fault):
-            count = journal.faults(call.key) + 1
+            count = journal.faults[call.key] + 1
             spent = count >= min(service.retry.attempts, _MOST_ATTEMPTS)
             hid = may_hide_a_verdict(service, fault)
             journal.put_fault(call.key, service.name, count, hid=hid)

@@ -69,8 +69,6 @@ class Call:
     """The attempts that count against its cell. Those that an outage explains do not."""
     attempt: Attempt | None = None
     """The journal's row for the attempt under way."""
-    sent_as: int = 0
-    """Its number among the calls sent to its endpoint."""
     probe: bool = False
     """True while it goes ahead of all others, to test a paused endpoint."""
     result: Result | None = None

@@ -10,7 +10,7 @@ import tenacity
 from rmo_async.budget import FREE, UNITS_PER_USD, Cost
 from rmo_async.errors import BadVerdict, InputError, JournalError
 from rmo_async.faults import Fault, NoVerdict, OracleDead, TryAgain
-from rmo_async.journal.format import FINAL
+from rmo_async.journal.format import FINAL, RETRIED
 from rmo_async.journal.store import CellName, Journal, Result
 from rmo_async.oracle import Oracle, Query, Verdict
 from rmo_async.progress import Pause
@@ -33,8 +33,10 @@ from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.money import Ledger
 from rmo_async.scheduler.monitor import Events
 from rmo_async.scheduler.queries import checked_verdict
-from rmo_async.scheduler.stopping import Ending, Wakeup
+from rmo_async.scheduler.stopping import Ending
 from rmo_async.service import Service
+
+_UNSENT = "unsent"
 
 
 class Caller:
@@ -54,30 +56,30 @@ class Caller:
         self._retrying: set[Call] = set()
         self._repriced: set[Call] = set()
         self.endpoints = endpoints_by_name(job.services)
-        self.books = Wakeup()
+        self.books = asyncio.Event()
         self.pending: dict[bytes, Call] = {}
         self.replay_over = anyio.Event() if journal.last_earlier_result else None
         """Nothing is sent until this is set. A finished job's look-ahead is then never bought."""
-        self.in_flight = 0
-        self.with_people = 0
         self.slowest_call = 0.0
-        for service in job.services:
-            if service.price_is_a_guess:
-                ledger.accounts[service.name].expect(
-                    journal.dearest_call(service.name), stated=False
-                )
+        self._unbilled = {service.name for service in job.services if service.price_is_a_guess}
+        for name in self._unbilled:
+            ledger.accounts[name].expect(journal.dearest_call(name), stated=False)
 
     @property
     def retrying(self) -> int:
         return sum(call.state is not SENT for call in self._retrying)
 
+    def count(self, state: State) -> int:
+        """Of the calls that are made one by one."""
+        return sum(call.state is state for call in self._ledger.reserved)
+
     def pauses(self, least_probes: int = 0) -> dict[str, Pause]:
         every = (endpoint.pauses(least_probes) for endpoint in set(self.endpoints.values()))
         return {name: pause for pauses in every for name, pause in pauses.items()}
 
-    def join(self, key: bytes, place: int) -> Call | None:
-        """The same call, if it is under way. It then serves the older of the two requests."""
-        if (call := self.pending.get(key)) and place < call.place:
+    def join(self, key: bytes, place: int) -> Call:
+        """A pending call then serves the older of its two requests."""
+        if place < (call := self.pending[key]).place:
             call.place = place
             self.books.set()
         return call
@@ -138,7 +140,7 @@ class Caller:
         endpoint, ledger = self.endpoints[call.service.name], self._ledger
         try:
             while True:
-                if endpoint.holds(call):
+                if not endpoint.calm and endpoint.holds(call):
                     await endpoint.wait_for_turn(call)
                     if call.probe and (stand_in := endpoint.stand_in(call)):
                         stand_in.ask_worst_case()
@@ -149,47 +151,38 @@ class Caller:
                 if granted := ledger.reserve(call):
                     self.books.set()
                     await granted.wait()
-                async with endpoint.slot(call):
+                async with (
+                    endpoint.slots if endpoint.calm and not call.faults else endpoint.slot(call)
+                ):
                     if endpoint.rates and not endpoint.holds(call):
                         await endpoint.rates.pace(call)
-                    if not (call in self._repriced or endpoint.holds(call)):
+                    if call not in self._repriced and (endpoint.calm or not endpoint.holds(call)):
                         return await self._send(call)
                 self._repriced.discard(call)
-                self._release(call, WAITING)
+                self._settle(call, WAITING, FREE, _UNSENT)
                 ledger.queue(call)
         finally:
             if call.state is SENT:
                 self._settle(call, UNKNOWN, Cost(), "unknown")
             elif call.state in (RESERVED, SUBMITTED):
-                self._release(call, WAITING)
+                self._settle(call, WAITING, FREE, _UNSENT)
             if call.probe:
                 endpoint.end_turn()
 
     async def _send(self, call: Call) -> TryAgain | None:
         service, request, journal = call.service, call.request, self._journal
-        endpoint = self.endpoints[service.name]
-        endpoint.note_sent(call)
         call.attempts += 1
-        if service.by_people:
-            call.attempt = None
-        elif not self._ending.stopped:
+        if not (service.by_people or self._ending.stopped):
             # If the process dies from here on, the next run charges this call's worst case.
             call.attempt = journal.new_attempt(service.name, call.attempts, call.draws, call.units)
-            journal.put_attempt(call.attempt, call.draws, call.units, FREE, "unknown")
             commits = journal.commits
             await asyncio.sleep(0)
             if journal.commits == commits:
                 self.commit()
         if self._ending.stopped:
             await anyio.sleep_forever()
-        started, timeout = self._now(), service.timeout or math.inf
-        if service.by_people:
-            call.move(SUBMITTED)
-            self.with_people += 1
-            timeout = math.inf
-        else:
-            call.move(SENT)
-            self.in_flight += 1
+        started, timeout = self._now(), (not service.by_people and service.timeout) or math.inf
+        call.move(SUBMITTED if service.by_people else SENT)
         answer: Verdict | tuple[str, Cost] | None = None
         try:
             with anyio.CancelScope(deadline=started + timeout):
@@ -233,7 +226,11 @@ class Caller:
             cost = Cost(answer.usd, answer.input_tokens, answer.output_tokens)
         else:
             cost = answer[1]
-        self.endpoints[call.service.name].note_reply(call, cost, answered=True)
+        endpoint = self.endpoints[call.service.name]
+        if not endpoint.calm:
+            endpoint.note_reply(call, cost, answered=True)
+        if call.service.name not in endpoint.answered and call.draws == 1:
+            endpoint.answered[call.service.name] = call.request, call.price
         self._settle(call, ANSWERED, cost, "ok")
         if call.key:
             self.store(call, answer if isinstance(answer, Verdict) else answer[0])
@@ -249,7 +246,9 @@ class Caller:
                 if call.key and may_hide_a_verdict(service, fault):
                     self._journal.put_fault(call.key, service.name, 0, hid=True)
                 was_paused = service.name in endpoint.pauses()
-                call.faults += endpoint.note_fault(call, fault)
+                call.faults += endpoint.note_fault(
+                    call, fault, self._ledger.reserved, self._journal.last_attempt
+                )
                 if not was_paused and service.name in endpoint.pauses():
                     self._log(call).warning("endpoint_paused", error=str(fault))
                 if call.faults >= most_faults(service, fault):
@@ -270,44 +269,28 @@ class Caller:
             self.store(call, fault)
         return None
 
-    def _release(self, call: Call, state: State) -> None:
-        """Give back the reservation, and charge nothing."""
-        self.in_flight -= call.state is SENT
-        self.with_people -= call.state is SUBMITTED
-        if call.state is RESERVED and call.attempt:
-            self._journal.put_attempt(call.attempt, 0, 0, FREE, "unsent")
-        self._ledger.release(call)
-        call.attempt = None
-        call.move(state)
-        self.books.set()
-
     def _settle(self, call: Call, state: State, cost: Cost, outcome: str) -> None:
-        """Swap the reservation for what the attempt cost."""
-        service, journal = call.service, self._journal
-        attempt = call.attempt or journal.new_attempt(service.name, call.attempts, call.draws, 0)
-        self._release(call, state)
-        account = self._ledger.accounts[service.name]
-        first = (
-            not (account.spend.input_tokens or account.spend.output_tokens) and cost.input_tokens
-        )
-        units = account.charge(call.draws, call.units, cost, answered=state is ANSWERED)
-        account.spend.retries += call.attempts > 1
-        journal.put_attempt(attempt, call.draws, units, cost, outcome)
+        """End the attempt under way, in the ledger and in the journal."""
+        service, journal, attempt = call.service, self._journal, call.attempt
+        calls, call.attempt = 0 if outcome == _UNSENT else call.draws, None
+        units = self._ledger.settle(call, state, calls, cost)
+        self.books.set()
+        if calls or attempt:
+            attempt = attempt or journal.new_attempt(service.name, call.attempts, calls, 0)
+            journal.put_attempt(attempt, calls, units, cost, outcome)
         if rates := self.endpoints[service.name].rates:
             rates.correct(call, cost)
         # A first bill can raise a guessed worst case without passing it.
-        if units > call.units or (units and service.price_is_a_guess and first):
+        first_bill = units and service.name in self._unbilled and cost.input_tokens
+        if units > call.units or first_bill:
             self._reprice(call, units)
-        elif (
-            state is ANSWERED and account.least_units and cost == FREE and service.price_is_a_guess
-        ):
-            account.least_units = 0
-        if self._events.every_call:
+        if calls and self._events.every_call:
             self._log(call).debug("call_ended", outcome=outcome, usd=units / UNITS_PER_USD)
 
     def _reprice(self, dear: Call, units: int) -> None:
         """A reported cost is believed, and the calls that have not left reserve by it."""
         service, usd = dear.service, units / UNITS_PER_USD
+        self._unbilled.discard(service.name)
         if units > dear.units > 0:
             self._log(dear).warning("worst_case_passed", usd=usd)
         if not self._capped[service.name]:
@@ -317,7 +300,7 @@ class Caller:
                 call.ask_worst_case()
                 if self._ledger.withdraw(call):
                     self._ledger.queue(call)
-                elif call.state is RESERVED and self._ledger.needs(call) > call.units:
+                elif call.state is RESERVED:
                     self._repriced.add(call)
 
     def store(self, call: Call, outcome: Verdict | str | Fault) -> None:
@@ -333,7 +316,8 @@ class Caller:
         elif isinstance(outcome, str):
             call.result = journal.put_result(call.key, service.name, call.cell, 0.0, outcome)
         else:
-            doubt = 0 if getattr(service, "repeatable", False) else journal.doubt(call.key)
+            repeatable = isinstance(service, Oracle) and service.repeatable
+            doubt = RETRIED * (call.key in journal.doubted and not repeatable)
             call.result = journal.put_result(
                 call.key,
                 service.name,
@@ -376,6 +360,7 @@ class Caller:
         """Commit and hand out money once for each turn of the event loop, not for each call."""
         while True:
             await self.books.wait()
+            self.books.clear()
             self.commit()
             self._ledger.grant()
             self._ending.driver.set()

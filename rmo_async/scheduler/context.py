@@ -14,12 +14,12 @@ from rmo_async.faults import NoVerdict
 from rmo_async.journal.store import Journal, Result
 from rmo_async.oracle import Oracle, Query, Verdict
 from rmo_async.ranking import Stopped
-from rmo_async.scheduler.batches import Batches
+from rmo_async.scheduler.batches import BatchQueue
 from rmo_async.scheduler.call import SENT, SUBMITTED, Call, Price, Send
 from rmo_async.scheduler.caller import Caller
 from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.money import Ledger
-from rmo_async.scheduler.queries import Keys, checked_verdict, text_key
+from rmo_async.scheduler.queries import VerdictKeys, checked_verdict, text_key
 from rmo_async.scheduler.queue import PREPARING
 from rmo_async.scheduler.stopping import Ending
 from rmo_async.scheduler.votes import FAILURES_AHEAD
@@ -31,11 +31,11 @@ class Context:
     def __init__(
         self,
         job: Job,
-        keys: Mapping[str, Keys],
+        keys: Mapping[str, VerdictKeys],
         journal: Journal,
         ledger: Ledger,
         caller: Caller,
-        batches: Mapping[str, Batches],
+        batches: Mapping[str, BatchQueue],
         ending: Ending,
         background: TaskGroup,
     ) -> None:
@@ -76,7 +76,9 @@ class Context:
         full_key, batches = text_key(service, key), self._batches.get(service.name)
         # Older failures are passed over: the cells that they spoiled replay on their own.
         while not (found := journal.find(full_key, journal.epoch)):
-            if not (call := caller.join(full_key, place)):
+            if full_key in caller.pending:
+                call = caller.join(full_key, place)
+            else:
                 call = Call(service, full_key, place, send, price=worst_case)
                 (batches or caller).begin(call)
                 if not batches:

@@ -8,9 +8,10 @@ If only suspect prompts are left to probe with, a request that has worked before
 
 import math
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Hashable, Iterable, Sequence
+from collections.abc import AsyncIterator, Collection, Hashable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
+from itertools import islice
 
 import anyio
 
@@ -95,7 +96,7 @@ class _Rates:
 class _Trouble:
     """A service's faults since the last reply to a call that left after the first of them."""
 
-    began_at_call: int
+    began_at_attempt: int
     faults: int = 0
     keys: set[bytes] = field(default_factory=set)
     cause: str = ""
@@ -110,7 +111,6 @@ class _Line:
     """One service's use of the endpoint. One model can be down while the others work."""
 
     def __init__(self, service: Service) -> None:
-        self.in_flight = 0
         self.trouble: _Trouble | None = None
         self.failed_probes = Counter[Hashable]()
         self.price_unknown = service.price_is_a_guess and not service.by_people
@@ -122,10 +122,10 @@ class _Line:
         return self.trouble is not None and self.trouble.paused_at is not None
 
 
-class Endpoint:
+class EndpointState:
     def __init__(self, services: Sequence[Service]) -> None:
         # An oracle alone on its endpoint is held by the number of its workers, at no cost a call.
-        self._slots: AbstractAsyncContextManager[object] = (
+        self.slots: AbstractAsyncContextManager[object] = (
             nullcontext()
             if len(services) == 1 and isinstance(services[0], Oracle)
             else anyio.Semaphore(min(one.concurrency for one in services), fast_acquire=True)
@@ -137,28 +137,29 @@ class Endpoint:
         """For each service, a request that has worked."""
         self._services = services
         self._lines = {one.name: _Line(one) for one in services}
-        self._calls_sent = 0
         self._quiet_until: float | None = None
         self._next_probe = -math.inf
         self._probe: Call | None = None
         self._waiting: set[Call] = set()
         self._changed = anyio.Event()
+        self.calm = not any(line.price_unknown for line in self._lines.values())
+        """While true, a first attempt needs only one of `slots`, and its reply no note."""
 
     def slot(self, call: Call) -> AbstractAsyncContextManager[object]:
         line = self._lines[call.service.name]
         if line.price_unknown or call.faults >= line.nearly_out:
             return self._alone(call, line)
-        return self._slots
+        return self.slots
 
     @asynccontextmanager
     async def _alone(self, call: Call, line: _Line) -> AsyncIterator[None]:
         """The first call finds out the price. A last attempt can't be hit by another's crash."""
         async with line.alone:
             if line.price_unknown or call.faults >= line.nearly_out:
-                async with self._slots:
+                async with self.slots:
                     yield
                 return
-        async with self._slots:
+        async with self.slots:
             yield
 
     def holds(self, call: Call) -> bool:
@@ -216,33 +217,32 @@ class Endpoint:
         suspect = line.failed_probes[_subject(call)] >= _PROBES_OF_A_PROMPT
         return line.trouble.probes if line.trouble else 0, suspect, call.place
 
-    def note_sent(self, call: Call) -> None:
-        self._calls_sent = call.sent_as = self._calls_sent + 1
-        self._lines[call.service.name].in_flight += 1
-
     def note_reply(self, call: Call, cost: Cost, *, answered: bool) -> None:
         """Any reply shows that the service is up, even one with no verdict."""
         line = self._lines[call.service.name]
-        line.in_flight -= 1
         if answered or cost.usd:
             line.price_unknown = False
-        if answered and call.draws == 1:
-            self.answered[call.service.name] = call.request, call.price
-        if line.failed_probes:
-            line.failed_probes.pop(_subject(call), None)
-        if line.trouble and call.sent_as > line.trouble.began_at_call:
+        if line.trouble and call.attempt and call.attempt.id > line.trouble.began_at_attempt:
             if line.paused:
                 self._next_probe = -math.inf
                 self._appoint(self._probe)
             line.trouble = None
+        if self._quiet_until is not None and self._quiet_until <= anyio.current_time():
+            self._quiet_until = None
+        lines = self._lines.values()
+        self.calm = self._quiet_until is None and not any(
+            x.trouble or x.price_unknown for x in lines
+        )
 
-    def note_fault(self, call: Call, fault: TryAgain) -> bool:
+    def note_fault(
+        self, call: Call, fault: TryAgain, under_way: Collection[Call], last_attempt: int
+    ) -> bool:
         """Whether it counts against the cell. Raises `OracleDead` when it is time to give up."""
         line, retry, now = self._lines[call.service.name], call.service.retry, anyio.current_time()
-        line.in_flight -= 1
         if call.service.by_people:
             return True
-        trouble = line.trouble = line.trouble or _Trouble(self._calls_sent)
+        trouble = line.trouble = line.trouble or _Trouble(last_attempt)
+        self.calm = False
         trouble.faults += 1
         trouble.keys.add(call.key)
         trouble.cause, trouble.turned_away = str(fault), was_turned_away(fault)
@@ -254,7 +254,12 @@ class Endpoint:
             self._quiet_until = max(self._quiet_until or now, now + fault.after)
         if trouble.paused_at is None:
             widespread = isinstance(fault, Unavailable) or len(trouble.keys) >= _CALLS_IN_AN_OUTAGE
-            if fault.after or (widespread and trouble.faults > line.in_flight):
+            sent = (
+                x for x in under_way if x.attempt and x.service is call.service and x is not call
+            )
+            if fault.after or (
+                widespread and len(list(islice(sent, trouble.faults))) < trouble.faults
+            ):
                 trouble.paused_at = now
                 self._schedule_probe(call, fault, 0)
         elif call.probe:
@@ -284,11 +289,11 @@ class Endpoint:
         }
 
 
-def endpoints_by_name(services: Sequence[Service]) -> dict[str, Endpoint]:
+def endpoints_by_name(services: Sequence[Service]) -> dict[str, EndpointState]:
     groups: dict[Hashable, list[Service]] = {}
     for service in services:
         groups.setdefault(service.endpoint or id(service), []).append(service)
-    shared = [(group, Endpoint(group)) for group in groups.values()]
+    shared = [(group, EndpointState(group)) for group in groups.values()]
     return {service.name: endpoint for group, endpoint in shared for service in group}
 
 

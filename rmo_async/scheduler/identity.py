@@ -31,7 +31,7 @@ from rmo_async.function_oracle import FunctionOracle
 from rmo_async.journal.store import Journal
 from rmo_async.oracle import Oracle
 from rmo_async.scheduler.job import Job
-from rmo_async.scheduler.queries import Keys, hashed
+from rmo_async.scheduler.queries import VerdictKeys, hashed
 from rmo_async.service import Service, is_built_in
 
 _MOST_PARTS, _MOST_KEYS, _DEEPEST = 50_000, 64, 12
@@ -85,7 +85,7 @@ class Identities:
         }
         self._services = {service.name: service for service in job.services}
         self.keys = {
-            one.name: Keys(
+            one.name: VerdictKeys(
                 one, record.fingerprint if (record := self._records.get(one.name)) else None
             )
             for one in job.oracles

@@ -8,7 +8,7 @@ import anyio
 
 from rmo_async.budget import UNITS_PER_USD, Budget, Cost, Spend, TotalSpend, to_units
 from rmo_async.journal.store import Attempt
-from rmo_async.scheduler.call import RESERVED, Call
+from rmo_async.scheduler.call import ANSWERED, RESERVED, Call, State
 from rmo_async.service import Service
 
 
@@ -46,15 +46,17 @@ class Account:
                 return cap.refusal(calls)
         return None
 
-    def take(self, calls: int, units: int) -> None:
-        for cap in self.caps:
-            cap.calls -= calls
-            cap.units -= units
+    def charge(
+        self, calls: int, reserved: int, cost: Cost, *, answered: bool, held: int = 0
+    ) -> int:
+        """Count an attempt, and return its picodollars. An unknown cost is all it reserved.
 
-    def charge(self, calls: int, reserved: int, cost: Cost, *, answered: bool) -> int:
-        """Count an attempt, and return its picodollars. An unknown cost is all it reserved."""
+        If the caps were holding that reservation, for `held` calls, they get it back.
+        """
         units = reserved if cost.usd is None else to_units(cost.usd)
-        self.take(calls, units)
+        for cap in self.caps:
+            cap.calls += held - calls
+            cap.units += (reserved if held else 0) - units
         self._units += units
         spend = self.spend
         spend.calls += calls
@@ -65,6 +67,8 @@ class Account:
             self._unknown_units += units
         if units > reserved:
             self.expect(units, stated=bool(reserved))
+        elif cost.usd == 0 and answered and not self._units:
+            self.least_units = 0  # It was dear in an earlier run, and is free now.
         return units
 
     def expect(self, units: int, *, stated: bool) -> None:
@@ -113,7 +117,7 @@ class Ledger:
         self._caps = list({cap for account in self.accounts.values() for cap in account.caps})
         self._queued: dict[Call, Account] = {}
         self._waiting: dict[Call, anyio.Event] = {}
-        self.reserved = 0
+        self.reserved: set[Call] = set()
         self.submitted = len(attempts)
         """Requests in batches. Like the reserved calls, they may yet give money back."""
         self.refused: tuple[Call, str] | None = None
@@ -126,14 +130,10 @@ class Ledger:
 
     def queue(self, call: Call) -> None:
         account = self._queued[call] = self.accounts[call.service.name]
-        call.units = self.needs(call)
+        call.units = max(to_units(call.worst_case.usd) * call.draws, account.least_units)
         for cap in account.caps:
             cap.queued_calls += call.draws
             cap.queued_units += call.units
-
-    def needs(self, call: Call) -> int:
-        least = self.accounts[call.service.name].least_units
-        return max(to_units(call.worst_case.usd) * call.draws, least)
 
     def withdraw(self, call: Call) -> bool:
         if account := self._queued.pop(call, None):
@@ -142,13 +142,19 @@ class Ledger:
                 cap.queued_units -= call.units
         return bool(account)
 
-    def reserve(self, call: Call) -> anyio.Event | None:
+    def reserve(self, call: Call, *, granted: bool = False) -> anyio.Event | None:
         """Reserve now, or return an event for when `grant` has, which may be never."""
-        for cap in self._caps:
+        for cap in () if granted else self._caps:
             if cap.queued_calls > cap.calls or cap.queued_units > cap.units:
-                granted = self._waiting[call] = anyio.Event()
-                return granted
-        self._take(call)
+                self._waiting[call] = anyio.Event()
+                return self._waiting[call]
+        for cap in self._queued.pop(call).caps:
+            cap.queued_calls -= call.draws
+            cap.queued_units -= call.units
+            cap.calls -= call.draws
+            cap.units -= call.units
+        self.reserved.add(call)
+        call.move(RESERVED)
         return None
 
     def grant(self) -> None:
@@ -166,22 +172,18 @@ class Ledger:
                     return
                 room[cap] = calls - call.draws, units - call.units
             if granted := self._waiting.pop(call, None):
-                self._take(call)
+                self.reserve(call, granted=True)
                 granted.set()
                 if not self._waiting:
                     return
 
-    def _take(self, call: Call) -> None:
-        self._queued[call].take(call.draws, call.units)
-        self.withdraw(call)
-        self.reserved += 1
-        call.move(RESERVED)
-
-    def release(self, call: Call) -> Account:
-        account = self.accounts[call.service.name]
-        account.take(-call.draws, -call.units)
-        self.reserved -= 1
-        return account
+    def settle(self, call: Call, state: State, calls: int, cost: Cost) -> int:
+        """Swap the reservation for what the attempt cost, and return that."""
+        self.reserved.remove(call)
+        call.move(state)
+        account, answered = self.accounts[call.service.name], state is ANSWERED
+        account.spend.retries += bool(calls) and call.attempts > 1
+        return account.charge(calls, call.units, cost, answered=answered, held=call.draws)
 
     def spent(self) -> tuple[TotalSpend, TotalSpend]:
         """By this run, and over the journal's whole life."""

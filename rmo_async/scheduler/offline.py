@@ -17,7 +17,7 @@ from rmo_async.scheduler.conversation import Conversation
 from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.money import Ledger
 from rmo_async.scheduler.queries import Queries, checked_verdict
-from rmo_async.scheduler.votes import HealthCheck, Tally, how_it_ended
+from rmo_async.scheduler.votes import HealthCheck, ReplyBuilder, how_it_ended
 
 # No time passes here, so an outage is measured in calls.
 _LONGEST_OUTAGE = 100
@@ -65,7 +65,7 @@ class _Caller:
     def __init__(self, job: Job) -> None:
         self._oracles = job.oracles
         self._queries = Queries(job)
-        self._tally = Tally()
+        self._builder = ReplyBuilder()
         self._cells: dict[tuple[int | None, ...], Reply] = {}
         self.ledger = Ledger(job.budget, job.services, {})
         self.checks = {oracle.name: HealthCheck(oracle) for oracle in job.oracles}
@@ -80,7 +80,7 @@ class _Caller:
             total = answer.score * draws if isinstance(answer, Verdict) else answer.total
             if total is not None:
                 check.add_verdict(request[1:3], total, draws, None)
-            reply = self._tally.add(request, draws, answer)
+            reply = self._builder.add(request, draws, answer)
         assert reply
         if request.case is not None:
             self._cells[request[:4]] = reply

@@ -71,7 +71,7 @@ class Queries:
         return hash_seed(job.seed, job.oracles[oracle].name, job.items[left], job.items[right])
 
 
-class Keys:
+class VerdictKeys:
     """The journal's keys for one oracle. A change here makes users buy their verdicts again."""
 
     def __init__(self, oracle: Oracle, fingerprint: str | None = None) -> None:
@@ -98,12 +98,8 @@ def hashed(*parts: object) -> bytes:
 
 
 def cell_name(oracle: Oracle, query: Query) -> CellName:
-    return query.left, query.right, prompt_name(oracle, query.case)
-
-
-def prompt_name(oracle: Oracle, case: object) -> str | None:
-    prompt = None if case is None else oracle.prompt(case)
-    return None if prompt is None else storable(str(prompt))
+    prompt = None if query.case is None else oracle.prompt(query.case)
+    return query.left, query.right, None if prompt is None else storable(str(prompt))
 
 
 def still_counts(oracle: Oracle, journal: Journal, result: Result) -> bool:

@@ -1,5 +1,6 @@
 """Turns requests into tickets, a few at a time, and finished tickets into replies, in order."""
 
+import asyncio
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextvars import ContextVar
@@ -14,13 +15,18 @@ from rmo_async.faults import NoVerdict
 from rmo_async.journal.store import Journal, Result
 from rmo_async.oracle import Oracle, Query, Verdict
 from rmo_async.protocol import Reply, Request
-from rmo_async.scheduler.batches import Batches
+from rmo_async.scheduler.batches import BatchQueue
 from rmo_async.scheduler.call import Call
 from rmo_async.scheduler.caller import Caller
 from rmo_async.scheduler.job import Job
-from rmo_async.scheduler.queries import Keys, Queries, cell_name, checked_verdict, still_counts
-from rmo_async.scheduler.stopping import Wakeup
-from rmo_async.scheduler.votes import Tally, Votes
+from rmo_async.scheduler.queries import (
+    Queries,
+    VerdictKeys,
+    cell_name,
+    checked_verdict,
+    still_counts,
+)
+from rmo_async.scheduler.votes import ReplyBuilder, VoteRecorder
 
 # Tickets made in one go, and left queued. This keeps memory flat, however much a method asks for.
 _WINDOW = 1024
@@ -48,12 +54,12 @@ class Lane:
     def __init__(
         self,
         oracle: Oracle,
-        keys: Keys,
+        keys: VerdictKeys,
         journal: Journal,
         caller: Caller,
-        batches: Batches | None,
+        batches: BatchQueue | None,
         workers: TaskGroup,
-        driver: Wakeup,
+        driver: asyncio.Event,
     ) -> None:
         self._oracle = oracle
         self._keys = keys
@@ -94,8 +100,8 @@ class Lane:
             ticket.source = found
             if found.total is not None and oracle.name not in self._worked:
                 self._worked[oracle.name] = query, oracle.worst_case(query)
-        elif duplicate := self._caller.join(key, ticket.place):
-            ticket.source = duplicate
+        elif key in self._caller.pending:
+            ticket.source = self._caller.join(key, ticket.place)
         else:
             cell = cell_name(oracle, query)
             ticket.source = call = Call(oracle, key, ticket.place, query, cell, ticket.draws)
@@ -134,17 +140,17 @@ class Lane:
         return None
 
 
-class Queue:
+class TicketQueue:
     def __init__(
         self,
         job: Job,
-        keys: Mapping[str, Keys],
+        keys: Mapping[str, VerdictKeys],
         journal: Journal,
         caller: Caller,
-        batches: Mapping[str, Batches],
-        votes: Votes,
+        batches: Mapping[str, BatchQueue],
+        votes: VoteRecorder,
         workers: TaskGroup,
-        driver: Wakeup,
+        driver: asyncio.Event,
     ) -> None:
         self.lanes = [
             Lane(one, keys[one.name], journal, caller, batches.get(one.name), workers, driver)
@@ -158,7 +164,7 @@ class Queue:
         self._request = Request(0, 0, 0)
         self._places = 0
         self._tickets: deque[Ticket] = deque()
-        self._tally = Tally()
+        self._builder = ReplyBuilder()
         self._replies: deque[tuple[Reply, int]] = deque()
         self.last_given = 0
         """The place of the last ticket whose reply the method has been given."""
@@ -187,10 +193,13 @@ class Queue:
     def collect(self) -> int:
         """Make replies of the unbroken run of finished tickets. Returns how many are ready."""
         tickets = self._tickets
-        while tickets and (answer := _answer(tickets[0])):
+        while tickets:
+            source = tickets[0].source
+            if not (answer := source.result if isinstance(source, Call) else source):
+                break
             ticket = tickets.popleft()
             self._votes.note(ticket.request, ticket.query, ticket.draws, answer, ticket.place)
-            if reply := self._tally.add(ticket.request, ticket.draws, answer):
+            if reply := self._builder.add(ticket.request, ticket.draws, answer):
                 self._replies.append((reply, ticket.place))
         return len(self._replies)
 
@@ -203,14 +212,10 @@ class Queue:
     def note_the_rest(self) -> None:
         """At the end, count the verdicts that lie behind an unfinished call too."""
         for ticket in self._tickets:
-            if answer := _answer(ticket):
+            source = ticket.source
+            if answer := source.result if isinstance(source, Call) else source:
                 self._votes.note(ticket.request, ticket.query, ticket.draws, answer, ticket.place)
 
     def needs(self, call: Call) -> bool:
         """Whether the next reply depends on this call."""
         return bool(self._tickets) and (call.probe or call.place <= self._tickets[0].place)
-
-
-def _answer(ticket: Ticket) -> Result | Verdict | None:
-    source = ticket.source
-    return source.result if isinstance(source, Call) else source

@@ -20,19 +20,19 @@ from rmo_async.oracle import Oracle, Query
 from rmo_async.progress import Progress
 from rmo_async.protocol import Method, Reply, Request
 from rmo_async.ranking import Ranking, Stopped
-from rmo_async.scheduler.batches import Batches
-from rmo_async.scheduler.call import Call
+from rmo_async.scheduler.batches import BatchQueue
+from rmo_async.scheduler.call import SENT, SUBMITTED, Call
 from rmo_async.scheduler.caller import Caller
 from rmo_async.scheduler.context import Context
 from rmo_async.scheduler.conversation import Conversation
 from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.money import Ledger
 from rmo_async.scheduler.monitor import REPORT_EVERY_SECONDS, Events, Monitor
-from rmo_async.scheduler.queries import Keys, cell_name
-from rmo_async.scheduler.queue import Queue
+from rmo_async.scheduler.queries import VerdictKeys, cell_name
+from rmo_async.scheduler.queue import TicketQueue
 from rmo_async.scheduler.stopping import Ending, Interrupt
 from rmo_async.scheduler.stored import Found, Stored, replies_of
-from rmo_async.scheduler.votes import Votes, how_it_ended
+from rmo_async.scheduler.votes import VoteRecorder, how_it_ended
 
 T = TypeVar("T")
 
@@ -50,7 +50,7 @@ class Run:
         self,
         job: Job,
         journal: Journal,
-        keys: Mapping[str, Keys],
+        keys: Mapping[str, VerdictKeys],
         start: Start,
         on_progress: Callable[[Progress], object] | None,
         *,
@@ -69,9 +69,9 @@ class Run:
         self._ledger = ledger = Ledger(job.budget, job.services, journal.spent_before, submitted)
         self._caller = caller = Caller(job, journal, ledger, self._events, ending)
         self._batches = {
-            name: Batches(one, caller, journal, ledger, ending) for name, one in batched.items()
+            name: BatchQueue(one, caller, journal, ledger, ending) for name, one in batched.items()
         }
-        self._votes = Votes(job, journal, ledger, ending)
+        self._votes = VoteRecorder(job, journal, ledger, ending)
         self._stored = Stored(job, journal, keys)
         self._monitor = Monitor(journal, ledger, watched=bool(on_progress))
         self._heaviest_step = _HEAVY_SECONDS / _FADING**15
@@ -155,7 +155,7 @@ class Run:
         if self._on_progress:
             workers.start_soon(self._keep_reporting)
         try:
-            self._queue = Queue(
+            self._queue = TicketQueue(
                 job,
                 self._keys,
                 self._journal,
@@ -173,8 +173,8 @@ class Run:
             await self._converse()
         except Exception as error:
             ending.fail(error)
-        while (caller.in_flight or self._at_batches) and not ending.abandoned:
-            await ending.driver.wait()
+        while (caller.count(SENT) or self._at_batches) and not ending.abandoned:
+            await ending.changed()
 
     @property
     def _at_batches(self) -> bool:
@@ -221,7 +221,7 @@ class Run:
                     return queue.give(count)
             else:
                 self._unblock()
-                await ending.driver.wait()
+                await ending.changed()
 
     def _unblock(self) -> None:
         """The method needs a reply that is not there.
@@ -268,7 +268,7 @@ class Run:
         if not self._on_progress:
             return
         caller = self._caller
-        in_flight = caller.in_flight + caller.with_people
+        in_flight = caller.count(SENT) + caller.count(SUBMITTED)
         progress = Progress(
             ranking,
             in_flight,

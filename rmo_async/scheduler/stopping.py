@@ -13,23 +13,9 @@ from rmo_async.ranking import Stopped
 _SIGNALS = [one for one in signal.Signals if one.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
-class Wakeup:
-    """An event that one task waits on, again and again."""
-
-    def __init__(self) -> None:
-        self._event = anyio.Event()
-
-    def set(self) -> None:
-        self._event.set()
-
-    async def wait(self) -> None:
-        await self._event.wait()
-        self._event = anyio.Event()
-
-
 class Ending:
     def __init__(self) -> None:
-        self.driver = Wakeup()
+        self.driver = asyncio.Event()
         """Set whenever the run's driver has something to look at."""
         self.stopped: Stopped | None = None
         """Once this is set, nothing more is sent."""
@@ -40,6 +26,10 @@ class Ending:
         """Don't wait for the calls in flight."""
         self.opening = anyio.CancelScope()
         """Around the opening of the oracles, which a stop cuts short."""
+
+    async def changed(self) -> None:
+        await self.driver.wait()
+        self.driver.clear()
 
     def stop(self, stopped: Stopped, cause: str | None = None, *, abandon: bool = False) -> None:
         if not self.stopped:

@@ -18,8 +18,8 @@ from rmo_async.journal.store import Journal, Result
 from rmo_async.oracle import Query, RunContext, Verdict
 from rmo_async.protocol import Reply, Request
 from rmo_async.scheduler.job import Job
-from rmo_async.scheduler.queries import Keys, Queries, prompt_name, still_counts, text_key
-from rmo_async.scheduler.votes import Tally
+from rmo_async.scheduler.queries import Queries, VerdictKeys, cell_name, still_counts, text_key
+from rmo_async.scheduler.votes import ReplyBuilder
 from rmo_async.service import Service
 
 _MOST_CELLS_SEARCHED = 250_000
@@ -50,7 +50,7 @@ class _Recall:
 
 
 class Stored:
-    def __init__(self, job: Job, journal: Journal, keys: Mapping[str, Keys]) -> None:
+    def __init__(self, job: Job, journal: Journal, keys: Mapping[str, VerdictKeys]) -> None:
         self.job, self.journal = job, journal
         self.on_text: Callable[[Service, Result], object] = lambda service, text: None
         self.on_unread: Callable[[Request, Query, bytes], object] = lambda *cell: None
@@ -161,7 +161,9 @@ class Stored:
                 cases, indexed = these, pair.oracle
                 by_prompt.clear()
                 for position, case in enumerate(cases):
-                    by_prompt[prompt_name(self.job.oracles[indexed], case)].append(position)
+                    by_prompt[cell_name(self.job.oracles[indexed], Query("", "", case))[2]].append(
+                        position
+                    )
             for position in sorted(chain.from_iterable(by_prompt.get(p, ()) for p in prompts)):
                 yield Request(*pair[:3], position)
 
@@ -211,8 +213,8 @@ def replies_of(found: Sequence[Found]) -> list[Reply]:
     groups: defaultdict[Request, list[Result | Verdict]] = defaultdict(list)
     for one in found:
         groups[one.request].append(one.answer)
-    tally, replies = Tally(), list[Reply]()
+    builder, replies = ReplyBuilder(), list[Reply]()
     for request in sorted(groups):
         whole = request._replace(draws=len(groups[request]))
-        replies += filter(None, [tally.add(whole, 1, answer) for answer in groups[request]])
+        replies += filter(None, [builder.add(whole, 1, answer) for answer in groups[request]])
     return replies

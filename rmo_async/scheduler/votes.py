@@ -25,7 +25,7 @@ _Z_95 = 1.96
 _NO_PROMPT = (None,) * 6
 
 
-class Tally:
+class ReplyBuilder:
     """Adds up the answers to one request after another."""
 
     def __init__(self) -> None:
@@ -60,7 +60,7 @@ class Tally:
         return reply
 
 
-class Votes:
+class VoteRecorder:
     """Counts and records each answer once, however often it is asked for."""
 
     def __init__(self, job: Job, journal: Journal, ledger: Ledger, ending: Ending) -> None:
@@ -117,7 +117,7 @@ class Votes:
             score = None if total is None else total / draws
             about = _NO_PROMPT if request.case is None else self._about(request, query, score)
             row = score, draws, result, text and storable(text), *about[2:]
-            journal.put_vote((journal.run, oracle.name, *query[:2], *about[:2], *row))
+            journal.votes.append((journal.run, oracle.name, *query[:2], *about[:2], *row))
 
     def _about(self, request: Request, query: Query, score: float | None) -> tuple[Any, ...]:
         """The prompt, its task, its id in the user's files, and the ids of the three texts."""

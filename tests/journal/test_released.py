@@ -8,7 +8,7 @@ import pytest
 from rmo_adapters.llm.chat import Chat
 from rmo_async import OracleDead
 from rmo_async.journal.reader import read_run, read_spend, read_texts, read_votes
-from rmo_async.scheduler.queries import Keys, text_key
+from rmo_async.scheduler.queries import VerdictKeys, text_key
 from tests.journal import released
 
 
@@ -24,7 +24,7 @@ def copy_of(tmp_path):
 
 async def test_every_built_in_oracle_has_the_released_keys():
     golden = json.loads((released.HERE / "keys-0.1.0.json").read_text())
-    assert await released.keys(Keys, text_key) == golden
+    assert await released.keys(VerdictKeys, text_key) == golden
     assert all(golden.values())
 
 

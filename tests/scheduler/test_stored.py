@@ -68,7 +68,11 @@ def dataset(models, prompts=20, first=0, **live):
 JUDGES = {
     "judge": lambda data: Noisy("judge", data, usd_per_call=0.01),
     "scorer": lambda data: Scorer(
-        "reward", data, lambda batch: [len(text) for _, text in batch], usd_per_call=0.01
+        "reward",
+        data,
+        lambda batch: [len(text) for _, text in batch],
+        usd_per_call=0.01,
+        timeout=None,
     ),
 }
 
