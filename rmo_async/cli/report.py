@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from rmo_async.cli.arguments import JOURNAL, OUT, add_format_arguments
 from rmo_async.cli.exit_codes import Exit
-from rmo_async.errors import InputError
+from rmo_async.errors import InputError, JournalError
 
 if TYPE_CHECKING:
     from rmo_async.ranking import Ranking
@@ -29,16 +29,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from rmo_async.cli.results import print_json, print_ranking
-    from rmo_async.journal.reader import has_only_gates, read_run
+    from rmo_async.journal.reader import has_only_gates, read_run, read_spend
     from rmo_async.report.gate import gate_values
     from rmo_async.report.outputs import write_gate
+    from rmo_async.report.wording import bill
 
     folder = args.folder.parent if args.folder.name == JOURNAL else args.folder
     journal = folder / JOURNAL
     if not journal.is_file():
         raise InputError(f"There is no {journal}. Name the output folder of an `rmo run`.")
     gate = args.gate or has_only_gates(journal)
-    ranking = read_run(journal, gate=gate).ranking
+    spent = read_spend(journal)
+    try:
+        ranking = read_run(journal, gate=gate).ranking
+    except JournalError as error:
+        raise JournalError(f"{error}\nIts runs have taken {bill(spent)}.") from None
     if gate and not ranking.gate:
         raise InputError(f"The gate in {journal} is from an older release. Run `rmo gate` again.")
     (write_gate if gate else write_files)(folder, ranking)

@@ -3,8 +3,9 @@
 import csv
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import starmap
 from pathlib import Path
 from typing import TextIO
 
@@ -19,6 +20,7 @@ from rmo_async.report.page import render
 from rmo_async.report.table import records
 from rmo_async.report.text import printable
 
+_LONGEST_INDENTED_LIST = 1_000
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
@@ -32,8 +34,7 @@ def write_outputs(folder: Path) -> None:
     run = read_run(journal)
     evidence = Evidence(items_shown(run.ranking))
     with _replacing(folder / "leaderboard.json") as file:
-        json.dump(run.ranking.to_dict(), file, indent=2, ensure_ascii=False)
-        file.write("\n")
+        _write_json(run.ranking.to_dict(), file)
     with _replacing(folder / "battles.jsonl") as file:
         _write_battles(evidence.watch(read_votes(journal)), file)
     with _replacing(folder / "leaderboard.csv") as file:
@@ -45,10 +46,20 @@ def write_outputs(folder: Path) -> None:
 def write_gate(folder: Path, ranking: Ranking) -> None:
     """Write gate.json and gate.md. The leaderboard's files stay as they are."""
     with _replacing(folder / "gate.json") as file:
-        json.dump(gate_values(ranking), file, indent=2, ensure_ascii=False)
-        file.write("\n")
+        _write_json(gate_values(ranking), file)
     with _replacing(folder / "gate.md") as file:
         file.write(ranking.to_markdown())
+
+
+def _write_json(values: Mapping[str, object], file: TextIO) -> None:
+    """Long lists stay on one line: indenting is done in Python, and is far slower."""
+
+    def member(key: str, value: object) -> str:
+        indent = None if isinstance(value, list) and len(value) > _LONGEST_INDENTED_LIST else 2
+        return f"{json.dumps(key)}: {json.dumps(value, indent=indent, ensure_ascii=False)}"
+
+    members = ",\n".join(starmap(member, values.items())).replace("\n", "\n  ")
+    file.write(f"{{\n  {members}\n}}\n")
 
 
 def _write_csv(ranking: Ranking, file: TextIO) -> None:

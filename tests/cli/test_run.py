@@ -142,6 +142,26 @@ def test_a_signal_keeps_what_was_paid_for(tmp_path, number):
     assert len((tmp_path / "rmo-out/battles.jsonl").read_text().splitlines()) == calls
 
 
+@pytest.mark.parametrize(("earlier", "whole"), [(0, "$0.40"), (2, "$0.60")])
+def test_after_a_crash_report_gives_the_whole_spend(rmo, earlier, whole):
+    Path("mine.py").write_text(
+        "import os\n"
+        "from rmo_async import Verdict\n"
+        "async def judge(query):\n"
+        "    with open('calls', 'a') as file: file.write('x')\n"
+        f"    if os.path.getsize('calls') > {earlier + 4}: os._exit(9)\n"
+        "    return Verdict(0.5, usd=0.1)"
+    )
+    settings = MINE + "usd_per_call = 1\nconcurrency = 1\n[budget]\n"
+    if earlier:
+        rmo("run", settings=f"{settings}calls = {earlier}")
+    Path("rmo.toml").write_text(f"{settings}calls = 100")
+    with start("run") as process:
+        assert process.wait() == 9
+    _, out, err = rmo("report")
+    assert f"{whole} (and up to $1.00 more, for 1 call of unknown outcome)" in out + err
+
+
 def test_report_needs_a_journal(rmo):
     code, _, err = rmo("report", ".")
     assert code == 2 and "no journal.db" in err
