@@ -17,7 +17,8 @@ from benchmarks.gate import (
     trials,
 )
 from rmo_adapters import Bernoulli
-from rmo_async import Budget
+from rmo_async import Budget, Oracle, TryAgain
+from rmo_async.seeds import nth_uniform
 
 DELTA = 0.2
 
@@ -80,3 +81,26 @@ def test_the_forecast_of_prompts_is_enough_to_decide_a_gap_that_holds():
             decided += [growing(0.6, (60, needed), seed + 100 * n).decision for n in range(2)]
     assert len(decided) > 15
     assert decided.count("better") > 0.65 * len(decided)
+
+
+class LosesSlowly(Oracle):
+    """A coin, but most of the candidate's losses time out, and the retry tosses it again."""
+
+    def cases(self, left, right):
+        return range(60)
+
+    async def compare(self, query):
+        luck = nth_uniform(query.seed, query.attempt)
+        if luck < 0.4:
+            raise TryAgain("timed out")
+        return float((luck > 0.5) == (query.left == "new"))
+
+
+def test_a_retry_that_may_have_hidden_a_loss_is_no_win():
+    def share_better(**options):
+        found = [decide([LosesSlowly("judge", **options)], seed=seed) for seed in range(10)]
+        assert fmean(ranking.gate.win_rate.value for ranking in found) > 0.7
+        return fmean(ranking.decision == "better" for ranking in found)
+
+    assert share_better() <= 0.1
+    assert share_better(repeatable=True) >= 0.9
