@@ -2,13 +2,16 @@
 
 import argparse
 
-from benchmarks.win_rate import accuracy, costs, errors
+from benchmarks.win_rate import accuracy, costs, errors, new_prompts
 
 BENCHMARKS = {
     "order": accuracy.whole_order,
     "top": accuracy.top_3,
     "errors": errors.false_claims,
-    "new-prompts": errors.new_prompts,
+    "cost": new_prompts.cost,
+    "separated": new_prompts.false_pairs_on_tables,
+    "separated-traps": new_prompts.false_pairs_on_traps,
+    "prompts-needed": new_prompts.prompts_needed,
     "helper": costs.helper,
     "reuse": costs.reuse,
     "slots": lambda seeds: costs.slots(seeds[: max(len(seeds) // 4, 1)]),

@@ -9,7 +9,7 @@ from scipy.stats import studentized_range
 
 from benchmarks.win_rate.populations import Judge, ranked, recorded, sample, win_rates
 from benchmarks.win_rate.rivals import RIVALS, Cells
-from benchmarks.win_rate.sampled_traps import SAMPLED_TRAPS
+from benchmarks.win_rate.sampled_traps import SAMPLED_TRAPS, rare_routs
 from benchmarks.win_rate.tables import header, mean_and_error, row
 from rmo_async import Ranking
 from rmo_async.methods.win_rate import WinRate
@@ -70,7 +70,6 @@ class Run(NamedTuple):
     squared_error: float
     separated: int
     separable: int
-    false_pair: bool
     forecast_close: bool
 
 
@@ -85,7 +84,6 @@ def run(population, prompts, seed, failing=0.0, **options) -> Run:
         ((estimates(ranking) - win_rates(scores)) ** 2).mean(),
         len(ranking.separated),
         separable(scores),
-        any_false(ranking, win_rates(population)),
         1 / 1.5 <= planned.calls / ranking.spent.calls <= 1.5,
     )
 
@@ -130,7 +128,7 @@ def cost(seeds: range) -> None:
     for name, prompts in (TABLES | OTHER_TABLES).items():
         population = recorded(name)
         size, variance = population.shape[1], variance_of_prompts(population, prompts)
-        mine = range(seeds.start, seeds.start + len(seeds) * max(1, 25 // size))
+        mine = range(seeds.start, seeds.start + len(seeds) * max(1, 20 // size))
         runs = [run(population, prompts, seed) for seed in mine]
         plain = _means(runs)
         failing = _means([run(population, prompts, seed, failing=0.02) for seed in mine])
@@ -150,22 +148,24 @@ def false_pairs_on_tables(seeds: range) -> None:
     seeds = range(seeds.start, seeds.start + 10 * len(seeds))
     header("Table", "Runs", *(f"{prompts} prompts" for prompts in _SAMPLES))
     for name in TABLES:
-        shares = (_means([run(recorded(name), p, seed) for seed in seeds]) for p in _SAMPLES)
-        row(name, len(seeds), *(f"{share.false_pair:.1%}" for share in shares))
+        population, shares = recorded(name), []
+        truth = win_rates(population)
+        for prompts in _SAMPLES:
+            runs = (ranked([Judge(sample(population, prompts, seed))], seed) for seed in seeds)
+            shares.append(f"{fmean(any_false(ranking, truth) for ranking in runs):.1%}")
+        row(name, len(seeds), *shares)
 
 
 def false_pairs_on_traps(seeds: range) -> None:
     seeds = range(seeds.start, seeds.start + 10 * len(seeds))
-    header("Instance", "Runs", "20 prompts", "80 prompts", "Intervals that hold the truth")
+    header("Instance", "Prompts", "Runs", "Any false pair", "Intervals that hold the truth")
     for name, trap in SAMPLED_TRAPS.items():
-        few, more = ([trap(seed, prompts) for seed in seeds] for prompts in (20, 80))
-        intervals = [row.new_prompts for one in few + more for row in one.standings.values()]
-        row(
-            name,
-            len(seeds),
-            *(f"{fmean(bool(one.separated) for one in runs):.1%}" for runs in (few, more)),
-            f"{fmean(each.low <= 0.5 <= each.high for each in intervals):.1%}",
-        )
+        for prompts in _SAMPLES if trap is rare_routs else (80,):
+            runs = [trap(seed, prompts) for seed in seeds]
+            intervals = [row.new_prompts for one in runs for row in one.standings.values()]
+            false = fmean(bool(one.separated) for one in runs)
+            held = fmean(each.low <= 0.5 <= each.high for each in intervals)
+            row(name, prompts, len(seeds), f"{false:.1%}", f"{held:.1%}")
 
 
 def prompts_needed(seeds: range) -> None:

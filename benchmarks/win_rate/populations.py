@@ -38,6 +38,9 @@ class Judge(Oracle):
             raise NoVerdict("too long to judge")
         return self.scores.item(cell)
 
+    async def compare(self, query: Query) -> float:
+        return self.compare_now(query)
+
 
 def ranked(oracles, seed, method="win-rate", **options) -> Ranking:
     items = oracles[0].items

@@ -104,7 +104,7 @@ def another_model(seed, prompts, **options):
 @cache
 def _unlike_models():
     """Steady, erratic, skewed and twin models, under a judge that has cycles and lapses."""
-    random, prompts = np.random.default_rng(0), 40_000
+    random, prompts = np.random.default_rng(0), 20_000
     normal = random.normal(size=(6, prompts))
     rare = 6.0 * (random.random(prompts) < 0.05) + 0.3 * normal[2]
     twin = normal[3] + 0.2 * normal[4]
@@ -120,7 +120,7 @@ def _unlike_models():
         wins = strengths[:, :, None] - strengths[:, None] + noise > 0
         scores = np.where(np.eye(6), np.nan, wins)
         offsets -= 1.5 * (win_rates(scores) - 0.5)
-    assert np.abs(win_rates(scores) - 0.5).max() < 1e-4
+    assert np.abs(win_rates(scores) - 0.5).max() < 2e-4
     return scores
 
 

@@ -187,7 +187,7 @@ def run(trap: Trap, seed: int) -> Outcome:
             misses.append(((truth < proofs.low - 1e-9) | (truth > proofs.high + 1e-9)).any())
             return super().next_step(tournament, failures)
 
-    options = {"delta": DELTA, "tolerance": trap.tolerance}
+    options = {"delta": DELTA, "tolerance": trap.tolerance, "until": "proven"}
     if trap.timed:
         ranking, _ = on_a_virtual_clock(
             rank(instance.items, instance.oracles, method=Watched(), seed=seed, **options)

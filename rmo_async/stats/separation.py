@@ -37,7 +37,7 @@ class Separation:
     def separated(self) -> NDArray[np.bool_]:
         """[i, j]: i's mean is the higher."""
         separated = (self._gaps > self._blurs + self._errors) & (self._counts > 1.5)
-        separated[separated] = self._passes(np.nonzero(separated), np.array([1.0]))
+        separated[separated] = self._passes(np.nonzero(separated), 1)
         return np.asarray(separated)
 
     def growth_needed(self, better: int, worse: int) -> float | None:
@@ -48,7 +48,7 @@ class Separation:
         passes = self._passes(pair, _GROWTHS)
         return float(_GROWTHS[passes.argmax()]) if passes.any() else None
 
-    def _passes(self, pairs: tuple[int | Ints, ...], growth: Floats) -> NDArray[np.bool_]:
+    def _passes(self, pairs: tuple[int | Ints, ...], growth: Floats | int) -> NDArray[np.bool_]:
         size, gap, blur = len(self._gaps), self._gaps[pairs], self._blurs[pairs]
         count, error = self._counts[pairs] * growth, self._errors[pairs] / np.sqrt(growth) + 1e-12
 

@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.win_rate.errors import new_prompt_coverage
 from benchmarks.win_rate.recorded import full_table
 from benchmarks.win_rate.traps import Scores, failed_losses
 from rmo_adapters import Bernoulli, Replay, families
@@ -152,10 +151,6 @@ def test_a_lead_on_these_prompts_alone_does_not_part_tiers():
     ranking = ranked(scored(scores), tolerance=0)
     assert ("m0", "m1") in ranking.proven
     assert [row.tier for row in ranking.standings.values()] == [1, 1, 2]
-
-
-def test_intervals_for_new_prompts_mostly_hold():
-    assert new_prompt_coverage(range(15), prompts=40, calls=300) >= 0.9
 
 
 def test_failures_leave_pairs_undecidable():

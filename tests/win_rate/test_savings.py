@@ -116,7 +116,10 @@ def test_failed_cells_are_bought_in_the_next_run(tmp_path):
                 raise NoVerdict("down")
             return float((query.left == "a") == (query.case < 6))
 
-    oracle, options = Patchy("patchy"), {"journal": tmp_path / "run.db", "tolerance": 0}
+    oracle, options = (
+        Patchy("patchy", repeatable=True),
+        {"journal": tmp_path / "run.db", "tolerance": 0},
+    )
     first = rank_sync(["a", "b"], oracle, **options)
     oracle.down = False
     second, third = (rank_sync(["a", "b"], oracle, **options) for _ in range(2))

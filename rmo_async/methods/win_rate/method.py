@@ -64,6 +64,9 @@ class WinRate:
             buyer = Proving(tournament, verdicts, prove)
         finished: Estimate | None = None
 
+        def so_far() -> Estimate:
+            return live_estimate(tournament.problem, buyer.filled, tournament.proofs)
+
         def last_word(unasked: Sequence[Reply]) -> Estimate:
             # Once all is settled, which spare calls came back is chance, and must not show.
             if finished:
@@ -71,14 +74,14 @@ class WinRate:
             verdicts.add_unasked(unasked)
             return conclude(tournament, verdicts, buyer.model)
 
-        problem.publish(lambda: live_estimate(tournament.problem, buyer.filled, tournament.proofs))
+        problem.publish(so_far)
         problem.conclude_with(last_word)
         try:
             while step := buyer.next_step():
                 buyer.absorb((yield step))
         except RunEnded as ended:
             buyer.absorb(ended.replies)
-            return last_word([])
+            return so_far()
         finished = last_word([])
         return finished
 

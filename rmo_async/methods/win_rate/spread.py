@@ -47,11 +47,12 @@ class Spread:
         # A verdict pulls its pair's mean towards itself, and so hides some of its own variance.
         hidden = weight**3 * (table.items - 1) / 4
         added = added + table.by_item(hidden, hidden, strata)
+        unbiased = np.sqrt(1 + 1 / np.maximum(self.observations - 1, 1))
+        covariance = covariance * unbiased[:, None] * unbiased
+        self._sampling: Floats = np.diag(covariance) + added
         # Predictions that lean one way would not average out, however many prompts there were.
         guessed = table.weight * filled.unseen * filled.forecast.variance * (table.case != NONE)
         added += (_LEANING * table.by_item(guessed, guessed)) ** 2
-        unbiased = np.sqrt(1 + 1 / np.maximum(self.observations - 1, 1))
-        covariance = covariance * unbiased[:, None] * unbiased
         self.variance: Floats = np.diag(covariance) + added
         """Of each win rate, about its value on all prompts."""
         # What one item gains the others lose, which widens the gaps.
@@ -62,7 +63,7 @@ class Spread:
         """The error of each win rate at which more calls on these prompts would add little."""
         # Even if every prompt agrees, the next one could differ.
         least = 1 / (self.observations + 1) ** 2 * (self.observations > 0)
-        of_prompts = np.maximum(self.variance - self._filled.error(), np.minimum(least, 1e-4))
+        of_prompts = np.maximum(self._sampling - self._filled.error(), np.minimum(least, 1e-4))
         verdicts = self._filled.votes.count.sum()
         aim = _EXTRA_VARIANCE * verdicts / (verdicts + _VERDICTS_TO_TRUST)
         return np.asarray(aim * of_prompts)

@@ -31,8 +31,10 @@ _AHEAD = 0.125
 _LEAST_STEP = 0.02
 _PICKS_AT_ONCE = 0.125
 _SLOW_OPENING = (0.45, 0.4)
-_SLOW_THIRD_SHARE = 0.65
+_SLOW_THIRD_SHARE = 0.8
 """Of what is thought to remain. The fourth round is the last."""
+_SLOW_LAST_AIM = 0.85
+"""Cells chosen all at once teach less than the linear plan expects, and no round follows."""
 
 
 class Survey:
@@ -129,13 +131,14 @@ class Survey:
         self._filled = filled = JointFilled(table, votes, self.model)
         # Buying around a failure is futile, since claims must allow for it all the same.
         coming = np.union1d(np.flatnonzero(votes.failed), self._strata(self._outstanding.values()))
-        error = RemainingError(filled, coming).variance
+        remaining = RemainingError(filled, coming)
+        error = remaining.variance
         self._stakes = weights = stakes(filled.win_rates, error, self._problem.top)
         # The aim drifts slowly, so it is worked out again only now and then, and before stopping.
         if len(self._verdicts) >= self._next_aim or weights @ (error - self._enough) <= 0:
             self._enough = Spread(filled).enough()
             self._next_aim = _GROWTH_BETWEEN_AIMS * len(self._verdicts)
-        excess = float(weights @ error / max(weights @ self._enough, 1e-300))
+        excess = float(weights @ error) / max(float(weights @ self._enough), 1e-300)
         if excess <= 1 or not (filled.unseen.sum() - len(coming)):
             return Step([], len(self._outstanding)) if self._outstanding else None
 
@@ -146,7 +149,8 @@ class Survey:
         if share < 1 or not ask:
             last = self._slow and self._rounds > len(_SLOW_OPENING)
             most = np.inf if last else room - len(ask)
-            ask += table.requests(self._picks(filled, coming, most))
+            self._enough = self._enough * (_SLOW_LAST_AIM if last else 1)
+            ask += table.requests(self._picks(filled, remaining, coming, most))
         self._rounds += 1
         outstanding = len(self._outstanding) + len(ask)
         wait = outstanding if self._slow else ceil(outstanding / 2)
@@ -164,16 +168,19 @@ class Survey:
         planned = (self._problem.planned_calls or np.inf) / 4
         return ceil(min(_SLOW_OPENING[self._rounds] * self._answers, planned, remaining))
 
-    def _picks(self, filled: JointFilled, coming: Ints, most: float) -> Ints:
+    def _picks(
+        self, filled: JointFilled, remaining: RemainingError, coming: Ints, most: float
+    ) -> Ints:
         """The best cells, a few at a time, until they are `most` or should be enough."""
         table, picks = self._table, coming[:0]
         while len(picks) < most:
             taken = np.concatenate((coming, picks))
-            doubt = RemainingError(filled, taken)
-            wanting = self._stakes @ (doubt.variance - self._enough)
-            if wanting <= 0 and len(picks):
+            if len(picks):
+                remaining = RemainingError(filled, taken)
+            wanting = self._stakes @ (remaining.variance - self._enough)
+            if wanting <= 0:
                 break
-            gains = doubt.gains(self._stakes) * filled.unseen
+            gains = remaining.gains(self._stakes) * filled.unseen
             gains[taken] = 0
             count = ceil(min(most - len(picks), _PICKS_AT_ONCE * self._answers))
             best = _disjoint(table, gains * self._appeal, count)

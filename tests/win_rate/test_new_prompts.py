@@ -1,0 +1,233 @@
+"""The claims on new prompts, and the default stop. The benchmarks run each of these at length."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.stats import norm, studentized_range
+
+from benchmarks.win_rate import new_prompts, sampled_traps
+from benchmarks.win_rate.populations import Judge, ranked, recorded
+from benchmarks.win_rate.sampled_traps import SAMPLED_TRAPS, judged
+from rmo_adapters import families
+from rmo_async import Budget, rank_sync, simulate
+from rmo_async.faults import NoVerdict
+from rmo_async.methods.win_rate import WinRate, filled, spread
+from rmo_async.stats import separation
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+DELTA = 0.2
+# The whole table is judged in one go, which is quick and leaves only the claims to test.
+AT_ONCE = {"method": WinRate(look_ahead=100)}
+
+
+def false_runs(trap, prompts, runs, **options):
+    return sum(bool(trap(seed, prompts, delta=DELTA, **options).separated) for seed in range(runs))
+
+
+def graded(prompts, size=4, spread=1.5, seed=0):
+    random = np.random.default_rng(seed)
+    return judged(random.normal(size=(prompts, size)) + np.linspace(0, spread, size), random, 0.3)
+
+
+@pytest.mark.parametrize("name", SAMPLED_TRAPS)
+def test_false_pairs_are_within_delta(name):
+    assert false_runs(SAMPLED_TRAPS[name], 24, 10, **AT_ONCE) <= DELTA * 10
+
+
+def error_rate(size, count, draw, slack=0.0, runs=1_000):
+    """Of the test alone, on `draw(random, shape)`, whose columns have equal means."""
+    random, errors = np.random.default_rng(0), 0
+    for _ in range(runs):
+        scores = draw(random, (count, size))
+        blur = np.full(size, slack)
+        test = separation.Separation(
+            scores.mean(0), np.cov(scores.T) / count, np.full(size, count), (blur, blur), 0.05
+        )
+        errors += test.separated.any()
+    return errors / runs
+
+
+def uniform(random, shape):
+    return random.random(shape)
+
+
+def rare_routs(random, shape):
+    scores = np.full(shape, 0.5)
+    scores[:, 0] = np.where(random.random(shape[0]) < 0.05, 1, 0.5 - 0.5 / 19)
+    return scores
+
+
+def tilted_by_failures(random, shape):
+    return 0.9 * random.random(shape) + 0.05 + 0.02 * (-1) ** np.arange(shape[1])
+
+
+@pytest.mark.parametrize(
+    ("size", "count", "draw", "slack"),
+    [
+        (8, 200, uniform, 0),
+        (3, 5, uniform, 0),
+        (2, 20, rare_routs, 0),
+        (2, 60, rare_routs, 0),
+        (2, 400, tilted_by_failures, 0.02),
+    ],
+)
+def test_the_rule_errs_within_delta(size, count, draw, slack):
+    # The rule uses all of delta, so allow two standard errors of the count.
+    assert error_rate(size, count, draw, slack) <= 0.05 + 0.014
+
+
+def test_a_level_for_one_pair_would_be_caught(monkeypatch):
+    monkeypatch.setattr(separation, "range_level", lambda size, delta: delta / 2)
+    assert error_rate(8, 200, uniform) > 0.1
+
+
+def test_leaving_out_the_slack_would_be_caught():
+    assert error_rate(2, 400, tilted_by_failures, slack=0) > 0.3
+
+
+@pytest.mark.parametrize("size", [2, 5, 23, 500])
+def test_the_level_is_tukeys(size):
+    expected = norm.sf(studentized_range.isf(0.05, size, np.inf) / np.sqrt(2))
+    assert separation.range_level(size, 0.05) == pytest.approx(expected, rel=1e-3)
+
+
+def test_trusting_failures_would_be_caught(monkeypatch):
+    assert false_runs(sampled_traps.failed_losses, 300, 4, **AT_ONCE) <= 1
+    monkeypatch.setattr(filled.FilledTable, "slack", lambda self: (np.zeros(5), np.zeros(5)))
+    assert false_runs(sampled_traps.failed_losses, 300, 4, **AT_ONCE) >= 3
+
+
+def test_trusting_the_predictions_would_be_caught(monkeypatch):
+    assert false_runs(sampled_traps.early_budget, 80, 10) <= 3
+    monkeypatch.setattr(
+        "rmo_async.methods.win_rate.joint_filled.JointFilled.widen",
+        lambda self, parts: ((parts.T @ parts).toarray(), np.zeros(5)),
+    )
+    assert false_runs(sampled_traps.early_budget, 80, 10) >= 6
+
+
+def test_counting_copies_as_prompts_would_be_caught():
+    def unmarked(seed, prompts, **options):
+        return ranked([Judge(sampled_traps.equal(seed, 6).repeat(4, axis=0))], seed, **options)
+
+    assert false_runs(unmarked, 24, 10, **AT_ONCE) >= 6
+
+
+def test_a_verdict_that_follows_a_hidden_one_counts_for_estimates_and_not_claims(tmp_path):
+    class Forgetful(Judge):
+        """Item 0's losses go unread, and then come out as wins."""
+
+        first_try = True
+
+        def compare_now(self, query):
+            score = super().compare_now(query)
+            if score == (query.left != "0") and query.case % 2:
+                if self.first_try:
+                    raise NoVerdict("unreadable")
+                return 1 - score
+            return score
+
+    judge = Forgetful(sampled_traps.equal(0, 150, 2))
+    options = {"journal": tmp_path / "run.db", "tolerance": 0}
+    first = rank_sync(judge.items, judge, **options)
+    judge.first_try = False
+    second = rank_sync(judge.items, judge, **options)
+    assert second.standings["0"].win_rate.value > first.standings["0"].win_rate.value > 0.5
+    assert second.standings["0"].new_prompts.low < 0.5
+    assert not second.separated
+
+
+def test_the_default_stop_is_near_the_full_table_at_a_fraction_of_its_calls():
+    population = graded(4_000, size=10)
+    runs = [new_prompts.run(population, 60, seed) for seed in range(3)]
+    mean = new_prompts.Run(*np.mean(runs, axis=0))
+    assert mean.squared_error < 0.3 * new_prompts.variance_of_prompts(population, 60)
+    assert mean.calls_an_answer < 2.5
+    assert mean.separated > 0.8 * mean.separable > 0
+    assert mean.forecast_close == 1
+
+
+def test_recorded_verdicts_are_stable_within_two_calls_an_answer(shared_data):
+    population = recorded("vicuna80_prd/gpt4")
+    mean = new_prompts.Run(*np.mean([new_prompts.run(population, 80, s) for s in range(8)], 0))
+    assert mean.calls_an_answer < 2
+    assert mean.squared_error < 0.3 * new_prompts.variance_of_prompts(population, 80)
+
+
+def test_clear_gaps_end_the_run_as_soon_as_proving_would():
+    judge = Judge(graded(2_000, size=3, spread=3))
+    stable, proven = (ranked([judge], 0, until=until) for until in ("stable", "proven"))
+    assert stable.spent.calls == proven.spent.calls < 1_000
+    assert stable.separated == stable.proven == proven.proven
+    assert (stable.leads_with, proven.leads_with) == ("separated", "proven")
+
+
+def test_votes_with_no_prompts_stop_before_the_table_runs_out(monkeypatch):
+    judge = Judge(sampled_traps.equal(0, 400, 3, noise=1e9), prompts=[None] * 400)
+    stable = ranked([judge], 0, tolerance=0.001)
+    monkeypatch.setattr(spread, "_EXTRA_VARIANCE", 0)
+    assert stable.spent.calls < ranked([judge], 0, tolerance=0.001).spent.calls
+    assert (stable.prompts, stable.leads_with) == (None, "separated")
+
+
+def test_one_prompt_and_unlimited_oracles_lead_with_proofs():
+    lone = ranked([Judge(graded(1))], 0)
+    assert (lone.leads_with, lone.separated) == ("proven", set())
+    endless = simulate("win-rate", families.uniform_noise(3, p=0.9), seeds=1).trials[0].ranking
+    assert endless.leads_with == "proven"
+    assert endless.separated == endless.proven != set()
+
+
+def test_an_item_that_always_fails_costs_no_more_than_the_others():
+    scores = graded(60, size=6)
+    fails = np.zeros(scores.shape, bool)
+    fails[:, 0] = fails[:, :, 0] = True
+    ranking = ranked([Judge(scores, fails=fails)], 0)
+    assert (ranking.unranked, ranking.order[0]) == (["0"], "5")
+    assert ranking.spent.calls < 1.3 * ranked([Judge(scores)], 0).spent.calls
+
+
+def test_adding_a_model_keeps_the_leaderboard_and_buys_mostly_its_verdicts(tmp_path):
+    judge, journal = Judge(graded(60, size=7, spread=3)), tmp_path / "run.db"
+    first = rank_sync(judge.items[1:], judge, journal=journal)
+    spent = rank_sync(judge.items, judge, journal=journal, budget=Budget(calls=first.spent.calls))
+    assert (spent.spent.calls, spent.unranked, spent.order) == (0, ["0"], [*first.order, "0"])
+    assert spent.separated == first.separated != set()
+    for item, row in first.standings.items():
+        assert spent.standings[item].win_rate.value == pytest.approx(row.win_rate.value, abs=0.005)
+
+    added, again = (rank_sync(judge.items, judge, journal=journal) for _ in range(2))
+    assert 0 < added.spent.calls < first.spent.calls / 2
+    assert not added.unranked
+    assert (again.spent.calls, again.standings) == (0, added.standings)
+
+
+def test_slow_oracles_are_asked_in_four_rounds():
+    rounds = []
+
+    def batched(problem):
+        problem.oracles = [replace(view, slow=True) for view in problem.oracles]
+        routine, replies = WinRate()(problem), None
+        try:
+            while True:
+                rounds.append(routine.send(replies))
+                replies = yield rounds[-1]
+        except StopIteration as stop:
+            return stop.value
+
+    judge = Judge(graded(100, size=6))
+    slow, direct = ranked([judge], 0, method=batched), ranked([judge], 0)
+    assert [step.wait for step in rounds] == [len(step.ask) for step in rounds]
+    assert len(rounds) <= 4
+    assert slow.spent.calls == pytest.approx(direct.spent.calls, rel=0.2)
+
+
+def test_the_forecast_of_prompts_is_where_the_pair_parts():
+    scores = np.full((80, 2, 2), np.nan)
+    scores[:, 0, 1] = np.arange(80) % 20 < 11
+    (needed,) = ranked([Judge(scores)], 0).prompts_needed.values()
+    fewer, more = (np.resize(scores, (int(needed * k / 20) * 20, 2, 2)) for k in (0.6, 1.6))
+    assert not ranked([Judge(fewer)], 0).separated
+    assert ranked([Judge(more)], 0).separated == {("0", "1")}
