@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from rmo_async.budget import check_amount
 from rmo_async.data.cells import some
+from rmo_async.data.columns import OwnColumns
 from rmo_async.data.recorded import Floats, Votes
 from rmo_async.data.sources import Source
 from rmo_async.data.verdicts import read_verdicts
@@ -58,6 +59,7 @@ def fit(
     source: Source,
     *,
     judge: str | Sequence[str] | None = None,
+    columns: OwnColumns | None = None,
     prior: float = 1.0,
     confidence: float = 0.95,
 ) -> Fit:
@@ -65,12 +67,13 @@ def fit(
 
     `judge` picks some of the judges. `prior` gives each model that many imaginary ties with an
     average one. With 0 the fit is plain maximum likelihood, and is refused if that is infinite.
+    `columns` gives your own headings, such as `{"winner": "choice"}`.
     """
     prior = prior or 0.0
     check_amount("prior", prior)
     if not (isinstance(confidence, Real) and 0 < confidence < 1):
         raise InputError(f"confidence must be between 0 and 1, not {confidence!r}.")
-    recorded = read_verdicts(source).of_judges(judge)
+    recorded = read_verdicts(source, columns).of_judges(judge)
     if isinstance(recorded, Votes):
         votes = recorded.compact()
         items, wins = votes.items, votes.wins()
@@ -86,12 +89,11 @@ def fit(
     strengths = fit_strengths(wins, prior=prior)
     if isinstance(recorded, Votes):
         none = np.empty((len(votes.left), 0))
-        rows = Games(
-            len(items), votes.left, votes.right, votes.score, votes.count, votes.prompt, none
-        )
+        prompt = np.append(votes.distinct_prompts(votes.prompts), -1)[votes.prompt]
+        rows = Games(len(items), votes.left, votes.right, votes.score, votes.count, prompt, none)
         doubt = doubt_of_games(rows, strengths, prior, confidence)
     else:
-        prompt = np.unique([id for id, _ in table.columns], return_inverse=True)[1]
+        prompt = recorded.distinct_prompts([id for id, _ in table.columns])
         doubt = doubt_of_scores(table.scores, prompt, wins, ties, strengths, prior, confidence)
     widths = ELO_PER_LOGIT * doubt.half_widths
     judges = recorded.judges_present

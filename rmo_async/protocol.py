@@ -15,6 +15,9 @@ Pair: TypeAlias = tuple[int, int]
 Until: TypeAlias = Literal["stable", "proven"]
 
 DEFAULT_TOLERANCE = 0.02
+MAX_ITEMS = 200_000
+MAX_ITEMS_WITH_PAIRS = 4_096
+"""For whatever keeps something for every pair."""
 
 
 class Request(NamedTuple):

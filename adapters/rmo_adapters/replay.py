@@ -1,6 +1,7 @@
 """An oracle that answers from recorded votes or scores."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -10,6 +11,7 @@ from rmo_adapters.replay_cells import Case, ScoreCells, VoteCells
 from rmo_async import InputError, Oracle, Query
 from rmo_async.data import (
     MAX_ROWS,
+    OwnColumns,
     Scores,
     ScoreTable,
     Source,
@@ -18,6 +20,7 @@ from rmo_async.data import (
     read_prompts,
     read_verdicts,
     shown,
+    words_of,
 )
 from rmo_async.plugins import MAX_ORACLES, OracleOptions
 
@@ -31,6 +34,8 @@ class Replay(Oracle):
         cells: VoteCells | ScoreCells,
         *,
         tasks: Mapping[str, str] | None = None,
+        originals: Mapping[str, str] | None = None,
+        given_ids: Mapping[str, str | int] | None = None,
         notes: Sequence[str] = (),
         **options: Unpack[OracleOptions],
     ) -> None:
@@ -43,6 +48,7 @@ class Replay(Oracle):
         """What the reader left out, such as verdicts recorded as failed."""
         self._cells = cells
         self._tasks = tasks or {}
+        self._originals, self._given_ids = originals or {}, given_ids or {}
 
     @classmethod
     def from_file(
@@ -52,14 +58,15 @@ class Replay(Oracle):
         pooled: bool = False,
         prompts: Source | None = None,
         judge: str | Sequence[str] | None = None,
+        columns: OwnColumns | None = None,
         **options: Unpack[OracleOptions],
     ) -> list["Replay"]:
         """One oracle for each judge, sorted by name, or a single one named "pooled".
 
         `path` may also be a glob, a DataFrame or a list of dicts. `prompts` gives each prompt's
-        task, and `judge` picks some of the judges.
+        task and text, `judge` picks some of the judges, and `columns` gives your own headings.
         """
-        recorded = read_verdicts(path).of_judges(judge)
+        recorded = read_verdicts(path, columns).of_judges(judge)
         return cls.from_recorded(recorded, pooled=pooled, prompts=prompts, **options)
 
     @classmethod
@@ -84,14 +91,15 @@ class Replay(Oracle):
                 f"Replay makes a cell of each vote, so counts must be whole and add up to at "
                 f"most {MAX_ROWS:,}. `rmo fit` takes any."
             )
-        tasks = dict(recorded.tasks)
         if prompts is not None:
-            tasks |= _tasks_in(prompts, recorded.prompts)
+            recorded = _with_prompts(recorded, prompts)
         return [
             cls(
                 name,
                 VoteCells(part) if isinstance(part, Votes) else ScoreCells(part.table()),
-                tasks=tasks,
+                tasks=recorded.tasks,
+                originals=recorded.originals,
+                given_ids=recorded.given_ids,
                 notes=recorded.notes,
                 **options,
             )
@@ -149,7 +157,10 @@ class Replay(Oracle):
         return self._cells.cases(left, right)
 
     def prompt(self, case: Case) -> Hashable | None:
-        return case[0]
+        return self._originals.get(case[0] or "", case[0])
+
+    def source_id(self, case: Case) -> Hashable | None:
+        return self._given_ids.get(case[0] or "", case[0])
 
     def task(self, case: Case) -> str | None:
         return self._tasks.get(case[0] or "")
@@ -167,13 +178,18 @@ class Replay(Oracle):
             raise InputError(f"Oracle {self.name!r} has no verdict for {query[:3]}.") from None
 
 
-def _tasks_in(prompts: Source, ids: Sequence[str]) -> dict[str, str]:
-    tasks = {}
+def _with_prompts(recorded: Votes | Scores, prompts: Source) -> Votes | Scores:
+    """Adds the prompts' tasks, and finds the copies among them."""
+    tasks, originals = {}, dict(recorded.originals)
+    known = set(recorded.prompts)
+    first: dict[tuple[str, ...], str] = {}
     for row in read_prompts(prompts):
-        for id in (row.id, row.prompt and id_of_text(row.prompt[0])):
+        for id in filter(known.__contains__, (row.id, row.prompt and id_of_text(row.prompt[0]))):
             if id and row.task:
                 tasks[id] = row.task
-    if tasks.keys().isdisjoint(ids):
-        example = f", such as {shown(ids[0])}" if ids else ""
+            if id and row.prompt:
+                originals[id] = first.setdefault(words_of(row.content), originals.get(id, id))
+    if not (tasks or first):
+        example = f", such as {shown(recorded.prompts[0])}" if known else ""
         raise InputError(f"The prompts give a task for none of the verdicts' prompts{example}.")
-    return tasks
+    return replace(recorded, tasks={**recorded.tasks, **tasks}, originals=originals)

@@ -25,13 +25,15 @@ class ReplaySettings(OracleSettings):
     pooled: bool = False
     prompts: ConfigPaths | None = None
     """Gives each prompt's task."""
+    columns: dict[str, str | list[str]] = Field(default_factory=dict)
+    """The file's own headings."""
     weights: dict[str, Amount] = Field(default_factory=dict)
     """By judge, in place of `weight`."""
     prices: dict[str, Amount] = Field(default_factory=dict)
     """By judge, in place of `usd_per_call`."""
 
     def build(self, data: Dataset) -> Sequence[Replay]:
-        recorded = read_verdicts(self.file)
+        recorded = read_verdicts(self.file, self.columns)
         judges = self.judge
         if self.name and judges is None and not self.pooled:
             present = recorded.judges_present

@@ -2,7 +2,9 @@
 
 import argparse
 import json
+import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from rmo_async.cli.arguments import add_json_argument
@@ -20,6 +22,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--judge", action="append", metavar="NAME", help="only this judge's votes; may be repeated"
     )
     parser.add_argument(
+        "--columns",
+        action="append",
+        default=[],
+        type=_named_columns,
+        metavar="NAME=HEADING,...",
+        help="your own headings, such as winner=choice; ignore=HEADING leaves a column unread",
+    )
+    parser.add_argument(
         "--prior",
         type=float,
         default=1.0,
@@ -32,10 +42,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_json_argument(parser)
 
 
+def _named_columns(text: str) -> list[tuple[str, str]]:
+    pairs = [part.partition("=") for part in re.split(r",(?=\s*\w+\s*=)", text)]
+    if not all(name and heading for name, _, heading in pairs):
+        raise argparse.ArgumentTypeError(f"expected NAME=HEADING, not {text!r}")
+    return [(name.strip(), heading) for name, _, heading in pairs]
+
+
 def run(args: argparse.Namespace) -> int:
     from rmo_async.fitting import fit
 
-    result = fit(args.files, judge=args.judge, prior=args.prior, confidence=args.confidence)
+    columns: dict[str, list[str]] = {}
+    for name, heading in chain(*args.columns):
+        columns.setdefault(name, []).append(heading)
+    result = fit(
+        args.files, judge=args.judge, columns=columns, prior=args.prior, confidence=args.confidence
+    )
     print(json.dumps(result.to_dict(), indent=2) if args.json else "\n".join(_lines(result)))
     return Exit.OK
 

@@ -9,7 +9,8 @@ from rmo_async.lazy import lazy_attributes
 
 if TYPE_CHECKING:
     from rmo_async.data.answer_oracle import AnswerOracle
-    from rmo_async.data.cells import id_of_text, shown
+    from rmo_async.data.cells import id_of_text, shown, words_of
+    from rmo_async.data.columns import OwnColumns
     from rmo_async.data.dataset import Candidate, Prompt
     from rmo_async.data.limits import MAX_ROWS
     from rmo_async.data.messages import (
@@ -27,11 +28,13 @@ if TYPE_CHECKING:
     from rmo_async.data.settings import ConfigPaths, OneOrMore
     from rmo_async.data.sources import Source
     from rmo_async.data.texts import read_prompts
+    from rmo_async.data.verdict_words import ARENA_HARD_LABELS
     from rmo_async.data.verdicts import read_verdicts
 else:
     __getattr__ = lazy_attributes(
         __name__,
         {
+            "ARENA_HARD_LABELS": "verdict_words",
             "Answer": "messages",
             "AnswerOracle": "answer_oracle",
             "Block": "messages",
@@ -42,6 +45,7 @@ else:
             "MAX_ROWS": "limits",
             "Message": "messages",
             "OneOrMore": "settings",
+            "OwnColumns": "columns",
             "Prompt": "dataset",
             "ScoreTable": "recorded",
             "Scores": "recorded",
@@ -57,10 +61,12 @@ else:
             "read_prompts": "texts",
             "read_verdicts": "verdicts",
             "shown": "cells",
+            "words_of": "cells",
         },
     )
 
 __all__ = [
+    "ARENA_HARD_LABELS",
     "MAX_ROWS",
     "Answer",
     "AnswerOracle",
@@ -71,6 +77,7 @@ __all__ = [
     "Floats",
     "Message",
     "OneOrMore",
+    "OwnColumns",
     "Prompt",
     "ScoreTable",
     "Scores",
@@ -86,4 +93,5 @@ __all__ = [
     "read_prompts",
     "read_verdicts",
     "shown",
+    "words_of",
 ]

@@ -8,6 +8,7 @@ from itertools import permutations
 from typing import Any, Unpack
 
 from rmo_async.batcher import Deferred
+from rmo_async.data.cells import words_of
 from rmo_async.data.dataset import Dataset, Prompt, Turns
 from rmo_async.data.messages import answer_to_json
 from rmo_async.errors import InputError, suggest
@@ -85,8 +86,7 @@ class AnswerOracle(Oracle):
         originals = {}
         for id, prompt in self.data.prompts.items():
             if any(asked := (*prompt.content, *self._cells(id))):
-                words = tuple(" ".join(str(part).split()) for part in asked)
-                originals[id] = first.setdefault(words, id)
+                originals[id] = first.setdefault(words_of(asked), id)
         return originals
 
     def source_id(self, case: str) -> str | int:

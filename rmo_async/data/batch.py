@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from rmo_async.data.cells import BadCell, shown
 from rmo_async.errors import InputError
@@ -27,6 +27,23 @@ def row_error(source: str, row: int, cause: str) -> InputError:
     return InputError(f"{source}, row {row}: {cause}")
 
 
+def dig(value: Any, path: str) -> Any:
+    """What a path such as `choices.0.text` leads to, or None."""
+    for step in path.split("."):
+        if isinstance(value, Mapping):
+            value = value.get(step)
+        elif isinstance(value, list) and step.isdecimal() and int(step) < len(value):
+            value = value[int(step)]
+        else:
+            return None
+    return value
+
+
+class _Column(NamedTuple):
+    heading: object
+    fetch: Callable[[], Sequence[Any]]
+
+
 class Batch:
     def __init__(
         self,
@@ -42,10 +59,11 @@ class Batch:
         An untyped source, such as CSV, cannot tell an empty text from an absent one.
         """
         self.source, self.rows, self.typed = source, rows, typed
-        self._fetch = fetch
-        self._keys: dict[str, list[Any]] = {}
+        self._columns: dict[str, list[_Column]] = {}
+        self._read: set[str | None] = set()
         for key, heading in headings:
-            self._keys.setdefault(column_name(heading), []).append(key)
+            column = _Column(heading, partial(fetch, key))
+            self._columns.setdefault(column_name(heading), []).append(column)
 
     @classmethod
     def of_records(cls, source: str, rows: Sequence[int], records: Sequence[Any]) -> "Batch":
@@ -56,21 +74,46 @@ class Batch:
         headings = zip(keys, keys, strict=True)
         return cls(source, rows, headings, lambda key: [record.get(key) for record in records])
 
+    @property
+    def names(self) -> list[str]:
+        return list(self._columns)
+
+    @property
+    def unread(self) -> list[str]:
+        return [name for name in self._columns if name not in self._read]
+
+    def heading(self, name: str) -> object:
+        """As the file has it."""
+        return self._columns[name][0].heading
+
+    def rename(self, names: Mapping[str, str]) -> None:
+        if names:
+            self._columns = {names.get(name, name): one for name, one in self._columns.items()}
+
+    def drop(self, name: str) -> None:
+        self._columns.pop(name, None)
+
+    def derive(self, heading: str, name: str, convert: Callable[[Any], Any]) -> None:
+        """Add a column that is made from another."""
+        cells = self.read(name, convert)
+        self._columns[column_name(heading)] = [_Column(heading, lambda: cells)]
+
     def find(self, *names: str) -> str | None:
         """The first of `names` that is a column."""
-        return next((name for name in names if name in self._keys), None)
+        return next((name for name in names if name in self._columns), None)
 
     def has(self, *names: str) -> bool:
-        return all(name in self._keys for name in names)
+        return all(name in self._columns for name in names)
 
     def column(self, name: str | None) -> Sequence[Any]:
         """Its cells, all None if there is no such column."""
-        keys = self._keys.get(name) if name else None
-        if not keys:
+        columns = self._columns.get(name) if name else None
+        if not columns:
             return [None] * len(self.rows)
-        cells = self._fetch(keys[0])
-        for key in keys[1:]:
-            pairs = list(zip(cells, self._fetch(key), strict=True))
+        self._read.add(name)
+        cells = columns[0].fetch()
+        for column in columns[1:]:
+            pairs = list(zip(cells, column.fetch(), strict=True))
             for row, (one, other) in zip(self.rows, pairs, strict=True):
                 if one is not None and other is not None and one != other:
                     raise row_error(self.source, row, f"two columns are named {name!r}.")
@@ -87,5 +130,8 @@ class Batch:
             raise row_error(self.source, row, f"{name} {error}") from None
 
     def lacks(self, wanted: str) -> InputError:
-        found = ", ".join(shown(name) for name in list(self._keys)[:20]) or "none"
-        return InputError(f"{self.source}: expected {wanted}. Its columns are: {found}.")
+        found = ", ".join(map(shown, self.names[:20])) or "none"
+        return InputError(
+            f"{self.source}: expected {wanted}. Its columns are: {found}. "
+            "To use other headings, give them in `columns`."
+        )

@@ -84,6 +84,18 @@ def prompt_id(cell: object) -> str | None:
     return text[:-2] if text and _WHOLE.fullmatch(text) else text
 
 
+def given_id(cell: object) -> str | int:
+    """An id or a prompt's text as its file has it, so that outputs join back to that file."""
+    if isinstance(cell, str):
+        return encodable(cell)
+    return int(cell) if isinstance(cell, Real) and cell % 1 == 0 else str(cell)  # type: ignore[call-overload]
+
+
+def words_of(parts: Iterable[object]) -> tuple[str, ...]:
+    """Equal for copies of a prompt, however they are spaced."""
+    return tuple(" ".join(_tidy(str(part)).split()) for part in parts)
+
+
 def given_names(given: Any) -> list[str]:
     """One name or several from a caller, who may write a number as a DataFrame holds it."""
     several = isinstance(given, Iterable) and not isinstance(given, str)
@@ -126,6 +138,33 @@ def optional_number(cell: object) -> float:
     return value
 
 
+class ScoreColumn:
+    """Reads scores. Only the whole column shows whether `1.200` may mean 1200."""
+
+    def __init__(self) -> None:
+        self.doubtful = ""
+        """The first such cell."""
+        self._comma = self._point = self._large = ""
+
+    def read(self, cell: object) -> float:
+        value = optional_number(cell)
+        if isinstance(cell, str):
+            if "," in cell:
+                self._comma = cell
+            elif "." not in cell:
+                self._large = cell if abs(value) > 100 else self._large
+            elif _MAYBE_THOUSANDS.fullmatch(cell.strip()):
+                self.doubtful = self.doubtful or cell
+            else:
+                self._point = cell
+        return value
+
+    def check(self) -> None:
+        """After the last cell."""
+        if self.doubtful and (other := self._comma or (not self._point and self._large)):
+            raise BadCell(f"has {shown(other)} elsewhere, and here {_ambiguous(self.doubtful)}")
+
+
 def count(cell: object) -> float:
     if isinstance(cell, str) and _MAYBE_THOUSANDS.fullmatch(cell.strip()):
         raise _ambiguous(cell)
@@ -143,7 +182,7 @@ def flag(cell: object) -> float:
     return float(value == 1)
 
 
-def _ambiguous(cell: str) -> BadCell:
+def _ambiguous(cell: object) -> BadCell:
     return BadCell(
         f"is {shown(cell)}, which could be thousands or a decimal. "
         "Save it with a decimal point and no thousands separator."
@@ -157,6 +196,9 @@ class Labels:
         """A cell for which `read` gives None gets -1."""
         self._read, self._limit, self._plural = read, limit, plural
         self._codes: dict[str, int] = {}
+
+    def __len__(self) -> int:
+        return len(self._codes)
 
     @property
     def names(self) -> list[str]:

@@ -1,32 +1,154 @@
 """The headings that each kind of column goes by, the preferred one first."""
 
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import TypeAlias
+
+from rmo_async.data.batch import Batch, column_name, dig
+from rmo_async.data.cells import shown
+from rmo_async.errors import InputError, suggest
+
+OwnColumns: TypeAlias = Mapping[str, str | Sequence[str]]
+"""The user's heading for each of our names. Under "ignore", headings that are not to be read."""
+
 PROMPT_ID = ("prompt_id", "question_id", "uid")
 PROMPT_TEXT = ("prompt", "instruction", "question", "turns")
+OTHER_PROMPT_TEXT = ("query", "user_input", "input")
+"""The prompt only where nothing else names it."""
+SYSTEM = ("system", "system_prompt", "system_message")
+CONTEXT = (
+    *("context", "contexts", "retrieved_contexts", "retrieved_context", "retrieval_context"),
+    *("passages", "passage", "documents", "document"),
+)
+MESSAGES = ("messages", "conversation", "conversations", "transcript")
 TASK = ("task", "category", "dataset")
 MODEL = ("model", "model_id", "generator", "model_name")
 # Beside a model's own text, "output" and "answer" hold the right answer, and "choices" options.
 ANSWER = ("response", "completion", "prediction", "output", "choices", "answer", "text")
-REFERENCE = ("reference", "reference_answer")
+ANSWERS = ("responses", "completions", "outputs")
+"""A list of samples."""
+SAMPLE = ("sample", "sample_id", "sample_index", "sample_idx", "repeat", "trial", "seed")
+REFERENCE = ("reference", "reference_answer", "expected_output", "ground_truth")
+RERUN_MARKS = ("answer_id", "ans_id", "tstamp")
+"""Of tools that append to their files."""
+
 JUDGE = ("judge", "oracle", "annotator", "worker", "rater")
 PAIRS = (
     ("model_a", "model_b"),
     ("left", "right"),
     ("model_1", "model_2"),
     ("generator_1", "generator_2"),
+    ("generator", "generator_2"),
 )
-WINNER = ("winner", "label")
+WINNER = ("winner", "label", "final_winner")
 COUNT = ("count", "weight")
 WINS = (("wins_a", "wins_b"), ("winner_model_a", "winner_model_b"))
-TIES = ("ties", "tie", "draws", "draw", "ties_both_bad", "winner_tie")
+TIES = (
+    *("tie", "ties", "tied", "draw", "draws", "drawn", "winner_tie"),
+    *("ties_both_bad", "tie_both_bad", "both_bad", "both_good"),
+)
+PART = ("turn", "criterion", "metric", "aspect", "dimension")
+"""What a score is of, where a model has several on one prompt."""
 
-OF_TEXTS = frozenset(
-    (*PROMPT_ID, *PROMPT_TEXT, *TASK, *MODEL, *ANSWER, *REFERENCE, "id", "input", "messages")
+OF_TEXTS = (
+    *((*PROMPT_ID, "id"), (*PROMPT_TEXT, *OTHER_PROMPT_TEXT), SYSTEM, CONTEXT, MESSAGES, TASK),
+    *(MODEL, ANSWER, ANSWERS, SAMPLE, REFERENCE, ("tool_calls",)),
 )
-OF_VERDICTS = frozenset(
-    (
-        *(*PROMPT_ID, *PROMPT_TEXT, *TASK, *MODEL, *JUDGE, *WINNER, *COUNT, *TIES),
-        *(name for pair in (*PAIRS, *WINS) for name in pair),
-        *("loser", "score", "score_a", "preference"),
-        *("g1_winner", "g2_winner", "games", "baseline", "judgment"),
-    )
+OF_VERDICTS = (
+    *(*zip(*PAIRS[:-1], strict=True), WINNER, ("loser",), TIES, COUNT, *zip(*WINS, strict=True)),
+    *(PROMPT_ID, PROMPT_TEXT, TASK, JUDGE, MODEL, ("score",), PART, ("score_a",), ("preference",)),
 )
+UNLISTED_OF_VERDICTS = (
+    *("g1_winner", "g2_winner", "games", "baseline", "judgment", "score_b", "input"),
+    *(*SYSTEM, *CONTEXT),
+)
+
+_DECORATION = re.compile(r"^(?:is|was|num|n)_|_(?:text|flag)$")
+_OF_A_NAME = re.compile(r"_(?:id|name)$")
+_NAMES = {*MODEL, *JUDGE, *TASK, *(name for pair in PAIRS for name in pair)}
+_SYNONYMS = {
+    **dict.fromkeys(("modeloutput", "modelresponse", "modelanswer"), "response"),
+    **dict.fromkeys(("actualoutput", "generated", "generation"), "response"),
+    "awins": "wins_a",
+    "bwins": "wins_b",
+}
+
+
+class Headings:
+    """Gives a table's columns our names: first as the user says, then by their spelling."""
+
+    def __init__(
+        self,
+        fields: Iterable[Sequence[str]],
+        own: OwnColumns | None = None,
+        *,
+        unlisted: Iterable[str] = (),
+        wanted: Callable[[str], bool] = lambda name: False,
+    ) -> None:
+        """Each field is a list of its names. `wanted` picks the other columns that are read."""
+        self.fields = list(fields)
+        firsts = {name: names[0] for names in self.fields for name in names}
+        self._known, self._wanted = {*firsts, *unlisted}, wanted
+        self._spellings = {name.replace("_", ""): name for name in self._known}
+        self._spellings |= {one: name for one, name in _SYNONYMS.items() if name in firsts}
+        self._ignored: set[str] = set()
+        self._own: dict[str, str] = {}
+        self._unmet: dict[str, str] = {}
+        for key, given in (own or {}).items():
+            headings = [given] if isinstance(given, str) else list(given)
+            if key == "ignore":
+                self._ignored = set(map(column_name, headings))
+            elif (name := firsts.get(column_name(key))) is None:
+                hint = suggest(key, [*(names[0] for names in self.fields), "ignore"])
+                raise InputError(f"columns has no key {key!r}. {hint}")
+            elif len(headings) != 1:
+                raise InputError(f"columns takes one heading for {key}, not {shown(given)}.")
+            else:
+                self._own[name] = self._unmet[name] = headings[0]
+        self._roots = {column_name(path.split(".")[0]): name for name, path in self._own.items()}
+        self._roots |= {column_name(heading): name for name, heading in self._own.items()}
+
+    def is_given(self, name: str) -> bool:
+        return name in self._own
+
+    def name(self, heading: object) -> str | None:
+        """Ours for it, if any."""
+        name = column_name(heading)
+        return self._roots.get(name) or self._respelled(name)
+
+    def wants(self, heading: object) -> bool:
+        return bool(self.name(heading)) or self._wanted(column_name(heading))
+
+    def _respelled(self, name: str) -> str | None:
+        if name in self._known:
+            return name
+        bare = _DECORATION.sub("", name)
+        # `num_turns` counts turns, but `num_ties` is the column of ties.
+        found = self._spellings.get(bare.replace("_", ""))
+        if found and (name.startswith(bare) or found in (*TIES, *WINS[0])):
+            return found
+        found = self._spellings.get(_OF_A_NAME.sub("", name).replace("_", ""))
+        return found if found in _NAMES else None
+
+    def apply(self, batch: Batch) -> None:
+        for name in self._ignored:
+            batch.drop(name)
+        moves = {}
+        for name, heading in self._own.items():
+            root, _, path = heading.partition(".")
+            if path and batch.has(column_name(root)) and not batch.has(column_name(heading)):
+                batch.derive(heading, column_name(root), partial(dig, path=path))
+            if batch.has(column_name(heading)):
+                moves[column_name(heading)] = name
+                self._unmet.pop(name, None)
+        displaced = {name: f"other_{name}" for name in moves.values()}
+        batch.rename(displaced | moves)
+        for name in batch.names:
+            if (ours := self._respelled(name)) and not batch.has(ours):
+                batch.rename({name: ours})
+
+    def check_met(self) -> None:
+        """After the last table. A misspelt heading must not let another column stand in."""
+        for name, heading in self._unmet.items():
+            raise InputError(f"columns gives {shown(heading)} for {name}, but no file has it.")

@@ -1,20 +1,22 @@
 """Reads delimited text. The header, found by its names, decides the separator."""
 
 import csv
-from collections.abc import Collection, Iterator, Sequence
+import threading
+from collections.abc import Iterator, Sequence
 from io import StringIO
 from itertools import chain, pairwise
 from typing import TextIO
 
-from rmo_async.data.batch import Batch, column_name, row_error
+from rmo_async.data.batch import Batch, row_error
 from rmo_async.data.cells import shown
-from rmo_async.data.columns import PROMPT_ID, PROMPT_TEXT
+from rmo_async.data.columns import PROMPT_ID, PROMPT_TEXT, Headings
 from rmo_async.data.limits import MAX_COLUMNS, MAX_ROW_CHARACTERS, MAX_ROWS, MAX_TITLE_ROWS
 from rmo_async.errors import InputError
 
 _SEPARATORS = ",;\t|"
 _BLOCK = 2**15
 _MOST_UNPARSED = MAX_ROW_CHARACTERS + 2 * _BLOCK
+_FIELD_LIMIT_IN_USE = threading.Lock()
 
 
 class _Lines:
@@ -39,9 +41,23 @@ class _Lines:
         return StringIO(text)
 
 
-def read_csv(source: str, file: TextIO, known: Collection[str]) -> Iterator[Batch]:
+def read_csv(source: str, file: TextIO, known: Headings) -> Iterator[Batch]:
     """Rows are numbered as a spreadsheet shows them."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
+    batches = _parse(source, file, known)
+    while True:
+        # The limit is the whole process's, so it is raised only while a batch is parsed.
+        with _FIELD_LIMIT_IN_USE:
+            found = csv.field_size_limit(MAX_ROW_CHARACTERS)
+            try:
+                batch = next(batches, None)
+            finally:
+                csv.field_size_limit(found)
+        if batch is None:
+            return
+        yield batch
+
+
+def _parse(source: str, file: TextIO, known: Headings) -> Iterator[Batch]:
     lines = _Lines(file)
     stream = chain.from_iterable(lines.blocks())
     first = 1
@@ -75,7 +91,7 @@ def read_csv(source: str, file: TextIO, known: Collection[str]) -> Iterator[Batc
     yield from _batch(source, header, cells, ends, first)
 
 
-def _find_header(source: str, lines: Iterator[str], known: Collection[str]) -> tuple[int, str, str]:
+def _find_header(source: str, lines: Iterator[str], known: Headings) -> tuple[int, str, str]:
     """The number of lines above the header, the header, and its separator."""
     top = ""
     for number, line in zip(range(MAX_TITLE_ROWS + 1), lines, strict=False):
@@ -84,25 +100,22 @@ def _find_header(source: str, lines: Iterator[str], known: Collection[str]) -> t
         top = top or line.strip()
         splits = {one: next(csv.reader([line[:_BLOCK]], delimiter=one)) for one in _SEPARATORS}
         found = {
-            separator: sum(column_name(cell.strip(' "')) in known for cell in cells)
+            separator: [name for cell in cells if (name := known.name(cell.strip(' "')))]
             for separator, cells in splits.items()
         }
-        separator = max(found, key=found.__getitem__)
+        separator, names = max(found.items(), key=lambda one: len(one[1]))
         # One known name is enough if it is the prompts', or if few are known, but not in a title
         # such as "Model: x".
-        enough = 1 if len(known) <= 2 or _lists_prompts(splits[separator]) else 2
-        if found[separator] >= enough:
+        alone = len(known.fields) <= 2 or not {*PROMPT_ID, *PROMPT_TEXT, "text"}.isdisjoint(names)
+        if len(names) >= (1 if alone else 2):
             return number, line, separator
     if not top:
         raise InputError(f"{source} is empty.")
     raise InputError(
         f"{source}: no header in the first {MAX_TITLE_ROWS} rows. The file starts with "
-        f"{shown(top)}. A header has names from: {', '.join(sorted(known))}."
+        f"{shown(top)}. A header has names such as {', '.join(one[0] for one in known.fields)}. "
+        "To use other headings, give them in `columns`."
     )
-
-
-def _lists_prompts(cells: Sequence[str]) -> bool:
-    return any(column_name(cell) in (*PROMPT_ID, *PROMPT_TEXT, "text") for cell in cells)
 
 
 def _batch(

@@ -1,5 +1,7 @@
 """The most that the readers accept. docs/data.md lists these."""
 
+from rmo_async.protocol import MAX_ITEMS, MAX_ITEMS_WITH_PAIRS
+
 MAX_FILE_BYTES = 4 * 2**30
 """Counted after decompression."""
 MAX_ROW_CHARACTERS = 8 * 2**20
@@ -12,8 +14,8 @@ MAX_TEXT_CHARACTERS = 1_000_000
 """Of one prompt, answer or reference, all turns together."""
 MAX_DATASET_CHARACTERS = 2**31
 MAX_PROMPTS = 200_000
-MAX_MODELS = 4_096
-MAX_TEXTS = 200_000
+MAX_MODELS = MAX_ITEMS_WITH_PAIRS
+MAX_TEXTS = MAX_ITEMS
 """Plain texts to rank."""
 MAX_SCORE_CELLS = 50_000_000
 """Models times prompts."""

@@ -1,14 +1,15 @@
 """Reads Parquet with DuckDB, which may touch that one file and no network."""
 
 import glob
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
 from rmo_async.data import limits
-from rmo_async.data.batch import Batch, column_name
+from rmo_async.data.batch import Batch
+from rmo_async.data.columns import Headings
 from rmo_async.data.text_file import check_size
 from rmo_async.errors import InputError
 
@@ -33,7 +34,7 @@ def connect(path: str) -> duckdb.DuckDBPyConnection:
     return database
 
 
-def read_parquet(path: Path, known: Collection[str]) -> Iterator[Batch]:
+def read_parquet(path: Path, known: Headings) -> Iterator[Batch]:
     check_size(path, path.stat().st_size)
     place = str(path.resolve())
     try:
@@ -44,7 +45,7 @@ def read_parquet(path: Path, known: Collection[str]) -> Iterator[Batch]:
                 return database.execute(query, [glob.escape(place)])
 
             headings = [column[0] for column in select("*").description]
-            names = [name for name in headings if column_name(name) in known] or headings
+            names = [name for name in headings if known.wants(name)] or headings
             quoted = ['"{}"'.format(name.replace('"', '""')) for name in names]
             if select("count(*)").fetchone()[0] > limits.MAX_ROWS:
                 raise InputError(f"{path} is over the limit of {limits.MAX_ROWS:,} rows.")

@@ -6,6 +6,7 @@ from dataclasses import replace
 from rmo_async.data import limits
 from rmo_async.data.batch import column_name, row_error
 from rmo_async.data.cells import BadCell, label, shown
+from rmo_async.data.columns import Headings
 from rmo_async.data.dataset import Dataset
 from rmo_async.data.sources import Source, read_batches
 from rmo_async.data.texts import is_missing, read_turns
@@ -28,7 +29,7 @@ def load_texts(
     text_column, id_column = (column_name(columns.get(key, key)) for key in _COLUMNS)
     texts: dict[str, str] = {}
     repeats = characters = 0
-    for batch in read_batches(source, {text_column, id_column}):
+    for batch in read_batches(source, Headings([[text_column], [id_column]])):
         if not batch.has(text_column):
             raise batch.lacks(f'a column {text_column!r}, or columns = {{ text = "..." }}')
         if "id" in columns and not batch.has(id_column):

@@ -29,6 +29,10 @@ class Recorded:
     score: Floats
     tasks: Mapping[str, str] = field(default_factory=dict)
     """By prompt id."""
+    originals: Mapping[str, str] = field(default_factory=dict)
+    """For each copy of a prompt, the id of the first with that text."""
+    given_ids: Mapping[str, str | int] = field(default_factory=dict)
+    """By prompt id, what the file has, where that differs: a number, or a whole text."""
     notes: tuple[str, ...] = ()
 
     def take(self, rows: Rows) -> Self:
@@ -46,6 +50,13 @@ class Recorded:
                 hint = suggest(name, self.judges[:50])
                 raise InputError(f"The verdicts have no judge named {name!r}. {hint}")
         return self.take(np.isin(self.judge, [codes[name] for name in names]))
+
+    def distinct_prompts(self, ids: Sequence[str]) -> Codes:
+        """A code for each id, which copies of a prompt share."""
+        codes: dict[str, int] = {}
+        return np.array(
+            [codes.setdefault(self.originals.get(id, id), len(codes)) for id in ids], np.intp
+        )
 
     @property
     def judges_present(self) -> list[str]:
@@ -95,7 +106,7 @@ class Votes(Recorded):
 class ScoreTable:
     items: Sequence[str]
     columns: Sequence[tuple[str, str]]
-    """Each column's prompt and judge."""
+    """Each column's prompt and judge. A part that stands alone is named after its judge."""
     scores: Floats
     """[item, column], and NaN where there is none."""
 
@@ -113,11 +124,22 @@ class Scores(Recorded):
     """`score` is on any scale. On one prompt and under one judge, the higher wins."""
 
     item: Codes
+    parts: Sequence[str] = ()
+    part: Codes
+    """Which turn or criterion is scored, or -1."""
 
     def table(self) -> ScoreTable:
-        """Repeated scores, such as a conversation's turns, are averaged."""
+        """Repeated scores, such as a conversation's turns, are averaged.
+
+        Where the models were not all scored on the same parts, their means are not alike, so each
+        part is compared by itself.
+        """
         items, places = self._sorted_items(self.item)
-        keys, column = np.unique(self.prompt * len(self.judges) + self.judge, return_inverse=True)
+        width = len(self.parts) + 2
+        key = (self.prompt * len(self.judges) + self.judge) * width
+        if self.parts:
+            key += (self.part + 2) * self._uneven(key)
+        keys, column = np.unique(key, return_inverse=True)
         size = len(items) * len(keys)
         if size > MAX_SCORE_CELLS:
             raise InputError(
@@ -127,6 +149,21 @@ class Scores(Recorded):
         cell = places[self.item] * len(keys) + column
         with np.errstate(invalid="ignore"):
             means = np.bincount(cell, self.score, size) / np.bincount(cell, minlength=size)
-        pairs = (divmod(key, len(self.judges)) for key in keys.tolist())
-        columns = [(self.prompts[prompt], self.judges[judge]) for prompt, judge in pairs]
+        endings = ["", ":", *(f": {part}" for part in self.parts)]
+        codes = np.unravel_index(keys, (len(self.prompts), len(self.judges), width))
+        columns = [
+            (self.prompts[prompt], self.judges[judge] + endings[part])
+            for prompt, judge, part in zip(*(one.tolist() for one in codes), strict=True)
+        ]
         return ScoreTable(items, columns, means.reshape(len(items), -1))
+
+    def _uneven(self, key: Codes) -> NDArray[np.bool_]:
+        """For each row, whether some model with its key lacks a part that another has."""
+        group = np.unique(key, return_inverse=True)[1]
+
+        def distinct(codes: Codes) -> Codes:
+            size = codes.max() + 1
+            return np.bincount(np.unique(group * size + codes) // size)
+
+        both = self.item * (len(self.parts) + 1) + self.part + 1
+        return np.asarray(distinct(both) < distinct(self.item) * distinct(self.part + 1))[group]

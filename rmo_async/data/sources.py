@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from io import IOBase
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from rmo_async.data import limits
 from rmo_async.data.batch import Batch
 from rmo_async.data.cells import shown
+from rmo_async.data.columns import Headings
 from rmo_async.data.csv_file import read_csv
 from rmo_async.data.json_file import read_json
 from rmo_async.data.text_file import open_text
@@ -23,14 +24,15 @@ _READABLE = {".csv", ".tsv", ".parquet", *_JSON}
 _SPREADSHEETS = {".xlsx", ".xls", ".ods", ".numbers"}
 
 
-def read_batches(source: Source, known: Collection[str]) -> Iterator[Batch]:
-    """`known` holds the column names that matter. A table with no rows is an error."""
+def read_batches(source: Source, known: Headings) -> Iterator[Batch]:
+    """Its columns have the names that `known` gives them. A table with no rows is an error."""
     for name, batches in _tables(source, known, set()):
         rows = 0
         for batch in batches:
             rows += len(batch.rows)
             if rows > limits.MAX_ROWS:
                 raise InputError(f"{name} is over the limit of {limits.MAX_ROWS:,} rows.")
+            known.apply(batch)
             yield batch
         if not rows:
             raise InputError(f"{name} has no rows.")
@@ -42,7 +44,7 @@ def file_stem(source: str) -> str | None:
 
 
 def _tables(
-    source: Source, known: Collection[str], seen: set[Path]
+    source: Source, known: Headings, seen: set[Path]
 ) -> Iterator[tuple[str, Iterable[Batch]]]:
     if isinstance(source, str | os.PathLike):
         for path in _paths(source):
@@ -89,7 +91,7 @@ def _format(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def _read_file(path: Path, known: Collection[str]) -> Iterator[Batch]:
+def _read_file(path: Path, known: Headings) -> Iterator[Batch]:
     kind = _format(path)
     if kind in _SPREADSHEETS:
         raise InputError(f"{path} is a spreadsheet. Save the sheet as CSV, in UTF-8.")

@@ -37,12 +37,16 @@ class TextRow(NamedTuple):
     appended: bool = False
     """True if its tool appends to the file on a rerun, so that the last row is the one meant."""
 
+    @property
+    def content(self) -> tuple[object, ...]:
+        return self.prompt or ()
+
     def error(self, cause: str) -> InputError:
         return row_error(self.source, self.row, cause)
 
 
 def read_prompts(source: Source) -> Iterator[TextRow]:
-    for batch in read_batches(source, columns.OF_TEXTS):
+    for batch in read_batches(source, columns.Headings(columns.OF_TEXTS)):
         id = batch.find(*columns.PROMPT_ID, "id")
         texts = _prompts(batch, batch.find(*columns.PROMPT_TEXT, "text"))
         if not (id or any(texts)):
@@ -52,7 +56,7 @@ def read_prompts(source: Source) -> Iterator[TextRow]:
 
 
 def read_answers(source: Source, *, references: bool = False) -> Iterator[TextRow]:
-    for batch in read_batches(source, columns.OF_TEXTS):
+    for batch in read_batches(source, columns.Headings(columns.OF_TEXTS)):
         texts = _prompts(batch, batch.find(*columns.PROMPT_TEXT))
         # Beside a prompt's text, a bare `id` is as likely to number the rows.
         id = batch.find(*columns.PROMPT_ID) or (None if any(texts) else batch.find("id"))

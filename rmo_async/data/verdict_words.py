@@ -4,24 +4,38 @@ import math
 from collections.abc import Mapping, Sequence
 
 from rmo_async.data.batch import column_name
-from rmo_async.data.cells import BadCell, is_absent, label, optional_number, shown
+from rmo_async.data.cells import BadCell, flag, label, optional_number, shown
 
-_TIES = ("tie", "draw", "tie_(bothbad)", "tie_(inconsistent)", "both_bad", "both_good")
+_TIES = (
+    *("tie", "tied", "draw", "drawn", "tie_(bothbad)", "tie_(inconsistent)"),
+    *("both_bad", "both_good"),
+)
 _WINNERS = {
     **dict.fromkeys(("model_a", "model_1", "left", "a"), 1.0),
     **dict.fromkeys(("model_b", "model_2", "right", "b"), 0.0),
     **dict.fromkeys(_TIES, 0.5),
 }
-_ARENA_HARD = {
+ARENA_HARD_LABELS = {
     **dict.fromkeys(("A>B", "A>>B", "B<A", "B<<A"), 1.0),
     **dict.fromkeys(("B>A", "B>>A", "A<B", "A<<B"), 0.0),
     **dict.fromkeys(("A=B", "B=A"), 0.5),
 }
+"""The score of answer A."""
+_ANSWERS = {"yes": 1.0, "y": 1.0, "no": 0.0, "n": 0.0, "win": 0.0, "won": 0.0}
 
 
 def winner_word(word: str) -> float:
     """NaN for a word that names no side and no tie."""
     return _WINNERS.get(column_name(word), math.nan)
+
+
+def tie_flag(cell: object) -> float:
+    """1 for a tie, else 0."""
+    if isinstance(cell, str):
+        if (word := column_name(cell)) in _TIES:
+            return 1.0
+        cell = _ANSWERS.get(word, cell)
+    return flag(cell)
 
 
 def mt_bench_game(cell: object) -> float:
@@ -40,20 +54,21 @@ def arena_hard_games(cell: object) -> tuple[float, float]:
     scores = [math.nan, math.nan]
     for position, game in enumerate(games):
         word = game.get("score", game) if isinstance(game, Mapping) else game
-        if not is_absent(word):
-            if not isinstance(word, str) or word.strip().upper() not in _ARENA_HARD:
-                raise BadCell(f"has the score {shown(word)}. Expected one such as A>B or A=B.")
-            scores[position] = _ARENA_HARD[word.strip().upper()]
+        if isinstance(word, Mapping):
+            raise BadCell(f"must hold a score for each game, not {shown(word)}.")
+        # The tool records whatever the judge put in brackets.
+        scores[position] = ARENA_HARD_LABELS.get(str(word).strip().upper(), math.nan)
     return scores[0], scores[1]
 
 
 def alpaca_preference(cell: object) -> float:
     preference = optional_number(cell)
-    if preference == 0:
-        return 0.5
-    if preference < 1 or preference > 2:
-        raise BadCell(f"is {shown(cell)}. Expected a number from 1 to 2, or 0 for equal outputs.")
-    return 2 - preference
+    if preference != 0 and (preference < 1 or preference > 2):
+        raise BadCell(
+            f"is {shown(cell)}. Expected AlpacaEval's scale: from 1 (the first model wins) to 2. "
+            "For another scale, write a column named winner."
+        )
+    return preference
 
 
 def soft_score(cell: object) -> float:

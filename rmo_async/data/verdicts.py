@@ -1,7 +1,7 @@
 """Reads recorded votes or scores. A table's columns decide its format."""
 
-from collections.abc import Callable, Sequence
-from itertools import groupby
+from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby, repeat
 from typing import Any
 from zlib import crc32
 
@@ -9,10 +9,13 @@ import numpy as np
 
 from rmo_async.data import cells, columns, limits, verdict_words
 from rmo_async.data.batch import Batch, row_error
-from rmo_async.data.cells import Labels, shown
+from rmo_async.data.caveats import check_unread, is_doubtful
+from rmo_async.data.cells import Labels, ScoreColumn, shown
+from rmo_async.data.columns import Headings, OwnColumns
 from rmo_async.data.recorded import Codes, Floats, Scores, Votes
 from rmo_async.data.sources import Source, read_batches
 from rmo_async.errors import InputError
+from rmo_async.seeds import digest
 
 UNNAMED_JUDGE = "recorded"
 _MEMO_SIZE = 200_000
@@ -22,12 +25,16 @@ _EXPECTED = (
 )
 
 
-def read_verdicts(source: Source) -> Votes | Scores:
-    reader = _Reader()
-    for _, batches in groupby(read_batches(source, columns.OF_VERDICTS), lambda one: one.source):
+def read_verdicts(source: Source, own_columns: OwnColumns | None = None) -> Votes | Scores:
+    headings = Headings(
+        columns.OF_VERDICTS, own_columns, unlisted=columns.UNLISTED_OF_VERDICTS, wanted=is_doubtful
+    )
+    reader = _Reader(headings)
+    for _, batches in groupby(read_batches(source, headings), lambda one: one.source):
         for batch in batches:
             reader.add(batch)
         reader.end_table()
+    headings.check_met()
     return reader.result()
 
 
@@ -51,11 +58,13 @@ class _Memo(dict[object, float]):
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, headings: Headings) -> None:
+        self._headings = headings
         self._items = Labels(cells.label, limits.MAX_MODELS, "models")
         self._judges = Labels(_judge_name, limits.MAX_ROWS, "judges")
         self._prompts = Labels(cells.prompt_id, limits.MAX_ROWS, "prompts")
         self._tasks = Labels(cells.optional_label, limits.MAX_ROWS, "tasks")
+        self._parts = Labels(cells.prompt_id, limits.MAX_COLUMNS, "different values")
         self._words = Labels(cells.label, limits.MAX_MODELS + 64, "different values")
         self._votes: list[dict[str, Any]] = []
         self._scores: list[dict[str, Any]] = []
@@ -63,6 +72,14 @@ class _Reader:
         self._winner_column = self._source = ""
         self._notes: dict[str, None] = {}
         self._memos: dict[object, _Memo] = {}
+        self._given_ids: list[object] = []
+        self._first_with_text: dict[bytes, int] = {}
+        self._originals: dict[int, int] = {}
+        self._start_table()
+
+    def _start_table(self) -> None:
+        self._score_column, self._doubtful_row = ScoreColumn(), 0
+        self._zero_row, self._over_one = 0, False
 
     def _column(self, batch: Batch, name: str | None, convert: Callable[[Any], float]) -> Any:
         size = len(batch.rows)
@@ -95,8 +112,8 @@ class _Reader:
             coins = np.array([crc32(name.encode()) for name in self._items.names])
             first = coins[won] < coins[lost]
             left, right = np.where(first, won, lost), np.where(first, lost, won)
-            tied = self._column(batch, batch.find(*columns.TIES), cells.flag)
-            self._add_votes(self._context(batch), left, right, np.where(tied, 0.5, first))
+            score = np.where(self._tied(batch), 0.5, first)
+            self._add_votes(self._context(batch), left, right, score)
         elif model and batch.has("games"):
             self._add_arena_hard(batch, self._column(batch, model, self._items.code))
         elif model and batch.has("score"):
@@ -105,6 +122,22 @@ class _Reader:
             raise InputError(f"{batch.source}: Vicuna's reviews name answer ids, and no models.")
         else:
             raise batch.lacks(_EXPECTED)
+        counted = batch.find(*columns.COUNT, columns.WINS[0][0], "score")
+        check_unread(batch, lambda: self._decided(batch), bool(counted))
+
+    def _tied(self, batch: Batch) -> Any:
+        marks = [name for name in columns.TIES if batch.has(name)]
+        return np.any([self._column(batch, name, verdict_words.tie_flag) for name in marks], axis=0)
+
+    def _decided(self, batch: Batch) -> Iterable[object]:
+        if self._worded and batch.has(self._winner_column):
+            ties = [verdict_words.winner_word(word) == 0.5 for word in self._words.names]
+            return (not ties[word] for word in self._worded[-1]["word"])
+        if batch.has("loser"):
+            return (score != 0.5 for score in self._votes[-1]["score"])
+        if name := batch.find("score", "preference"):
+            return (not cells.is_absent(cell) and cell != "" for cell in batch.column(name))
+        return repeat(True)
 
     def _context(self, batch: Batch, judge: str | None = None) -> dict[str, Any]:
         if name := batch.find(*columns.PROMPT_ID):
@@ -112,6 +145,8 @@ class _Reader:
         else:
             name = batch.find(*columns.PROMPT_TEXT[:-1])
             prompt = self._column(batch, name, self._prompt_code)
+        if len(self._prompts) > len(self._given_ids):
+            self._meet_prompts(batch, name, prompt)
         counted = batch.find(*columns.COUNT)
         return {
             "judge": self._column(batch, batch.find(*columns.JUDGE) or judge, self._judges.code),
@@ -119,6 +154,21 @@ class _Reader:
             "task": self._column(batch, batch.find(*columns.TASK), self._tasks.code),
             "count": self._column(batch, counted, cells.count) if counted else np.ones(len(prompt)),
         }
+
+    def _meet_prompts(self, batch: Batch, name: str | None, prompt: Codes) -> None:
+        """From each new prompt's first row: its id as given, and whether it copies another."""
+        codes, rows = np.unique(prompt, return_index=True)
+        new = rows[codes >= len(self._given_ids)].tolist()
+        self._given_ids += map(batch.column(name).__getitem__, new)
+        if name in columns.PROMPT_ID and (text := batch.find(*columns.PROMPT_TEXT)):
+            more = filter(batch.has, ("input", *columns.SYSTEM, *columns.CONTEXT))
+            texts = [batch.column(one) for one in (text, *more)]
+            for row in new:
+                if not cells.is_absent(texts[0][row]) and str(texts[0][row]).strip():
+                    words = digest(cells.words_of(column[row] for column in texts), 16)
+                    first = self._first_with_text.setdefault(words, code := int(prompt[row]))
+                    if first != code:
+                        self._originals[code] = first
 
     def _add_votes(
         self, context: dict[str, Any], left: Codes, right: Codes, score: Floats, **more: Any
@@ -128,7 +178,9 @@ class _Reader:
     def _add_pairs(self, batch: Batch, left: Codes, right: Codes) -> None:
         context = self._context(batch)
         winner = batch.find(*columns.WINNER)
-        if batch.has("g1_winner", "g2_winner"):
+        if self._headings.is_given("winner") and winner:
+            self._add_words(batch, winner, context, left, right)
+        elif batch.has("g1_winner", "g2_winner"):
             # Game 2 showed model_2 first, but its winner is already mapped back.
             first, second = (
                 self._column(batch, name, verdict_words.mt_bench_game)
@@ -146,19 +198,35 @@ class _Reader:
         # With score_b beside it, score_a is a mark for one answer and not a share of the vote.
         elif batch.has("score_a") and not batch.has("score_b"):
             scores = self._column(batch, "score_a", verdict_words.soft_score)
-            self._add_means(context, left, right, scores)
+            self._add_means(context, left, right, np.where(self._tied(batch), 0.5, scores))
         elif winner:
-            self._winner_column = winner
-            words = self._column(batch, winner, self._words.code)
-            rows = np.array(batch.rows)
-            self._worded.append(
-                {**context, "left": left, "right": right, "word": words, "row": rows}
-            )
+            self._add_words(batch, winner, context, left, right)
         elif batch.has("preference"):
-            scores = self._column(batch, "preference", verdict_words.alpaca_preference)
-            self._add_votes(context, left, right, scores)
+            self._add_votes(context, left, right, self._preferences(batch))
         else:
             raise batch.lacks("a column named winner")
+
+    def _add_words(
+        self, batch: Batch, winner: str, context: dict[str, Any], left: Codes, right: Codes
+    ) -> None:
+        self._winner_column = winner
+        if (tied := self._tied(batch)).any():
+            marks = iter(tied)
+            batch.derive(winner, winner, lambda cell: "tie" if next(marks) else cell)
+        words, rows = self._column(batch, winner, self._words.code), np.array(batch.rows)
+        self._worded.append({**context, "left": left, "right": right, "word": words, "row": rows})
+
+    def _preferences(self, batch: Batch) -> Floats:
+        """AlpacaEval writes 0 for equal outputs. Other tools write it for a win of the first."""
+        preference = self._column(batch, "preference", verdict_words.alpaca_preference)
+        self._over_one |= batch.has("generator_2") and bool((preference > 1).any())
+        zeros = np.flatnonzero(preference == 0).tolist()
+        if zeros and batch.has("output_1", "output_2"):
+            first, second = batch.column("output_1"), batch.column("output_2")
+            zeros = [at for at in zeros if first[at] != second[at]]
+        if zeros:
+            self._zero_row = self._zero_row or batch.rows[zeros[0]]
+        return np.where(np.logical_or(preference == 0, self._tied(batch)), 0.5, 2 - preference)
 
     def _add_means(self, context: dict[str, Any], left: Codes, right: Codes, score: Floats) -> None:
         """A mean of many votes becomes wins and losses. As soft scores they would have no noise."""
@@ -183,17 +251,36 @@ class _Reader:
         if (unnamed := context["prompt"] < 0).any():
             cause = "a score needs a prompt_id, since only scores on one prompt are compared."
             raise row_error(batch.source, batch.rows[unnamed.argmax()], cause)
-        score = self._column(batch, "score", cells.optional_number)
+        score = self._column(batch, "score", self._score_column.read)
+        if (doubtful := self._score_column.doubtful) and not self._doubtful_row:
+            self._doubtful_row = batch.rows[batch.column("score").index(doubtful)]
         if batch.has("judgment"):
             # MT-Bench's mark for a reply that it could not read.
             score[score == -1] = np.nan
         del context["count"]
-        self._scores.append({**context, "item": item, "score": score})
+        part = self._column(batch, batch.find(*columns.PART), self._parts.code)
+        self._scores.append({**context, "item": item, "part": part, "score": score})
 
     def end_table(self) -> None:
-        """Read the winners. Only the whole table shows whether "a" is a side or a model."""
-        if not self._worded:
-            return
+        """Settle what only a whole table shows."""
+        try:
+            self._score_column.check()
+        except cells.BadCell as error:
+            raise row_error(self._source, self._doubtful_row, f"score {error}") from None
+        if self._zero_row and not self._over_one:
+            raise row_error(
+                self._source,
+                self._zero_row,
+                "preference is 0, so its scale is ambiguous: that is a tie in AlpacaEval's files, "
+                "and often a win elsewhere. Write a column named winner.",
+            )
+        self._memos.pop(self._score_column.read, None)
+        self._start_table()
+        if self._worded:
+            self._read_winners()
+
+    def _read_winners(self) -> None:
+        """Only the whole table shows whether "a" is a side or a model."""
         table, self._worded = _joined(self._worded), []
         word, rows, words = table.pop("word"), table.pop("row"), self._words.names
         items = {name: code for code, name in enumerate(self._items.names)}
@@ -239,11 +326,19 @@ class _Reader:
                 self._notes[f"{shown(other)} and {shown(name)} are taken as two models."] = None
         prompts = self._prompts.names
         tasks = _tasks_of_prompts(prompts, self._tasks.names, table["prompt"], table.pop("task"))
+        given = zip(prompts, map(cells.given_id, self._given_ids), strict=True)
+        if self._originals:
+            copies = f"{len(self._originals):,}"
+            self._notes[f"Copies of a prompt under another id, counted with it: {copies}."] = None
+        if self._scores:
+            table["parts"] = self._parts.names
         recorded = (Votes if self._votes else Scores)(
             items=self._items.names,
             judges=self._judges.names,
             prompts=prompts,
             tasks=tasks,
+            originals={prompts[copy]: prompts[first] for copy, first in self._originals.items()},
+            given_ids={id: cell for id, cell in given if cell != id},
             notes=tuple(self._notes),
             **table,
         )

@@ -1,10 +1,8 @@
 """Limits that several methods share."""
 
 from rmo_async.errors import InputError
-from rmo_async.protocol import Problem
+from rmo_async.protocol import MAX_ITEMS_WITH_PAIRS, Problem
 
-MAX_ITEMS_WITH_PAIRS = 4_096
-"""For a method that keeps something for every pair."""
 ROUNDING = 1e-9
 """Mean scores this close are an exact tie. Rounding must not turn one into a sure win."""
 

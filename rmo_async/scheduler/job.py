@@ -16,11 +16,9 @@ from rmo_async.errors import InputError, suggest
 from rmo_async.function_oracle import Compare, FunctionOracle
 from rmo_async.journal.store import Start
 from rmo_async.oracle import MAX_ORACLES, Oracle, overrides
-from rmo_async.protocol import OracleView, Problem, Until
+from rmo_async.protocol import MAX_ITEMS, OracleView, Problem, Until
 from rmo_async.service import Service
 from rmo_async.unicode import storable
-
-MAX_ITEMS = 200_000
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rmo_adapters import Replay
+from rmo_async import fit
+from rmo_async.cli.main import main
 from rmo_async.data import csv_file, json_file
+from rmo_async.data.columns import Headings
 from rmo_async.data.verdicts import read_verdicts
 from rmo_async.errors import InputError
 
@@ -90,7 +94,12 @@ def test_a_record_may_cross_any_block_boundary(texts, block):
         for batches, first in (
             (json_file.read_json("", io.StringIO("\n".join(map(json.dumps, records)))), 1),
             (json_file.read_json("", io.StringIO(json.dumps(records, indent=1))), 1),
-            (csv_file.read_csv("", io.StringIO(table.getvalue()), {"left", "right"}), 2),
+            (
+                csv_file.read_csv(
+                    "", io.StringIO(table.getvalue()), Headings([["left"], ["right"]])
+                ),
+                2,
+            ),
         ):
             read = [
                 pair for one in batches for pair in zip(one.rows, one.column("left"), strict=True)
@@ -123,6 +132,15 @@ BAD = {
     "text.parquet": (CLEAN, "as Parquet"),
     "thousands.csv": ("left;right;wins_a;wins_b\nx;y;1.200;3\n", "row 2: .*thousands"),
     "negative.csv": ("left,right,wins_a,wins_b\nx,y,-1,3\n", "row 2: wins_a must be a count"),
+    "beside-comma.csv": ("prompt_id;model;score\n1;x;1.200\n1;y;910,5", "row 2: .*thousands"),
+    "beside-large.csv": ("prompt_id;model;score\n1;y;910\n1;x;1.200", "row 3: .*thousands"),
+    "from-zero.csv": ("model_a,model_b,preference\nx,y,1\nx,y,0", "row 3: .*scale is ambiguous"),
+    "three-way.csv": ("left,right,preference\nx,y,2\nx,y,0", "row 3: .*scale is ambiguous"),
+    "swapped.csv": ("left,right,winner,Swapped\nx,y,left,0\nx,y,left,1", "row 3: .*reverse"),
+    "result.csv": ("winner,loser,how\nx,y,win\nx,y,Draw", "row 3: how is 'Draw'.*mark a tie"),
+    "votes.csv": ("left,right,winner,n_votes\nx,y,left,40", "row 2: .*count the votes"),
+    "valid.csv": ("left,right,winner,is_valid\nx,y,left,False", "row 2: .*cancel"),
+    "error.csv": ("prompt_id,model,score,error\n1,x,,lost\n1,y,0,lost", "row 3: .*cancel"),
     "mark.csv": ("prompt_id,model,score\n1,x,8/10\n", "row 2: score must be a number"),
     "no-prompt.csv": ("model,score\nx,8\n", "row 2: a score needs a prompt_id"),
     "vicuna.jsonl": ([{"answer1_id": "a", "answer2_id": "b", "score": 1}], "name answer ids"),
@@ -161,6 +179,21 @@ def test_mt_bench_single_scores_leave_out_failures_and_average_turns():
     assert read_verdicts(source).table().scores.tolist() == [[6.5], [7]]
 
 
+@pytest.mark.parametrize("failed", [[("weak", 2, -1)], []])
+def test_a_failed_or_absent_turn_is_not_set_against_a_mean_of_two(failed):
+    marks = [("weak", 1, 8), *failed, ("strong", 1, 9), ("strong", 2, 5)]
+    whole = [("weak", 1, 2), ("weak", 2, 4), ("strong", 1, 1), ("strong", 2, 9)]
+    source = [
+        {"question_id": id, "model": model, "turn": turn, "score": score, "judgment": ""}
+        for id, scores in enumerate([marks, whole])
+        for model, turn, score in scores
+    ]
+    table = read_verdicts(source).table()
+    assert [id for id, _ in table.columns] == ["0", "0", "1"]
+    assert table.scores[:, 2].tolist() == [5, 3]
+    assert Replay.from_file(source)[0].win_rates() == {"strong": 1, "weak": 0}
+
+
 def test_arena_hard_games_are_not_mapped_back():
     def judged(*scores):
         games = [score and {"score": score} for score in scores]
@@ -171,8 +204,9 @@ def test_arena_hard_games_are_not_mapped_back():
     assert duels(judged(None, "B>A")) == [("new", "old", 0)]
     older = [{"question_id": "u", "model": "new", "games": [{"score": "A>B"}, {"score": None}]}]
     assert duels(older) == [("baseline", "new", 1)]
-    with pytest.raises(InputError, match="row 1: games has the score 'A>>>B'"):
-        read_verdicts(judged("A>>>B"))
+    for stray in ("A", "A>>>B", 3):
+        assert duels(judged(stray, "B>A")) == [("new", "old", 0)]
+        assert "left out: 1" in read_verdicts(judged(stray, "B>A")).notes[0]
 
 
 def test_alpaca_eval_preferences():
@@ -239,6 +273,10 @@ def test_a_file_that_two_patterns_match_counts_once(write):
     [
         "model_a,model_b,wins_a,wins_b,Draws\nx,y,1,0,2",
         "winner,loser,tie\nx,y,FALSE\nx,y,TRUE\ny,x,1",
+        "winner,loser,is_tie\nx,y,0\nx,y,1\ny,x,1",
+        "winner,loser,isDraw,Both bad\nx,y,no,no\nx,y,yes,no\ny,x,no,yes",
+        "model1,model2,winner,tied\nx,y,x,\nx,y,,1\ny,x,model_a,1",
+        "model_1_id,model_2_id,a_wins,b_wins,num_ties\nx,y,1,0,2",
         "model_a,model_b,winner_model_a,winner_model_b,winner_tie\nx,y,1,0,0\nx,y,0,0,1\ny,x,0,0,1",
     ],
 )
@@ -267,3 +305,70 @@ def test_a_column_for_each_model_is_told_the_layout_to_use(write):
 def test_a_judge_may_be_picked_by_the_number_that_a_frame_holds():
     votes = read_verdicts(pd.DataFrame(RECORDS).assign(judge=[1, 1, 2]))
     assert votes.of_judges(2).judges_present == votes.of_judges([2]).judges_present == ["2"]
+
+
+def test_a_point_that_is_plainly_decimal_is_read(write):
+    for other in ("0.5\n1,z,910", "7"):
+        scores = read_verdicts(write("s.csv", f"prompt_id,model,score\n1,x,1.200\n1,y,{other}"))
+        assert scores.score[0] == 1.2
+
+
+def test_alpaca_eval_files_with_an_unnumbered_generator_or_only_equal_outputs():
+    row = {"generator": "base", "generator_2": "mine", "output_1": "oak", "output_2": "oak"}
+    assert duels([{**row, "preference": 1.75}]) == [("base", "mine", 0.25)]
+    assert duels([{**row, "preference": 0}]) == [("base", "mine", 0.5)]
+    with pytest.raises(InputError, match="ambiguous"):
+        duels([{**row, "output_2": "elm", "preference": 0}])
+
+
+def test_own_headings_in_python_and_on_the_command_line(write, capsys):
+    path = write("v.csv", "One,Two,winner,Best one,flipped,n\nx,y,x,y,1,9\nx,y,y,x,0,1")
+    own = {"model_a": "one", "model_b": "Two", "winner": "Best one", "count": "n"}
+    assert fit(path, columns={**own, "ignore": "flipped"}).order == ["y", "x"]
+    option = ",".join(map("=".join, own.items()))
+    assert (
+        main(["fit", str(path), "--json", "--columns", option, "--columns", "ignore=flipped"]) == 0
+    )
+    assert json.loads(capsys.readouterr().out)["votes"] == 10
+    with pytest.raises(InputError, match="gives 'Bst' for winner, but no file has it"):
+        fit(path, columns={**own, "winner": "Bst", "ignore": ["flipped"]})
+    with pytest.raises(InputError, match="Did you mean 'winner'"):
+        fit(path, columns={"winer": "Best one"})
+
+
+def test_the_process_keeps_its_own_limit_on_csv_fields(write):
+    before = csv.field_size_limit(100)
+    try:
+        assert duels(write("v.csv", "left,right,winner,why\nx,y,x," + "w" * 200_000))
+        with pytest.raises(InputError):
+            duels(write("bad.csv", 'left,right,winner\nx,"y'))
+        assert csv.field_size_limit() == 100
+    finally:
+        csv.field_size_limit(before)
+
+
+def test_copies_of_a_prompt_are_one_observation_and_keep_their_own_ids():
+    def votes(copies, text=True):
+        return [
+            {"question_id": 10 * n + copy, "left": "x", "right": "y", "winner": "xy"[n % 3 == 0]}
+            | ({"question": f"Q{n}?" + " " * copy} if text else {})
+            for n in range(12)
+            for copy in range(copies)
+        ]
+
+    listed = [{"question_id": one["question_id"], "prompt": one["question"]} for one in votes(5)]
+    for [oracle] in (Replay.from_file(votes(5)), Replay.from_file(votes(5, False), prompts=listed)):
+        cases = oracle.cases("x", "y")
+        assert len(set(map(oracle.prompt, cases))) == 12
+        assert sorted(map(oracle.source_id, cases)) == [one["question_id"] for one in votes(5)]
+    once, copied, distinct = (
+        fit(table).ratings["x"] for table in (votes(1), votes(5), votes(5, False))
+    )
+    assert copied.high - copied.low > 0.9 * (once.high - once.low)
+    assert copied.high - copied.low > 2 * (distinct.high - distinct.low)
+
+
+def test_a_prompt_with_no_id_goes_by_its_whole_text():
+    text = " A long instruction. " * 9
+    [oracle] = Replay.from_file([{"instruction": text, "left": "x", "right": "y", "winner": "x"}])
+    assert oracle.source_id(*oracle.cases("x", "y")) == text

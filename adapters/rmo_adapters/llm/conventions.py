@@ -6,11 +6,17 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
+from rmo_async.data import ARENA_HARD_LABELS
+
 LABELS = {
-    **dict.fromkeys(("A", "1", "A>B", "A>>B", "B<A", "B<<A"), 1.0),
-    **dict.fromkeys(("B", "2", "B>A", "B>>A", "A<B", "A<<B"), 0.0),
-    **dict.fromkeys(("C", "3", "TIE", "A=B", "B=A"), 0.5),
-}
+    "A": 1.0,
+    "1": 1.0,
+    "B": 0.0,
+    "2": 0.0,
+    "C": 0.5,
+    "3": 0.5,
+    "TIE": 0.5,
+} | ARENA_HARD_LABELS
 """The first answer's score for each label, in capitals."""
 MAX_MENTIONS = 200
 
