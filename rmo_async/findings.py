@@ -128,8 +128,9 @@ class Findings:
     """How many distinct prompts `separated` rests on."""
     prompts_needed: dict[str, int | None] = field(default_factory=dict)
     """For each rival that is not separated from the leader, about how many prompts in all would
-    separate the two if their gap held. None if the gap is too small to say. With `top`, the
-    rivals are the items left out, and the leader is the last one in."""
+    separate the two if their gap held. None if the gap is too small to say, and `prompts` if more
+    calls on these would do. With `top`, the rivals are the items left out, and the leader is the
+    last one in."""
     unranked: list[str] = field(default_factory=list)
     """Items with no verdict at all. They come last in `order`, and have no standing."""
     standings: dict[str, Standing] = field(default_factory=dict)

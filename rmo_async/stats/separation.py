@@ -10,7 +10,7 @@ from rmo_async.stats.betting import Floats, Ints
 
 # A gap under this many standard errors is mostly noise, and a forecast from it would be too.
 _LEAST_TELLING = 0.5
-_GROWTHS = (1.1 ** np.arange(1, 60)).astype(float)
+_GROWTHS = (1.1 ** np.arange(60)).astype(float)
 
 
 class Separation:
@@ -37,20 +37,28 @@ class Separation:
     def separated(self) -> NDArray[np.bool_]:
         """[i, j]: i's mean is the higher."""
         separated = (self._gaps > self._blurs + self._errors) & (self._counts > 1.5)
-        separated[separated] = self._passes(np.nonzero(separated), 1)
+        separated[separated] = self._passes(np.nonzero(separated))
         return np.asarray(separated)
 
-    def growth_needed(self, better: int, worse: int) -> float | None:
-        """How many times the observations would separate the two, if their gap held."""
+    def growth_needed(self, better: int, worse: int, settled: float) -> float | None:
+        """How many times the observations would separate the two, if their gap held.
+
+        `settled` is the share of the variance that would be left if each were measured well.
+        """
         pair = better, worse
         if self._gaps[pair] - self._blurs[pair] <= _LEAST_TELLING * self._errors[pair]:
             return None
-        passes = self._passes(pair, _GROWTHS)
+        passes = self._passes(pair, _GROWTHS, settled)
         return float(_GROWTHS[passes.argmax()]) if passes.any() else None
 
-    def _passes(self, pairs: tuple[int | Ints, ...], growth: Floats | int) -> NDArray[np.bool_]:
+    def _passes(
+        self, pairs: tuple[int | Ints, ...], growth: Floats | int = 1, share: float = 1
+    ) -> NDArray[np.bool_]:
         size, gap, blur = len(self._gaps), self._gaps[pairs], self._blurs[pairs]
-        count, error = self._counts[pairs] * growth, self._errors[pairs] / np.sqrt(growth) + 1e-12
+        count, error = (
+            self._counts[pairs] * growth,
+            self._errors[pairs] * np.sqrt(share / growth) + 1e-12,
+        )
 
         def tail(gap: Floats, error: Floats) -> Floats:
             # Missing data can favour only one of the two, so a pair's two tails share its level.

@@ -47,6 +47,7 @@ class Effect:
         self._prior = variance, prior_slots
         self._variance = variance
         self._values = np.zeros(slots.max() + 1)
+        self.firmness = np.zeros_like(self._values)
         self.precision = np.full(len(self._values), 1 / variance)
 
     def lead(self, cells: Ints | slice) -> Floats:
@@ -62,7 +63,7 @@ class Effect:
         ).astype(float, copy=False)
 
     def fit(self, cells: Ints, slope: Floats, curvature: Floats) -> None:
-        firmness = self.gather(cells, curvature)
+        self.firmness = firmness = self.gather(cells, curvature)
         self.precision = firmness + 1 / self._variance
         pull = self.gather(cells, self._signs * slope) - self._values / self._variance
         self._values += 0.5 * pull / self.precision

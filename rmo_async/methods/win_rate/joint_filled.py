@@ -12,6 +12,8 @@ from rmo_async.methods.win_rate.tallies import Tallies
 from rmo_async.stats.betting import Floats, Ints
 
 _ALL = slice(None)
+_VERDICTS_TO_SETTLE = 40
+"""For each item."""
 _VARIANCE_BANDS = [0.005, 0.02, 0.05, 0.1, 0.15, 0.2]
 
 
@@ -41,10 +43,27 @@ class JointFilled(FilledTable):
         covariance = influence.T @ influence
         # A few verdicts can agree by chance, and then their spread says less than the model knows.
         least = (predicted**2).sum(axis=0) + doubt.variance
-        added = np.maximum(doubt.of_shared, least - np.diag(covariance))
+        added = np.maximum(self._of_shared_effects(), least - np.diag(covariance))
         # Influences leave out the fitted variances, which matter while most is still prediction.
-        unsettled = doubt.variance**2 / (np.diag(covariance) + added + 1e-300) / 2
-        return covariance, added + unsettled
+        fresh = 1 / (1 + self.votes.count.sum() / (_VERDICTS_TO_SETTLE * self.table.items))
+        return covariance, added + fresh * doubt.variance**2 / (
+            np.diag(covariance) + added + 1e-300
+        )
+
+    def _of_shared_effects(self) -> Floats:
+        """Their doubt, less what the means absorb where judged and unseen cells mix alike."""
+        table, added = self.table, np.zeros(self.table.items)
+        sway = table.weight * self.unseen * self.forecast.slope
+        sides = np.stack((table.left, table.right))
+        for effect in self.model.shared:
+            sways = effect.gather(_ALL, sway) + 1e-100
+            judged = np.broadcast_to((effect.firmness / sways)[effect.slots], sides.shape)
+            usual = table.by_item(*(sway * judged)) / (table.by_item(sway, sway) + 1e-100)
+            unabsorbed = 1 - judged / (usual + 1e-100)[sides]
+            added += table.by_item(
+                *(sway * (sways / effect.precision)[effect.slots] * unabsorbed**2)
+            )
+        return added
 
     def _misfit(self) -> float:
         """Squared errors over predicted variances, on held-out verdicts like the unseen ones."""
@@ -85,8 +104,6 @@ class RemainingError:
         for effect in model.shared:
             precision = effect.precision + effect.gather(coming, firmness)
             shared += slope * (effect.gather(_ALL, sway) / precision)[effect.slots]
-        self.of_shared: Floats = table.by_item(*(weight * shared))
-        """The part of `variance` that comes from effects which all prompts share."""
         self._direct = shared + weight * noise
         self.variance: Floats = filled.misfit * (
             np.einsum("pij,pij->i", local, slopes)

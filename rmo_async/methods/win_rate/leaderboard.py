@@ -118,10 +118,11 @@ def _with_new_prompts(problem: Problem, estimate: Estimate, filled: FilledTable)
     intervals = _intervals(np.clip((values, low, high), 0, 1))
     chances = _top_chances(problem, values, spread.covariance)
 
+    settled = spread.once_stable() / spread.variance
     leader, needed = order[(problem.top or 1) - 1], {}
     for rival in order[problem.top or 1 :]:
         if spread.prompts and not separated[leader, rival]:
-            growth = test.growth_needed(leader, rival)
+            growth = test.growth_needed(leader, rival, min(settled[[leader, rival]].mean(), 1))
             needed[names[rival]] = None if growth is None else ceil(growth * spread.prompts)
     return replace(
         estimate,

@@ -1,5 +1,7 @@
 """How the win rates would vary over other samples of prompts. See docs/proofs/new-prompts.md."""
 
+from functools import cached_property
+
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -61,12 +63,22 @@ class Spread:
 
     def enough(self) -> Floats:
         """The error of each win rate at which more calls on these prompts would add little."""
+        verdicts = self._filled.votes.count.sum()
+        return np.asarray(
+            _EXTRA_VARIANCE * verdicts / (verdicts + _VERDICTS_TO_TRUST) * self._of_prompts
+        )
+
+    def once_stable(self) -> Floats:
+        """What `variance` would be by then."""
+        return self._of_prompts + self.enough()
+
+    @cached_property
+    def _of_prompts(self) -> Floats:
         # Even if every prompt agrees, the next one could differ.
         least = 1 / (self.observations + 1) ** 2 * (self.observations > 0)
-        of_prompts = np.maximum(self._sampling - self._filled.error(), np.minimum(least, 1e-4))
-        verdicts = self._filled.votes.count.sum()
-        aim = _EXTRA_VARIANCE * verdicts / (verdicts + _VERDICTS_TO_TRUST)
-        return np.asarray(aim * of_prompts)
+        return np.asarray(
+            np.maximum(self._sampling - self._filled.error(), np.minimum(least, 1e-4))
+        )
 
 
 def stakes(win_rates: Floats, error: Floats, top: int | None) -> Floats:
