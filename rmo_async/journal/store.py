@@ -160,11 +160,13 @@ class Journal:
         for row in execute(
             "SELECT id, key, epoch, service, total, text, checksum, flags FROM results ORDER BY id"
         ):
-            self._check("results", row[:6], *row[6:])
+            if not isinstance(row[7], int) or checksum(row[:6], row[7]) != row[6]:
+                raise damaged(self.path, f"row {row[0]} of results fails its checksum")
             self._remember(row[1], Result(row[0], row[2], row[4], row[7]))
             self.last_earlier_result = self.last_result = row[0]
         for row in execute("SELECT * FROM attempts ORDER BY id"):
-            self._check("attempts", row[:-1], row[-1])
+            if checksum(row[:-1]) != row[-1]:
+                raise damaged(self.path, f"row {row[0]} of attempts fails its checksum")
             self.last_attempt = row[0]
         # A run that was interrupted, or left its batches to wait, is continued by the next.
         self.epoch: int = self._value(
@@ -187,10 +189,6 @@ class Journal:
             )
         }
         """By key in hex, which is also the request's id in its batch."""
-
-    def _check(self, table: str, row: Row, stored: int, flags: int = 0) -> None:
-        if not isinstance(flags, int) or checksum(row, flags) != stored:
-            raise damaged(self.path, f"row {row[0]} of {table} fails its checksum")
 
     # Runs
 
@@ -289,7 +287,8 @@ class Journal:
 
     def _column(self, result: Result, name: str, position: int) -> Any:
         if self._results and result.id >= self._results[0][0]:
-            return self._results[result.id - self._results[0][0]][position]
+            row = self._results[result.id - self._results[0][0]]
+            return row[position] if position < len(row) else None
         return self._value(f"SELECT {name} FROM results WHERE id = ?", result.id)
 
     def put_result(
@@ -313,8 +312,8 @@ class Journal:
             None if total is None else total + 0.0,
             text and storable(text),
         )
-        votes = json.dumps(ballots) if ballots else None
-        self._results.append((*row, checksum(row, flags), flags, *cell, votes))
+        rest = (*cell, json.dumps(ballots)) if ballots else cell[: 3 - (cell[2] is None)]
+        self._results.append((*row, checksum(row, flags), flags, *rest))
         self._remember(key, result)
         return result
 
@@ -396,13 +395,15 @@ class Journal:
 
     def _write(self, votes: list[Row]) -> None:
         write = self._database.executemany
-        for table, rows in (
-            ("attempts", list(self._attempts.values())),
-            ("results", self._results),
-            ("votes", votes),
+        for table, width, rows in (
+            ("attempts", 10, self._attempts.values()),
+            ("results", 12, self._results),
+            ("votes", 14, votes),
         ):
-            if rows:
-                write(f"REPLACE INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+            # A row may stop short, since Python is slow to bind a None.
+            for length, alike in groupby(rows, len):
+                values = ", ".join(["?"] * length + ["NULL"] * (width - length))
+                write(f"REPLACE INTO {table} VALUES ({values})", alike)
         for change, group in groupby(self._changes, itemgetter(0)):
             write(_CHANGES[change], map(itemgetter(1), group))
 
@@ -442,10 +443,8 @@ class Journal:
         if spared and spared["started"] == self._value("SELECT started FROM runs ORDER BY id DESC"):
             self._attempts = {row[0]: row for row in spared["attempts"]}
             self._changes = spared.get("changes", [])
-            # Format 1's rows lack the last columns.
             self._results = [
-                (id, bytes.fromhex(key), *rest, 0, *NO_CELL, None)[:12]
-                for id, key, *rest in spared["results"]
+                (id, bytes.fromhex(key), *rest) for id, key, *rest in spared["results"]
             ]
             self._write([])
             self._written([])

@@ -51,8 +51,10 @@ class Caller:
         self._events = events
         self._ending = ending
         self._capped = {service.name: job.caps(service, costs=True) for service in job.services}
-        # The clock of anyio.current_time(), without looking up the event loop for each call.
-        self._now = asyncio.get_running_loop().time
+        self._loop = asyncio.get_running_loop()
+        self._deadlines: dict[anyio.CancelScope, float] = {}
+        self._next_deadline = math.inf
+        self._timer: asyncio.TimerHandle | None = None
         self._retrying: set[Call] = set()
         self._repriced: set[Call] = set()
         self.endpoints = endpoints_by_name(job.services)
@@ -181,11 +183,17 @@ class Caller:
                 self.commit()
         if self._ending.stopped:
             await anyio.sleep_forever()
-        started, timeout = self._now(), (not service.by_people and service.timeout) or math.inf
+        started, timeout = (
+            self._loop.time(),
+            (not service.by_people and service.timeout) or math.inf,
+        )
         call.move(SUBMITTED if service.by_people else SENT)
         answer: Verdict | tuple[str, Cost] | None = None
+        self._deadlines[scope := anyio.CancelScope()] = started + timeout
+        if started + timeout < self._next_deadline:
+            self._set_timer(started + timeout)
         try:
-            with anyio.CancelScope(deadline=started + timeout):
+            with scope:
                 if isinstance(request, Query) and isinstance(service, Oracle):
                     query = (
                         request._replace(attempt=call.attempts) if call.attempts > 1 else request
@@ -210,6 +218,8 @@ class Caller:
             error = TryAgain("the call was cancelled, though the run was not")
         except Exception as raised:
             error = raised
+        finally:
+            del self._deadlines[scope]
         if call.state is ANSWERED:  # Through `RunContext.record`.
             return None
         if error:
@@ -217,8 +227,24 @@ class Caller:
         assert answer
         self.deliver(call, answer)
         if not service.by_people:
-            self.slowest_call = max(self.slowest_call, self._now() - started)
+            self.slowest_call = max(self.slowest_call, self._loop.time() - started)
         return None
+
+    def _set_timer(self, deadline: float) -> None:
+        """One timer serves all calls. One for each would be a tenth of a call's cost."""
+        if self._timer:
+            self._timer.cancel()
+        self._next_deadline = deadline
+        self._timer = self._loop.call_at(deadline, self._time_out) if deadline < math.inf else None
+
+    def _time_out(self) -> None:
+        now, later = max(self._loop.time(), self._next_deadline), math.inf
+        for scope, deadline in self._deadlines.items():
+            if deadline <= now:
+                scope.cancel()
+            else:
+                later = min(later, deadline)
+        self._set_timer(later)
 
     def deliver(self, call: Call, answer: Verdict | tuple[str, Cost]) -> None:
         """Settle the attempt under way, and store what it brought."""
@@ -358,12 +384,15 @@ class Caller:
 
     async def keep_books(self) -> None:
         """Commit and hand out money once for each turn of the event loop, not for each call."""
-        while True:
-            await self.books.wait()
-            self.books.clear()
-            self.commit()
-            self._ledger.grant()
-            self._ending.driver.set()
+        try:
+            while True:
+                await self.books.wait()
+                self.books.clear()
+                self.commit()
+                self._ledger.grant()
+                self._ending.driver.set()
+        finally:
+            self._set_timer(math.inf)
 
     def commit(self) -> None:
         try:

@@ -85,10 +85,11 @@ class Conversation:
     def _tally(self, replies: list[Reply]) -> None:
         given, published = self.given, self._problem.best_so_far
         for request, total, verdicts, _, _, retried, retried_total in replies:
+            cell = request[:4]
             if request.case is None:
-                given[request[:4]] = given.get(request[:4], 0) + request.draws
+                given[cell] = given.get(cell, 0) + request.draws
             elif verdicts or retried:
-                given[request[:4]] = 1
+                given[cell] = 1
             if not published:
                 total, verdicts = total + retried_total, verdicts + retried
                 for item, won in ((request.left, total), (request.right, verdicts - total)):

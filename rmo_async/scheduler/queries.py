@@ -16,6 +16,8 @@ from rmo_async.seeds import digest, hash_seed, nth_seed
 from rmo_async.service import Service
 from rmo_async.unicode import storable
 
+_COMMON = {score: Verdict(score) for score in (0.0, 0.5, 1.0)}
+
 
 class Queries:
     """Numbers each pair's fresh draws in the order asked, which makes their seeds repeatable."""
@@ -110,7 +112,7 @@ def still_counts(oracle: Oracle, journal: Journal, result: Result) -> bool:
 def checked_verdict(oracle: Oracle, query: Query, outcome: object, draws: int = 1) -> Verdict:
     """What `compare` returned, as a `Verdict` of plain numbers."""
     if type(outcome) is float and 0 <= outcome <= draws:
-        return Verdict(outcome)
+        return _COMMON.get(outcome) or Verdict(outcome)
     verdict = outcome if isinstance(outcome, Verdict) else None
     score = verdict.score if verdict else outcome
     if not (isinstance(score, Real | np.bool_) and 0 <= float(score) <= draws):

@@ -22,7 +22,7 @@ FAILURES_AHEAD = 20
 FAILURES_IN_A_ROW = 100
 _ERRORS_SHOWN = 5
 _Z_95 = 1.96
-_NO_PROMPT = (None,) * 6
+_NO_PROMPT = None, None
 
 
 class ReplyBuilder:
@@ -116,8 +116,9 @@ class VoteRecorder:
         if journal.path:
             score = None if total is None else total / draws
             about = _NO_PROMPT if request.case is None else self._about(request, query, score)
-            row = score, draws, result, text and storable(text), *about[2:]
-            journal.votes.append((journal.run, oracle.name, *query[:2], *about[:2], *row))
+            who = journal.run, oracle.name, query.left, query.right
+            what = score, draws, result, text and storable(text)
+            journal.votes.append(who + about[:2] + what + about[2:])
 
     def _about(self, request: Request, query: Query, score: float | None) -> tuple[Any, ...]:
         """The prompt, its task, its id in the user's files, and the ids of the three texts."""
@@ -134,7 +135,8 @@ class VoteRecorder:
                 texts[number] = self._texts[name]
         if source is not None and not (type(source) is int and abs(source) < 2**63):
             source = storable(str(source))
-        return cell_name(oracle, query)[2], task and storable(str(task)), source, *texts
+        about = cell_name(oracle, query)[2], task and storable(str(task)), source
+        return (*about, *texts) if any(texts) else about
 
 
 def how_it_ended(
