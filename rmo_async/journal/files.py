@@ -102,13 +102,14 @@ class WriteAheadLog:
 def _snapshot(path: Path) -> Iterator[tuple[sqlite3.Connection, str]]:
     """A read transaction, and the main file's token."""
     log, uri = beside(path, "wal"), path.resolve().as_uri()
-    has_log = _holds_anything(log)
+    has_log, log_exists = _holds_anything(log), log.exists()
     # One that could write would move a stale log into the file as it closed.
     mode = "ro" if has_log else "rw"
     with closing(sqlite3.connect(f"{uri}?mode={mode}", BUSY_SECONDS, uri=True)) as database:
         database.execute("BEGIN")
         previous, current, whole = _marks(database)
         in_main = current
+        whole = whole and (log_exists or bool(current) or not _lacks_its_last_run(database, path))
         if has_log:
             with closing(sqlite3.connect(f"{uri}?immutable=1", uri=True)) as alone:
                 # Or SQLite would refuse a file that a checkpoint has only half extended.
@@ -134,6 +135,14 @@ def _holds_anything(file: Path) -> bool:
         return file.stat().st_size > 0
     except FileNotFoundError:
         return False
+
+
+def _lacks_its_last_run(database: sqlite3.Connection, path: Path) -> bool:
+    """Format 1's only sign: a run has put the file in WAL mode, and yet none is under way."""
+    execute = database.execute
+    if execute("PRAGMA journal_mode").fetchone() != ("wal",) or format_of(database, path) != 1:
+        return False
+    return execute("SELECT stopped FROM runs ORDER BY id DESC").fetchone() != (None,)
 
 
 def _marks(database: sqlite3.Connection) -> tuple[str, str, bool]:

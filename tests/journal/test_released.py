@@ -7,6 +7,7 @@ import pytest
 
 from rmo_adapters.llm.chat import Chat
 from rmo_async import OracleDead
+from rmo_async.errors import JournalError
 from rmo_async.journal.reader import read_run, read_spend, read_texts, read_votes
 from rmo_async.scheduler.queries import VerdictKeys, text_key
 from tests.journal import released
@@ -68,3 +69,23 @@ async def test_a_crashed_run_of_a_nameless_function_goes_on(copy_of):
     assert (first.order, first.spent.reused) == (["a", "b"], before.calls - 1)
     assert first.spent_in_journal.calls == before.calls + first.spent.calls
     assert second.spent.calls == 0
+
+
+async def test_a_crashed_journal_without_its_log_does_not_open_as_empty(copy_of):
+    path = copy_of("format-1-crashed.db")
+    path.with_name(f"{path.name}-wal").unlink()
+    for _ in range(2):
+        with pytest.raises(JournalError, match=r"without format-1-crashed\.db-wal"):
+            await released.crashing_run(path)
+
+
+async def test_a_journal_of_format_2_opens_whole(copy_of):
+    """It holds `released.peoples_run`."""
+    path = copy_of("format-2.db")
+    vote, spend = next(read_votes(path)), read_spend(path)
+    assert vote.ballots[0].voter in ("ana", "ben")
+    assert read_texts(path)[vote.prompt_text]["turns"] == [
+        *released.data().prompts[vote.prompt].turns
+    ]
+    ranking, _ = await released.peoples_run(path)
+    assert ranking.spent.reused == spend.calls == 4 * spend.usd > 10
