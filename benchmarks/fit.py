@@ -27,6 +27,7 @@ WORLDS = {
         "skew": 0.5,
     },
     "80 prompts, by Zipf's law": {"models": 6, "votes": 2400, "prompts": 80, "skew": "zipf"},
+    "40 prompts, each under 5 ids": {"models": 4, "votes": 300, "prompts": 40, "copies": 5},
     "scores, 30 prompts": {"models": 6, "prompts": 30},
 }
 
@@ -44,7 +45,7 @@ def reference_gap():
     return gaps.max(), (gaps / theirs).max()
 
 
-def coverage(seeds, models, votes=None, prompts=None, ties=0.0, skew=0.0):
+def coverage(seeds, models, votes=None, prompts=None, ties=0.0, skew=0.0, copies=1, texts=True):
     """The share of 95% intervals that hold the truth. With no `votes`, the file has scores.
 
     With prompts, a model's strength varies from one to the next, and the truth is the fit to all
@@ -82,6 +83,14 @@ def coverage(seeds, models, votes=None, prompts=None, ties=0.0, skew=0.0):
         else:
             marks = on_prompt + random.gumbel(size=on_prompt.shape)
             rows = [{"prompt_id": p, "model": m, "score": s} for (p, m), s in np.ndenumerate(marks)]
+        if copies > 1:
+            rows = [
+                row
+                | {"prompt_id": f"{row['prompt_id']}-{copy}"}
+                | ({"prompt": f"Q{row['prompt_id']}"} if texts else {})
+                for row in rows
+                for copy in range(copies)
+            ]
         ratings = fit(rows).ratings
         held += [one.low <= truth[int(name)] <= one.high for name, one in ratings.items()]
     return np.mean(held)

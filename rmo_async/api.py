@@ -74,7 +74,7 @@ async def rank(
     """
     given = list(oracles) if isinstance(oracles, Iterable) else [oracles]
     with _holding([one for one in given if isinstance(one, Oracle)]):
-        resolved = resolve(method)
+        resolved = resolve(method, style_control=style_control)
         job = Job.checked(
             items,
             given,

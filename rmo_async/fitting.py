@@ -1,7 +1,8 @@
 """A leaderboard from recorded verdicts alone: Bradley-Terry ratings with intervals."""
 
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -9,17 +10,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rmo_async.budget import check_amount
+from rmo_async.data import vote_styles
 from rmo_async.data.cells import some
 from rmo_async.data.columns import OwnColumns
-from rmo_async.data.recorded import Floats, Votes
+from rmo_async.data.recorded import Floats, Scores, ScoreTable, Votes
 from rmo_async.data.sources import Source
 from rmo_async.data.verdicts import read_verdicts
 from rmo_async.errors import InputError
+from rmo_async.findings import Interval
 from rmo_async.stats.bradley_terry import ELO_PER_LOGIT, fit_strengths, to_elo
 from rmo_async.stats.games import Games
 from rmo_async.stats.rating_intervals import RatingErrors, doubt_of_games, doubt_of_scores
+from rmo_async.stats.style_control import style_covariates
+from rmo_async.style import Style
 
 Mask = NDArray[np.bool_]
+
+_MOST_PAIRS_OF_SCORES = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,10 @@ class Fit:
     intervals_over: str
     """What the intervals take to be a random sample: "prompts" or "votes"."""
     notes: list[str]
+    plain: dict[str, Rating] | None = None
+    """With `style`, the same votes' ratings with length and Markdown left in."""
+    coefficients: dict[str, Interval] | None = None
+    """With `style`, the points that one standard deviation more of each count is worth."""
 
     @property
     def order(self) -> list[str]:
@@ -62,18 +73,27 @@ def fit(
     columns: OwnColumns | None = None,
     prior: float = 1.0,
     confidence: float = 0.95,
+    style: bool = False,
 ) -> Fit:
     """Rate the models in a file, a DataFrame or a list of dicts. Every vote counts equally.
 
     `judge` picks some of the judges. `prior` gives each model that many imaginary ties with an
     average one. With 0 the fit is plain maximum likelihood, and is refused if that is infinite.
     `columns` gives your own headings, such as `{"winner": "choice"}`.
+    `style` takes out the effect of length and Markdown, from the files' answers or counts.
     """
     prior = prior or 0.0
     check_amount("prior", prior)
     if not (isinstance(confidence, Real) and 0 < confidence < 1):
         raise InputError(f"confidence must be between 0 and 1, not {confidence!r}.")
-    recorded = read_verdicts(source, columns).of_judges(judge)
+    recorded = read_verdicts(source, columns, styles=style).of_judges(judge)
+    if not style:
+        return _plain_fit(recorded, prior, confidence)
+    recorded = _with_known_styles(recorded)
+    return _controlled(_plain_fit(recorded, prior, confidence), recorded)
+
+
+def _plain_fit(recorded: Votes | Scores, prior: float, confidence: float) -> Fit:
     if isinstance(recorded, Votes):
         votes = recorded.compact()
         items, wins = votes.items, votes.wins()
@@ -88,10 +108,7 @@ def fit(
         _refuse_infinite(items, wins, groups)
     strengths = fit_strengths(wins, prior=prior)
     if isinstance(recorded, Votes):
-        none = np.empty((len(votes.left), 0))
-        prompt = np.append(votes.distinct_prompts(votes.prompts), -1)[votes.prompt]
-        rows = Games(len(items), votes.left, votes.right, votes.score, votes.count, prompt, none)
-        doubt = doubt_of_games(rows, strengths, prior, confidence)
+        doubt = doubt_of_games(_games_of_votes(votes), strengths, prior, confidence)
     else:
         prompt = recorded.distinct_prompts([id for id, _ in table.columns])
         doubt = doubt_of_scores(table.scores, prompt, wins, ties, strengths, prior, confidence)
@@ -109,6 +126,69 @@ def fit(
         "votes" if doubt.prompts is None else "prompts",
         notes,
     )
+
+
+def _with_known_styles(recorded: Votes | Scores) -> Votes | Scores:
+    styles = np.full(len(recorded.score), np.nan) if recorded.style is None else recorded.style
+    known = np.isfinite(styles.reshape(len(styles), -1).sum(axis=1))
+    if not known.any():
+        raise InputError(recorded.why_no_style or vote_styles.EXPECTED)
+    if known.all():
+        return recorded
+    note = f"Rows with no text or counts for an answer, left out: {(~known).sum():,}."
+    return replace(recorded.take(known), notes=(*recorded.notes, note))
+
+
+def _controlled(plain: Fit, recorded: Votes | Scores) -> Fit:
+    if isinstance(recorded, Votes):
+        votes = recorded.compact()
+        items, games, styles = votes.items, _games_of_votes(votes), np.asarray(votes.style)
+    else:
+        table = recorded.table()
+        items, (games, styles) = table.items, _games_of_scores(recorded, table)
+    games = replace(games, covariates=style_covariates(styles[:, 0], styles[:, 1], games.weight))
+    parameters, size = games.fit(plain.prior), len(items)
+    widths = doubt_of_games(games, parameters, plain.prior, plain.confidence).half_widths
+    points, widths = ELO_PER_LOGIT * parameters[size:], ELO_PER_LOGIT * widths
+    bounds = np.stack((points, points - widths[size:], points + widths[size:])).tolist()
+    counts, group = np.transpose([(plain.ratings[x].votes, plain.ratings[x].group) for x in items])
+    groups = [group == number for number in np.unique(group)]
+    coefficients = zip(
+        Style._fields,
+        map(Interval, *bounds),
+        np.count_nonzero(games.covariates, axis=0),
+        strict=True,
+    )
+    return replace(
+        plain,
+        ratings=_ratings(items, parameters[:size], widths[:size], counts, groups),
+        plain=plain.ratings,
+        coefficients={name: worth for name, worth, varies in coefficients if varies},
+    )
+
+
+def _games_of_votes(votes: Votes) -> Games:
+    prompt = np.append(votes.distinct_prompts(votes.prompts), -1)[votes.prompt]
+    none = np.empty((len(votes.left), 0))
+    return Games(len(votes.items), votes.left, votes.right, votes.score, votes.count, prompt, none)
+
+
+def _games_of_scores(recorded: Scores, table: ScoreTable) -> tuple[Games, Floats]:
+    """A vote for each two scores in a column, and the styles of each vote's two answers."""
+    present = [np.flatnonzero(~np.isnan(marks)) for marks in table.scores.T]
+    sizes = [math.comb(len(items), 2) for items in present]
+    if sum(sizes) > _MOST_PAIRS_OF_SCORES:
+        raise InputError(
+            f"Style control compares every two scores on a prompt, and {sum(sizes):,} such pairs "
+            f"are over the limit of {_MOST_PAIRS_OF_SCORES:,}."
+        )
+    pairs = np.hstack([items[np.array(np.triu_indices(len(items), 1))] for items in present])
+    column = np.repeat(np.arange(len(sizes)), sizes)
+    score = (1 + np.sign(np.subtract(*table.scores[pairs, column]))) / 2
+    prompt = recorded.distinct_prompts([id for id, _ in table.columns])[column]
+    none = np.empty((len(score), 0))
+    games = Games(len(table.items), pairs[0], pairs[1], score, np.ones(len(score)), prompt, none)
+    return games, np.asarray(table.styles)[pairs.T, column[:, None]]
 
 
 def _ratings(

@@ -90,7 +90,7 @@ def simulate(
     are taken to be make-believe: no budget is demanded, and one that is given applies to each seed.
     A free oracle that must be opened or prepared, such as a `Scorer`, goes through `rank`.
     """
-    resolved = resolve(method)
+    resolved = resolve(method, style_control=style_control)
     name, _ = describe(resolved)
     trials = []
     for seed in range(seeds) if isinstance(seeds, int) else seeds:

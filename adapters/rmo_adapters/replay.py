@@ -22,7 +22,7 @@ from rmo_async.data import (
     shown,
     words_of,
 )
-from rmo_async.plugins import MAX_ORACLES, OracleOptions
+from rmo_async.plugins import MAX_ORACLES, OracleOptions, Style
 
 
 class Replay(Oracle):
@@ -66,7 +66,7 @@ class Replay(Oracle):
         `path` may also be a glob, a DataFrame or a list of dicts. `prompts` gives each prompt's
         task and text, `judge` picks some of the judges, and `columns` gives your own headings.
         """
-        recorded = read_verdicts(path, columns).of_judges(judge)
+        recorded = read_verdicts(path, columns, styles=True).of_judges(judge)
         return cls.from_recorded(recorded, pooled=pooled, prompts=prompts, **options)
 
     @classmethod
@@ -161,6 +161,9 @@ class Replay(Oracle):
 
     def source_id(self, case: Case) -> Hashable | None:
         return self._given_ids.get(case[0] or "", case[0])
+
+    def style(self, item: str, case: Case) -> Style | None:
+        return self._cells.style(item, case)
 
     def task(self, case: Case) -> str | None:
         return self._tasks.get(case[0] or "")

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rmo_async.data import Codes, Floats, ScoreTable, Votes
-from rmo_async.plugins import hash_seed
+from rmo_async.plugins import Style, hash_seed
 
 Case: TypeAlias = tuple[str | None, Hashable]
 
@@ -39,6 +39,10 @@ class VoteCells:
         self._spans = dict(zip(pairs[firsts].tolist(), spans, strict=True))
         self._shared: dict[bytes, Sequence[Case]] = {}
         self._by_case: dict[tuple[str, str], dict[Case, float]] = {}
+        self._styles = votes.answer_styles()
+
+    def style(self, item: str, case: Case) -> Style | None:
+        return self._styles.get((item, case[0] or ""))
 
     def _span(self, left: str, right: str) -> slice:
         pair = self._index[left] * len(self.items) + self._index[right]
@@ -81,6 +85,10 @@ class ScoreCells:
         self._coin = [hash_seed(item) & 1 for item in table.items]
         self._shared: dict[tuple[int, int], Sequence[Case]] = {}
         self._both = lru_cache(maxsize=64)(self._columns_of_both)
+
+    def style(self, item: str, case: Case) -> Style | None:
+        styles = self._table.styles
+        return None if styles is None else Style(*styles[self._index[item], self._columns[case]])
 
     def _columns_of_both(self, one: int, other: int) -> Codes:
         return np.flatnonzero(self._present[one] & self._present[other])

@@ -33,7 +33,7 @@ class ReplaySettings(OracleSettings):
     """By judge, in place of `usd_per_call`."""
 
     def build(self, data: Dataset) -> Sequence[Replay]:
-        recorded = read_verdicts(self.file, self.columns)
+        recorded = read_verdicts(self.file, self.columns, styles=True)
         judges = self.judge
         if self.name and judges is None and not self.pooled:
             present = recorded.judges_present

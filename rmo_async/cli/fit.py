@@ -39,6 +39,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--confidence", type=float, default=0.95, help="of each interval (default: 0.95)"
     )
+    parser.add_argument(
+        "--style", action="store_true", help="take out the effect of length and Markdown"
+    )
     add_json_argument(parser)
 
 
@@ -56,7 +59,12 @@ def run(args: argparse.Namespace) -> int:
     for name, heading in chain(*args.columns):
         columns.setdefault(name, []).append(heading)
     result = fit(
-        args.files, judge=args.judge, columns=columns, prior=args.prior, confidence=args.confidence
+        args.files,
+        judge=args.judge,
+        columns=columns,
+        prior=args.prior,
+        confidence=args.confidence,
+        style=args.style,
     )
     print(json.dumps(result.to_dict(), indent=2) if args.json else "\n".join(_lines(result)))
     return Exit.OK
@@ -67,7 +75,8 @@ def _lines(result: "Fit") -> Iterator[str]:
 
     interval = f"{result.confidence * 100:g}% interval"
     split = any(one.group > 1 for one in result.ratings.values())
-    yield f"{'Rank':>4}  {'Rating':>6}  {interval:>16}  {'Votes':>10}  Model"
+    plain = f"{'Plain':>6}  " if result.plain else ""
+    yield f"{'Rank':>4}  {'Rating':>6}  {interval:>16}  {plain}{'Votes':>10}  Model"
     group = rank = 0
     for name, one in result.ratings.items():
         if one.group != group:
@@ -76,11 +85,24 @@ def _lines(result: "Fit") -> Iterator[str]:
                 yield f"Group {group}"
         rank += 1
         span = f"{one.low:.0f} to {one.high:.0f}"
-        yield f"{rank:>4}  {one.rating:>6.0f}  {span:>16}  {one.votes:>10,.0f}  {printable(name)}"
+        plain = f"{result.plain[name].rating:>6.0f}  " if result.plain else ""
+        figures = f"{one.rating:>6.0f}  {span:>16}  {plain}{one.votes:>10,.0f}"
+        yield f"{rank:>4}  {figures}  {printable(name)}"
     yield ""
     yield (
         f"Bradley-Terry ratings from {result.votes:,.0f} votes. Each interval is for one model, "
         f"and takes the {result.intervals_over} to be a random sample."
     )
+    if result.plain:
+        yield (
+            "Length and Markdown are taken out of the rating, and left in the plain one. Longer "
+            "answers can be better ones, so neither is the truth."
+        )
+    for name, worth in (result.coefficients or {}).items():
+        count = "length" if name == "characters" else name.replace("_", " ")
+        yield (
+            f"One standard deviation more {count} is worth {worth.value:+z.0f} points "
+            f"({worth.low:+z.0f} to {worth.high:+z.0f})."
+        )
     for note in result.notes:
         yield f"Note: {printable(note)}"

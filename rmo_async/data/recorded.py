@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from rmo_async.data.cells import given_names
 from rmo_async.data.limits import MAX_SCORE_CELLS
 from rmo_async.errors import InputError, suggest
+from rmo_async.style import Style
 
 Codes: TypeAlias = NDArray[np.intp]
 Floats: TypeAlias = NDArray[np.float64]
@@ -24,6 +25,8 @@ class Recorded:
     judges: Sequence[str]
     prompts: Sequence[str]
     judge: Codes
+    voter: Codes
+    """Which person, where a judge is several. -1 for a row that names none."""
     prompt: Codes
     """-1 for a row that names none."""
     score: Floats
@@ -33,6 +36,9 @@ class Recorded:
     """For each copy of a prompt, the id of the first with that text."""
     given_ids: Mapping[str, str | int] = field(default_factory=dict)
     """By prompt id, what the file has, where that differs: a number, or a whole text."""
+    style: Floats | None = None
+    """`Style`'s counts, or NaN: [row, side, count] for votes, and [row, count] for scores."""
+    why_no_style: str = ""
     notes: tuple[str, ...] = ()
 
     def take(self, rows: Rows) -> Self:
@@ -97,6 +103,23 @@ class Votes(Recorded):
         totals = np.bincount(self.left * size + self.right, values * self.count, size * size)
         return np.asarray(totals, dtype=float).reshape(size, size)
 
+    def answer_styles(self) -> dict[tuple[str, str], Style]:
+        """By item and prompt, where the item gave that prompt one answer."""
+        if self.style is None:
+            return {}
+        keys = self.prompt[:, None] * len(self.items) + np.stack((self.left, self.right), axis=1)
+        keys, first, answer = np.unique(keys.ravel(), return_index=True, return_inverse=True)
+        styles = self.style.reshape(len(answer), -1)
+        varies = np.bincount(answer, (styles != styles[first][answer]).any(axis=1))
+        known = (keys >= 0) & (varies == 0)
+        prompts, items = np.divmod(keys[known], len(self.items))
+        return {
+            (self.items[item], self.prompts[prompt]): Style(*counts)
+            for item, prompt, counts in zip(
+                items, prompts, styles[first[known]].tolist(), strict=True
+            )
+        }
+
     def wins(self) -> Floats:
         """[i, j] is i's total score against j, in either order."""
         return self.pair_totals(self.score) + self.pair_totals(1 - self.score).T
@@ -109,6 +132,8 @@ class ScoreTable:
     """Each column's prompt and judge. A part that stands alone is named after its judge."""
     scores: Floats
     """[item, column], and NaN where there is none."""
+    styles: Floats | None = None
+    """[item, column, count]."""
 
     def wins(self) -> tuple[Floats, Floats]:
         """[i, j] counts the columns where i scored above j, and half the ties. Then the ties."""
@@ -147,15 +172,20 @@ class Scores(Recorded):
                 f"{MAX_SCORE_CELLS:,} scores."
             )
         cell = places[self.item] * len(keys) + column
-        with np.errstate(invalid="ignore"):
-            means = np.bincount(cell, self.score, size) / np.bincount(cell, minlength=size)
+
+        def means(values: Floats) -> Floats:
+            with np.errstate(invalid="ignore"):
+                found = np.bincount(cell, values, size) / np.bincount(cell, minlength=size)
+            return found.reshape(len(items), -1)
+
+        styles = None if self.style is None else np.dstack(list(map(means, self.style.T)))
         endings = ["", ":", *(f": {part}" for part in self.parts)]
         codes = np.unravel_index(keys, (len(self.prompts), len(self.judges), width))
         columns = [
             (self.prompts[prompt], self.judges[judge] + endings[part])
             for prompt, judge, part in zip(*(one.tolist() for one in codes), strict=True)
         ]
-        return ScoreTable(items, columns, means.reshape(len(items), -1))
+        return ScoreTable(items, columns, means(self.score), styles)
 
     def _uneven(self, key: Codes) -> NDArray[np.bool_]:
         """For each row, whether some model with its key lacks a part that another has."""

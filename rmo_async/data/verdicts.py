@@ -14,6 +14,7 @@ from rmo_async.data.cells import Labels, ScoreColumn, shown
 from rmo_async.data.columns import Headings, OwnColumns
 from rmo_async.data.recorded import Codes, Floats, Scores, Votes
 from rmo_async.data.sources import Source, read_batches
+from rmo_async.data.vote_styles import STYLE_COLUMNS, UNKNOWN, StyleReader
 from rmo_async.errors import InputError
 from rmo_async.seeds import digest
 
@@ -25,11 +26,18 @@ _EXPECTED = (
 )
 
 
-def read_verdicts(source: Source, own_columns: OwnColumns | None = None) -> Votes | Scores:
+def read_verdicts(
+    source: Source, own_columns: OwnColumns | None = None, *, styles: bool = False
+) -> Votes | Scores:
+    """With `styles`, also the answers' length and Markdown, if the files tell them."""
+
+    def wanted(name: str) -> bool:
+        return is_doubtful(name) or (styles and name in STYLE_COLUMNS)
+
     headings = Headings(
-        columns.OF_VERDICTS, own_columns, unlisted=columns.UNLISTED_OF_VERDICTS, wanted=is_doubtful
+        columns.OF_VERDICTS, own_columns, unlisted=columns.UNLISTED_OF_VERDICTS, wanted=wanted
     )
-    reader = _Reader(headings)
+    reader = _Reader(headings, StyleReader() if styles else None)
     for _, batches in groupby(read_batches(source, headings), lambda one: one.source):
         for batch in batches:
             reader.add(batch)
@@ -58,10 +66,12 @@ class _Memo(dict[object, float]):
 
 
 class _Reader:
-    def __init__(self, headings: Headings) -> None:
+    def __init__(self, headings: Headings, styles: StyleReader | None) -> None:
+        self._styles, self._why_no_style = styles, ""
         self._headings = headings
         self._items = Labels(cells.label, limits.MAX_MODELS, "models")
         self._judges = Labels(_judge_name, limits.MAX_ROWS, "judges")
+        self._voters = Labels(cells.optional_label, limits.MAX_ROWS, "voters")
         self._prompts = Labels(cells.prompt_id, limits.MAX_ROWS, "prompts")
         self._tasks = Labels(cells.optional_label, limits.MAX_ROWS, "tasks")
         self._parts = Labels(cells.prompt_id, limits.MAX_COLUMNS, "different values")
@@ -94,6 +104,21 @@ class _Reader:
     def _prompt_code(self, cell: object) -> int:
         """A prompt's text stands in for its id."""
         return self._prompts.code(cells.id_of_text(cell) if isinstance(cell, str) else cell)
+
+    def _id_code(self, cell: object) -> int:
+        """Where prompts had no ids, battles.jsonl gives their whole texts as ids."""
+        is_text = isinstance(cell, str) and len(cell) > limits.MAX_NAME_CHARACTERS
+        return self._prompt_code(cell) if is_text else self._prompts.code(cell)
+
+    def _style(self, batch: Batch, *, paired: bool) -> dict[str, Floats]:
+        if self._styles and not self._why_no_style:
+            read = self._styles.of_pairs if paired else self._styles.of_answers
+            try:
+                return {"style": read(batch)}
+            except InputError as error:
+                # Such a column may mean something else, and matters only for style control.
+                self._why_no_style = str(error)
+        return {}
 
     def _baseline_code(self, cell: object) -> int:
         return self._items.code(cell or "baseline")
@@ -141,7 +166,7 @@ class _Reader:
 
     def _context(self, batch: Batch, judge: str | None = None) -> dict[str, Any]:
         if name := batch.find(*columns.PROMPT_ID):
-            prompt = self._column(batch, name, self._prompts.code)
+            prompt = self._column(batch, name, self._id_code)
         else:
             name = batch.find(*columns.PROMPT_TEXT[:-1])
             prompt = self._column(batch, name, self._prompt_code)
@@ -150,6 +175,7 @@ class _Reader:
         counted = batch.find(*columns.COUNT)
         return {
             "judge": self._column(batch, batch.find(*columns.JUDGE) or judge, self._judges.code),
+            "voter": self._column(batch, "voter", self._voters.code),
             "prompt": prompt,
             "task": self._column(batch, batch.find(*columns.TASK), self._tasks.code),
             "count": self._column(batch, counted, cells.count) if counted else np.ones(len(prompt)),
@@ -160,7 +186,7 @@ class _Reader:
         codes, rows = np.unique(prompt, return_index=True)
         new = rows[codes >= len(self._given_ids)].tolist()
         self._given_ids += map(batch.column(name).__getitem__, new)
-        if name in columns.PROMPT_ID and (text := batch.find(*columns.PROMPT_TEXT)):
+        if name in columns.PROMPT_ID and (text := batch.find(*columns.PROMPT_TEXT, "prompt_key")):
             more = filter(batch.has, ("input", *columns.SYSTEM, *columns.CONTEXT))
             texts = [batch.column(one) for one in (text, *more)]
             for row in new:
@@ -176,7 +202,7 @@ class _Reader:
         self._votes.append({**context, "left": left, "right": right, "score": score, **more})
 
     def _add_pairs(self, batch: Batch, left: Codes, right: Codes) -> None:
-        context = self._context(batch)
+        context = self._context(batch) | self._style(batch, paired=True)
         winner = batch.find(*columns.WINNER)
         if self._headings.is_given("winner") and winner:
             self._add_words(batch, winner, context, left, right)
@@ -187,6 +213,8 @@ class _Reader:
                 for name in ("g1_winner", "g2_winner")
             )
             self._add_votes(context, left, right, first)
+            if "style" in context:
+                context["style"] = context["style"][:, ::-1]
             self._add_votes(context, right, left, 1 - second)
         elif wins := next((pair for pair in columns.WINS if batch.has(*pair)), None):
             for name, score in (
@@ -247,7 +275,7 @@ class _Reader:
         self._add_votes(context, model, baseline, games[:, 1])
 
     def _add_scores(self, batch: Batch, item: Codes) -> None:
-        context = self._context(batch, judge="task")
+        context = self._context(batch, judge="task") | self._style(batch, paired=False)
         if (unnamed := context["prompt"] < 0).any():
             cause = "a score needs a prompt_id, since only scores on one prompt are compared."
             raise row_error(batch.source, batch.rows[unnamed.argmax()], cause)
@@ -311,6 +339,8 @@ class _Reader:
         if self._votes and self._scores:
             raise InputError("The files mix pairwise votes with scores. Read each kind by itself.")
         table = _joined(self._votes or self._scores)
+        if self._why_no_style or np.isnan(table.get("style", np.nan)).all():
+            table.pop("style", None)
         keep = ~np.isnan(table["score"])
         if not keep.all():
             self._notes[f"Verdicts that failed or are empty, left out: {(~keep).sum():,}."] = None
@@ -340,6 +370,7 @@ class _Reader:
             originals={prompts[copy]: prompts[first] for copy, first in self._originals.items()},
             given_ids={id: cell for id, cell in given if cell != id},
             notes=tuple(self._notes),
+            why_no_style=self._why_no_style,
             **table,
         )
         return recorded if keep.all() else recorded.take(keep)
@@ -348,6 +379,9 @@ class _Reader:
 def _joined(parts: Sequence[dict[str, Any]]) -> dict[str, Any]:
     if sum(len(part["prompt"]) for part in parts) > limits.MAX_ROWS:
         raise InputError(f"The verdicts are over the limit of {limits.MAX_ROWS:,} rows.")
+    if shape := next((part["style"].shape[1:] for part in parts if "style" in part), None):
+        for part in parts:
+            part.setdefault("style", np.broadcast_to(UNKNOWN, (len(part["prompt"]), *shape)))
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 

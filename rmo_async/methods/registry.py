@@ -30,12 +30,14 @@ def method_class(name: str) -> Any:
     return resolve_name(f"rmo_async.methods.{METHODS[name]}")
 
 
-def resolve(method: str | Method) -> Method:
+def resolve(method: str | Method, *, style_control: bool = False) -> Method:
     resolved: Method = method_class(method)() if isinstance(method, str) else method
     if isinstance(resolved, type) or not callable(resolved):
         raise InputError(
             f"method must be a name, a configured method or a generator function, not {method!r}."
         )
+    if style_control and (name := describe(resolved)[0]) in {*METHODS, "gate"} - {"win-rate"}:
+        raise InputError(f"Only win-rate can take out style. For {name}, turn style_control off.")
     return resolved
 
 

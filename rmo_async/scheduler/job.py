@@ -78,6 +78,10 @@ class Job:
         )
         _check_names("oracles", [service.name for service in job.services])
         for oracle, view in zip(job.oracles, job.views, strict=True):
+            if style_control and oracle.weight and not overrides(oracle, "style"):
+                raise InputError(
+                    f"style_control needs the answers' texts, and oracle {oracle.name!r} has none."
+                )
             if tolerance == 0 and oracle.weight and not (view.finite or job.caps(oracle)):
                 raise InputError(
                     f"With tolerance 0, oracle {oracle.name!r} would compare equal items for "

@@ -69,6 +69,15 @@ def doubt_of_games(
     )
 
 
+def covariance_over_prompts(games: Games, parameters: Floats, prior: float) -> Floats:
+    """Of the parameters, by the jackknife alone."""
+    chances = games.chances(parameters)
+    curvature = games.information(chances * (1 - chances), parameters, prior)
+    inverse = np.linalg.inv(curvature).astype(float, copy=False)
+    slopes = _jackknife(_prompts_of_games(games, chances, curvature), inverse)
+    return np.asarray(inverse @ slopes @ inverse)
+
+
 def doubt_of_scores(
     scores: Floats,
     prompt: Codes,

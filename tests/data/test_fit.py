@@ -116,6 +116,12 @@ def test_treating_votes_on_one_prompt_as_independent_would_fail(monkeypatch):
     assert coverage(range(20), **WORLDS["10 prompts"]) < 0.7
 
 
+def test_copies_would_narrow_the_intervals_if_their_texts_did_not_give_them_away():
+    world = WORLDS["40 prompts, each under 5 ids"]
+    assert coverage(range(30), **world) >= 0.92
+    assert coverage(range(30), **world, texts=False) < 0.75
+
+
 def test_intervals_hold_when_one_prompt_has_half_the_votes(monkeypatch):
     world = {"models": 4, "votes": 600, "prompts": 80, "skew": 0.5}
     assert coverage(range(60), **world) >= 0.94

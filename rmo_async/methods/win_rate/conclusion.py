@@ -11,6 +11,7 @@ from rmo_async.methods.win_rate.joint_filled import JointFilled
 from rmo_async.methods.win_rate.leaderboard import final_estimate
 from rmo_async.methods.win_rate.model import Model
 from rmo_async.methods.win_rate.planning import surveys
+from rmo_async.methods.win_rate.style_control import with_style
 from rmo_async.methods.win_rate.tallies import Tallies
 from rmo_async.methods.win_rate.tournament import LAST_SWEEPS, Tournament
 from rmo_async.methods.win_rate.verdicts import Verdicts
@@ -45,7 +46,8 @@ def conclude(tournament: Tournament, verdicts: Verdicts, fitted: JointModel | No
     if verdicts.any_retried:
         model = deepcopy(model, {id(table): table})
         filled = refitted(verdicts.votes(table, trust_retried=True))
-    return final_estimate(problem, filled, wary, tournament.proofs)
+    estimate = final_estimate(problem, filled, wary, tournament.proofs)
+    return with_style(problem, estimate, filled, wary)
 
 
 def _among(problem: Problem, judged: list[int], verdicts: Verdicts) -> Estimate:

@@ -26,6 +26,7 @@ _DAMPING = 0.7
 _LEAST_NOISE = 0.01
 _PRIOR_PROMPTS = 30
 """The covariance starts as if this many prompts had shown unrelated models."""
+_SLOPE_VARIANCE = 4.0
 _SIDES = np.array([[1.0], [-1.0]])
 
 
@@ -72,6 +73,36 @@ class Effect:
         self._variance = (self._values @ self._values + variance * slots) / (learned + slots)
 
 
+class Slopes:
+    """A term of the lead that is linear in a cell's covariates. Each oracle has its slopes."""
+
+    def __init__(self, table: CellTable, cells: Ints, covariates: Floats) -> None:
+        """The other cells' covariates are taken to be as usual for their pairs."""
+        # What is usual for a pair is left to its items' means, or the two would be slow to settle.
+        pair, count = table.pair[cells], covariates.shape[1]
+        number, *sums = _sums(pair, table.items**2, np.ones(len(cells)), *covariates.T)
+        usual = np.transpose(sums) / np.maximum(number, 1)[:, None]
+        self._covariates = np.zeros((len(table.size), count))
+        self._covariates[cells] = covariates - usual[pair]
+        self._oracle = table.oracle
+        self._values = np.zeros((table.oracles, count))
+        self._covariance = np.zeros((table.oracles, count, count))
+
+    def lead(self, cells: Ints | slice) -> Floats:
+        return np.asarray((self._covariates[cells] * self._values[self._oracle[cells]]).sum(axis=1))
+
+    def variance_of(self, cells: Ints) -> Floats:
+        rows, covariance = self._covariates[cells], self._covariance[self._oracle[cells]]
+        return np.asarray(np.einsum("ci,cij,cj->c", rows, covariance, rows))
+
+    def fit(self, cells: Ints, slope: Floats, curvature: Floats) -> None:
+        for oracle, values in enumerate(self._values):
+            own = self._oracle[cells] == oracle
+            rows, prior = self._covariates[cells[own]], np.eye(len(values)) / _SLOPE_VARIANCE
+            self._covariance[oracle] = np.linalg.inv(rows.T * curvature[own] @ rows + prior)
+            values += 0.5 * self._covariance[oracle] @ (slope[own] @ rows - prior @ values)
+
+
 def suits(table: CellTable) -> bool:
     """Whether every cell counts and is listed, and the prompts are full enough for matrices."""
     prompts, items = len(table.labels.prompts), table.items
@@ -86,7 +117,7 @@ def suits(table: CellTable) -> bool:
 
 
 class JointModel:
-    def __init__(self, table: CellTable) -> None:
+    def __init__(self, table: CellTable, *terms: Slopes) -> None:
         self._table = table
         items, oracle = table.items, table.oracle
         self._shape = len(table.labels.prompts), items, items
@@ -101,7 +132,8 @@ class JointModel:
         """The effects whose errors add up over prompts: each ordered pair's, each judge's taste."""
         if table.oracles > 1:
             self.shared.append(Effect(oracle * items + sides, 0.03, prior_slots=2))
-        self._effects = [*self.shared, Effect(oracle[None], 0.1, prior_slots=20)]
+        position = Effect(oracle[None], 0.1, prior_slots=20)
+        self._effects: list[Effect | Slopes] = [*self.shared, position, *terms]
         if len(table.labels.tasks) > 1:
             self._effects.append(Effect((table.task + 1) * items + sides, 0.03, prior_slots=2))
         # What a cell's verdict says of the gap between its answers: precision, and mean times it.

@@ -1,5 +1,6 @@
 """Turns a view of the table into an estimate: standings, tiers, boards and notes."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from itertools import starmap
 from math import ceil
@@ -10,10 +11,10 @@ from scipy.special import expit, logit, ndtri, stdtrit
 from rmo_async.findings import Interval, Standing
 from rmo_async.methods.win_rate.breakdown import Breakdown, GroupRates
 from rmo_async.methods.win_rate.filled import FilledTable
-from rmo_async.methods.win_rate.proofs import Pairs, Proofs
+from rmo_async.methods.win_rate.proofs import Proofs
 from rmo_async.methods.win_rate.spread import Spread
 from rmo_async.methods.win_rate.table import MAX_LISTED_CELLS, CellTable
-from rmo_async.protocol import Estimate, Problem
+from rmo_async.protocol import Estimate, Pair, Problem
 from rmo_async.stats.betting import Floats
 from rmo_async.stats.bradley_terry import (
     ELO_MEAN,
@@ -67,11 +68,10 @@ def final_estimate(
     """`wary` leaves out the verdicts that claims may not trust."""
     estimate, names = live_estimate(problem, filled, proofs), problem.items
     if problem.finite:
-        estimate = _with_new_prompts(problem, estimate, wary)
-    order, apart = list(estimate.order), np.zeros_like(proofs.proven)
+        estimate = with_new_prompts(problem, estimate, Spread(wary), wary.win_rates, wary.slack())
+    order = list(estimate.order)
     sampled = any(standing.new_prompts for standing in estimate.standings.values())
-    for pair in estimate.separated if sampled else estimate.proven:
-        apart[pair] = True
+    apart = estimate.separated if sampled else estimate.proven
     breakdown = Breakdown(filled)
     boards, oracles = breakdown.tasks(), breakdown.oracles([view.name for view in problem.oracles])
     if len(oracles) > 1:
@@ -82,7 +82,7 @@ def final_estimate(
         standings={
             name: replace(standing, tier=tier)
             for (name, standing), tier in zip(
-                estimate.standings.items(), _tiers(apart, order), strict=True
+                estimate.standings.items(), tiers(apart, order), strict=True
             )
         },
         head_to_head={names[i]: {names[j]: scores[i][j] for j in order if j != i} for i in order},
@@ -98,14 +98,18 @@ def final_estimate(
     )
 
 
-def _with_new_prompts(problem: Problem, estimate: Estimate, filled: FilledTable) -> Estimate:
-    spread, names, order = Spread(filled), problem.items, list(estimate.order)
+def with_new_prompts(
+    problem: Problem,
+    estimate: Estimate,
+    spread: Spread,
+    win_rates: Floats,
+    slack: tuple[Floats, Floats],
+) -> Estimate:
+    names, order = problem.items, list(estimate.order)
     if spread.prompts == 1:
         return estimate
-    observations, (falls, rises) = spread.observations, filled.slack()
-    test = Separation(
-        filled.win_rates, spread.covariance, observations, (falls, rises), problem.delta
-    )
+    observations, (falls, rises) = spread.observations, slack
+    test = Separation(win_rates, spread.covariance, observations, (falls, rises), problem.delta)
     places = np.argsort(order)
     separated = test.separated & (places[:, None] < places)
 
@@ -113,8 +117,8 @@ def _with_new_prompts(problem: Problem, estimate: Estimate, filled: FilledTable)
     error = np.sqrt(spread.variance + 1 / (observations + 1) ** 2)
     reach = error * stdtrit(np.maximum(observations - 1, 1), 1 - problem.delta / 2)
     values = np.array([estimate.standings[name].win_rate.value for name in names])
-    low = np.minimum(values, filled.win_rates - falls) - reach
-    high = np.maximum(values, filled.win_rates + rises) + reach
+    low = np.minimum(values, win_rates - falls) - reach
+    high = np.maximum(values, win_rates + rises) + reach
     intervals = _intervals(np.clip((values, low, high), 0, 1))
     chances = _top_chances(problem, values, spread.covariance)
 
@@ -188,8 +192,11 @@ def _softened(scores: Floats) -> Floats:
     return 0.5 + (scores - 0.5) * (1 - _TOWARDS_A_TIE)
 
 
-def _tiers(apart: Pairs, order: list[int]) -> list[int]:
+def tiers(claims: Collection[Pair], order: list[int]) -> list[int]:
     """A new tier starts where everything above is apart from everything below."""
+    apart = np.zeros((len(order), len(order)), bool)
+    for pair in claims:
+        apart[pair] = True
     ranked = apart[np.ix_(order, order)]
     return np.cumsum([ranked[:place, place:].all() for place in range(len(order))]).tolist()  # type: ignore[no-any-return]
 

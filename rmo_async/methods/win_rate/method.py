@@ -16,6 +16,7 @@ from rmo_async.methods.win_rate.conclusion import conclude
 from rmo_async.methods.win_rate.leaderboard import live_estimate, lone_estimate
 from rmo_async.methods.win_rate.planning import RunForecast, plan, surveys
 from rmo_async.methods.win_rate.proving import Proving
+from rmo_async.methods.win_rate.style_control import check_style_control
 from rmo_async.methods.win_rate.survey import Survey
 from rmo_async.methods.win_rate.tournament import Tournament
 from rmo_async.methods.win_rate.verdicts import Verdicts
@@ -55,6 +56,7 @@ class WinRate:
         # With no item to leave out, only the order is left to find.
         whole = problem.top == problem.size
         tournament = Tournament(replace(problem, top=None) if whole else problem)
+        check_style_control(problem, tournament.table)
         verdicts = Verdicts(problem.stored)
         prove = partial(self.next_step, tournament)
         buyer: Survey | Proving

@@ -27,7 +27,7 @@ class RunForecast(NamedTuple):
 
 def surveys(problem: Problem, table: CellTable) -> bool:
     """Whether a survey should buy the verdicts. The tournament finds the best few sooner."""
-    whole_order = problem.top in (None, problem.size)
+    whole_order = problem.top in (None, problem.size) or problem.style_control
     return problem.until == "stable" and (whole_order or problem.slow) and joint.suits(table)
 
 

@@ -68,7 +68,8 @@ class Survey:
         return self._filled or self._tournament.filled
 
     def next_step(self) -> Step | None:
-        while self._tournament.open.any():
+        # Proofs are about the plain order, and settle nothing of the controlled one.
+        while self._tournament.open.any() or self._problem.style_control:
             self._opening = self._opening and self._proving_is_cheaper(self._tournament.filled)
             step = self._opening_step() if self._opening else self._survey_step()
             if step is None:
@@ -112,6 +113,8 @@ class Survey:
 
     def _proving_is_cheaper(self, filled: FilledTable) -> bool:
         """Whether every pair may well be settled before the survey would end."""
+        if self._problem.style_control:
+            return False
         table, tournament, known = self._table, self._tournament, len(self._verdicts)
         variance, tolerance = filled.forecast.variance.mean(), tournament.proofs.tolerance
         gaps = np.abs(filled.win_rates[:, None] - filled.win_rates)[tournament.open]
@@ -133,7 +136,8 @@ class Survey:
         coming = np.union1d(np.flatnonzero(votes.failed), self._strata(self._outstanding.values()))
         remaining = RemainingError(filled, coming)
         error = remaining.variance
-        self._stakes = weights = stakes(filled.win_rates, error, self._problem.top)
+        top = None if self._problem.style_control else self._problem.top
+        self._stakes = weights = stakes(filled.win_rates, error, top)
         # The aim drifts slowly, so it is worked out again only now and then, and before stopping.
         if len(self._verdicts) >= self._next_aim or weights @ (error - self._enough) <= 0:
             self._enough = Spread(filled).enough()

@@ -107,6 +107,19 @@ class CellTable:
         columns = self.oracle, self.left, self.right, self.case
         return list(map(Request, *(column[listed].tolist() for column in columns)))
 
+    def answers(self) -> Ints:
+        """[side, stratum]: a number for each oracle's case of each item, where cells are listed."""
+        numbers: dict[tuple[int, Hashable], int] = {}
+        numbered: dict[tuple[int, int], tuple[Sequence[Hashable], list[int]]] = {}
+        case, starts = np.zeros_like(self.case), np.flatnonzero(self.case == 0)
+        for start, (oracle, left, right, *_) in zip(starts, self.requests(starts), strict=True):
+            cases = self._views[oracle].cases(left, right)
+            if (shared := (oracle, id(cases))) not in numbered:
+                codes = [numbers.setdefault((oracle, one), len(numbers)) for one in cases]
+                numbered[shared] = cases, codes
+            case[start : start + len(cases)] = numbered[shared][1]
+        return np.asarray(case * self.items + np.stack((self.left, self.right)))
+
     def labels_of(self, strata: Ints, cases: Ints) -> Ints:
         """Rows of prompts and tasks, for cells that are not listed."""
         routes = (column[strata].tolist() for column in (self.oracle, self.left, self.right))

@@ -1,0 +1,78 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from benchmarks.style import (
+    CONCISE,
+    VERBOSE,
+    LengthJudge,
+    alpaca_run,
+    gaps_in_run,
+    share_separating,
+)
+from benchmarks.win_rate.populations import Judge, ranked
+from rmo_async import Budget, Gate, InputError, Ranking, rank_sync
+from rmo_async.methods.win_rate import style_control
+
+
+def test_length_alone_separates_no_models_and_would_with_too_little_doubt(monkeypatch):
+    world = {"models": 3, "prompts": 40}
+    assert share_separating(range(15), **world) <= 1 / 15
+    assert share_separating(range(2), style_control=False, **world) == 1
+    covariances = style_control._covariances
+    monkeypatch.setattr(style_control, "_share_unexplained", lambda *_: 0.0)
+    monkeypatch.setattr(style_control, "_covariances", lambda *x: [covariances(*x)[0] / 4, 0])
+    assert share_separating(range(6), **world) > 0.2
+
+
+@pytest.mark.parametrize("options", [{}, {"top": 1}, {"until": "proven"}])
+def test_a_better_but_briefer_model_leads_once_length_is_out(options):
+    judge = LengthJudge(1, 4, 150, better=0.9, luck=0.1)
+    ranking = ranked([judge], 0, style_control=True, **options)
+    assert ranking.order[0] == "0" and next(iter(ranking.style.plain)) == "3"
+    assert ranking.standings == ranking.style.controlled and not ranking.proven
+    assert ("0", "1") in ranking.separated and ranking.style.coefficients["characters"].low > 0
+    assert Ranking.from_dict(ranking.to_dict()) == ranking
+
+
+def test_knowing_the_styles_changes_nothing_else_in_a_plain_run():
+    judge = LengthJudge(1, 4, 100, better=0.9, luck=0.1)
+    styled, bare = ranked([judge], 0), ranked([Judge(judge.scores)], 0)
+    assert replace(styled, style=None, seconds=0) == replace(bare, seconds=0)
+    assert "With length and Markdown taken out, 0 leads; with them left in, 3" in str(styled)
+
+
+def test_where_length_never_varies_nothing_is_claimed():
+    judge = LengthJudge(0, 2, 200)
+    judge.sizes[:] = 100, 300
+    assert not ranked([judge], 0, style_control=True).separated
+
+
+def test_sparse_tables_and_spent_budgets_still_give_a_result():
+    scores = LengthJudge(0, 4, 40).scores
+    scores[:, 0, 1] = scores[:, 1, 0] = np.nan
+    judge = LengthJudge(0, 4, 40)
+    Judge.__init__(judge, scores)
+    for budget in (None, Budget(calls=12)):
+        ranking = ranked([judge], 0, style_control=True, budget=budget)
+        assert ranking.style_control and not ranking.separated
+
+
+@pytest.mark.parametrize(
+    ("judge", "method", "cause"),
+    [
+        (Judge(LengthJudge(0, 2, 9).scores), "win-rate", "needs the answers' texts"),
+        (LengthJudge(0, 2, 1), "win-rate", "two or more prompts"),
+        (LengthJudge(0, 2, 9), "rmo-anytime", "Only win-rate"),
+        (LengthJudge(0, 2, 9), Gate("0", "1"), "Only win-rate"),
+    ],
+)
+def test_what_cannot_be_controlled_is_refused(judge, method, cause):
+    with pytest.raises(InputError, match=cause):
+        rank_sync(judge.items, [judge], method=method, style_control=True)
+
+
+def test_alpaca_evals_verbose_variant_loses_half_its_lead(shared_data):
+    plain, controlled = gaps_in_run(alpaca_run([VERBOSE, CONCISE, "gpt4_1106_preview"]))
+    assert plain > 50 and abs(controlled) < plain / 2
