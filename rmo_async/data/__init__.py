@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from rmo_async.data.settings import ConfigPaths, OneOrMore
     from rmo_async.data.sources import Source
     from rmo_async.data.texts import read_prompts
+    from rmo_async.data.thoughts import THOUGHTS_END, THOUGHTS_START, without_opening_thoughts
     from rmo_async.data.verdict_words import ARENA_HARD_LABELS
     from rmo_async.data.verdicts import read_verdicts
 else:
@@ -50,6 +51,8 @@ else:
             "ScoreTable": "recorded",
             "Scores": "recorded",
             "Source": "sources",
+            "THOUGHTS_END": "thoughts",
+            "THOUGHTS_START": "thoughts",
             "ToolCall": "messages",
             "Turns": "messages",
             "Votes": "recorded",
@@ -61,6 +64,7 @@ else:
             "read_prompts": "texts",
             "read_verdicts": "verdicts",
             "shown": "cells",
+            "without_opening_thoughts": "thoughts",
             "words_of": "cells",
         },
     )
@@ -68,6 +72,8 @@ else:
 __all__ = [
     "ARENA_HARD_LABELS",
     "MAX_ROWS",
+    "THOUGHTS_END",
+    "THOUGHTS_START",
     "Answer",
     "AnswerOracle",
     "Block",
@@ -93,5 +99,6 @@ __all__ = [
     "read_prompts",
     "read_verdicts",
     "shown",
+    "without_opening_thoughts",
     "words_of",
 ]

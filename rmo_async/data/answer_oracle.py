@@ -8,7 +8,7 @@ from itertools import permutations
 from typing import Any, Unpack
 
 from rmo_async.batcher import Deferred
-from rmo_async.data.cells import words_of
+from rmo_async.data.cells import shown, words_of
 from rmo_async.data.dataset import Dataset, Prompt, Turns
 from rmo_async.data.messages import answer_to_json
 from rmo_async.errors import InputError, suggest
@@ -16,6 +16,8 @@ from rmo_async.oracle import Oracle, OracleOptions, Query, RunContext, Verdict
 from rmo_async.seeds import digest
 from rmo_async.service import Service
 from rmo_async.style import Style, count_style
+
+_COLUMNS_NAMED = 30
 
 
 class AnswerOracle(Oracle):
@@ -56,6 +58,19 @@ class AnswerOracle(Oracle):
         self._bought: dict[tuple[str, str], Turns] = {}
         self._count_style = cache(count_style)
         self._digests: dict[Turns, str] = {}
+
+    @property
+    def notes(self) -> Sequence[str]:  # type: ignore[override]
+        unseen = [name for name in self.data.unshown_columns if name not in self.columns]
+        if not unseen:
+            return ()
+        names = ", ".join(map(shown, unseen[:_COLUMNS_NAMED])) + ", ..." * (
+            len(unseen) > _COLUMNS_NAMED
+        )
+        return [
+            f"Columns that {self.name} will not see: {names}. To show one, give it in `columns` as "
+            "context, or use it in an LLM judge's template."
+        ]
 
     def answer(self, model: str, prompt_id: str) -> Turns:
         if model in self.data.candidates:

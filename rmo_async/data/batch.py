@@ -60,6 +60,8 @@ class Batch:
         """
         self.source, self.rows, self.typed = source, rows, typed
         self._columns: dict[str, list[_Column]] = {}
+        self.records: Sequence[Any] = ()
+        """The rows as they were parsed, if they came as objects."""
         self._read: set[str | None] = set()
         for key, heading in headings:
             column = _Column(heading, partial(fetch, key))
@@ -72,7 +74,9 @@ class Batch:
                 raise row_error(source, row, f"expected named fields, not {shown(record)}.")
         keys = dict.fromkeys(chain.from_iterable(records))
         headings = zip(keys, keys, strict=True)
-        return cls(source, rows, headings, lambda key: [record.get(key) for record in records])
+        batch = cls(source, rows, headings, lambda key: [record.get(key) for record in records])
+        batch.records = records
+        return batch
 
     @property
     def names(self) -> list[str]:
@@ -107,10 +111,14 @@ class Batch:
 
     def column(self, name: str | None) -> Sequence[Any]:
         """Its cells, all None if there is no such column."""
+        self._read.add(name)
+        return self.peek(name)
+
+    def peek(self, name: str | None) -> Sequence[Any]:
+        """The same, but the column stays unread."""
         columns = self._columns.get(name) if name else None
         if not columns:
             return [None] * len(self.rows)
-        self._read.add(name)
         cells = columns[0].fetch()
         for column in columns[1:]:
             pairs = list(zip(cells, column.fetch(), strict=True))

@@ -44,6 +44,11 @@ def is_absent(cell: object) -> bool:
     return cell is None or (isinstance(cell, float) and math.isnan(cell))
 
 
+def as_list(cell: Any) -> list[Any]:
+    cell = cell.tolist() if hasattr(cell, "tolist") else cell
+    return list(cell) if isinstance(cell, list | tuple) else [cell]
+
+
 def encodable(text: str) -> str:
     """JSON can hold half an emoji, cut by a token limit, which UTF-8 cannot."""
     return text if text.isascii() else storable(text)

@@ -32,6 +32,9 @@ SAMPLE = ("sample", "sample_id", "sample_index", "sample_idx", "repeat", "trial"
 REFERENCE = ("reference", "reference_answer", "expected_output", "ground_truth")
 RERUN_MARKS = ("answer_id", "ans_id", "tstamp")
 """Of tools that append to their files."""
+GIVEN_ID, BARE_PROMPT, ASKED_OF = "log:id", "log:bare_prompt", "log:asked_of"
+"""Only `logs` writes these: an id as the log has it, a prompt with no model's template around it,
+and the model of a request."""
 
 JUDGE = ("judge", "oracle", "annotator", "worker", "rater")
 PAIRS = (

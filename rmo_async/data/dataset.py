@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from typing import Any
 
 from rmo_async.data.messages import Message, answer_messages, blocks, messages_from_json
@@ -116,6 +117,22 @@ class Dataset:
         """The value beside a model's answer, or else the prompt's. None if there is neither."""
         cells = self.columns[column]
         return cells.get((model, prompt_id), cells.get((None, prompt_id)))
+
+    @cached_property
+    def unshown_columns(self) -> list[str]:
+        """The other columns, less those whose every value is in its prompt or reference anyway."""
+
+        def is_shown(id: str, cell: object) -> bool:
+            if (prompt := self.prompts.get(id)) is None:
+                return True
+            texts = (*prompt.turns, prompt.system, prompt.context, *(prompt.reference or ()))
+            return isinstance(cell, str) and len(cell) > 3 and any(cell in text for text in texts)
+
+        return [
+            name
+            for name, cells in self.columns.items()
+            if not all(is_shown(id, cell) for (_, id), cell in cells.items())
+        ]
 
     @property
     def models(self) -> list[str]:

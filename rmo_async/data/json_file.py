@@ -6,22 +6,28 @@ from collections.abc import Iterator
 from typing import Any, TextIO
 
 from rmo_async.data.batch import Batch, row_error
-from rmo_async.data.limits import MAX_ROW_CHARACTERS
+from rmo_async.data.limits import MAX_LOG_CHARACTERS, MAX_ROW_CHARACTERS
 
 _BLOCK = 2**17
 _BETWEEN_RECORDS = re.compile(r"[\s,\ufeff]*")
 
 
-def read_json(source: str, file: TextIO) -> Iterator[Batch]:
-    """A record's row is its line, or in an array its position."""
+def read_json(source: str, file: TextIO, *, whole: bool = False) -> Iterator[Batch]:
+    """A record's row is its line, or in an array its position.
+
+    With `whole`, the file may be a single object, such as a tool's log, and far longer than a row.
+    """
     decode = json.JSONDecoder(strict=False).raw_decode
     text, line, seen, in_array, ended = "", 1, 0, False, False
     while not ended:
-        more = file.read(max(_BLOCK, min(len(text), MAX_ROW_CHARACTERS + 1 - len(text))))
+        alone = whole and line == 1 and not (seen or in_array)
+        limit = MAX_LOG_CHARACTERS if alone else MAX_ROW_CHARACTERS
+        # A record that runs past the text is parsed again, so the text grows quickly.
+        more = file.read(max(_BLOCK, min(7 * len(text), limit + 1 - len(text))))
         text, ended = text + more, not more
-        if not in_array and (whole := _whole_lines(text)):
-            yield Batch.of_records(source, range(line, line + len(whole)), whole)
-            text, line = text.rpartition("\n")[2], line + len(whole)
+        if not in_array and (lines := _whole_lines(text)):
+            yield Batch.of_records(source, range(line, line + len(lines)), lines)
+            text, line = text.rpartition("\n")[2], line + len(lines)
         rows: list[int] = []
         records: list[Any] = []
         at = counted = 0
@@ -41,8 +47,8 @@ def read_json(source: str, file: TextIO) -> Iterator[Batch]:
                 cut = error.msg.startswith("Unterminated") or error.pos > len(text) - 16
                 if ended or not cut:
                     raise row_error(source, row, f"not valid JSON: {error.msg}.") from None
-                if len(text) - at > MAX_ROW_CHARACTERS:
-                    cause = f"it is over the limit of {MAX_ROW_CHARACTERS:,} characters."
+                if len(text) - at > limit:
+                    cause = f"it is over the limit of {limit:,} characters."
                     raise row_error(source, row, cause) from None
                 break
             except ValueError:

@@ -1,23 +1,20 @@
 """Reads the texts to rank from a column of a table."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 from rmo_async.data import limits
 from rmo_async.data.batch import column_name, row_error
 from rmo_async.data.cells import BadCell, label, shown
-from rmo_async.data.columns import Headings
+from rmo_async.data.columns import Headings, OwnColumns
 from rmo_async.data.dataset import Dataset
 from rmo_async.data.sources import Source, read_batches
-from rmo_async.data.texts import is_missing, read_turns
+from rmo_async.data.text_cells import is_missing, read_turns
 from rmo_async.errors import InputError, suggest
 
 _COLUMNS = ("text", "id")
 
 
-def load_texts(
-    source: Source, *, prompt: str = "", columns: Mapping[str, str] | None = None
-) -> Dataset:
+def load_texts(source: Source, *, prompt: str = "", columns: OwnColumns | None = None) -> Dataset:
     """Each row's `text` is an item, named by its `id` if there is such a column.
 
     `columns` gives your own headings for those two. `prompt` is what the texts respond to.

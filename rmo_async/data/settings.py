@@ -31,7 +31,7 @@ class DataSettings(BaseModel):
     missing: Missing = "error"
     texts: list[str] | dict[str, str] | ConfigPath | None = None
     """Plain texts to rank in place of answers, or a file of them. A table gives each a name."""
-    columns: dict[str, str] = {}
+    columns: dict[str, str | list[str]] = {}
     """The file's own headings."""
     prompt: str = ""
     """What the texts respond to, if anything."""
@@ -43,9 +43,8 @@ class DataSettings(BaseModel):
                 raise InputError("[data] texts goes with prompt only: no answers, no candidates.")
             if isinstance(self.texts, Path):
                 return load_texts(self.texts, prompt=self.prompt, columns=self.columns)
-        if self.columns:
-            raise InputError("[data] columns goes with a file of texts.")
-        if self.texts is not None:
+            if self.columns:
+                raise InputError("[data] columns goes with a file of texts, or of answers.")
             return _checked_texts(self.texts, self.prompt)
         if self.prompt:
             raise InputError("[data] prompt goes with texts. For a file of prompts, write prompts.")
@@ -58,6 +57,7 @@ class DataSettings(BaseModel):
             candidates=candidates,
             models=self.models,
             missing=self.missing,
+            columns=self.columns,
         )
 
 

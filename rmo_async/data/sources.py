@@ -13,6 +13,7 @@ from rmo_async.data.cells import shown
 from rmo_async.data.columns import Headings
 from rmo_async.data.csv_file import read_csv
 from rmo_async.data.json_file import read_json
+from rmo_async.data.logs import as_tables
 from rmo_async.data.text_file import open_text
 from rmo_async.errors import InputError
 
@@ -20,7 +21,8 @@ Source: TypeAlias = str | os.PathLike[str] | Iterable[Any]
 """A path, a folder, a glob, a pandas DataFrame, a list of dicts, or a list of those."""
 
 _JSON = {".json", ".jsonl", ".ndjson"}
-_READABLE = {".csv", ".tsv", ".parquet", *_JSON}
+_READABLE = {".csv", ".tsv", ".parquet", ".eval", *_JSON}
+_INSPECT_LISTINGS = {"logs.json", "listing.json", "eval-set.json"}
 _SPREADSHEETS = {".xlsx", ".xls", ".ods", ".numbers"}
 
 
@@ -32,15 +34,21 @@ def read_batches(source: Source, known: Headings) -> Iterator[Batch]:
             rows += len(batch.rows)
             if rows > limits.MAX_ROWS:
                 raise InputError(f"{name} is over the limit of {limits.MAX_ROWS:,} rows.")
-            known.apply(batch)
-            yield batch
+            for table in as_tables(batch):
+                known.apply(table)
+                yield table
         if not rows:
             raise InputError(f"{name} has no rows.")
 
 
-def file_stem(source: str) -> str | None:
-    """The name of a batch's file with no folder or format, or None if it is not from a file."""
-    return Path(source.removesuffix(".gz")).stem if Path(source).is_file() else None
+def is_file(source: str) -> bool:
+    """Whether a batch comes from a file."""
+    return Path(source).is_file()
+
+
+def file_stem(source: str) -> str:
+    """A file's name with no folder or format."""
+    return Path(source.removesuffix(".gz")).stem
 
 
 def _tables(
@@ -72,7 +80,7 @@ def _paths(source: str | os.PathLike[str]) -> list[Path]:
     path = Path(source).expanduser()
     try:
         if path.is_dir():
-            found = [one for one in path.glob("[!.]*") if _format(one) in _READABLE]
+            found = list(_files_under(path))
         elif path.exists():
             return [path]
         else:
@@ -85,6 +93,19 @@ def _paths(source: str | os.PathLike[str]) -> list[Path]:
     if not (files := sorted(one for one in found if one.is_file())):
         raise InputError(f"No file found at {path}.")
     return files
+
+
+def _files_under(top: Path) -> Iterator[Path]:
+    for folder, folders, names in os.walk(top):
+        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
+        skipped = _INSPECT_LISTINGS if any(name.endswith(".eval") for name in names) else ()
+        for name in names:
+            if (
+                not name.startswith(".")
+                and name not in skipped
+                and _format(Path(name)) in _READABLE
+            ):
+                yield Path(folder, name)
 
 
 def _format(path: Path) -> str:
@@ -100,8 +121,16 @@ def _read_file(path: Path, known: Headings) -> Iterator[Batch]:
 
         yield from read_parquet(path, known)
         return
+    if kind == ".eval":
+        from rmo_async.data.eval_archive import read_eval
+
+        yield from read_eval(path)
+        return
     with open_text(path) as file:
-        yield from read_json(str(path), file) if kind in _JSON else read_csv(str(path), file, known)
+        if kind in _JSON:
+            yield from read_json(str(path), file, whole=kind == ".json")
+        else:
+            yield from read_csv(str(path), file, known)
 
 
 def _read_frame(frame: Any) -> Iterator[Batch]:

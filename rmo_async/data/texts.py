@@ -1,164 +1,324 @@
-"""Reads the rows of prompt and answer files, whichever tool wrote them."""
+"""Reads the rows of prompt and answer tables: which column is what."""
 
-from collections.abc import Iterator, Mapping
-from numbers import Real
-from typing import Any, NamedTuple
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import repeat
+from types import MappingProxyType
+from typing import Any
 
-from rmo_async.data import columns, limits
-from rmo_async.data.batch import Batch, row_error
-from rmo_async.data.cells import (
-    BadCell,
-    encodable,
-    is_absent,
-    label,
-    optional_label,
-    prompt_id,
-    shown,
+from rmo_async.data import columns
+from rmo_async.data.batch import Batch, column_name, row_error
+from rmo_async.data.cells import BadCell, as_list, is_absent, label, optional_label, prompt_id
+from rmo_async.data.chat_formats import Question, is_chat, parsed, unpacked
+from rmo_async.data.columns import Headings, OwnColumns
+from rmo_async.data.messages import Turns
+from rmo_async.data.sources import Source, is_file, read_batches
+from rmo_async.data.text_cells import (
+    filled_turns,
+    is_missing,
+    read_answer,
+    read_choices,
+    read_material,
+    read_question,
+    read_samples,
+    read_transcript,
 )
-from rmo_async.data.dataset import Turns
-from rmo_async.data.sources import Source, file_stem, read_batches
 from rmo_async.errors import InputError
 
-# FastChat's mark of a failed call, and what Excel and Google Sheets leave of a text that they
-# took for a formula, such as a list that starts with a dash.
-_LOST = {"$ERROR$", "#NAME?", "#ERROR!"}
+_MEDIA = re.compile(r"(image|img|audio|video)s?(_(url|path|file|bytes|base64|\d+)s?)?")
+_BOOKKEEPING = re.compile(r"|unnamed.*|index|id|" + "|".join(columns.RERUN_MARKS))
+_SAYS_ANSWER = re.compile(
+    r"^(response|answer|output|completion)[\s_:-]+|[\s_:-]+(response|answer|output|completion)$",
+    re.I,
+)
+_NO_MODEL = re.compile(
+    r"(\w+_)?(id|no|notes?|comments?|source|difficulty|level|lang(uage)?|topic|tags?|type|date|time"
+    r"|split|score|rating|latency|cost|tokens|length|winner|label|target|gold|expected|metadata)"
+    r"|(correct|right|gold|expected|ideal|reference)(_\w+)?"
+)
+"""In a table with a column for each model, headings that are no model's name."""
+_NO_OTHERS: Mapping[str, Any] = MappingProxyType({})
 
 
-class TextRow(NamedTuple):
+@dataclass(slots=True)
+class TextRow:
     source: str
     row: int
     id: str | None
-    prompt: Turns | None
+    given_id: Any
+    """The cell that names the prompt in the file, if `id` comes from one."""
+    spare_id: str | None
+    """A bare `id` beside a prompt's text, which is as likely to number the rows."""
+    question: Question | None
+    bare: Question | None
+    """The question with no model's template around it, where a log has that too."""
+    context: str
     task: str | None
     reference: Turns | None
-    model: str = ""
-    answer: Turns | None = None
-    """None if it is absent or failed."""
+    others: Mapping[str, Any]
+    model: str
+    """Empty if only its file can name it."""
+    sample: str | None = None
+    answers: Sequence[Turns | None] = (None,)
+    """One for each sample in the row. None is absent or failed."""
     appended: bool = False
     """True if its tool appends to the file on a rerun, so that the last row is the one meant."""
 
     @property
+    def prompt(self) -> Turns | None:
+        return self.question and self.question.turns
+
+    @property
     def content(self) -> tuple[object, ...]:
-        return self.prompt or ()
+        return self.question, self.context
 
     def error(self, cause: str) -> InputError:
         return row_error(self.source, self.row, cause)
 
 
-def read_prompts(source: Source) -> Iterator[TextRow]:
-    for batch in read_batches(source, columns.Headings(columns.OF_TEXTS)):
+def text_headings(own: OwnColumns | None = None) -> Headings:
+    return Headings(columns.OF_TEXTS, own, wanted=lambda name: True)
+
+
+def read_prompts(source: Source, headings: Headings | None = None) -> Iterator[TextRow]:
+    for batch in read_batches(source, headings or text_headings()):
         id = batch.find(*columns.PROMPT_ID, "id")
-        texts = _prompts(batch, batch.find(*columns.PROMPT_TEXT, "text"))
-        if not (id or any(texts)):
+        name = batch.find(*columns.PROMPT_TEXT, "text") or _chat_column(batch)
+        name = name or batch.find(*columns.OTHER_PROMPT_TEXT)
+        # A request awaits one answer, however many messages it has.
+        questions = _questions(batch, name, repeat(int(batch.has(columns.ASKED_OF))))
+        if not (id or any(questions)):
             raise batch.lacks("a column named prompt or prompt_id")
-        for fields in _common(batch, id, texts):
-            yield TextRow(batch.source, *fields)
+        models = batch.read(columns.ASKED_OF, lambda cell: optional_label(cell) or "")
+        yield from map(TextRow, *_common(batch, id, name, questions), _others(batch), models)
 
 
-def read_answers(source: Source, *, references: bool = False) -> Iterator[TextRow]:
-    for batch in read_batches(source, columns.Headings(columns.OF_TEXTS)):
-        texts = _prompts(batch, batch.find(*columns.PROMPT_TEXT))
-        # Beside a prompt's text, a bare `id` is as likely to number the rows.
-        id = batch.find(*columns.PROMPT_ID) or (None if any(texts) else batch.find("id"))
-        name = batch.find(*(columns.REFERENCE if references else ()), *columns.ANSWER, "messages")
-        if not name or not (id or any(texts)):
+def read_answers(
+    source: Source,
+    headings: Headings,
+    *,
+    models: Collection[str] | None = None,
+    listed: bool = False,
+    references: bool = False,
+) -> Iterator[TextRow]:
+    """`listed` says that a file of prompts gives their texts. `models` helps with a wide table."""
+    for batch in read_batches(source, headings):
+        if batch.has(columns.ASKED_OF):
+            if listed:
+                continue
+            raise InputError(f"{batch.source} holds a batch's requests. Give it as the prompts.")
+        chat = _chat_column(batch)
+        name = batch.find(*columns.PROMPT_TEXT) or chat
+        if not (name or (listed and batch.find(*columns.PROMPT_ID, "id"))):
+            name = batch.find(*columns.OTHER_PROMPT_TEXT)
+        id = batch.find(*columns.PROMPT_ID) or (None if name else batch.find("id"))
+        kinds = (*(columns.REFERENCE if references else ()), *columns.ANSWER, *columns.ANSWERS)
+        own = batch.find(*kinds) or chat
+        wide = {} if references else _wide_columns(batch, headings, own, models)
+        if not (own or wide) or not (id or name):
             raise batch.lacks("the columns prompt (or prompt_id), model and response")
-        read = {"choices": _first_choice, "messages": _assistant_turns}.get(name, read_turns)
-        answers = [
-            None if turns is None or is_missing(turns, batch.typed) else turns
-            for turns in batch.read(name, read)
-        ]
-        models = [""] * len(answers) if references else _models(batch)
-        appended = batch.find("answer_id", "ans_id", "tstamp") is not None
-        for fields, model, answer in zip(_common(batch, id, texts), models, answers, strict=True):
-            yield TextRow(batch.source, *fields, model, answer, appended)
+        if wide:
+            answers = {model: _answers(batch, column) for model, column in wide.items()}
+            questions = _questions(batch, name, repeat(1))
+            samples = batch.read(batch.find(*columns.SAMPLE), prompt_id)
+            common = *_common(batch, id, name, questions), _others(batch)
+            for model, given in answers.items():
+                yield from map(TextRow, *common, repeat(model), samples, given)
+        else:
+            assert own
+            yield from _long_rows(batch, id, name, own, chat, references)
+
+
+def _long_rows(
+    batch: Batch, id: str | None, name: str | None, own: str, chat: str | None, references: bool
+) -> Iterator[TextRow]:
+    told: list[Question | None] = []
+    if own == chat:
+        told, answers = _transcripts(batch, own)
+    else:
+        answers = _answers(batch, own)
+        if chat:
+            told, answers = _with_transcripts(batch, chat, answers)
+    if name == own:
+        questions = told
+    else:
+        counts = (len(one[0] or "1") for one in answers)
+        questions = _questions(batch, name, counts)
+        for at, whole in enumerate(told):
+            if whole and (question := questions[at]):
+                same = name == chat and len(whole.turns) == len(question.turns)
+                questions[at] = whole if same else question._replace(system=whole.system)
+    if not references and (column := batch.find(*columns.MODEL)):
+        models: Iterable[str] = batch.read(column, label)
+    elif references or is_file(batch.source):
+        models = repeat("")
+    else:
+        raise batch.lacks("a column named model")
+    samples = batch.read(batch.find(*columns.SAMPLE), prompt_id)
+    appended = repeat(batch.find(*columns.RERUN_MARKS) is not None)
+    common = _common(batch, id, name, questions)
+    return map(TextRow, *common, _others(batch), models, samples, answers, appended)
+
+
+def _chat_column(batch: Batch) -> str | None:
+    """Under its other names, a column may as well hold an id, or a text to work on."""
+    for name in filter(batch.has, columns.MESSAGES):
+        if name == "messages" or any(is_chat(unpacked(cell)) for cell in batch.peek(name)):
+            return name
+    return None
+
+
+def _unpack(batch: Batch, name: str | None) -> None:
+    """A format with no lists can hold messages only as text."""
+    may = name in columns.MESSAGES or not batch.typed
+    if name and may and any(cell[:1] == "[" for cell in batch.peek(name) if isinstance(cell, str)):
+        batch.derive(name, name, unpacked)
+
+
+def _questions(batch: Batch, name: str | None, answered: Iterator[int]) -> list[Question | None]:
+    _unpack(batch, name)
+    questions = batch.read(name, lambda cell: read_question(cell, next(answered)))
+    if name == "instruction":
+        # Alpaca splits a prompt into an instruction and its input.
+        for at, more in enumerate(batch.read(batch.find("input"), filled_turns)):
+            if more and (question := questions[at]):
+                questions[at] = question._replace(turns=(f"{question.turns[0]}\n\n{more[0]}",))
+    return questions
+
+
+def _kept(answer: Turns | None, typed: bool) -> Turns | None:
+    return None if answer is None or is_missing(answer, typed) else answer
+
+
+def _answers(batch: Batch, name: str) -> list[Sequence[Turns | None]]:
+    _unpack(batch, name)
+    typed = batch.typed
+    if name == "choices" or name in columns.ANSWERS:
+        lists = batch.read(name, read_choices if name == "choices" else read_samples)
+        return [[_kept(answer, typed) for answer in samples] for samples in lists]
+    if batch.has("tool_calls"):
+        calls = iter(batch.column("tool_calls"))
+        batch.derive(name, name, lambda cell: _with_calls(cell, next(calls)))
+    return [(_kept(answer, typed),) for answer in batch.read(name, read_answer)]
+
+
+def _with_calls(answer: Any, calls: Any) -> Any:
+    calls = parsed(calls) if isinstance(calls, str) else calls
+    if not any(map(_filled, as_list(calls))):
+        return answer
+    return [{"role": "assistant", "content": answer, "tool_calls": calls}]
+
+
+def _transcripts(
+    batch: Batch, name: str
+) -> tuple[list[Question | None], list[Sequence[Turns | None]]]:
+    _unpack(batch, name)
+    read = batch.read(name, read_transcript)
+    return [one[0] for one in read], [(_kept(one[1], batch.typed),) for one in read]
+
+
+def _with_transcripts(
+    batch: Batch, name: str, answers: list[Sequence[Turns | None]]
+) -> tuple[list[Question | None], list[Sequence[Turns | None]]]:
+    """A transcript that ends with the answer shows how the model came to it."""
+    told, wholes = _transcripts(batch, name)
+    for at, ([whole], [answer, *more]) in enumerate(zip(wholes, answers, strict=True)):
+        if whole and answer and not more and answer[-1] and whole[-1].endswith(answer[-1]):
+            plain = type(whole) is tuple
+            answers[at] = (answer if plain else whole,)
+    return told, answers
 
 
 def _common(
-    batch: Batch, id: str | None, texts: list[Turns | None]
-) -> Iterator[tuple[int, str | None, Turns | None, str | None, Turns | None]]:
-    ids = batch.read(id, prompt_id)
-    tasks = batch.read(batch.find(*columns.TASK), optional_label)
-    references = batch.read(batch.find(*columns.REFERENCE), _filled_turns)
-    return zip(batch.rows, ids, texts, tasks, references, strict=True)
+    batch: Batch, id: str | None, name: str | None, questions: list[Question | None]
+) -> tuple[Iterable[Any], ...]:
+    """The fields of `TextRow` from `source` to `reference`."""
+    nothing = repeat(None)
+    if column := batch.find(*columns.SYSTEM):
+        for at, system in enumerate(batch.read(column, read_material)):
+            question = questions[at] or Question(())
+            if system and system not in question.system:
+                both = "\n\n".join(filter(None, (system, question.system)))
+                questions[at] = question._replace(system=both)
+    materials = [
+        batch.find(*columns.CONTEXT),
+        None if name in ("instruction", "input") else "input",
+    ]
+    contexts = [batch.read(one, read_material) for one in materials if one and batch.has(one)]
+    bare = batch.find(columns.BARE_PROMPT)
+    reference = batch.find(*columns.REFERENCE)
+    return (
+        *(repeat(batch.source), batch.rows, batch.read(id, prompt_id) if id else nothing),
+        batch.column(batch.find(columns.GIVEN_ID) or id),
+        batch.read("id", _spare_id) if not id and batch.has("id") else nothing,
+        questions,
+        _questions(batch, bare, repeat(1)) if bare else nothing,
+        ["\n\n".join(filter(None, one)) for one in zip(*contexts, strict=True)] or repeat(""),
+        batch.read(batch.find(*columns.TASK), optional_label),
+        batch.read(reference, filled_turns) if reference else nothing,
+    )
 
 
-def _models(batch: Batch) -> list[str]:
-    if name := batch.find(*columns.MODEL):
-        return batch.read(name, label)
-    if stem := file_stem(batch.source):
-        return [stem] * len(batch.rows)
-    raise batch.lacks("a column named model")
+def _spare_id(cell: object) -> str | None:
+    try:
+        return prompt_id(cell)
+    except BadCell:
+        return None
 
 
-def _prompts(batch: Batch, name: str | None) -> list[Turns | None]:
-    if not name:
-        return batch.read(batch.find("messages"), lambda cell: _role_turns(cell, "user"))
-    texts = batch.read(name, _filled_turns)
-    if name != "instruction":
-        return texts
-    # Alpaca splits a prompt into an instruction and its input.
-    inputs = batch.read("input", _filled_turns)
+def _filled(cell: Any) -> bool:
+    return not is_absent(cell) and not (isinstance(cell, str | list) and not cell)
+
+
+def _others(batch: Batch) -> Iterable[Mapping[str, Any]]:
+    """The cells of every column that is still unread."""
+    names = [name for name in batch.unread if not _BOOKKEEPING.fullmatch(name)]
+    for name in filter(_MEDIA.fullmatch, names):
+        for row, cell in zip(batch.rows, batch.column(name), strict=True):
+            if _filled(cell):
+                advice = "To judge without it, list it in `columns` under ignore."
+                raise row_error(
+                    batch.source, row, f"it has {name}, and only text can be judged. {advice}"
+                )
+    if not names:
+        return repeat(_NO_OTHERS)
     return [
-        (f"{text[0]}\n\n{more[0]}",) if text and more else text
-        for text, more in zip(texts, inputs, strict=True)
+        {
+            name: cell.tolist() if hasattr(cell, "tolist") else cell
+            for name, cell in zip(names, cells, strict=True)
+            if _filled(cell)
+        }
+        for cells in zip(*map(batch.column, names), strict=True)
     ]
 
 
-def is_missing(turns: Turns, typed: bool) -> bool:
-    return any(turn.strip() in _LOST or not (typed or turn.strip()) for turn in turns)
-
-
-def _as_list(cell: Any) -> list[Any]:
-    cell = cell.tolist() if hasattr(cell, "tolist") else cell
-    return list(cell) if isinstance(cell, list | tuple) else [cell]
-
-
-def _turn(cell: object) -> str | None:
-    for key in ("content", "answer"):
-        if isinstance(cell, Mapping) and key in cell:
-            cell = cell[key]
-    if isinstance(cell, str):
-        return encodable(cell)
-    if is_absent(cell):
-        return None
-    if isinstance(cell, Real):
-        return str(cell)
-    raise BadCell(f"must be text, not {shown(cell)}.")
-
-
-def read_turns(cell: object) -> Turns | None:
-    if cell is None:
-        return None
-    if type(cell) is str and len(cell) <= limits.MAX_TEXT_CHARACTERS:
-        return (encodable(cell),)
-    parts = _as_list(cell)
-    turns = tuple(turn for turn in map(_turn, parts) if turn is not None)
-    if sum(map(len, turns)) > limits.MAX_TEXT_CHARACTERS:
-        raise BadCell(f"is over the limit of {limits.MAX_TEXT_CHARACTERS:,} characters.")
-    return turns if turns and len(turns) == len(parts) else None
-
-
-def _filled_turns(cell: object) -> Turns | None:
-    turns = read_turns(cell)
-    return turns if turns and any(map(str.strip, turns)) else None
-
-
-def _first_choice(cell: object) -> Turns | None:
-    choice = next(iter(_as_list(cell)), None)
-    if is_absent(choice):
-        return None
-    if not isinstance(choice, Mapping) or "turns" not in choice:
-        raise BadCell(f"must be a list of objects with turns, not {shown(cell)}.")
-    return read_turns(choice["turns"])
-
-
-def _role_turns(cell: object, role: str) -> Turns | None:
-    messages = [] if is_absent(cell) else _as_list(cell)
-    if not all(isinstance(message, Mapping) for message in messages):
-        raise BadCell(f"must be a list of objects with role and content, not {shown(cell)}.")
-    return read_turns([message for message in messages if message.get("role") == role])
-
-
-def _assistant_turns(cell: object) -> Turns | None:
-    return _role_turns(cell, "assistant")
+def _wide_columns(
+    batch: Batch, headings: Headings, own: str | None, models: Collection[str] | None
+) -> dict[str, str]:
+    """By model, its column, if the table has one for each."""
+    if batch.find(*columns.MODEL):
+        return {}
+    free = {
+        str(batch.heading(name)).strip(): name
+        for name in batch.names
+        if not (headings.name(name) or _BOOKKEEPING.fullmatch(name) or _MEDIA.fullmatch(name))
+    }
+    if picked := {model: free[model] for model in models or () if model in free}:
+        return picked
+    if any(set(pair) <= set(free.values()) for pair in columns.PAIRS) and not own:
+        raise InputError(
+            f"{batch.source} holds votes on pairs. Read it with a replay or `rmo fit`."
+        )
+    marked = {
+        _SAYS_ANSWER.sub("", one): name for one, name in free.items() if _SAYS_ANSWER.search(one)
+    }
+    if own:
+        return {}
+    for found in (marked, free):
+        found = {
+            one: name for one, name in found.items() if not _NO_MODEL.fullmatch(column_name(one))
+        }
+        if len(found) > 1:
+            return {label(model): name for model, name in found.items()}
+    return {}

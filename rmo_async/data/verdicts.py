@@ -278,7 +278,7 @@ class _Reader:
         context = self._context(batch, judge="task") | self._style(batch, paired=False)
         if (unnamed := context["prompt"] < 0).any():
             cause = "a score needs a prompt_id, since only scores on one prompt are compared."
-            raise row_error(batch.source, batch.rows[unnamed.argmax()], cause)
+            raise row_error(batch.source, batch.rows[int(unnamed.argmax())], cause)
         score = self._column(batch, "score", self._score_column.read)
         if (doubtful := self._score_column.doubtful) and not self._doubtful_row:
             self._doubtful_row = batch.rows[batch.column("score").index(doubtful)]

@@ -10,7 +10,7 @@ from rmo_async.data import cells
 from rmo_async.data.batch import Batch
 from rmo_async.data.cells import BadCell, shown
 from rmo_async.data.recorded import Floats
-from rmo_async.data.texts import read_turns
+from rmo_async.data.text_cells import read_turns
 from rmo_async.style import Style, count_style
 
 _SIDES = (("_a", "_b"), ("_1", "_2"))

@@ -132,7 +132,11 @@ ROW = {"prompt_id": 1, "prompt": "p", "model": "x", "response": "a"}
         ([{**ROW, "response": ["a", "b"]}], {}, "it has 2 turns"),
         ([{**ROW, "response": {"x": 1}}], {}, "row 1: response must be text"),
         ([answer("x", 1)], {}, "give a file of prompts"),
-        ([answer("x", "q1")], {"prompts": QUESTIONS}, "'x' has no whole answer to any prompt"),
+        (
+            [answer("x", "q1")],
+            {"prompts": QUESTIONS},
+            "row 1: 'x' answers none of the listed.*'q1'",
+        ),
         ([ROW], {"models": ["xx"]}, "Did you mean 'x'"),
         ([ROW], {"missing": "dorp"}, "Did you mean 'drop'"),
         ([ROW], {"candidates": [Candidate("x")]}, "both a live candidate and a model"),

@@ -8,6 +8,7 @@ import re
 import shutil
 import sys
 from contextlib import asynccontextmanager
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -15,9 +16,10 @@ import pytest_asyncio
 from aiohttp import web
 from playwright.async_api import async_playwright, expect
 
-from rmo_async import Budget
+from rmo_async import Budget, load_dataset
 from rmo_async.data.dataset import Dataset, Prompt
 from rmo_async.journal.reader import read_spend
+from tests.data.contents import HOSTILE, KINDS
 from tests.human.runs import MODELS, better, dataset, free_port, served, votes_in
 from tests.test_docs import ROOT, blocks
 
@@ -237,6 +239,25 @@ async def test_scripts_images_and_formulas_stay_text(visit):
             assert await page.evaluate("window.ran") is None
             await page.goto("about:blank")
         assert not asked
+
+
+async def test_each_kind_of_content_is_shown_as_text(visit):
+    rows = [
+        {**row, "prompt_id": kind} for kind in KINDS for row in KINDS[kind](f"{kind}: {HOSTILE}")
+    ]
+    data = load_dataset([[row] for row in rows])
+    unseen = set(KINDS)
+    async with served(data, annotators=["ana"]) as site:
+        page = await visit(site.links["ana"])
+        for votes in count(1):
+            await shown(page)
+            text = await page.locator("#task").text_content()
+            unseen -= {kind for kind in KINDS if f"{kind}: {HOSTILE}" in text}
+            assert HOSTILE in text and await page.locator("#task :is(img, b)").count() == 0
+            if not unseen:
+                break
+            await page.get_by_role("button", name="Tie").click()
+            await expect(page.locator("#who")).to_contain_text(f"· {votes} vote")
 
 
 async def test_no_link_a_wrong_link_and_another_site_get_nothing(visit):

@@ -5,10 +5,9 @@ from typing import Unpack
 
 from rmo_adapters.llm.chat import Chat, ChatOptions, ChatRequest, Reply, naming, split_options
 from rmo_adapters.llm.chat_service import ChatService
-from rmo_adapters.llm.thinking import without_opening_thoughts
 from rmo_adapters.llm.token_bounds import TYPICAL_ANSWER_TOKENS
 from rmo_async import Cost, NoVerdict
-from rmo_async.data import Candidate, Prompt, Turns
+from rmo_async.data import Candidate, Prompt, Turns, without_opening_thoughts
 from rmo_async.plugins import RunContext, ServiceOptions
 
 

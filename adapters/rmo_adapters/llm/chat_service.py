@@ -67,8 +67,8 @@ class ChatService(Service):
             with naming(self.name):
                 self._chat.endpoint.check_key()
         except InputError as error:
-            return [str(error)]
-        return []
+            return [*super().notes, str(error)]
+        return list(super().notes)
 
     def settings(self) -> dict[str, object]:
         return {**super().settings(), **self._chat.settings(), "batch": bool(self.batcher)}

@@ -38,8 +38,12 @@ _QUESTION_TAGS = {
     "user": "earlier_user_message",
     "assistant": "earlier_assistant_message",
 }
-_ANSWER_TAGS = {"context": "context_given_to_this_model", "assistant": ""}
-_INNER_TAGS = re.compile(r"<[\s/]*+(?:system_message|context|earlier_|tool_)", re.I)
+_ANSWER_TAGS = {
+    "context": "context_given_to_this_model",
+    "assistant": "",
+    "user": "later_user_message",
+}
+_INNER_TAGS = re.compile(r"<[\s/]*+(?:system_message|context|earlier_|later_|tool_)", re.I)
 _OUR_TAGS = re.compile(r"<[\s/]*+(?:question|answer_[ab]|reference)", re.I)
 # Local servers turn these into control tokens, with which an answer could speak as the judge.
 _CONTROL_TOKENS = re.compile(r"<(?=[|｜][\w▁]+[|｜]>|(?:start|end)_of_turn>|/s>)|\[(?=/?INST\])")

@@ -1,0 +1,166 @@
+"""Reads one cell as a prompt, a context or an answer, be it text, a list of turns or messages."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+from rmo_async.data import limits
+from rmo_async.data.cells import BadCell, as_list, encodable, is_absent, shown
+from rmo_async.data.chat_formats import (
+    Question,
+    as_json,
+    is_chat,
+    question_of,
+    read_messages,
+    split_transcript,
+)
+from rmo_async.data.messages import Message, Turns, answer_of
+from rmo_async.data.thoughts import without_opening_thoughts
+
+# FastChat's mark of a failed call, and what Excel and Google Sheets leave of a text that they
+# took for a formula, such as a list that starts with a dash.
+_LOST = {"$ERROR$", "#NAME?", "#ERROR!"}
+
+
+def check_length(texts: Iterable[str]) -> None:
+    if sum(map(len, texts)) > limits.MAX_TEXT_CHARACTERS:
+        raise BadCell(f"is over the limit of {limits.MAX_TEXT_CHARACTERS:,} characters.")
+
+
+def _messages(cell: Any, of_user: bool) -> list[Message]:
+    messages = read_messages(cell, "user" if of_user else "assistant")
+    check_length(one.spelled_out if one.tool_calls else one.text for one in messages)
+    return messages
+
+
+def is_missing(turns: Turns, typed: bool) -> bool:
+    for turn in turns:
+        if len(text := turn.strip()) < 8 and (text in _LOST or not (typed or text)):
+            return True
+    return False
+
+
+def _turn(cell: object) -> str | None:
+    for key in ("content", "answer"):
+        if isinstance(cell, Mapping) and key in cell:
+            cell = cell[key]
+    if isinstance(cell, str):
+        return encodable(cell)
+    if is_absent(cell):
+        return None
+    if isinstance(cell, Real):
+        return str(cell)
+    raise BadCell(f"must be text, not {shown(cell)}.")
+
+
+def read_turns(cell: object) -> Turns | None:
+    if cell is None:
+        return None
+    if type(cell) is str and len(cell) <= limits.MAX_TEXT_CHARACTERS:
+        return (encodable(cell),)
+    parts = as_list(cell)
+    turns = tuple(turn for turn in map(_turn, parts) if turn is not None)
+    check_length(turns)
+    return turns if turns and len(turns) == len(parts) else None
+
+
+def filled_turns(cell: object) -> Turns | None:
+    turns = read_turns(cell)
+    return turns if turns and any(map(str.strip, turns)) else None
+
+
+def read_material(cell: object) -> str:
+    """A system message or a context: a text, or a list of passages."""
+    if type(cell) is not str and is_chat(cell) and "text" in as_list(cell)[0]:
+        cell = [one.get("text", one) if isinstance(one, Mapping) else one for one in as_list(cell)]
+    parts = [one for one in as_list(cell) if not is_absent(one)]
+    texts = [encodable(one) if isinstance(one, str) else as_json(one) for one in parts]
+    check_length(texts)
+    return "\n\n".join(filter(str.strip, texts))
+
+
+def read_question(cell: object, answered: int = 0) -> Question | None:
+    """`answered` is the number of turns in an answer beside it, if there is one."""
+    if type(cell) is str or not is_chat(cell):
+        return Question(turns) if (turns := filled_turns(cell)) else None
+    messages = _messages(cell, of_user=True)
+    asked = tuple(one.text for one in messages if one.role == "user")
+    # A closing reply is some model's, or the right one: no part of the question.
+    closed = messages[-1].role == "assistant"
+    while closed and messages and messages[-1].role in ("assistant", "tool"):
+        messages.pop()
+    question = question_of(messages)
+    only_asks = all(one.role == "user" for one in question.history)
+    if answered > 1 or (not answered and (closed or only_asks)):
+        question = Question(asked, question.system)
+    return question if question.history or any(map(str.strip, question.turns)) else None
+
+
+def read_transcript(cell: object) -> tuple[Question | None, Turns | None]:
+    if is_absent(cell) or (isinstance(cell, str) and not cell.strip()):
+        return None, None
+    question, replies = split_transcript(_messages(cell, of_user=False))
+    return question if any(map(str.strip, question.turns)) else None, _answer(replies)
+
+
+def read_answer(cell: object) -> Turns | None:
+    """None if it is absent or failed."""
+    if type(cell) is str or not is_chat(cell):
+        turns = read_turns(cell)
+        return turns and _spoken(turns)
+    messages = _messages(cell, of_user=False)
+    if messages and messages[0].role in ("system", "user"):
+        return _answer(split_transcript(messages)[1])
+    if all(one.role == "assistant" and not one.tool_calls for one in messages):
+        return _answer([[one] for one in messages])
+    return _answer([messages])
+
+
+def read_samples(cell: object) -> list[Turns | None]:
+    """A list of answers to one prompt. Each may be a choice of MT-Bench or of OpenAI."""
+    answers = []
+    for sample in () if is_absent(cell) else as_list(cell):
+        if isinstance(sample, Mapping) and sample.get("finish_reason") == "content_filter":
+            sample = None
+        for key in ("turns", "message", "text"):
+            if isinstance(sample, Mapping) and key in sample:
+                sample = sample[key]
+        answers.append(read_answer(sample))
+    return answers or [None]
+
+
+def read_choices(cell: object) -> list[Turns | None]:
+    """Texts here would be the options of a question, and no model's answers."""
+    if not all(isinstance(one, Mapping) or is_absent(one) for one in as_list(cell)):
+        raise BadCell(f"must be a list of objects with turns, not {shown(cell)}.")
+    return read_samples(cell)
+
+
+def _spoken(turns: Turns) -> Turns | None:
+    """Without thinking. A model that never came out of it gave no answer."""
+    spoken = tuple(map(without_opening_thoughts, turns))
+    if spoken == turns:
+        return turns
+    return (
+        None if any(one and not said for one, said in zip(turns, spoken, strict=True)) else spoken
+    )
+
+
+def _answer(replies: Sequence[Sequence[Message]]) -> Turns | None:
+    turns = []
+    for reply in replies:
+        said = list(map(_without_thoughts, reply))
+        if not (said := [one for one in said if one.parts]) or not reply[-1].parts:
+            return None
+        turns.append(said)
+    return answer_of(turns) if turns else None
+
+
+def _without_thoughts(message: Message) -> Message:
+    if (
+        message.role != "assistant"
+        or (text := without_opening_thoughts(message.text)) == message.text
+    ):
+        return message
+    return replace(message, parts=(*filter(None, [text]), *message.tool_calls))
