@@ -1,4 +1,4 @@
-"""The default method: a model steers, a bet proves. See docs/win-rate.md."""
+"""The default method: win rates on new prompts, and proofs on this table. See docs/win-rate.md."""
 
 from rmo_async.methods.win_rate.method import WinRate
 

@@ -15,7 +15,7 @@ _CALLS_AN_ANSWER = {False: 1.35, True: 1.9}
 """By whether a pair has several cells on a prompt. Such verdicts are noisier than scores."""
 _ERRORS_TO_PROVE = 4
 _USUAL_VARIANCE = 0.15
-_SHARE_OF_CHANCE = 0.6
+_SHARE_OF_CHANCE = 0.5
 """A prompt's win rates vary about this much as they would if its answers were in random order."""
 
 
