@@ -2,6 +2,8 @@
 
 import argparse
 import os
+import re
+from itertools import chain
 from pathlib import Path
 
 from rmo_async.errors import InputError
@@ -54,6 +56,31 @@ def add_format_arguments(parser: argparse.ArgumentParser) -> None:
     formats.add_argument(
         "--markdown", action="store_true", help="print the result as Markdown, for a pull request"
     )
+
+
+def add_columns_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--columns",
+        action="append",
+        default=[],
+        type=_named_columns,
+        metavar="NAME=HEADING,...",
+        help="your own headings, such as winner=choice; ignore=HEADING leaves a column unread",
+    )
+
+
+def _named_columns(text: str) -> list[tuple[str, str]]:
+    pairs = [part.partition("=") for part in re.split(r",(?=\s*\w+\s*=)", text)]
+    if not all(name and heading for name, _, heading in pairs):
+        raise argparse.ArgumentTypeError(f"expected NAME=HEADING, not {text!r}")
+    return [(name.strip(), heading) for name, _, heading in pairs]
+
+
+def own_columns(args: argparse.Namespace) -> dict[str, list[str]]:
+    columns: dict[str, list[str]] = {}
+    for name, heading in chain(*args.columns):
+        columns.setdefault(name, []).append(heading)
+    return columns
 
 
 def out_folder(args: argparse.Namespace) -> Path:

@@ -2,12 +2,10 @@
 
 import argparse
 import json
-import re
 from collections.abc import Iterator
-from itertools import chain
 from typing import TYPE_CHECKING
 
-from rmo_async.cli.arguments import add_json_argument
+from rmo_async.cli.arguments import add_columns_argument, add_json_argument, own_columns
 from rmo_async.cli.exit_codes import Exit
 
 if TYPE_CHECKING:
@@ -21,14 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--judge", action="append", metavar="NAME", help="only this judge's votes; may be repeated"
     )
-    parser.add_argument(
-        "--columns",
-        action="append",
-        default=[],
-        type=_named_columns,
-        metavar="NAME=HEADING,...",
-        help="your own headings, such as winner=choice; ignore=HEADING leaves a column unread",
-    )
+    add_columns_argument(parser)
     parser.add_argument(
         "--prior",
         type=float,
@@ -45,23 +36,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_json_argument(parser)
 
 
-def _named_columns(text: str) -> list[tuple[str, str]]:
-    pairs = [part.partition("=") for part in re.split(r",(?=\s*\w+\s*=)", text)]
-    if not all(name and heading for name, _, heading in pairs):
-        raise argparse.ArgumentTypeError(f"expected NAME=HEADING, not {text!r}")
-    return [(name.strip(), heading) for name, _, heading in pairs]
-
-
 def run(args: argparse.Namespace) -> int:
     from rmo_async.fitting import fit
 
-    columns: dict[str, list[str]] = {}
-    for name, heading in chain(*args.columns):
-        columns.setdefault(name, []).append(heading)
     result = fit(
         args.files,
         judge=args.judge,
-        columns=columns,
+        columns=own_columns(args),
         prior=args.prior,
         confidence=args.confidence,
         style=args.style,

@@ -19,6 +19,8 @@ COMMANDS = {
     "run": "run or resume the ranking that an rmo.toml describes",
     "gate": "decide whether a candidate beats a baseline on new prompts, for CI",
     "report": "write a run's leaderboard and report again, from its journal",
+    "view": "browse a run's verdicts, answers and reasons on a local page",
+    "check": "measure the judges against labels that you trust",
     "fit": "make a leaderboard from recorded votes alone",
 }
 # With hundreds of calls in flight, Python's default of 700 spent a quarter of all CPU time on

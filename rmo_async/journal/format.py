@@ -16,6 +16,10 @@ APPLICATION_ID = int.from_bytes(b"RMOa")
 RETRIED, FINAL = 1, 2
 """A result's flags: an earlier attempt may have hidden a verdict; the failure would recur."""
 
+LEADERBOARD, GATE, CHECK = range(3)
+"""The kinds of run, as the column `runs.gate` has them. Each kind keeps its own last result."""
+CHECK_METHOD = "rmo check"
+
 # A new journal is made as format 1 and migrated, so that there is one way to reach each format.
 _FORMAT_1 = f"""
 PRAGMA application_id = {APPLICATION_ID};

@@ -11,7 +11,7 @@ from typing import Any
 from rmo_async.budget import UNITS_PER_USD, Spend, TotalSpend
 from rmo_async.errors import JournalError
 from rmo_async.journal.files import reading
-from rmo_async.journal.format import RETRIED, damaged
+from rmo_async.journal.format import CHECK, CHECK_METHOD, GATE, LEADERBOARD, RETRIED, damaged
 from rmo_async.journal.records import Checkpoint, RunRecord, Vote
 from rmo_async.oracle import Ballot
 from rmo_async.ranking import Ranking
@@ -60,32 +60,69 @@ def read_run(path: str | PathLike[str], *, gate: bool = False) -> RunRecord:
 
 def has_only_gates(path: str | PathLike[str]) -> bool:
     with reading(Path(path)) as database:
-        return bool(database.execute("SELECT min(gate) FROM runs").fetchone()[0])
+        return bool(database.execute("SELECT min(gate) = ? FROM runs", (GATE,)).fetchone()[0])
+
+
+def latest_runs(path: str | PathLike[str]) -> dict[str, tuple[int, bool]]:
+    """For each kind of run that the journal has, the one to show, and whether it has ended."""
+    found = {}
+    with reading(Path(path)) as database:
+        going = database.execute(
+            "SELECT id, CASE method WHEN 'gate' THEN ? WHEN ? THEN ? ELSE ? END FROM runs "
+            "WHERE stopped IS NULL AND id = (SELECT run FROM votes ORDER BY rowid DESC LIMIT 1)",
+            (GATE, CHECK_METHOD, CHECK, LEADERBOARD),
+        ).fetchone()
+        for name, kind in ("leaderboard", LEADERBOARD), ("gate", GATE), ("check", CHECK):
+            if going and going[1] == kind:
+                found[name] = going[0], False
+            elif last := database.execute(_LAST_RUN, {"gate": kind}).fetchone():
+                found[name] = last[0], True
+    return found
 
 
 def read_votes(path: str | PathLike[str], *, gate: bool = False) -> Iterator[Vote]:
     """The votes of the run that `read_run` gives, or else of the latest, in the order asked."""
+    run = f"coalesce(({_LAST_RUN}), (SELECT max(id) FROM runs WHERE gate IS NULL))"
+    return (vote for _, vote in _votes(path, f"run = {run}", gate=gate))
+
+
+def read_check_votes(path: str | PathLike[str]) -> Iterator[Vote]:
+    return (vote for _, vote in _votes(path, f"run = ({_LAST_RUN})", gate=CHECK))
+
+
+def read_votes_after(path: str | PathLike[str], run: int, row: int, most: int) -> dict[int, Vote]:
+    """By row. A run's later votes have higher rows."""
+    return dict(_votes(path, "run = :run AND v.rowid > :row", run=run, row=row, most=most))
+
+
+def read_votes_at(path: str | PathLike[str], run: int, rows: list[int]) -> dict[int, Vote]:
+    chosen = "run = :run AND v.rowid IN (SELECT value FROM json_each(:rows))"
+    return dict(_votes(path, chosen, run=run, rows=json.dumps(rows)))
+
+
+def _votes(
+    path: str | PathLike[str], condition: str, **values: object
+) -> Iterator[tuple[int, Vote]]:
     with reading(Path(path)) as database:
         rows = database.execute(
-            "SELECT ballots, flags, oracle, v.left_item, v.right_item, v.prompt, task, score, "
-            "draws, coalesce(v.text, results.text), coalesce(source_id, v.prompt), prompt_text, "
-            "left_text, right_text FROM votes AS v "
+            "SELECT v.rowid, ballots, flags, oracle, v.left_item, v.right_item, v.prompt, task, "
+            "score, draws, coalesce(v.text, results.text), coalesce(source_id, v.prompt), "
+            "prompt_text, left_text, right_text FROM votes AS v "
             "LEFT JOIN results ON id = result AND score IS NOT NULL "
-            f"WHERE run = coalesce(({_LAST_RUN}), (SELECT max(id) FROM runs WHERE gate IS NULL)) "
-            "ORDER BY v.rowid",
-            {"gate": gate},
+            f"WHERE {condition} ORDER BY v.rowid LIMIT :most",
+            {"most": -1} | values,
         )
-        for ballots, flags, *columns in rows:
-            yield Vote._make([*columns, ballots_of(ballots), bool((flags or 0) & RETRIED)])
+        for row, ballots, flags, *columns in rows:
+            yield row, Vote._make([*columns, ballots_of(ballots), bool((flags or 0) & RETRIED)])
 
 
 def read_texts(path: str | PathLike[str], ids: Iterable[int] | None = None) -> dict[int, Any]:
     """Prompts and answers as JSON values, by the ids that votes give. Left out, all of them."""
+    chosen = " WHERE id IN (SELECT value FROM json_each(?))"
     with reading(Path(path)) as database:
         rows = database.execute(
-            "SELECT id, json FROM texts "
-            "WHERE ?1 IS NULL OR id IN (SELECT value FROM json_each(?1))",
-            (None if ids is None else json.dumps(list(ids)),),
+            "SELECT id, json FROM texts" + ("" if ids is None else chosen),
+            () if ids is None else (json.dumps(list(ids)),),
         )
         return {id: json.loads(text) for id, text in rows}
 

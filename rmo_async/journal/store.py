@@ -17,6 +17,8 @@ from rmo_async.budget import FREE, Cost
 from rmo_async.errors import JournalError
 from rmo_async.journal.files import BUSY_SECONDS, ReservedSpace, WriteAheadLog, locked, reading
 from rmo_async.journal.format import (
+    CHECK,
+    CHECK_METHOD,
     FINAL,
     Row,
     damaged,
@@ -235,7 +237,7 @@ class Journal:
             return
         silent = [name for name, health in ranking.health.items() if not health.verdicts]
         informed = ranking.stopped == "done" or len(silent) < len(ranking.health)
-        gate = ranking.decision is not None
+        gate = CHECK if self._method == CHECK_METHOD else int(ranking.decision is not None)
         with explained(self.path), self._database as database:
             if informed:
                 database.execute(

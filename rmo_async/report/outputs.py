@@ -5,15 +5,16 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from itertools import starmap
+from itertools import chain, starmap
 from pathlib import Path
 from typing import TextIO
 
 from rmo_async.errors import RmoError
-from rmo_async.journal.reader import read_run, read_votes
-from rmo_async.journal.records import Vote
+from rmo_async.journal.reader import read_run, read_texts, read_votes
 from rmo_async.ranking import Ranking
+from rmo_async.report.document import Block, as_markdown
 from rmo_async.report.evidence import Evidence
+from rmo_async.report.exports import Exports
 from rmo_async.report.gate import gate_values
 from rmo_async.report.grids import items_shown
 from rmo_async.report.page import render
@@ -25,7 +26,7 @@ _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
 def write_outputs(folder: Path) -> None:
-    """Write leaderboard.json, leaderboard.csv, battles.jsonl and report.html.
+    """Write leaderboard.json, leaderboard.csv, battles.jsonl, answers.jsonl and report.html.
 
     They describe the last run that ended in `folder`'s journal.db. Each is replaced whole.
     """
@@ -35,8 +36,10 @@ def write_outputs(folder: Path) -> None:
     evidence = Evidence(items_shown(run.ranking))
     with _replacing(folder / "leaderboard.json") as file:
         _write_json(run.ranking.to_dict(), file)
+    exports = Exports(read_texts(journal))
     with _replacing(folder / "battles.jsonl") as file:
-        _write_battles(evidence.watch(read_votes(journal)), file)
+        _write_lines(exports.battles(evidence.watch(read_votes(journal))), file)
+    _write_answers(exports.answers(), folder / "answers.jsonl")
     with _replacing(folder / "leaderboard.csv") as file:
         _write_csv(run.ranking, file)
     with _replacing(folder / "report.html") as file:
@@ -49,6 +52,13 @@ def write_gate(folder: Path, ranking: Ranking) -> None:
         _write_json(gate_values(ranking), file)
     with _replacing(folder / "gate.md") as file:
         file.write(ranking.to_markdown())
+
+
+def write_check(folder: Path, values: Mapping[str, object], blocks: Iterable[Block]) -> None:
+    with _replacing(folder / "check.json") as file:
+        _write_json(values, file)
+    with _replacing(folder / "check.md") as file:
+        file.write(as_markdown(blocks))
 
 
 def _write_json(values: Mapping[str, object], file: TextIO) -> None:
@@ -74,21 +84,25 @@ def _write_csv(ranking: Ranking, file: TextIO) -> None:
         writer.writerow(row | {"item": "'" * name.lstrip().startswith(_FORMULA_STARTS) + name})
 
 
-def _write_battles(votes: Iterable[Vote], file: TextIO) -> None:
+def _write_lines(records: Iterable[object], file: TextIO) -> None:
     encode = json.JSONEncoder().encode
-    for oracle, left, right, prompt, task, score, draws, *_ in votes:
-        if score is not None:
-            battle = {
-                "question_id": prompt,
-                "model_a": left,
-                "model_b": right,
-                "winner": "tie" if score == 0.5 else "model_a" if score > 0.5 else "model_b",
-                "judge": oracle,
-                "category": task,
-                "score_a": score,
-                "count": draws,
-            }
-            file.write(encode(battle) + "\n")
+    file.writelines(encode(record) + "\n" for record in records)
+
+
+def _write_answers(answers: Iterator[object], path: Path) -> None:
+    """A file of that name is often the user's own input, which must be left as it is."""
+    if path.exists() and not _is_an_export(path):
+        path = path.with_name("rmo-answers.jsonl")
+    if (first := next(answers, None)) is None:
+        path.unlink(missing_ok=True)
+        return
+    with _replacing(path) as file:
+        _write_lines(chain([first], answers), file)
+
+
+def _is_an_export(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b', "text_id": ' in file.readline()
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""`rmo check`: measures judges against labels that the user trusts."""

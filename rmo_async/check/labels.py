@@ -1,0 +1,209 @@
+"""Reads the labels, and finds each labelled pair among the judges' cells."""
+
+import random
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from rmo_async.data.answer_oracle import AnswerOracle
+from rmo_async.data.cells import id_of_text, prompt_id, shown, some
+from rmo_async.data.columns import OwnColumns
+from rmo_async.data.dataset import Dataset
+from rmo_async.data.limits import MAX_NAME_CHARACTERS
+from rmo_async.data.messages import answer_to_json
+from rmo_async.data.recorded import Votes
+from rmo_async.data.verdicts import read_verdicts
+from rmo_async.errors import InputError, suggest
+from rmo_async.journal.reader import read_texts, read_votes
+from rmo_async.oracle import Oracle
+from rmo_async.protocol import Request
+from rmo_async.scheduler.job import Job
+
+_AMBIGUOUS = -1
+
+
+class _Case(NamedTuple):
+    """Names one of a prompt's samples, where an id would name them all."""
+
+    id: Hashable
+
+
+class Label(NamedTuple):
+    prompt: Hashable
+    left: str
+    right: str
+    score: float
+    votes: float
+    voter: Hashable
+    """None if the labels name no one."""
+
+
+@dataclass(frozen=True)
+class LabelledPair:
+    """Its labels all have `a` on the left."""
+
+    a: str
+    b: str
+    labels: list[Label]
+    requests: list[tuple[Request | None, Request | None]]
+    """For each judge: with a first, and with b first. None where it has no such cell."""
+
+    @property
+    def asked(self) -> list[Request]:
+        return [request for orders in self.requests for request in orders if request]
+
+
+def read_labels(
+    sources: Sequence[Path], labellers: Sequence[str] | None, columns: OwnColumns, data: Dataset
+) -> tuple[list[Label], list[str]]:
+    """From files of votes, or from one run's journal or folder. Then notes for the user."""
+    first = sources[0] / "journal.db" if sources[0].is_dir() else sources[0]
+    if len(sources) == 1 and first.suffix == ".db" and first.is_file():
+        return _from_journal(first, labellers, data)
+    votes = read_verdicts(sources, columns).of_judges(labellers)
+    if not isinstance(votes, Votes):
+        raise InputError("The labels are scores. A check needs votes: model_a, model_b, winner.")
+    notes, names, prompts = list(votes.notes), votes.items, [*votes.prompts, None]
+    if len(judges := votes.judges_present) > 1:
+        notes.append(f"The labels are the votes of {some(judges)}. --labeller picks among them.")
+    named = len(judges) > 1 or votes.voter.max() >= 0
+    arrays = (
+        votes.prompt,
+        votes.left,
+        votes.right,
+        votes.score,
+        votes.count,
+        votes.judge,
+        votes.voter,
+    )
+    return [
+        Label(
+            prompts[prompt],
+            names[left],
+            names[right],
+            score,
+            count,
+            (judge, voter) if named else None,
+        )
+        for prompt, left, right, score, count, judge, voter in zip(
+            *(array.tolist() for array in arrays), strict=True
+        )
+    ], notes
+
+
+def _from_journal(
+    journal: Path, labellers: Sequence[str] | None, data: Dataset
+) -> tuple[list[Label], list[str]]:
+    votes = [vote for vote in read_votes(journal) if vote.ballots]
+    if not votes:
+        raise InputError(f"The last run in {journal} has no votes by people.")
+    voters = {ballot.voter for vote in votes for ballot in vote.ballots}
+    for who in set(labellers or ()) - voters:
+        raise InputError(f"No one named {who!r} voted in {journal}. {suggest(who, voters)}")
+    texts, samples = read_texts(journal), defaultdict[Hashable, list[str]](list)
+    for id, prompt in data.prompts.items():
+        samples[_name(prompt.source_id)].append(id)
+
+    def was_shown(id: str, item: str, text: int | None) -> bool:
+        turns = data.answers.get(item, {}).get(id)
+        return not (turns and text) or answer_to_json(turns) == texts[text]
+
+    labels, stale = [], 0
+    for vote in votes:
+        name: Hashable = None if vote.source_id is None else _name(vote.source_id)
+        sides = (vote.left, vote.left_text), (vote.right, vote.right_text)
+        if ids := samples.get(name):
+            if not (same := [id for id in ids if all(was_shown(id, *side) for side in sides)]):
+                stale += len(vote.ballots)
+                continue
+            name = _Case(same[0])
+        labels += [
+            Label(name, vote.left, vote.right, ballot.score, 1, ballot.voter)
+            for ballot in vote.ballots
+            if not labellers or ballot.voter in labellers
+        ]
+    note = f"Labels of answers that have since changed, left out: {stale:,}."
+    return labels, [note] if stale else []
+
+
+def labelled_pairs(labels: Sequence[Label], job: Job) -> tuple[list[LabelledPair], list[str]]:
+    """In a random order, so that a check that stops early has a fair sample. Then notes."""
+    grouped = defaultdict(list)
+    for label in labels:
+        if label.left > label.right:
+            label = label._replace(left=label.right, right=label.left, score=1 - label.score)
+        grouped[label[:3]].append(label)
+    cells, lost = _Cells(job), Counter[str]()
+    pairs: dict[tuple[object, ...], LabelledPair] = {}
+    for (prompt, a, b), own in grouped.items():
+        requests = [
+            (cells.find(judge, prompt, a, b), cells.find(judge, prompt, b, a))
+            for judge in range(len(job.oracles))
+        ]
+        pair = LabelledPair(a, b, [], requests)
+        if unknown := {a, b} - cells.items.keys():
+            lost[f"the settings have no model {shown(min(unknown))}"] += len(own)
+        elif any(request.case == _AMBIGUOUS for request in pair.asked):
+            lost["their prompt has several answers by one model"] += len(own)
+        elif not pair.asked:
+            lost["no judge has both answers to their prompt"] += len(own)
+        else:
+            # Files may name one prompt in two ways, such as by its id and by its text.
+            pairs.setdefault(tuple(requests), pair).labels.extend(own)
+    notes = [f"Labels left out because {why}: {count:,}." for why, count in lost.most_common(10)]
+    if not pairs:
+        example = [f"The first is on prompt {shown(one.prompt)}." for one in labels[:1]]
+        raise InputError(" ".join(["No label can be checked.", *notes, *example]))
+    found = [pairs[key] for key in sorted(pairs, key=repr)]
+    random.Random(job.seed).shuffle(found)
+    return found, notes
+
+
+class _Cells:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self.items = {name: place for place, name in enumerate(job.items)}
+        self._places: dict[tuple[int, int], tuple[object, dict[Hashable, int]]] = {}
+
+    def find(self, judge: int, prompt: Hashable, left: str, right: str) -> Request | None:
+        if left not in self.items or right not in self.items:
+            return None
+        pair = self.items[left], self.items[right]
+        cases = self._job.views[judge].cases(*pair)
+        if (shared := (judge, id(cases))) not in self._places:
+            self._places[shared] = cases, _places(self._job.oracles[judge], cases)
+        place = self._places[shared][1].get(prompt)
+        return None if place is None else Request(judge, *pair, place)
+
+
+def _places(oracle: Oracle, cases: Sequence[Hashable]) -> dict[Hashable, int]:
+    """Each case's position, by every name that a label may give its prompt."""
+    found: dict[Hashable, tuple[int, int]] = {}
+    for place, case in enumerate(cases):
+        for vagueness, name in enumerate(_names(oracle, case)):
+            best, earlier = found.setdefault(name, (vagueness, place))
+            if vagueness < best:
+                found[name] = vagueness, place
+            # A recorded judge's repeated verdicts are about the same answers, so the first serves.
+            elif vagueness == best and earlier != place and isinstance(oracle, AnswerOracle):
+                found[name] = vagueness, _AMBIGUOUS
+    return {name: place for name, (_, place) in found.items()}
+
+
+def _names(oracle: Oracle, case: Hashable) -> Iterator[Hashable]:
+    yield _Case(case)
+    source = oracle.source_id(case)
+    yield _name(case if source is None else source)
+    yield id_of_text(str(source))
+    if isinstance(oracle, AnswerOracle):
+        yield str(case)
+        yield id_of_text("".join(oracle.data.prompts[str(case)].turns[:1]))
+        if len(oracle.data.prompts) == 1:
+            yield None
+
+
+def _name(id: object) -> str | None:
+    """As the readers name a prompt with this id."""
+    return id_of_text(text) if len(text := str(id)) > MAX_NAME_CHARACTERS else prompt_id(text)

@@ -1,0 +1,123 @@
+"""A check's result as a document, which leads with the answer."""
+
+from collections.abc import Iterator
+
+from rmo_async.check.result import CheckResult, JudgeResult
+from rmo_async.findings import Interval
+from rmo_async.report.document import Alert, Block, Footnote, Heading, Table
+from rmo_async.report.text import counted, dollars, listed, percent, shortened
+
+MOST_DISAGREEMENTS = 10
+_LABELLERS = "(the labellers)"
+
+
+def check_document(result: CheckResult) -> list[Block]:
+    judges, people = result.judges, result.labellers
+    agreements = {**judges, **({_LABELLERS: people} if people.pairs else {})}
+    blocks: list[Block] = [
+        *_answer(result),
+        *_alerts(result),
+        Table(
+            ["Judge", "Kappa", "Agreement", "Without ties", "Pairs"],
+            [
+                [
+                    name,
+                    _kappa(x.kappa),
+                    _share(x.agreement),
+                    _share(x.agreement_without_ties),
+                    f"{x.pairs:,}",
+                ]
+                for name, x in agreements.items()
+            ],
+        ),
+        Table(
+            ["Judge", "Same when swapped", "First wins", "Longer wins", "1,000 calls"],
+            [_habits(name, judge) for name, judge in judges.items()],
+        ),
+        *_disagreements(result),
+        *result.notes,
+        f"{counted(round(result.labels), 'label')} on {counted(result.pairs, 'pair')} of answers, "
+        f"from {counted(result.prompts, 'prompt')}. This run made "
+        f"{counted(sum(x.calls for x in judges.values()), 'call')}, for "
+        f"{dollars(sum(x.usd for x in judges.values()))}.",
+        Footnote(
+            "Agreement is between one verdict and one label. Kappa is the same, where chance is 0 "
+            "and the best is 1. In brackets are 95% intervals, for new prompts like these."
+        ),
+    ]
+    return blocks
+
+
+def _answer(result: CheckResult) -> Iterator[Block]:
+    (name, best), *others = result.judges.items()
+    beaten = {one.other for one in result.comparisons if one.better and one.judge == name}
+    rivals = [other for other, _ in others if other not in beaten]
+    if not best.agreement:
+        yield Heading("No verdicts, so nothing to check")
+        return
+    agrees = f"agrees with a label {percent(best.agreement.value)} of the time"
+    if not others:
+        yield Heading(f"{name} {agrees}")
+    elif rivals:
+        yield Heading(
+            f"{name} leads, but can't be told apart from {listed(rivals)} on these labels"
+        )
+        yield f"It {agrees}." + f" It is better than {listed(sorted(beaten))}." * bool(beaten)
+    else:
+        yield Heading(f"{name} is the best judge of these labels")
+        yield f"It {agrees}, and its lead in kappa is large enough to expect on new prompts."
+    if ceiling := result.labellers.agreement:
+        yield (
+            f"Two labellers agree {percent(ceiling.value)} of the time. That is a rough ceiling: "
+            "a judge passes it only by siding with their majority."
+        )
+    else:
+        yield "No pair has labels by two people, so how far labellers agree is unknown."
+
+
+def _alerts(result: CheckResult) -> Iterator[Alert]:
+    if result.stopped != "done":
+        yield Alert(f"The check stopped early. {result.cause or ''} Run it again to go on.")
+    for name, judge in result.judges.items():
+        if judge.kappa and judge.kappa.low <= 0:
+            yield Alert(f"{name} is not shown to agree with the labels more than chance would.")
+        if (first := judge.first_wins) and not first.low <= 0.5 <= first.high:
+            side, share = (
+                ("first", first.value) if first.value > 0.5 else ("second", 1 - first.value)
+            )
+            yield Alert(f"{name} picks the {side} answer in {percent(share)} of decided votes.")
+        if (gap := judge.longer_wins_over_labels) and not gap.low <= 0 <= gap.high:
+            yield Alert(
+                f"{name} picks the longer answer {100 * abs(gap.value):.0f} points "
+                f"{'more' if gap.value > 0 else 'less'} often than the labellers do."
+            )
+        if judge.failures:
+            failed = counted(judge.failures, "call")
+            yield Alert(f"{name} gave no verdict in {failed}, which its figures leave out.")
+
+
+def _habits(name: str, judge: JudgeResult) -> list[str]:
+    price = "–" if judge.usd_per_call is None else dollars(1000 * judge.usd_per_call)
+    return [name, *map(_share, (judge.consistency, judge.first_wins, judge.longer_wins)), price]
+
+
+def _disagreements(result: CheckResult) -> Iterator[Block]:
+    best = next(iter(result.judges))
+    if found := [one for one in result.disagreements if one.judge == best]:
+        yield (
+            f"{best} prefers the other answer than the labels do on {counted(len(found), 'pair')}. "
+            "Here are the clearest; check.json has every judge's, with their reasons."
+        )
+        rows = [
+            [shortened(str(x.question_id), 40), x.labels_prefer, x.judge_prefers, f"{x.labels:,g}"]
+            for x in found[:MOST_DISAGREEMENTS]
+        ]
+        yield Table(["Prompt", "Labels prefer", "Judge prefers", "Labels"], rows, (0, 1, 2))
+
+
+def _share(share: Interval | None) -> str:
+    return f"{share.value:.0%} ({100 * share.low:.0f}–{100 * share.high:.0f})" if share else "–"
+
+
+def _kappa(kappa: Interval | None) -> str:
+    return f"{kappa.value:z.2f} ({kappa.low:z.2f} to {kappa.high:z.2f})" if kappa else "–"

@@ -1,0 +1,116 @@
+"""`rmo check`."""
+
+import argparse
+from collections import Counter
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rmo_async.cli.arguments import (
+    JOURNAL,
+    add_columns_argument,
+    add_run_arguments,
+    check_writable,
+    out_folder,
+    own_columns,
+)
+from rmo_async.cli.exit_codes import Exit
+from rmo_async.errors import InputError
+
+if TYPE_CHECKING:
+    from rmo_async.cli.plan import Plan
+    from rmo_async.protocol import Request
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--labels",
+        required=True,
+        action="append",
+        type=Path,
+        metavar="FILE",
+        help="votes that you trust, or the folder of a run in which people voted; may be repeated",
+    )
+    parser.add_argument(
+        "--labeller", action="append", metavar="NAME", help="only these labels; may be repeated"
+    )
+    add_columns_argument(parser)
+    add_run_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from rmo_async.check.labels import labelled_pairs, read_labels
+    from rmo_async.check.method import Check
+    from rmo_async.check.result import check_result
+    from rmo_async.check.wording import check_document
+    from rmo_async.cli.execution import check_outcome, execute
+    from rmo_async.cli.plan import load_plan
+    from rmo_async.cli.results import print_document, print_json, tell
+    from rmo_async.report.outputs import write_check
+
+    plan, out = _of_judges(load_plan(args.settings)), out_folder(args)
+    labels, notes = read_labels(args.labels, args.labeller, own_columns(args), plan.data)
+    pairs, left_out = labelled_pairs(labels, plan.job)
+    if live := sorted(plan.data.candidates.keys() & {x for one in pairs for x in (one.a, one.b)}):
+        notes.append(
+            f"The answers of {', '.join(live)} are live ones. Labels hold only for the answers "
+            "that the labellers saw, so use the output folder that has those."
+        )
+    check = Check([request for pair in pairs for request in pair.asked])
+    plan = replace(plan, method=check, notes=[*plan.notes, *notes, *left_out])
+    if args.dry_run:
+        check_writable(out)
+        return _dry_run(plan, list(check.requests), args)
+    ranking = execute(plan, out, verbose=args.verbose)
+    result = check_result(plan.job, pairs, check, ranking, out / JOURNAL)
+    values, blocks = asdict(result), check_document(result)
+    for comparison, value in zip(result.comparisons, values["comparisons"], strict=True):
+        value["better"] = comparison.better
+    write_check(out, values, blocks)
+    tell(f"Wrote check.json and check.md to {out}")
+    if args.json:
+        print_json(values)
+    else:
+        print_document(blocks, markdown=args.markdown)
+    if ranking.stopped == "interrupted":
+        return Exit.INTERRUPTED
+    if ranking.stopped == "oracle-failed" or not check.scores:
+        check_outcome(ranking)
+    return Exit.OK
+
+
+def _of_judges(plan: "Plan") -> "Plan":
+    """People are asked nothing: theirs are the labels."""
+    judges = [oracle for oracle in plan.job.oracles if not oracle.by_people]
+    if not judges:
+        raise InputError("There is no judge to check, other than people. Add one to [[oracles]].")
+    job = replace(plan.job, oracles=judges, top=None, tolerance=None, style_control=False)
+    for view in job.views:
+        if not view.finite:
+            raise InputError(f"Oracle {view.name!r} has no prompts, so no label is about it.")
+    return replace(plan, job=job)
+
+
+def _dry_run(plan: "Plan", requests: list["Request"], args: argparse.Namespace) -> int:
+    from rmo_async.cli.results import print_document, print_json
+    from rmo_async.report.document import Table
+    from rmo_async.report.text import dollars
+
+    counts = Counter(request.oracle for request in requests)
+    costs = {
+        judge.name: (counts[at], None if judge.price is None else judge.price * counts[at])
+        for at, judge in enumerate(plan.job.oracles)
+    }
+    if args.json:
+        oracles = {name: {"calls": calls, "usd": usd} for name, (calls, usd) in costs.items()}
+        print_json({"oracles": oracles, "notes": list(plan.notes)})
+    else:
+        rows = [
+            [name, f"{calls:,}", "unknown" if usd is None else dollars(usd)]
+            for name, (calls, usd) in costs.items()
+        ]
+        last = "Retries and live answers are extra, and stored verdicts free. Nothing was called."
+        table = Table(["Judge", "Calls", "At the typical price"], rows)
+        print_document([table, *plan.notes, last], markdown=args.markdown)
+    plan.job.check_money()
+    return Exit.OK

@@ -1,0 +1,53 @@
+"""`rmo view`."""
+
+import argparse
+from contextlib import suppress
+from pathlib import Path
+
+from rmo_async.cli.arguments import JOURNAL, OUT
+from rmo_async.cli.exit_codes import Exit
+from rmo_async.errors import InputError
+
+PORT = 8642
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "folder",
+        nargs="?",
+        type=Path,
+        default=Path(OUT),
+        metavar="DIR",
+        help=f"a run's output folder, or its journal (default: {OUT})",
+    )
+    parser.add_argument(
+        "--port", type=int, default=PORT, help=f"on 127.0.0.1; 0 takes a free one (default: {PORT})"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    import anyio
+
+    from rmo_async.cli.results import tell
+    from rmo_async.journal.reader import latest_runs
+    from rmo_async.view.pages import Viewer
+    from rmo_async.web import WebServer, listen
+
+    journal = args.folder if args.folder.is_file() else args.folder / JOURNAL
+    if not journal.is_file():
+        raise InputError(f"There is no {journal}. Name the output folder of an `rmo run`.")
+    if not 0 <= args.port < 2**16:
+        raise InputError(f"--port must be from 0 to 65535, not {args.port}.")
+    viewer = Viewer(journal)
+    with listen("127.0.0.1", args.port, who="rmo view", advice="Try --port 0.") as listener:
+        if latest_runs(journal):
+            viewer.load()
+        print(f"http://127.0.0.1:{listener.getsockname()[1]}/", flush=True)
+        tell("Open that address in a browser. Ctrl-C stops the page.")
+
+        async def serve() -> None:
+            await WebServer(viewer.routes(), listener).serve()
+
+        with suppress(KeyboardInterrupt):
+            anyio.run(serve)
+    return Exit.OK
