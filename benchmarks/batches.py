@@ -25,7 +25,17 @@ from tests.llm.server import Call, longer_wins, verdict
 
 MODEL, INPUT_USD, OUTPUT_USD = "gpt-4o", 2.5e-6, 10e-6
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload([__name__, "rmo_async.api", "rmo_adapters.llm.batch_api"])
+PROCESSES.set_forkserver_preload(
+    [
+        __name__,
+        "rmo_async.api",
+        "rmo_async.methods.win_rate",
+        "rmo_adapters.llm.prices",
+        "openai.resources",
+        "rmo_adapters.llm.batch_api",
+    ]
+)
+ROUTES = "POST files", "POST batches", "GET batches id", "GET files id content", "DELETE files id"
 
 
 class World:
@@ -162,16 +172,13 @@ def kills(count: int, seed: int = 0) -> Kills:
     chance, during, totals = random.Random(seed), Counter[str](), np.zeros(5, int)
     with tempfile.TemporaryDirectory() as scratch:
         with BatchServer(World(0, 4, 30)) as server:
-            routes: list[str] = []
-            server.after = routes.append
             expected = _small_run(server.url, Path(scratch, "whole.db"), 1000)
         while during.total() < count:
             world, journal = World(0, 4, 30), Path(scratch, f"{chance.random()}.db")
             cap = chance.choice([1000, expected.spent.usd / 2])
             with BatchServer(world) as server:
                 for _ in range(min(3, count - during.total())):
-                    request = chance.randrange(len(routes))
-                    during.update(_kill(server, (server.url, journal, cap), request, chance))
+                    during.update(_kill(server, (server.url, journal, cap), chance))
                 ranking = _small_run(server.url, journal, cap)
                 spent = ranking.spent_in_journal
                 totals += (
@@ -186,9 +193,10 @@ def kills(count: int, seed: int = 0) -> Kills:
     return Kills(during, *totals.tolist())
 
 
-def _kill(server: BatchServer, arguments: tuple, request: int, chance: random.Random) -> list[str]:
-    """Kill a run within 15 ms of its nth request, which the server takes 10 ms over."""
+def _kill(server: BatchServer, arguments: tuple, chance: random.Random) -> list[str]:
+    """Kill a run within 15 ms of a random request, which the server takes 10 ms over."""
     routes: list[str] = []
+    kind, nth = chance.choice(ROUTES), chance.choice((1, 1, 2))
 
     async def arrive(route: str) -> None:
         routes.append(route)
@@ -197,8 +205,8 @@ def _kill(server: BatchServer, arguments: tuple, request: int, chance: random.Ra
     server.trouble, server.after = arrive, lambda route: anyio.sleep(0.005)
     child = PROCESSES.Process(target=_small_run, args=arguments)
     child.start()
-    while child.is_alive() and len(routes) <= request:
-        time.sleep(0.0005)
+    while child.is_alive() and routes.count(kind) < nth:
+        time.sleep(0.002)
     time.sleep(chance.uniform(0, 0.015))
     child.kill()
     child.join()
