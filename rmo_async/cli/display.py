@@ -3,7 +3,7 @@
 import logging
 import sys
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -21,6 +21,7 @@ from rmo_async.report.wording import claim_word, unknown_spend
 
 SECONDS_BETWEEN_LINES = 10.0
 SECONDS_BETWEEN_BATCH_LINES = 300.0
+BATCHES_SHOWN = 8
 SECONDS_BETWEEN_NEWS = 2.0
 _LINES_BESIDE_STANDINGS = 10
 
@@ -157,8 +158,10 @@ def _delays(progress: Progress) -> list[str]:
     ]
     if progress.last_fault and not lines:
         lines.append(f"last fault: {shortened(progress.last_fault, 200)}")
-    if states := Counter(progress.batches.values()):
-        lines.append("batches: " + ", ".join(f"{n:,} {state}" for state, n in states.items()))
+    batches = [f"{name}: {shortened(state, 200)}" for name, state in progress.batches.items()]
+    lines += batches[:BATCHES_SHOWN]
+    if more := batches[BATCHES_SHOWN:]:
+        lines.append(f"other batches: {len(more):,}")
     return list(map(printable, lines))
 
 

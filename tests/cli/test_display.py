@@ -62,7 +62,7 @@ def test_an_outage_is_shown_with_its_cause_and_its_limit(capsys):
 def test_a_long_wait_for_batches_does_not_flood_a_log(capsys):
     waiting = replace(QUIET, batches={"one": "in_progress", "two": "in_progress"})
     found = lines(capsys, dict.fromkeys(range(0, 600, 5), waiting))
-    assert len(found) == 2 and found[0].endswith("batches: 2 in_progress")
+    assert len(found) == 2 and "one: in_progress" in found[0] and "two: in_progress" in found[0]
 
 
 def test_a_gate_shows_its_score_and_no_standings(capsys):
