@@ -154,3 +154,5 @@ def _limits(forecast: dict[str, Any]) -> Iterator[str]:
         yield f"The most it can spend is not known. To cap it, {advice}."
     else:
         yield f"It can spend at most {dollars(most['usd'])}."
+    if most["calls"] is not None:
+        yield "An outage's probes may come on top, but never pass the budget."

@@ -142,7 +142,7 @@ def _lacks_its_last_run(database: sqlite3.Connection, path: Path) -> bool:
     execute = database.execute
     if execute("PRAGMA journal_mode").fetchone() != ("wal",) or format_of(database, path) != 1:
         return False
-    return execute("SELECT stopped FROM runs ORDER BY id DESC").fetchone() != (None,)
+    return bool(execute("SELECT stopped FROM runs ORDER BY id DESC").fetchone() != (None,))
 
 
 def _marks(database: sqlite3.Connection) -> tuple[str, str, bool]:

@@ -128,7 +128,9 @@ class VoteRecorder:
         if self._has_texts[request.oracle]:
             for number, item in enumerate((None, query.left, query.right)):
                 if (name := (request.oracle, item, case)) not in self._texts:
-                    value = oracle.answer_json(item, case) if item else oracle.prompt_json(case)
+                    value = (
+                        oracle.answer_json(str(item), case) if number else oracle.prompt_json(case)
+                    )
                     if value is None and score is None:  # A live answer may yet come.
                         continue
                     self._texts[name] = self._journal.put_text(value)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ValidationError
 
-from rmo_adapters.llm.chat import Chat, ChatRequest, Reply
+from rmo_adapters.llm.chat import Chat, ChatReply, ChatRequest
 from rmo_adapters.llm.completion import Completion, OrNone
 from rmo_adapters.llm.http_faults import Refusal, evident_fault, settings_fault
 from rmo_adapters.llm.token_bounds import CHARACTERS_PER_TOKEN
@@ -87,7 +87,7 @@ class ChatBatcher(Batcher):
         self,
         chat: Chat,
         request_of: Callable[[Any], ChatRequest],
-        outcome_of: Callable[[Any, Reply], Verdict | str],
+        outcome_of: Callable[[Any, ChatReply], Verdict | str],
         timeout: float | None,
         *,
         may_shorten: bool,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Unpack
 
-from rmo_adapters.llm.chat import Chat, ChatOptions, ChatRequest, Reply, naming, split_options
+from rmo_adapters.llm.chat import Chat, ChatOptions, ChatReply, ChatRequest, naming, split_options
 from rmo_adapters.llm.chat_service import ChatService
 from rmo_adapters.llm.token_bounds import TYPICAL_ANSWER_TOKENS
 from rmo_async import Cost, NoVerdict
@@ -57,7 +57,7 @@ class LLMCandidate(ChatService, Candidate):
     def _request(self, asked: _Turn) -> ChatRequest:
         return asked.request
 
-    def _outcome(self, asked: _Turn, reply: Reply) -> str:
+    def _outcome(self, asked: _Turn, reply: ChatReply) -> str:
         text = without_opening_thoughts(reply.text) or reply.refusal or ""
         # The user's limit is a term of the contest. Any other would handicap the model unseen.
         if reply.cut_off and not (text.strip() and self._chat.parameters.given_limit):

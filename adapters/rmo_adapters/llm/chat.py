@@ -56,7 +56,7 @@ class ChatRequest(NamedTuple):
         return self.typed or [{"role": role, "content": text} for role, text in self.messages]
 
 
-class Reply(NamedTuple):
+class ChatReply(NamedTuple):
     text: str
     cost: Cost
     cut_off: bool
@@ -156,7 +156,7 @@ class Chat:
         if connection:
             await connection.close()
 
-    async def ask(self, request: ChatRequest) -> Reply:
+    async def ask(self, request: ChatRequest) -> ChatReply:
         if self.billing is self.batch_billing:
             raise OracleDead("With batch = true, only a run can send requests.", cost=FREE)
         self.check_bill()
@@ -253,18 +253,18 @@ class Chat:
             raise _cut_short(cost)
         return cost
 
-    def read(self, request: ChatRequest, completion: Completion, cost: Cost) -> Reply:
+    def read(self, request: ChatRequest, completion: Completion, cost: Cost) -> ChatReply:
         choice = completion.finished_choice(cost)
         if is_too_few(cost.input_tokens, request.texts):
             raise _cut_short(cost)
         text, refusal = map(self.without_key, (choice.text, choice.message.refusal or ""))
-        return Reply(text, cost, choice.cut_off, refusal or None, choice.tokens)
+        return ChatReply(text, cost, choice.cut_off, refusal or None, choice.tokens)
 
     def without_key(self, text: str) -> str:
         # Local servers take stand-ins such as "ollama", which must stay in a text.
         return text.replace(self._key, "[key]") if len(self._key) >= _SHORTEST_REAL_KEY else text
 
-    def cut_off(self, reply: Reply, whose: str) -> NoVerdict:
+    def cut_off(self, reply: ChatReply, whose: str) -> NoVerdict:
         limit = f"max_tokens = {self.limit}" if self.limit else "the server's own limit"
         return NoVerdict(
             f"The reply of {whose} was cut off at {limit}, which counts thinking too. "

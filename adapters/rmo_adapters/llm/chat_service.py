@@ -3,7 +3,7 @@
 from typing import Any
 
 from rmo_adapters.llm.batches import ChatBatcher
-from rmo_adapters.llm.chat import Chat, ChatOptions, ChatRequest, Reply, naming
+from rmo_adapters.llm.chat import Chat, ChatOptions, ChatReply, ChatRequest, naming
 from rmo_async import InputError, Verdict
 from rmo_async.plugins import Service, check_amount
 
@@ -41,7 +41,7 @@ class ChatService(Service):
         """What to send for a judge's query, or for a candidate's turn."""
         raise NotImplementedError
 
-    def _outcome(self, asked: Any, reply: Reply, /) -> Verdict | str:
+    def _outcome(self, asked: Any, reply: ChatReply, /) -> Verdict | str:
         """The verdict or the answer in a reply, however it was bought."""
         raise NotImplementedError
 

@@ -103,13 +103,13 @@ class Part(BaseModel):
     text: str = ""
 
 
-class Message(BaseModel):
+class ReplyMessage(BaseModel):
     content: str | list[Part] | None = None
     refusal: str | None = None
 
 
 class Choice(BaseModel):
-    message: Message = Message()
+    message: ReplyMessage = ReplyMessage()
     finish_reason: str | None = None
     logprobs: OrNone[Logprobs] = None
 

@@ -8,9 +8,9 @@ from typing import Literal, Unpack
 from rmo_adapters.llm.chat import (
     Chat,
     ChatOptions,
+    ChatReply,
     ChatRequest,
     Messages,
-    Reply,
     naming,
     split_options,
 )
@@ -118,7 +118,7 @@ class LLMJudge(ChatService, AnswerOracle):
     def _request(self, query: Query) -> ChatRequest:
         return ChatRequest(self.messages(query))
 
-    def _outcome(self, query: Query, reply: Reply) -> Verdict:
+    def _outcome(self, query: Query, reply: ChatReply) -> Verdict:
         if reply.refusal:
             raise NoVerdict(
                 f"The judge refused: {reply.refusal[:_SHOWN_OF_A_REPLY]}", cost=reply.cost

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
-from rmo_adapters.llm.chat import DEFAULT_MAX_TOKENS, Reply
+from rmo_adapters.llm.chat import DEFAULT_MAX_TOKENS, ChatReply
 from rmo_adapters.llm.completion import Token
 from rmo_adapters.llm.reading import VerdictReader
 from rmo_adapters.llm.thinking import spoken_span
@@ -31,7 +31,7 @@ _OPENING_LABEL = re.compile(
 _AROUND_A_LABEL = " \t\n\r*[]().:\"'▁Ġ"
 
 
-def _from_text(reply: Reply, reader: VerdictReader, shown: Sequence[str]) -> float | None:
+def _from_text(reply: ChatReply, reader: VerdictReader, shown: Sequence[str]) -> float | None:
     # What was cut off may have held the real verdict.
     mention = None if reply.cut_off else reader.read(reply.text, shown)
     return mention.score if mention else None
@@ -42,7 +42,7 @@ def _each_once(fields: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(fields) if len(dict(fields)) == len(fields) else {}
 
 
-def _from_json(reply: Reply, reader: VerdictReader, shown: Sequence[str]) -> float | None:
+def _from_json(reply: ChatReply, reader: VerdictReader, shown: Sequence[str]) -> float | None:
     text = without_opening_thoughts(reply.text).strip().strip("`").removeprefix("json")
     try:
         fields = json.loads(text, object_pairs_hook=_each_once)
@@ -53,7 +53,7 @@ def _from_json(reply: Reply, reader: VerdictReader, shown: Sequence[str]) -> flo
     return reader.score(str(fields.get("verdict")).strip(_AROUND_A_LABEL))
 
 
-def _from_logprobs(reply: Reply, reader: VerdictReader, shown: Sequence[str]) -> float | None:
+def _from_logprobs(reply: ChatReply, reader: VerdictReader, shown: Sequence[str]) -> float | None:
     if not (said := reply.text.strip()):
         return None
     if not reply.tokens:
@@ -96,7 +96,7 @@ def _mean_score(token: Token, reader: VerdictReader) -> float | None:
 @dataclass(frozen=True)
 class Mode:
     instructions: str
-    score: Callable[[Reply, VerdictReader, Sequence[str]], float | None]
+    score: Callable[[ChatReply, VerdictReader, Sequence[str]], float | None]
     parameters: Mapping[str, Any] = field(default_factory=dict)
     default_limit: int = DEFAULT_MAX_TOKENS
     typical_tokens: int = 250
