@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import chain
 from typing import Any, NamedTuple, TypeVar
@@ -69,9 +70,10 @@ class Batch:
 
     @classmethod
     def of_records(cls, source: str, rows: Sequence[int], records: Sequence[Any]) -> "Batch":
-        for row, record in zip(rows, records, strict=True):
-            if type(record) is not dict and not isinstance(record, Mapping):
-                raise row_error(source, row, f"expected named fields, not {shown(record)}.")
+        if set(map(type, records)) != {dict}:
+            for row, record in zip(rows, records, strict=True):
+                if not isinstance(record, Mapping):
+                    raise row_error(source, row, f"expected named fields, not {shown(record)}.")
         keys = dict.fromkeys(chain.from_iterable(records))
         headings = zip(keys, keys, strict=True)
         batch = cls(source, rows, headings, lambda key: [record.get(key) for record in records])
@@ -104,10 +106,10 @@ class Batch:
 
     def find(self, *names: str) -> str | None:
         """The first of `names` that is a column."""
-        return next((name for name in names if name in self._columns), None)
+        return next(filter(self._columns.__contains__, names), None)
 
     def has(self, *names: str) -> bool:
-        return all(name in self._columns for name in names)
+        return all(map(self._columns.__contains__, names))
 
     def column(self, name: str | None) -> Sequence[Any]:
         """Its cells, all None if there is no such column."""
@@ -136,6 +138,16 @@ class Batch:
         except BadCell as error:
             row = self.rows[-1 - sum(1 for _ in cells)]
             raise row_error(self.source, row, f"{name} {error}") from None
+
+    def read_repeating(self, name: str | None, convert: Callable[[Any], T]) -> list[T]:
+        """The same, converting each distinct text once."""
+        if not (name and self.has(name)):
+            return [convert(None)] * len(self.rows)
+        cells = self.column(name)
+        if set(map(type, cells)) == {str}:
+            with suppress(BadCell):
+                return list(map({cell: convert(cell) for cell in set(cells)}.__getitem__, cells))
+        return self.read(name, convert)
 
     def lacks(self, wanted: str) -> InputError:
         found = ", ".join(map(shown, self.names[:20])) or "none"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import TypeAlias
 
 from rmo_async.data.batch import Batch, column_name, dig
@@ -95,6 +95,7 @@ class Headings:
         self._known, self._wanted = {*firsts, *unlisted}, wanted
         self._spellings = {name.replace("_", ""): name for name in self._known}
         self._spellings |= {one: name for one, name in _SYNONYMS.items() if name in firsts}
+        self._respelled = lru_cache(1024)(self._respell)
         self._ignored: set[str] = set()
         self._own: dict[str, str] = {}
         self._unmet: dict[str, str] = {}
@@ -123,7 +124,7 @@ class Headings:
     def wants(self, heading: object) -> bool:
         return bool(self.name(heading)) or self._wanted(column_name(heading))
 
-    def _respelled(self, name: str) -> str | None:
+    def _respell(self, name: str) -> str | None:
         if name in self._known:
             return name
         bare = _DECORATION.sub("", name)

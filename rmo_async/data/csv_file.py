@@ -14,7 +14,7 @@ from rmo_async.data.limits import MAX_COLUMNS, MAX_ROW_CHARACTERS, MAX_ROWS, MAX
 from rmo_async.errors import InputError
 
 _SEPARATORS = ",;\t|"
-_BLOCK = 2**15
+_BLOCK = 2**16
 _MOST_UNPARSED = MAX_ROW_CHARACTERS + 2 * _BLOCK
 _FIELD_LIMIT_IN_USE = threading.Lock()
 

@@ -1,7 +1,7 @@
 """Joins rows into prompts and answers, and finds what belongs to a prompt and what to a model."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import count
@@ -192,7 +192,7 @@ class Join:
                 yield id_of_text(text), own, text
 
     @staticmethod
-    def _varies(group: Sequence[TextRow], part: Any) -> bool:
+    def _varies(group: Sequence[TextRow], part: Callable[[TextRow], str]) -> bool:
         if len(set(map(part, group))) == 1:
             return False
         by_model: dict[object, list[str]] = {}

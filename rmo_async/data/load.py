@@ -59,6 +59,9 @@ def load_dataset(
     cases = join.every_case()
     _keep_whole_answers(join, cases)
     notes = _notes(join)
+    if picked is None and (headed := sorted({row.model for row in rows if row.wide})):
+        names = ", ".join(map(shown, headed))
+        notes.append(f"Each of these columns is read as a model: {names}. To choose, set `models`.")
     cases = _settle_gaps(cases, join.answers, missing, notes)
     return Dataset(cases, join.answers, live, tuple(notes), join.columns)
 
@@ -89,7 +92,7 @@ class _Held:
             if context and context not in shared:
                 size += len(context)
             row.question = shared.setdefault(question, question)
-            row.context = shared.setdefault(context, context)
+            row.context = context and shared.setdefault(context, context)
             for texts in (*row.answers, row.reference):
                 if texts:
                     size += sum(map(len, texts))

@@ -106,7 +106,10 @@ def read_transcript(cell: object) -> tuple[Question | None, Turns | None]:
 
 def read_answer(cell: object) -> Turns | None:
     """None if it is absent or failed."""
-    if type(cell) is str or not is_chat(cell):
+    if type(cell) is str and len(cell) <= limits.MAX_TEXT_CHARACTERS:
+        spoken = without_opening_thoughts(encodable(cell))
+        return (spoken,) if spoken or not cell else None
+    if not is_chat(cell):
         turns = read_turns(cell)
         return turns and _spoken(turns)
     messages = _messages(cell, of_user=False)

@@ -33,7 +33,7 @@ _SAYS_ANSWER = re.compile(
     re.I,
 )
 _NO_MODEL = re.compile(
-    r"(\w+_)?(id|no|notes?|comments?|source|difficulty|level|lang(uage)?|topic|tags?|type|date|time"
+    r"(\w+_)?(id|no|notes?|comments?|remarks?|source|difficulty|level|lang(uage)?|topic|tags?|type|date|time"
     r"|split|score|rating|latency|cost|tokens|length|winner|label|target|gold|expected|metadata)"
     r"|(correct|right|gold|expected|ideal|reference)(_\w+)?"
 )
@@ -64,6 +64,8 @@ class TextRow:
     """One for each sample in the row. None is absent or failed."""
     appended: bool = False
     """True if its tool appends to the file on a rerun, so that the last row is the one meant."""
+    wide: bool = False
+    """True if its model is the heading of a column."""
 
     @property
     def prompt(self) -> Turns | None:
@@ -90,7 +92,7 @@ def read_prompts(source: Source, headings: Headings | None = None) -> Iterator[T
         questions = _questions(batch, name, repeat(int(batch.has(columns.ASKED_OF))))
         if not (id or any(questions)):
             raise batch.lacks("a column named prompt or prompt_id")
-        models = batch.read(columns.ASKED_OF, lambda cell: optional_label(cell) or "")
+        models = batch.read_repeating(columns.ASKED_OF, lambda cell: optional_label(cell) or "")
         yield from map(TextRow, *_common(batch, id, name, questions), _others(batch), models)
 
 
@@ -121,10 +123,12 @@ def read_answers(
         if wide:
             answers = {model: _answers(batch, column) for model, column in wide.items()}
             questions = _questions(batch, name, repeat(1))
-            samples = batch.read(batch.find(*columns.SAMPLE), prompt_id)
+            samples = batch.read_repeating(batch.find(*columns.SAMPLE), prompt_id)
             common = *_common(batch, id, name, questions), _others(batch)
             for model, given in answers.items():
-                yield from map(TextRow, *common, repeat(model), samples, given)
+                yield from map(
+                    TextRow, *common, repeat(model), samples, given, repeat(False), repeat(True)
+                )
         else:
             assert own
             yield from _long_rows(batch, id, name, own, chat, references)
@@ -155,7 +159,7 @@ def _long_rows(
         models = repeat("")
     else:
         raise batch.lacks("a column named model")
-    samples = batch.read(batch.find(*columns.SAMPLE), prompt_id)
+    samples = batch.read_repeating(batch.find(*columns.SAMPLE), prompt_id)
     appended = repeat(batch.find(*columns.RERUN_MARKS) is not None)
     common = _common(batch, id, name, questions)
     return map(TextRow, *common, _others(batch), models, samples, answers, appended)
@@ -178,7 +182,10 @@ def _unpack(batch: Batch, name: str | None) -> None:
 
 def _questions(batch: Batch, name: str | None, answered: Iterator[int]) -> list[Question | None]:
     _unpack(batch, name)
-    questions = batch.read(name, lambda cell: read_question(cell, next(answered)))
+    if set(map(type, batch.peek(name))) == {str}:
+        questions = batch.read_repeating(name, read_question)
+    else:
+        questions = batch.read(name, lambda cell: read_question(cell, next(answered)))
     if name == "instruction":
         # Alpaca splits a prompt into an instruction and its input.
         for at, more in enumerate(batch.read(batch.find("input"), filled_turns)):
@@ -236,7 +243,7 @@ def _common(
     """The fields of `TextRow` from `source` to `reference`."""
     nothing = repeat(None)
     if column := batch.find(*columns.SYSTEM):
-        for at, system in enumerate(batch.read(column, read_material)):
+        for at, system in enumerate(batch.read_repeating(column, read_material)):
             question = questions[at] or Question(())
             if system and system not in question.system:
                 both = "\n\n".join(filter(None, (system, question.system)))
@@ -245,17 +252,19 @@ def _common(
         batch.find(*columns.CONTEXT),
         None if name in ("instruction", "input") else "input",
     ]
-    contexts = [batch.read(one, read_material) for one in materials if one and batch.has(one)]
+    contexts = [
+        batch.read_repeating(one, read_material) for one in materials if one and batch.has(one)
+    ]
     bare = batch.find(columns.BARE_PROMPT)
     reference = batch.find(*columns.REFERENCE)
     return (
-        *(repeat(batch.source), batch.rows, batch.read(id, prompt_id) if id else nothing),
+        *(repeat(batch.source), batch.rows, batch.read_repeating(id, prompt_id) if id else nothing),
         batch.column(batch.find(columns.GIVEN_ID) or id),
         batch.read("id", _spare_id) if not id and batch.has("id") else nothing,
         questions,
         _questions(batch, bare, repeat(1)) if bare else nothing,
         ["\n\n".join(filter(None, one)) for one in zip(*contexts, strict=True)] or repeat(""),
-        batch.read(batch.find(*columns.TASK), optional_label),
+        batch.read_repeating(batch.find(*columns.TASK), optional_label),
         batch.read(reference, filled_turns) if reference else nothing,
     )
 

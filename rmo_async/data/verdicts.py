@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby, repeat
 from typing import Any
+from unicodedata import normalize
 from zlib import crc32
 
 import numpy as np
@@ -44,6 +45,11 @@ def read_verdicts(
         reader.end_table()
     headings.check_met()
     return reader.result()
+
+
+def _loosely(name: str) -> str:
+    """Equal for names that may be one model's, typed in two ways."""
+    return normalize("NFKC", name).casefold().strip(".,;:*")
 
 
 def _judge_name(cell: object) -> str:
@@ -94,7 +100,7 @@ class _Reader:
     def _column(self, batch: Batch, name: str | None, convert: Callable[[Any], float]) -> Any:
         size = len(batch.rows)
         if not (name and batch.has(name)):
-            return np.full(size, convert(None))
+            return np.broadcast_to(convert(None), size)
         memo, column = self._memos.setdefault(convert, _Memo(convert)), batch.column(name)
         try:
             return np.fromiter(map(memo.__getitem__, column), type(memo[column[0]]), size)
@@ -152,7 +158,9 @@ class _Reader:
 
     def _tied(self, batch: Batch) -> Any:
         marks = [name for name in columns.TIES if batch.has(name)]
-        return np.any([self._column(batch, name, verdict_words.tie_flag) for name in marks], axis=0)
+        return bool(marks) and np.any(
+            [self._column(batch, name, verdict_words.tie_flag) for name in marks], axis=0
+        )
 
     def _decided(self, batch: Batch) -> Iterable[object]:
         if self._worded and batch.has(self._winner_column):
@@ -238,7 +246,7 @@ class _Reader:
         self, batch: Batch, winner: str, context: dict[str, Any], left: Codes, right: Codes
     ) -> None:
         self._winner_column = winner
-        if (tied := self._tied(batch)).any():
+        if np.any(tied := self._tied(batch)):
             marks = iter(tied)
             batch.derive(winner, winner, lambda cell: "tie" if next(marks) else cell)
         words, rows = self._column(batch, winner, self._words.code), np.array(batch.rows)
@@ -352,7 +360,7 @@ class _Reader:
             raise InputError(" ".join([f"{self._source} holds no verdict.", *self._notes]))
         spellings: dict[str, str] = {}
         for name in self._items.names:
-            if (other := spellings.setdefault(name.casefold(), name)) != name:
+            if (other := spellings.setdefault(_loosely(name), name)) != name:
                 self._notes[f"{shown(other)} and {shown(name)} are taken as two models."] = None
         prompts = self._prompts.names
         tasks = _tasks_of_prompts(prompts, self._tasks.names, table["prompt"], table.pop("task"))
@@ -382,6 +390,8 @@ def _joined(parts: Sequence[dict[str, Any]]) -> dict[str, Any]:
     if shape := next((part["style"].shape[1:] for part in parts if "style" in part), None):
         for part in parts:
             part.setdefault("style", np.broadcast_to(UNKNOWN, (len(part["prompt"]), *shape)))
+    if len(parts) == 1:
+        return dict(parts[0])
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 

@@ -263,6 +263,11 @@ def test_what_is_left_out_or_doubtful_is_said(write):
     )
 
 
+@pytest.mark.parametrize("typed", ["x.", "ｘ"])
+def test_a_name_typed_in_another_way_is_pointed_out(typed):
+    assert "two models" in read_verdicts([{"left": "x", "right": typed, "winner": "x"}]).notes[0]
+
+
 def test_a_file_that_two_patterns_match_counts_once(write):
     path = write("votes.csv", CLEAN)
     assert rows([path, path.parent / "*.csv", path.parent]) == VOTES

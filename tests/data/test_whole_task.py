@@ -199,6 +199,7 @@ def test_a_column_for_each_model(write, heading, models):
         "GPT-4o": {"p": ("a",), "q": ("c",)},
         "my model": {"p": ("b",), "q": ("d",)},
     }
+    assert models or "read as a model: 'GPT-4o', 'my model'." in data.notes[0]
 
 
 @pytest.mark.parametrize(
