@@ -1,14 +1,18 @@
 """The readers' CPU time and peak memory at two sizes, beside pandas only parsing the same file."""
 
+import gzip
+import json
 import subprocess
 import sys
 import tempfile
+import zipfile
 from pathlib import Path
 
 import duckdb
 import numpy as np
 import pandas as pd
 
+LOGS = Path(__file__).parents[1] / "tests" / "data" / "logs"
 MEASURE = """
 import sys, time
 {imports}
@@ -59,6 +63,36 @@ def answers(rows):
     )
 
 
+def transcripts(rows):
+    table = answers(rows)
+    call = {"id": "1", "function": {"name": "search", "arguments": '{"query": "words"}'}}
+    table["messages"] = [
+        [
+            {"role": "system", "content": "Be brief."},
+            {"role": "user", "content": prompt},
+            {"role": "assistant", "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": "1", "content": "A passage. " * 40},
+            {"role": "assistant", "content": response},
+        ]
+        for prompt, response in zip(table.pop("prompt"), table.pop("response"), strict=True)
+    ]
+    return table
+
+
+def inspect_log(rows):
+    """A real log, with one of its samples repeated."""
+    path = max((LOGS / "inspect_ai_json").iterdir(), key=lambda one: one.stat().st_size)
+    log = json.loads(gzip.decompress(path.read_bytes()))
+    return log | {"samples": [log["samples"][0] | {"id": row} for row in range(rows)]}
+
+
+def promptfoo_log(rows):
+    log = json.loads((LOGS / "promptfoo" / "results.json").read_text())
+    first = log["results"]["results"][0]
+    log["results"]["results"] = [first | {"testIdx": row} for row in range(rows)]
+    return log
+
+
 CASES = [
     ("read votes", votes, ".csv", 1_000_000, VERDICTS),
     ("read votes", votes, ".jsonl", 1_000_000, VERDICTS),
@@ -70,11 +104,21 @@ CASES = [
     ("fit scores", scores, ".csv", 1_000_000, FIT),
     ("load answers", answers, ".csv", 100_000, ANSWERS),
     ("load answers", answers, ".jsonl", 100_000, ANSWERS),
+    ("load transcripts with a tool call", transcripts, ".jsonl", 20_000, ANSWERS),
+    ("load inspect_ai's log", inspect_log, ".eval", 5_000, ANSWERS),
+    ("load promptfoo's log", promptfoo_log, ".json", 20_000, ANSWERS),
 ]
 
 
 def save(table, path):
-    if path.suffix == ".csv":
+    if path.suffix == ".eval":
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            archive.writestr("header.json", json.dumps({"eval": table["eval"]}))
+            for sample in table["samples"]:
+                archive.writestr(f"samples/{sample['id']}_epoch_1.json", json.dumps(sample))
+    elif isinstance(table, dict):
+        path.write_text(json.dumps(table))
+    elif path.suffix == ".csv":
         table.to_csv(path, index=False)
     elif path.suffix == ".parquet":
         database = duckdb.connect().execute("SET enable_progress_bar = false")
@@ -98,7 +142,7 @@ def main():
             for size in (rows // 10, rows):
                 save(make(size), path)
                 figures.append(measure(path, *job))
-            compared = suffix in PANDAS and job in (VERDICTS, ANSWERS)
+            compared = suffix in PANDAS and job in (VERDICTS, ANSWERS) and make in (votes, answers)
             figures.append(measure(path, "import pandas as pd", PANDAS[suffix]) if compared else "")
             print(f"| {name}, {suffix} | {rows:,} | {' | '.join(figures)} |", flush=True)
 

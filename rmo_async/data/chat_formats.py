@@ -9,7 +9,7 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 from rmo_async.data.cells import BadCell, as_list, encodable, is_absent, shown
-from rmo_async.data.limits import MAX_TEXT_CHARACTERS
+from rmo_async.data.limits import MAX_NESTING, MAX_TEXT_CHARACTERS
 from rmo_async.data.messages import Message, Part, Role, ToolCall
 
 _ROLES: dict[str, Role] = {
@@ -26,7 +26,6 @@ _PARTS = {
 }
 """What each type of part is. Any other, such as an image, is refused."""
 _SAVED_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from)["']\s*:""")
-_DEEPEST = 8
 
 
 class Question(NamedTuple):
@@ -103,8 +102,8 @@ def _messages(entry: Mapping[str, Any], calls: dict[object, ToolCall]) -> Iterat
 
 
 def _parts(content: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
-    if depth > _DEEPEST:
-        raise BadCell(f"has parts nested past the limit of {_DEEPEST} levels.")
+    if depth > MAX_NESTING:
+        raise BadCell(f"has parts nested past the limit of {MAX_NESTING} levels.")
     for part in () if is_absent(content) else as_list(content):
         if isinstance(part, str | Real):
             yield "text", encodable(str(part))

@@ -122,7 +122,8 @@ class Headings:
         return self._roots.get(name) or self._respelled(name)
 
     def wants(self, heading: object) -> bool:
-        return bool(self.name(heading)) or self._wanted(column_name(heading))
+        name = column_name(heading)
+        return name not in self._ignored and (bool(self.name(name)) or self._wanted(name))
 
     def _respell(self, name: str) -> str | None:
         if name in self._known:

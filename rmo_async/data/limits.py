@@ -7,6 +7,8 @@ MAX_FILE_BYTES = 4 * 2**30
 MAX_ROW_CHARACTERS = 8 * 2**20
 MAX_LOG_CHARACTERS = 2**28
 """Of a `.json` file that is one object, and of one sample in a `.eval` file."""
+MAX_NESTING = 100
+"""Of one cell."""
 MAX_COLUMNS = 16_384
 MAX_ROWS = 10_000_000
 MAX_TITLE_ROWS = 100

@@ -112,7 +112,7 @@ def _lm_eval_prompt(row: Row) -> Any:
 
 
 def _lm_eval_run(path: Path) -> Row:
-    named = re.fullmatch(r"samples_(.+)_(\d{4}-[\d-]+T[\d.-]+\d)\.jsonl(\.gz)?", path.name)
+    named = re.fullmatch(r"samples_(.+)_(\d{4}-[\d-]+T[\d.-]+\d)\.jsonl(\.gz)?", path.name, re.I)
     results = named and next(path.parent.glob(f"*_{glob.escape(named[2])}.json"), None)
     model = results and _model_name(results, results.stat().st_mtime_ns)
     return {"task": named[1] if named else path.stem, "model": model or path.resolve().parent.name}

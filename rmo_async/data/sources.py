@@ -48,7 +48,8 @@ def is_file(source: str) -> bool:
 
 def file_stem(source: str) -> str:
     """A file's name with no folder or format."""
-    return Path(source.removesuffix(".gz")).stem
+    path = Path(source)
+    return (path.with_suffix("") if path.suffix.lower() == ".gz" else path).stem
 
 
 def _tables(

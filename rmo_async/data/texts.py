@@ -12,6 +12,7 @@ from rmo_async.data.batch import Batch, column_name, row_error
 from rmo_async.data.cells import BadCell, as_list, is_absent, label, optional_label, prompt_id
 from rmo_async.data.chat_formats import Question, is_chat, parsed, unpacked
 from rmo_async.data.columns import Headings, OwnColumns
+from rmo_async.data.limits import MAX_NESTING
 from rmo_async.data.messages import Turns
 from rmo_async.data.sources import Source, is_file, read_batches
 from rmo_async.data.text_cells import (
@@ -38,6 +39,7 @@ _NO_MODEL = re.compile(
     r"|(correct|right|gold|expected|ideal|reference)(_\w+)?"
 )
 """In a table with a column for each model, headings that are no model's name."""
+_SCALARS = {str, int, float, bool, type(None)}
 _NO_OTHERS: Mapping[str, Any] = MappingProxyType({})
 
 
@@ -293,13 +295,21 @@ def _others(batch: Batch) -> Iterable[Mapping[str, Any]]:
     if not names:
         return repeat(_NO_OTHERS)
     return [
-        {
-            name: cell.tolist() if hasattr(cell, "tolist") else cell
-            for name, cell in zip(names, cells, strict=True)
-            if _filled(cell)
-        }
-        for cells in zip(*map(batch.column, names), strict=True)
+        {name: cell for name, cell in zip(names, cells, strict=True) if _filled(cell)}
+        for cells in zip(*(batch.read(name, _plain) for name in names), strict=True)
     ]
+
+
+def _plain(cell: Any, depth: int = 0) -> Any:
+    """With lists for a DataFrame's arrays, which can be neither compared nor printed whole."""
+    if type(cell) in _SCALARS:
+        return cell
+    if depth > MAX_NESTING:
+        raise BadCell(f"is nested past the limit of {MAX_NESTING} levels.")
+    cell = cell.tolist() if hasattr(cell, "tolist") else cell
+    if isinstance(cell, Mapping):
+        return {key: _plain(one, depth + 1) for key, one in cell.items()}
+    return [_plain(one, depth + 1) for one in cell] if isinstance(cell, list | tuple) else cell
 
 
 def _wide_columns(

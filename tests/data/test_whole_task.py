@@ -1,14 +1,19 @@
 """What belongs to a prompt or to an answer is read, and reaches judges and live models."""
 
 import json
+from contextlib import suppress
 
 import duckdb
+import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from rmo_adapters import HumanQueue, LLMCandidate, Scorer
 from rmo_async import InputError, load_dataset, rank
 from rmo_async.data import answer_blocks
+from rmo_async.journal.reader import read_votes
 from tests.data.contents import HOSTILE, KINDS, said
 from tests.human.runs import every_cell
 from tests.llm.judging import judge_at
@@ -246,10 +251,17 @@ def test_copies_and_samples_are_one_prompt_for_every_oracle_and_keep_their_ids(s
         assert list(map(oracle.source_id, cases)) == [7, 7, 8, 8, 9, 9]
 
 
-def test_a_prompt_with_no_id_goes_by_its_whole_text():
-    text = " A long instruction. " * 9
-    data = load_dataset([{"instruction": text, "generator": "x", "output": "a"}])
-    assert [prompt.source_id for prompt in data.prompts.values()] == [text]
+async def test_votes_on_a_prompt_with_no_id_are_stored_under_its_whole_text(bought, tmp_path):
+    texts = {" A long instruction. " * 9, "Short?\n"}
+    rows = [{"instruction": one, "generator": m, "output": m} for one in texts for m in "xy"]
+    await bought(load_dataset(rows))
+    assert {vote.source_id for vote in read_votes(tmp_path / "journal.db")} == texts
+
+
+def test_a_frames_nested_arrays_are_lists():
+    frame = pd.DataFrame(table("p x a", "p y b"))
+    frame["meta"] = [{"tags": np.array([1, 2])} for _ in "xy"]
+    assert load_dataset(frame).cell("meta", "p") == {"tags": [1, 2]}
 
 
 def test_a_templated_prompt_joins_by_its_id_but_another_prompt_does_not():
@@ -274,7 +286,7 @@ def test_a_templated_prompt_joins_by_its_id_but_another_prompt_does_not():
         ({"response": [said("assistant", None)]}, "Every answer of 'x' is blank or failed"),
         ({"prompt": ["a", "b"]}, "finishes no conversation: it answers 1 of the 2 turns"),
         (
-            {"response": [said("assistant", json.loads('[{"text":' * 20 + '"a"' + "}]" * 20))]},
+            {"response": [said("assistant", json.loads('[{"text":' * 120 + '"a"' + "}]" * 120))]},
             "nested",
         ),
     ],
@@ -288,3 +300,27 @@ def test_votes_on_pairs_are_not_taken_for_a_column_for_each_model():
     heading = "prompt model_a model_b response_a response_b"
     with pytest.raises(InputError, match="holds votes on pairs"):
         load_dataset(table("p x y a b", heading=heading))
+
+
+KEYS = ["role", "content", "type", "text", "tool_calls", "function", "name", "arguments", "turns"]
+WORDS = ["user", "assistant", "tool", "system", "text", "tool_use", "tool_result", "", "<think>"]
+CELLS = st.recursive(
+    st.sampled_from([*WORDS, None, 1]),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(st.sampled_from(KEYS), inner, max_size=3)
+        | st.lists(st.builds(said, st.sampled_from(WORDS[:4]), inner), max_size=4)
+    ),
+    max_leaves=8,
+)
+HEADINGS = ["prompt", "response", "messages", "context", "system", "tool_calls", "uid", "extra"]
+
+
+@settings(max_examples=150)
+@given(st.dictionaries(st.sampled_from(HEADINGS), CELLS, max_size=3), st.booleans())
+def test_any_cell_is_read_or_refused_clearly(cells, listed):
+    rows = [{"prompt": "p", "response": "a", **cells, "model": model} for model in "xy"]
+    with suppress(InputError):
+        data = load_dataset(rows, prompts=rows[:1] if listed else None)
+        for id, prompt in data.prompts.items():
+            assert len(data.answers["x"][id]) == len(prompt.turns) > 0
