@@ -100,7 +100,8 @@ class AnswerOracle(Oracle):
         first: dict[tuple[str, ...], str] = {}
         originals = {}
         for id, prompt in self.data.prompts.items():
-            if any(asked := (*prompt.content, *self._cells(id))):
+            before = (one.spelled_out for one in prompt.preamble)
+            if any(asked := (*before, *prompt.turns, *self._cells(id))):
                 originals[id] = first.setdefault(words_of(asked), id)
         return originals
 

@@ -74,8 +74,10 @@ class TextRow:
         return self.question and self.question.turns
 
     @property
-    def content(self) -> tuple[object, ...]:
-        return self.question, self.context
+    def content(self) -> tuple[str, ...]:
+        """All that a model was asked."""
+        turns, system, history = self.question or Question(())
+        return system, self.context, *(one.spelled_out for one in history), *turns
 
     def error(self, cause: str) -> InputError:
         return row_error(self.source, self.row, cause)

@@ -120,7 +120,8 @@ class _Reader:
         if self._styles and not self._why_no_style:
             read = self._styles.of_pairs if paired else self._styles.of_answers
             try:
-                return {"style": read(batch)}
+                style = read(batch)
+                return {} if np.isnan(style).all() else {"style": style}
             except InputError as error:
                 # Such a column may mean something else, and matters only for style control.
                 self._why_no_style = str(error)
@@ -347,7 +348,7 @@ class _Reader:
         if self._votes and self._scores:
             raise InputError("The files mix pairwise votes with scores. Read each kind by itself.")
         table = _joined(self._votes or self._scores)
-        if self._why_no_style or np.isnan(table.get("style", np.nan)).all():
+        if self._why_no_style:
             table.pop("style", None)
         keep = ~np.isnan(table["score"])
         if not keep.all():

@@ -235,7 +235,7 @@ def test_samples_are_paired_in_order_and_a_failed_one_is_missing():
 
 
 def test_copies_and_samples_are_one_prompt_for_every_oracle_and_keep_their_ids(shared_server):
-    asked = {7: ("Why?", "A"), 8: (" Why?\n", "A"), 9: ("Why?", "B")}
+    asked = {7: ("Why?", "A"), 8: (" Why?\n", "A\n"), 9: ("Why?", "B")}
     data = load_dataset(
         {"prompt_id": id, "prompt": text, "context": context, "model": model, "outputs": ["a", "b"]}
         for id, (text, context) in asked.items()
