@@ -75,6 +75,7 @@ async def run(
                 usd_per_million_tokens=RATES,
                 max_tokens=500,
                 concurrency=256,
+                repeatable=True,
                 timeout=timeout,
                 retry=Retry(attempts=12, first_delay=0.005, max_delay=0.02),
             )
