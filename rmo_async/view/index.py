@@ -4,9 +4,9 @@ A match is two models' answers to one prompt, with all the verdicts on them, in 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,7 +25,7 @@ _VOTES_AT_ONCE = 50_000
 _SIDES = {"lost": -1, "tied": 0, "won": 1}
 _CODES = ("row", "left", "right", "judge", "task", "prompt", "match")
 _TEXTS = ("prompt_text", "left_text", "right_text")
-_COLUMNS = np.dtype([*((x, "i8") for x in _CODES + _TEXTS), ("score", "f8"), ("draws", "f8")])
+_COLUMNS = [*((x, "i4") for x in _CODES + _TEXTS), ("score", "f8"), ("draws", "f8")]
 
 
 @dataclass(frozen=True)
@@ -56,19 +56,19 @@ class VoteIndex:
         self.items, self.judges, self.tasks, self._prompts, self._matches = (
             defaultdict[Any, int](count().__next__) for _ in range(5)
         )
-        self._votes: NDArray[Any] = np.zeros(0, _COLUMNS)
+        self._votes: dict[str, NDArray[Any]] = {x: np.zeros(0, kind) for x, kind in _COLUMNS}
         self._reasons: list[bytes] = []
         self._texts: dict[int, bytes] = {}
         self._searched: tuple[str, Mask] | None = None
 
     def catch_up(self) -> None:
-        last = int(self._votes["row"][-1]) if len(self._votes) else 0
+        last = int(self._votes["row"].max(initial=0))
         while fresh := read_votes_after(self.journal, self.run, last, _VOTES_AT_ONCE):
             rows = np.array([self._row(*each) for each in fresh.items()], _COLUMNS)
             self._add_texts(rows)
             self._reasons += [_folded(vote.text or "") for vote in fresh.values()]
-            self._votes, self._searched = np.concatenate((self._votes, rows)), None
-            last = max(fresh)
+            self._votes = {name: np.append(old, rows[name]) for name, old in self._votes.items()}
+            self._searched, last = None, max(fresh)
 
     def _row(self, row: int, vote: Vote) -> tuple[float, ...]:
         left, right = self.items[vote.left], self.items[vote.right]
@@ -91,12 +91,13 @@ class VoteIndex:
 
     @property
     def verdicts(self) -> int:
-        return int(self._votes["draws"][~np.isnan(self._votes["score"])].sum())
+        return int(self._judged()[3].sum())
 
     def mean_scores(self) -> dict[str, tuple[float, int]]:
         """Each item's, with its number of verdicts, highest first."""
-        items, _, scores, draws = self._from_both_sides()
-        totals, counts = (np.bincount(items, x, len(self.items)) for x in (scores * draws, draws))
+        (left, right, won, draws), size = self._judged(), len(self.items)
+        totals = np.bincount(left, won, size) + np.bincount(right, draws - won, size)
+        counts = np.bincount(left, draws, size) + np.bincount(right, draws, size)
         means, names = totals / np.maximum(counts, 1), list(self.items)
         order = np.argsort(-means, kind="stable").tolist()
         return {names[i]: (float(means[i]), int(counts[i])) for i in order if counts[i]}
@@ -106,22 +107,19 @@ class VoteIndex:
         size = len(names) + 1
         places = np.full(len(self.items) + 1, size - 1)
         places[[self.items.get(name, -1) for name in names]] = np.arange(len(names))
-        items, opponents, scores, draws = self._from_both_sides()
-        totals, counts = (
-            np.bincount(places[items] * size + places[opponents], x, size**2).reshape(size, size)
-            for x in (scores * draws, draws)
+        left, right, won, draws = self._judged()
+        wins, counts = (
+            np.bincount(places[left] * size + places[right], x, size**2).reshape(size, size)
+            for x in (won, draws)
         )
-        return np.asarray(totals / np.maximum(counts, 1)), counts.astype(float)
+        wins, counts = wins + (counts - wins).T, counts + counts.T
+        return np.asarray(wins / np.maximum(counts, 1)), counts.astype(float)
 
-    def _from_both_sides(self) -> list[NDArray[Any]]:
-        judged = ~np.isnan(self._votes["score"])
-        left, right, score, draws = (
-            self._votes[x][judged] for x in ("left", "right", "score", "draws")
-        )
-        return [
-            np.append(*x)
-            for x in ((left, right), (right, left), (score, 1 - score), (draws, draws))
-        ]
+    def _judged(self) -> tuple[NDArray[Any], ...]:
+        """Each vote's items, the left one's total score, and its draws. A failure has none."""
+        score = self._votes["score"]
+        draws = self._votes["draws"] * ~np.isnan(score)
+        return self._votes["left"], self._votes["right"], np.fmax(score, 0) * draws, draws
 
     def matches(self, filters: Filters, page: slice) -> tuple[list[Match], int]:
         """A page of them, the model's worst first, and how many there are in all.
@@ -139,7 +137,7 @@ class VoteIndex:
         elif filters.opponent:
             forward = right == self.items.get(filters.opponent, -1)
         failed, size = np.isnan(score), len(self._matches)
-        ours, draws = np.nan_to_num(np.where(forward, score, 1 - score)), draws * ~failed
+        ours, draws = np.fmax(np.where(forward, score, 1 - score), 0), draws * ~failed
         counts = np.bincount(match, draws, size)
         with np.errstate(invalid="ignore"):
             means = (np.bincount(match, ours * draws, size) / counts).round(9)
@@ -155,9 +153,12 @@ class VoteIndex:
         elif filters.outcome in _SIDES:
             side = _SIDES[filters.outcome]
             wanted &= (np.sign(means - 0.5) == (side if named else -abs(side)))[match]
-        found, first = np.unique(match[wanted], return_index=True)
-        order = np.lexsort((-counts[found], means[found]))[page]
-        shown = np.flatnonzero(wanted)[first[order]]
+        example = np.full(size, -1)
+        example[match[wanted]] = np.flatnonzero(wanted)
+        found = np.flatnonzero(example >= 0)
+        # Of equal scores, the one with more verdicts is the surer loss.
+        worst = np.nan_to_num(means[found], nan=2) - 1e-10 * counts[found] / counts.max(initial=1)
+        shown = example[found[_lowest(worst, page)]]
         rows = self._votes["row"][chosen][shown].tolist()
         votes, listed = read_votes_at(self.journal, self.run, rows), []
         for row, code, straight in zip(rows, match[shown], forward[shown], strict=True):
@@ -169,16 +170,17 @@ class VoteIndex:
     def votes_on(self, prompt: str, pair: Filters, page: slice) -> tuple[list[list[Vote]], int]:
         """A page of two models' votes on a prompt and its copies, by match, and how many in all."""
         chosen = self._chosen(pair) & (self._votes["prompt"] == self._prompts.get(prompt, -1))
-        found = np.sort(self._votes[chosen], order=["match", "judge", "row"])
-        votes = read_votes_at(self.journal, self.run, found["row"][page].tolist())
+        rows, judges, matches = (self._votes[name][chosen] for name in ("row", "judge", "match"))
+        shown = np.lexsort((judges, matches))[page]
+        votes = read_votes_at(self.journal, self.run, rows[shown].tolist())
         by_match = defaultdict(list)
-        for row, match in found[["row", "match"]][page].tolist():
+        for row, match in zip(rows[shown].tolist(), matches[shown], strict=True):
             if row in votes:
                 by_match[match].append(votes[row])
-        return list(by_match.values()), len(found)
+        return list(by_match.values()), len(rows)
 
     def _chosen(self, filters: Filters) -> Mask:
-        votes, chosen = self._votes, np.ones(len(self._votes), bool)
+        votes, chosen = self._votes, np.ones(len(self._reasons), bool)
         for name in filter(None, (filters.model, filters.opponent)):
             code = self.items.get(name, -1)
             chosen &= (votes["left"] == code) | (votes["right"] == code)
@@ -191,7 +193,7 @@ class VoteIndex:
     def _found(self, search: str) -> Mask:
         """The votes whose prompt, prompt's id, answers or reason hold the words."""
         if not (words := _folded(search)):
-            return np.ones(len(self._votes), bool)
+            return np.ones(len(self._reasons), bool)
         if not self._searched or self._searched[0] != search:
             found = _holding(words, self._reasons)
             texts = [id for id, text in self._texts.items() if words in text]
@@ -206,15 +208,22 @@ def _folded(text: str) -> bytes:
     return text.strip().casefold().encode(errors="replace")
 
 
-def _holding(words: bytes, texts: Iterable[bytes]) -> Mask:
-    return np.array([text.find(words) >= 0 for text in texts], bool)
+def _holding(words: bytes, texts: Sequence[bytes]) -> Mask:
+    return np.fromiter(map(bytes.find, texts, repeat(words)), np.intp, len(texts)) >= 0
+
+
+def _lowest(values: Floats, page: slice) -> NDArray[np.intp]:
+    """`argsort(values)[page]`, without sorting those that come after the page."""
+    edge = np.partition(values, page.stop)[page.stop] if page.stop < len(values) else np.inf
+    below, level = np.flatnonzero(values < edge), np.flatnonzero(values == edge)
+    return np.append(below[np.argsort(values[below], kind="stable")], level)[page]
 
 
 def _flipped(
     match: NDArray[Any], judge: NDArray[Any], forward: Mask, ours: Floats, draws: Floats
 ) -> Mask:
     """For each vote, whether its judge saw the match in both orders, and said different things."""
-    both = np.unique(match * (judge.max(initial=0) + 1) + judge, return_inverse=True)[1]
+    both = np.unique(match * np.int64(judge.max(initial=0) + 1) + judge, return_inverse=True)[1]
     leads, counts = (
         np.bincount(2 * both + forward, values, 2 * len(both)).reshape(-1, 2)
         for values in ((ours - 0.5) * draws, draws)

@@ -17,7 +17,7 @@ def index(tmp_path_factory):
 
 
 def listed(index, **filters):
-    matches, total = index.matches(Filters(**filters), slice(None))
+    matches, total = index.matches(Filters(**filters), slice(0, 99))
     assert total == len(matches)
     return [(one.vote.source_id, one.model, one.opponent) for one in matches]
 
