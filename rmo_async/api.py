@@ -127,7 +127,7 @@ def preview(job: Job, method: Method, journal: Path) -> tuple[Problem, int]:
     """
 
     async def look(store: Journal) -> tuple[Problem, int]:
-        settings = _settings(job, method)
+        settings = _settings(job, resolve(method, style_control=job.style_control))
         start = store.start_of(*_names(job, settings), settings, job.start)
         stored = Stored(job, store, Identities(job, store).keys)
         held = await stored.up_to(start.last_result)

@@ -13,6 +13,7 @@ from rich.text import Text
 
 from rmo_async.budget import Budget
 from rmo_async.cli.results import styled, tell
+from rmo_async.journal.format import CHECK_METHOD
 from rmo_async.progress import Progress
 from rmo_async.ranking import Ranking
 from rmo_async.report import table
@@ -81,10 +82,11 @@ class _Screen:
     def render(self) -> RenderableType:
         if (progress := self._progress) is None:
             return Text("Starting…", style="dim")
-        ranking, is_gate = progress.ranking, progress.ranking.decision is not None
+        ranking = progress.ranking
+        has_no_order = ranking.decision is not None or ranking.method == CHECK_METHOD
         learned = "" if _waiting(progress) else _learned(ranking)
         return Group(
-            *([] if is_gate else self._standings(ranking)),
+            *([] if has_no_order else self._standings(ranking)),
             Text.assemble((_activity(progress), "bold"), "  ", learned),
             Text(" · ".join(_counts(progress, self._budget))),
             Text("\n".join(_delays(progress)), style="yellow"),
@@ -101,7 +103,7 @@ class _Screen:
 
 
 def _learned(ranking: Ranking) -> str:
-    if table.is_estimated(ranking):
+    if table.is_estimated(ranking) or ranking.method == CHECK_METHOD:
         return ""
     if ranking.decision is None:
         return f"{percent(ranking.share_claimed)} of pairs {claim_word(ranking)}"

@@ -46,7 +46,7 @@ class StyleReader:
         if batch.has("characters" + side):
             names = (name + side for name in Style._fields)
             absent = np.zeros(len(batch.rows))
-            return np.transpose([batch.read(x, _count) if batch.has(x) else absent for x in names])
+            return np.transpose([_counts(batch, x) if batch.has(x) else absent for x in names])
         if side in ("_a", "_b") and batch.has("conv_metadata"):
             return np.array(batch.read("conv_metadata", partial(_arena_counts, side)))
         if name := batch.find(*(name + side for name in _TEXTS)):
@@ -61,6 +61,15 @@ class StyleReader:
 
 def _is_reply(turn: object) -> bool:
     return not isinstance(turn, Mapping) or turn.get("role", "assistant") == "assistant"
+
+
+def _counts(batch: Batch, name: str) -> list[float]:
+    column = batch.column(name)
+    try:
+        distinct = {cell: _count(cell) for cell in set(column)}
+    except (TypeError, BadCell):
+        return batch.read(name, _count)  # Which names the row.
+    return list(map(distinct.__getitem__, column))
 
 
 def _count(cell: object) -> float:

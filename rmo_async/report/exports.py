@@ -20,6 +20,7 @@ class Exports:
     def __init__(self, texts: Mapping[int, Any]) -> None:
         self._texts = texts
         self._answered: dict[tuple[str | int | None, str, int], Vote] = {}
+        self._style = cache(lambda text: count_style(answer_of(texts[text])))
         self._about = cache(self._about_answer)
 
     def battles(self, votes: Iterable[Vote]) -> Iterator[dict[str, Any]]:
@@ -70,7 +71,7 @@ class Exports:
             }
 
     def _about_answer(self, text: int, side: str) -> dict[str, float]:
-        counts = {"text_id": text, **count_style(answer_of(self._texts[text]))._asdict()}
+        counts = {"text_id": text, **self._style(text)._asdict()}
         return {name + side: count for name, count in counts.items()}
 
 

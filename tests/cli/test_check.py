@@ -9,7 +9,7 @@ import pytest
 from benchmarks.view import Scripted, serving
 from rmo_async import Verdict, load_dataset, rank_sync
 from rmo_async.oracle import Ballot
-from tests.llm.server import JudgeServer, longer_wins, verdict
+from tests.llm.server import JudgeServer, error, longer_wins, verdict
 from tests.test_docs import ROOT, blocks
 
 GUIDE = ROOT / "docs" / "guides" / "check-a-judge.md"
@@ -76,6 +76,16 @@ def test_a_spent_budget_gives_a_partial_result_which_resumes(rmo, server):
     assert first["stopped"] == "budget" and [x["pairs"] for x in first["judges"].values()] == [6, 6]
     assert "stopped early" in Path("rmo-out/check.md").read_text()
     assert rmo(*CHECK, "--json", settings=SETTINGS).json["stopped"] == "done" and server.count == 80
+
+
+def test_failures_are_shown_and_asked_again_and_a_dead_judge_is_an_error(rmo, server):
+    server.reply = lambda call: "Hmm." if "Q3" in call.prompt else reply(call)
+    assert "large gave no verdict in 2 calls" in rmo(*CHECK).out
+    server.reply = lambda call: error(401, "Incorrect API key", code="invalid_api_key")
+    assert rmo(*CHECK, "--out", "other").code == 3
+    server.reply = reply
+    large = rmo(*CHECK, "--json").json["judges"]["large"]
+    assert (large["failures"], large["pairs"], large["calls"]) == (0, 20, 2)
 
 
 def test_markup_in_names_stays_text(rmo, server):

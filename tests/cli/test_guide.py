@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from rmo_async import load_dataset
 from tests.llm.server import JudgeServer, longer_wins
 from tests.report.rankings import section
 from tests.test_docs import ROOT, blocks
@@ -28,6 +29,8 @@ def test_the_better_system_prompt_is_named_and_nothing_is_bought_twice(rmo, monk
         assert rmo(*run).out.startswith("steps is best")
         assert rmo(*report).out.startswith("### steps is best")
         bought = server.count
+        answers = load_dataset(answers="rmo-out/answers.jsonl").answers
+        assert all(text.startswith(f"Q{id}!") for id, (text,) in answers["steps"].items())
         assert (rmo(*run).code, server.count) == (0, bought)
         assert re.search(r"can reuse [1-9]\d+ stored verdicts", rmo(*dry_run).out)
         repeat = section(Path("rmo-out/report.html").read_text("utf-8"), "settings").text

@@ -22,8 +22,8 @@ def test_length_alone_separates_no_models_and_would_with_too_little_doubt(monkey
     assert share_separating(range(2), style_control=False, **world) == 1
     covariances = style_control._covariances
     monkeypatch.setattr(style_control, "_share_unexplained", lambda *_: 0.0)
-    monkeypatch.setattr(style_control, "_covariances", lambda *x: [covariances(*x)[0] / 4, 0])
-    assert share_separating(range(6), **world) > 0.2
+    monkeypatch.setattr(style_control, "_covariances", lambda *x: [covariances(*x)[0] / 16, 0])
+    assert share_separating(range(4), **world) >= 0.5
 
 
 @pytest.mark.parametrize("options", [{}, {"top": 1}, {"until": "proven"}])
@@ -57,6 +57,18 @@ def test_sparse_tables_and_spent_budgets_still_give_a_result():
     for budget in (None, Budget(calls=12)):
         ranking = ranked([judge], 0, style_control=True, budget=budget)
         assert ranking.style_control and not ranking.separated
+
+
+def test_several_judges_failed_cells_and_an_item_with_no_verdict():
+    judges = [LengthJudge(2, 4, 40) for _ in range(3)]
+    for judge, name in zip(judges, "abc", strict=True):
+        judge.fails = np.zeros((40, 4, 4), bool)
+        judge.fails[:2] = True
+        judge.scores[:, 3] = judge.scores[:, :, 3] = np.nan
+        Judge.__init__(judge, judge.scores, name=name, fails=judge.fails, weight=float(name != "c"))
+    ranking = ranked(judges, 0, style_control=True)
+    assert ranking.style_control and ranking.unranked == ["3"] and not ranking.separated
+    assert ranking.style.controlled.keys() == {"0", "1", "2"}
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,16 @@
+import asyncio
 import sqlite3
 from contextlib import closing
 
 import pytest
 
+from rmo_adapters import HumanQueue
 from rmo_async import Gate
 from rmo_async.cli.main import main
+from rmo_async.journal.reader import latest_runs
 from rmo_async.view.index import Filters
 from rmo_async.view.pages import Viewer
+from tests.human.runs import dataset, running
 from tests.view.runs import small_run
 
 
@@ -88,6 +92,21 @@ def test_it_follows_a_run_and_leaves_the_journal_as_it_was(tmp_path):
     assert seen == [(6, False, False), (56, False, False), (56, True, True)]
     small_run(tmp_path, method=Gate("good", "fair"))
     assert viewer.load()["kinds"] == ["leaderboard", "gate"] and viewer.load("gate")["ranking"].gate
+
+
+async def test_a_real_run_can_be_read_while_it_waits_for_a_vote(tmp_path):
+    queue, journal = (
+        HumanQueue("people", dataset(prompts=2), undo_seconds=0),
+        tmp_path / "journal.db",
+    )
+    async with running(queue, journal=journal):
+        while not (journal.exists() and latest_runs(journal)):
+            task = await queue.take("ana")
+            await queue.vote("ana", task.id, "left")
+            await asyncio.sleep(0.1)
+        state = Viewer(journal).load()
+        [match], _ = state["index"].matches(Filters(search="ana"), slice(0, 1))
+    assert not state["ended"] and match.vote.ballots[0].voter == "ana"
 
 
 def test_a_missing_or_foreign_journal_is_named(tmp_path, capsys):

@@ -59,7 +59,7 @@ class JointFilled(FilledTable):
             sways = effect.gather(_ALL, sway) + 1e-100
             judged = np.broadcast_to((effect.firmness / sways)[effect.slots], sides.shape)
             usual = table.by_item(*(sway * judged)) / (table.by_item(sway, sway) + 1e-100)
-            unabsorbed = 1 - judged / (usual + 1e-100)[sides]
+            unabsorbed = 1 - judged * (sway > 0) / (usual + 1e-100)[sides]
             added += table.by_item(
                 *(sway * (sways / effect.precision)[effect.slots] * unabsorbed**2)
             )
