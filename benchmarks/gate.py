@@ -18,6 +18,7 @@ from scipy import stats
 from benchmarks.shared_data import SHARED_DATA
 from rmo_async import Budget, NoVerdict, Oracle, Query, Ranking
 from rmo_async.methods.gate import Gate
+from rmo_async.methods.gate.bets import LineBets
 from rmo_async.protocol import Estimate, Problem, Routine
 from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.offline import run_offline
@@ -142,13 +143,29 @@ def covers(ranking: Ranking, mean: float) -> bool:
 
 def reruns(runs: int) -> None:
     print("\n| True score | Prompts at each run | Decided | With no memory |\n|---|---|---|---|")
-    seeds = range(FIRST_SEED, FIRST_SEED + runs)
-    for mean, sizes in [(0.5, range(40, 241, 20)), (0.5, (50, 100, 200)), (0.6, (80, 200, 400))]:
+    for mean, sizes, count in [
+        (0.5, range(40, 241, 20), runs // 4),
+        (0.5, (50, 100, 200), runs),
+        (0.6, (80, 200, 400), runs // 4),
+    ]:
+        seeds = range(FIRST_SEED, FIRST_SEED + count)
         shares = [
             fmean(growing(mean, sizes, seed, remember=on).decision != "undecided" for seed in seeds)
             for on in (True, False)
         ]
         print(f"| {mean} | {', '.join(map(str, sizes))} | {shares[0]:.1%} | {shares[1]:.1%} |")
+
+
+def reruns_of_the_bets_alone(runs: int = 30_000) -> None:
+    """With no driver, each run is one line of a single array, so there can be far more."""
+    scores = np.random.default_rng(1).choice([0, 0.5, 1], (runs, 200))
+    bets, seen = LineBets(np.full(2 * runs, 0.5), np.full(2 * runs, 0.025), 0.02), 0
+    for size in (50, 100, 200):
+        bets.aim(size - seen)
+        for column in scores.T[seen:size]:
+            bets.observe(np.concatenate([column, 1 - column]), 1.0)
+        seen = size
+    print(f"\nThe bets alone decide {bets.won.reshape(2, -1).any(axis=0).mean():.1%} of {runs:,}.")
 
 
 def row(world: World, mean: float, prompts: int, margin: float, runs: int) -> str:
@@ -212,7 +229,8 @@ def main() -> None:
         (noisy, 0.7, 500, 0),
     ]:
         print(row(world, mean, prompts, margin, runs // 2), flush=True)
-    reruns(runs // 4)
+    reruns(runs)
+    reruns_of_the_bets_alone()
     if SHARED_DATA.is_dir():
         recorded(200)
     for prompts in (5_000, 50_000):

@@ -5,7 +5,7 @@ Each arm has six bets, each against a null of the form "the mean payoff is at mo
     bets   shows that a side                  payoff             if the call fails   b
     0, 1   leads                              its margin         −1                  0
     2, 3   leads by less than the tolerance   minus its margin   −1                  −2·tolerance
-    4, 5   has its lead hidden by failures    minus its margin   +1                  −tolerance
+    4, 5   has its lead hidden by failures    minus its margin   +1                  −2·tolerance
 
 The last two claim nothing. They only end a pair that failures would keep open for ever.
 """
@@ -57,8 +57,8 @@ class PairBets:
     def __init__(
         self, table: PairTable, forecast: Forecast, delta: float, tolerance: float
     ) -> None:
-        self._table, self._forecast = table, forecast
-        self._nulls = np.maximum(np.repeat([0, -2, -1], 2) * tolerance, ROUNDING - 1)
+        self._table, self._forecast, self._tolerance = table, forecast, tolerance
+        self._nulls = np.maximum(np.repeat([0, -2, -2], 2) * tolerance, ROUNDING - 1)
         self._hopeless_at = -math.log(delta)
 
     def settle(self, bursts: Bursts, margins: Floats) -> Growth:
@@ -128,8 +128,8 @@ class PairBets:
         table.sure[rows, oracles] |= sure[:, :2]
         won = table.log_wealth[rows, oracles, 2:] >= self._hopeless_at
         table.within[rows, oracles] |= won[:, :2]
-        # Without failures, nothing is hidden, whatever luck the last two bets have had.
-        hidden = won[:, 2:] & (tally[:, FAILED, None] > 0)
+        # A few failures only delay the middle bets, and those are worth waiting for.
+        hidden = won[:, 2:] & (tally[:, FAILED, None] > self._tolerance / 2 * drawn)
         table.hopeless[rows, oracles] |= table.within[rows, oracles] | hidden | (unseen == 0)
         table.closed[rows] = table.hopeless[rows].all(axis=(1, 2))
 
