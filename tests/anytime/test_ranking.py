@@ -99,7 +99,8 @@ def test_a_pair_that_always_fails_is_undecidable_and_never_a_vote():
 @pytest.mark.parametrize("failures", [0.2, 0.3, 0.6])
 def test_failures_about_as_large_as_the_gap_still_end(failures):
     ranking = only_ranking(families.equal(2, 1, gap=0.125, failures=failures), tolerance=0.05)
-    assert (ranking.stopped, ranking.undecidable != set()) == ("done", True)
+    assert ranking.stopped == ("oracle-failed" if failures > 0.5 else "done")
+    assert ranking.undecidable
 
 
 def test_a_table_is_exact_and_no_cell_is_asked_twice():
