@@ -28,14 +28,7 @@ class Breakdown:
     def oracles(self, names: list[str]) -> dict[str, GroupRates]:
         """A board for each oracle that has a weight."""
         table, strata = self._table, np.flatnonzero(self._table.weight)
-        cells = WeightedCells(
-            np.arange(len(table.size)),
-            table.prompt,
-            table.task,
-            table.weight * table.size,
-            self._filled.means,
-            self._filled.votes.count,
-        ).only(strata)
+        cells = self._filled.whole_strata().only(strata)
         return self._boards(cells, table.oracle[strata], names)
 
     def _boards(

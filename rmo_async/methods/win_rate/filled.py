@@ -79,14 +79,21 @@ class FilledTable(ABC):
     def cells(self) -> WeightedCells:
         """Listed cells, judged or predicted; and elsewhere the verdicts, each for its stratum."""
         table, votes = self.table, self.votes
-        listed = np.flatnonzero(table.case != NONE)
-        labels = table.prompt[listed], table.task[listed]
-        parts = [(listed, *labels, table.weight[listed], self.means[listed], votes.count[listed])]
+        cells = self.whole_strata()
+        listed = (table.case != NONE) & (table.weight > 0)
+        if listed.all():
+            return cells
+        parts = [cells.only(np.flatnonzero(listed))]
         for strata, prompts, tasks, scores in votes.unlisted():
             weight = table.weight[strata] * table.size[strata] / votes.count[strata]
-            parts.append((strata, prompts, tasks, weight, scores, np.ones(len(strata))))
-        cells = WeightedCells(*map(np.concatenate, zip(*parts, strict=True)))
-        return cells if cells.weight.all() else cells.only(np.flatnonzero(cells.weight))
+            unlisted = WeightedCells(strata, prompts, tasks, weight, scores, np.ones(len(strata)))
+            parts.append(unlisted.only(np.flatnonzero(weight)))
+        return WeightedCells(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def whole_strata(self) -> WeightedCells:
+        table = self.table
+        strata, weight = np.arange(len(table.size)), table.weight * table.size
+        return WeightedCells(strata, table.prompt, table.task, weight, self.means, self.votes.count)
 
 
 class TreeFilled(FilledTable):

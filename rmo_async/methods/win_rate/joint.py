@@ -152,9 +152,12 @@ class JointModel:
                 self._sweep(seen, shares)
 
     def forecast(self) -> Forecast:
-        lead, scale, margin = self._probit(slice(None), *self.gaps(slice(None)))
-        outcomes = Outcomes(lead, margin)
-        return Forecast(outcomes.mean, outcomes.variance, outcomes.slope * scale)
+        def of(part: slice) -> Forecast:
+            lead, scale, margin = self._probit(part, *self.gaps(part))
+            outcomes = Outcomes(lead, margin)
+            return Forecast(outcomes.mean, outcomes.variance, outcomes.slope * scale)
+
+        return Forecast(*self._table.in_blocks(of))
 
     def beliefs_with(self, cells: Ints, firmness: Floats) -> JointBeliefs:
         """As they will be once these cells have added this much precision to their gaps."""

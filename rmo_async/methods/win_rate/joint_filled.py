@@ -27,28 +27,29 @@ class JointFilled(FilledTable):
         self.misfit = self._misfit()
 
     @cached_property
-    def _doubt(self) -> "RemainingError":
-        return RemainingError(self, np.zeros(0, np.intp))
+    def _doubt(self) -> tuple[Floats, Floats]:
+        # Keeping the object itself would hold its matrices, in a cycle with this one.
+        remaining = RemainingError(self, np.zeros(0, np.intp))
+        return remaining.variance, remaining.through_means
 
     def error(self, coming: Floats | None = None) -> Floats:
-        return (
-            self._doubt if coming is None else RemainingError(self, np.flatnonzero(coming))
-        ).variance
+        if coming is None:
+            return self._doubt[0]
+        return RemainingError(self, np.flatnonzero(coming)).variance
 
     def widen(self, parts: csr_array) -> tuple[Floats, Floats]:
-        doubt, predicted = self._doubt, parts.toarray()
+        (doubt, through_means), predicted = self._doubt, parts.toarray()
         # A prompt's verdicts also move the means, and so the predictions for all other prompts.
-        influence = predicted + self.model.prompt_pulls @ doubt.through_means.T
+        influence = predicted + self.model.prompt_pulls @ through_means.T
         influence -= influence.mean(axis=0)
         covariance = influence.T @ influence
         # A few verdicts can agree by chance, and then their spread says less than the model knows.
-        least = (predicted**2).sum(axis=0) + doubt.variance
+        least = (predicted**2).sum(axis=0) + doubt
         added = np.maximum(self._of_shared_effects(), least - np.diag(covariance))
         # Influences leave out the fitted variances, which matter while most is still prediction.
         fresh = 1 / (1 + self.votes.count.sum() / (_VERDICTS_TO_SETTLE * self.table.items))
-        return covariance, added + fresh * doubt.variance**2 / (
-            np.diag(covariance) + added + 1e-300
-        )
+        share = doubt / (np.diag(covariance) + added + 1e-300)
+        return covariance, added + fresh * share * doubt
 
     def _of_shared_effects(self) -> Floats:
         """Their doubt, less what the means absorb where judged and unseen cells mix alike."""
@@ -117,10 +118,15 @@ class RemainingError:
         filled, plain = self._filled, self._with_answers
         table, model, slope = filled.table, filled.model, filled.forecast.slope
         staked = stakes[:, None] * plain
-        moved = slope**2 * model.of_gaps(plain.swapaxes(1, 2) @ staked, _ALL)
-        sides = table.left, table.right
-        for one, other, direct in zip(sides, sides[::-1], self._direct, strict=True):
-            own = staked[table.prompt, one, one] - staked[table.prompt, one, other]
-            moved += direct * (2 * slope * own + stakes[one] * direct)
-        variance = filled.noise + slope**2 * model.of_gaps(self._within, _ALL)
-        return np.asarray(filled.misfit * moved / variance)
+        squares = plain.swapaxes(1, 2) @ staked
+
+        def of(part: slice) -> list[Floats]:
+            prompt, sides = table.prompt[part], (table.left[part], table.right[part])
+            moved = slope[part] ** 2 * model.of_gaps(squares, part)
+            for one, other, direct in zip(sides, sides[::-1], self._direct[:, part], strict=True):
+                own = staked[prompt, one, one] - staked[prompt, one, other]
+                moved += direct * (2 * slope[part] * own + stakes[one] * direct)
+            variance = filled.noise[part] + slope[part] ** 2 * model.of_gaps(self._within, part)
+            return [filled.misfit * moved / variance]
+
+        return np.asarray(table.in_blocks(of)[0])

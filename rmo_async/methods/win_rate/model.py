@@ -89,21 +89,24 @@ class Model:
 
     def forecast(self) -> Forecast:
         table, beliefs = self._table, self.beliefs
-        oracle, (first, second) = table.oracle, self.tree.leaves
-        sharpness = self.sharpness[oracle]
         tastes = self._taste.reshape(table.oracles, -1)
         offsets = self._lean[:, None, None] + tastes[:, :, None] - tastes[:, None, :]
-        route = oracle * table.items**2 + table.pair
-        lead = sharpness * (beliefs.mean[first] - beliefs.mean[second]) + offsets.ravel()[route]
-        doubt = beliefs.variance[first] + beliefs.variance[second]
-        scale = (self._noise[oracle] + sharpness**2 * doubt) ** -0.5
-        margin = self._margin[oracle] * self._evenness[table.prompt]
-        outcomes = Outcomes(lead * scale, margin * scale)
-        return Forecast(
-            np.clip(outcomes.mean + self._pair_effect.ravel()[route], 0, 1),
-            outcomes.variance * self._softness[oracle],
-            outcomes.slope * scale,
-        )
+
+        def of(part: slice) -> Forecast:
+            oracle, (first, second) = table.oracle[part], self.tree.leaves[:, part]
+            sharpness, route = self.sharpness[oracle], oracle * table.items**2 + table.pair[part]
+            lead = sharpness * (beliefs.mean[first] - beliefs.mean[second]) + offsets.ravel()[route]
+            doubt = beliefs.variance[first] + beliefs.variance[second]
+            scale = (self._noise[oracle] + sharpness**2 * doubt) ** -0.5
+            margin = self._margin[oracle] * self._evenness[table.prompt[part]]
+            outcomes = Outcomes(lead * scale, margin * scale)
+            return Forecast(
+                np.clip(outcomes.mean + self._pair_effect.ravel()[route], 0, 1),
+                outcomes.variance * self._softness[oracle],
+                outcomes.slope * scale,
+            )
+
+        return Forecast(*table.in_blocks(of))
 
     def head_to_head(self) -> Floats:
         """Mean scores from the items' strengths alone, for pairs that have no cells."""

@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 
 from rmo_async.methods.win_rate.filled import FilledTable
 from rmo_async.methods.win_rate.table import NONE
-from rmo_async.stats.betting import Floats
+from rmo_async.stats.betting import Floats, Ints
 
 _EXTRA_VARIANCE = 0.18
 """The aim: the variance that unjudged cells may add, beside what the choice of prompts gives."""
@@ -32,10 +32,12 @@ class Spread:
         self.prompts = None if alone.any() else len(table.labels.prompts)
         """None unless every observation is a prompt."""
         observation = np.where(alone, len(table.labels.prompts) + np.cumsum(alone) - 1, prompt)
-        places = np.tile(observation, 2), np.concatenate((table.left[strata], table.right[strata]))
         shape = len(table.labels.prompts) + alone.sum(), table.items
 
-        masses = csr_array((np.tile(weight, 2), places), shape)
+        def by_answer(values: Floats, side: Ints) -> csr_array:
+            return csr_array((values, (observation, side[strata])), shape)
+
+        masses = by_answer(weight, table.left) + by_answer(weight, table.right)
         # Unequal observations count as fewer, and no item has more of them than it has verdicts.
         counted = votes.count * (table.weight > 0)
         self.observations: Floats = np.minimum(
@@ -43,9 +45,8 @@ class Spread:
         )
 
         excess = weight * (score - filled.head_to_head.ravel()[table.pair[strata]])
-        covariance, added = filled.widen(
-            csr_array((np.concatenate((excess, -excess)), places), shape)
-        )
+        parts = by_answer(excess, table.left) - by_answer(excess, table.right)
+        covariance, added = filled.widen(parts)
         # A verdict pulls its pair's mean towards itself, and so hides some of its own variance.
         hidden = weight**3 * (table.items - 1) / 4
         added = added + table.by_item(hidden, hidden, strata)

@@ -130,6 +130,7 @@ class Survey:
         if self._slow and self._rounds == len(_SLOW_OPENING) + 2:
             return None
         table, votes = self._table, self._verdicts.votes(self._table, trust_retried=True)
+        self._filled = None
         self.model.fit(votes)
         self._filled = filled = JointFilled(table, votes, self.model)
         # Buying around a failure is futile, since claims must allow for it all the same.

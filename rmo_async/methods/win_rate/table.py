@@ -1,6 +1,6 @@
 """The cells that judging everything would buy, in strata, and each one's part in the win rates."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import permutations
 
 import numpy as np
@@ -12,6 +12,8 @@ from rmo_async.stats.betting import Floats, Ints
 
 MAX_LISTED_CELLS = 2_000_000
 """Up to this many cells with prompts are predicted and steered one by one."""
+
+_BLOCK = 16_384
 
 NONE = -1
 """In place of a case, a prompt or a task."""
@@ -128,6 +130,11 @@ class CellTable:
             for oracle, left, right, case in zip(*routes, cases.tolist(), strict=True)
         ]
         return np.array(found, np.intp).reshape(-1, 2).T
+
+    def in_blocks(self, rows_of: Callable[[slice], Sequence[Floats]]) -> Floats:
+        """Rows with an entry for each stratum. Blocks keep the arrays on the way in the cache."""
+        starts = range(0, len(self.size) or 1, _BLOCK)
+        return np.hstack([rows_of(slice(start, start + _BLOCK)) for start in starts])
 
     def by_pair(self, values: Floats, strata: Ints | slice = slice(None)) -> Floats:
         """Sums by [left, right]."""
