@@ -1,10 +1,13 @@
 """Predicts unseen verdicts from a joint belief about all the answers to each prompt.
 
 A prompt's answers have Gaussian strengths, whose mean and covariance are learned, so that related
-models rise and fall together. Expectation propagation (Minka, 2001) keeps the full covariance of
-each prompt. That is what lets verdicts be chosen greedily: if a beats b and b beats c, the belief
-knows how little is left to learn of a and c. The tree in model.py is cheaper and fits any table,
-but its estimates drift under such choices.
+models rise and fall together. One more Gaussian, kept last, is the lean to the first answer: on
+some prompts a judge nearly always picks the first, and on others the second.
+
+Expectation propagation (Minka, 2001) keeps the full covariance of each prompt. That is what lets
+verdicts be chosen greedily: if a beats b and b beats c, the belief knows how little is left to
+learn of a and c. The tree in model.py is cheaper and fits any table, but its estimates drift under
+such choices.
 """
 
 from typing import NamedTuple
@@ -122,7 +125,7 @@ class JointModel:
         items, oracle = table.items, table.oracle
         self._shape = len(table.labels.prompts), items, items
         self._sides = sides = np.stack((table.left, table.right))
-        self._spread = 0.3 * np.eye(items)
+        self._spread = np.diag([*[0.3] * items, 0.03])
         self._item_spread = 0.5
         self._noise = np.full(table.oracles, 0.4)
         self._margin = np.full(table.oracles, 0.2)
@@ -164,27 +167,34 @@ class JointModel:
         return self._beliefs(self._precision + self.laplacians(cells, firmness))
 
     def laplacians(self, cells: Ints | slice, weights: Floats) -> Floats:
-        """[prompt]: the sum of weight times d d', where d is +1 at the left item and -1 right."""
+        """[prompt]: the sum of weight times d d', where d' times its Gaussians is a cell's gap."""
         table, (prompts, items, _) = self._table, self._shape
-        places = table.prompt[cells] * items**2 + table.pair[cells]
-        sums = np.bincount(places, -weights, prompts * items**2).astype(float, copy=False)
-        sums = sums.reshape(self._shape)
-        sums = sums + sums.swapaxes(1, 2)
-        sums.reshape(prompts, -1)[:, :: items + 1] = -sums.sum(axis=2)
+        size = items + 1
+        places = (table.prompt[cells] * size + table.left[cells]) * size + table.right[cells]
+        met = np.bincount(places, weights, prompts * size**2).reshape(prompts, size, size)
+        as_left, as_right = met.sum(axis=2), met.sum(axis=1)
+        sums = -(met + met.swapaxes(1, 2)).astype(float, copy=False)
+        sums[:, -1] = sums[:, :, -1] = as_left - as_right
+        sums.reshape(prompts, -1)[:, :: size + 1] = as_left + as_right
+        sums[:, -1, -1] = as_left.sum(axis=1)
         return np.asarray(sums)
 
     def of_gaps(self, covariances: Floats, cells: Ints | slice) -> Floats:
         """Each cell's d' C d, for its prompt's symmetric C."""
         table, own = self._table, np.einsum("pii->pi", covariances)
         prompt, left, right = table.prompt[cells], table.left[cells], table.right[cells]
+        leaning = covariances[:, -1]
+        as_left, as_right = own + 2 * leaning + own[:, -1:], own - 2 * leaning
         return np.asarray(
-            own[prompt, left] + own[prompt, right] - 2 * covariances[prompt, left, right]
+            as_left[prompt, left] + as_right[prompt, right] - 2 * covariances[prompt, left, right]
         )
 
     def gaps(self, cells: Ints | slice) -> tuple[Floats, Floats]:
-        """The mean and variance of the left answer's strength less the right one's."""
+        """The mean and variance of the left answer's strength less the right's, plus the lean."""
         left, right = self._strengths[self._table.prompt[cells], self._sides[:, cells]]
-        return left - right, self.of_gaps(self._covariances, cells)
+        return left - right + self._strengths[self._table.prompt[cells], -1], self.of_gaps(
+            self._covariances, cells
+        )
 
     def _probit(
         self, cells: Ints | slice, gap: Floats, variance: Floats
@@ -198,19 +208,21 @@ class JointModel:
 
     def _beliefs(self, precision: Floats) -> JointBeliefs:
         prior = np.linalg.inv(self._spread)
-        within = np.linalg.inv(prior + precision)
+        within = np.linalg.inv(prior + precision).astype(float, copy=False)
         inherited = within @ prior
         of_means = len(within) * prior - prior @ inherited.sum(axis=0)
-        of_means += np.eye(len(prior)) / self._item_spread
+        # The mean lean is each oracle's own effect, so here it is held at zero.
+        of_means += np.diag([*[1 / self._item_spread] * self._table.items, 1e6])
         return JointBeliefs(within, inherited, np.linalg.inv(of_means))
 
     def _believe(self, seen: Ints) -> None:
         (prompts, items, _), (precision, evidence) = self._shape, self._messages[:, seen]
         self._precision = self.laplacians(seen, precision)
         self.beliefs = within, inherited, of_means = self._beliefs(self._precision)
+        of_leans = np.bincount(self._table.prompt[seen], evidence, prompts)
         answers = self._table.prompt[seen] * items + self._sides[:, seen]
         evidence = np.bincount(answers.ravel(), (_SIDES * evidence).ravel(), prompts * items)
-        evidence = evidence.reshape(prompts, items)
+        evidence = np.column_stack((evidence.reshape(prompts, items), of_leans))
         self._means = of_means @ np.einsum("pij,pi->j", inherited, evidence)
         self._strengths = inherited @ self._means + np.einsum("pij,pj->pi", within, evidence)
         self._covariances = within + inherited @ of_means @ inherited.swapaxes(1, 2)
@@ -252,19 +264,22 @@ class JointModel:
     def _fit_spreads(self, noise_growth: Floats) -> None:
         """Grow the covariance where the prompts pull harder than it explains (MacKay, 1992)."""
         prompts, items, _ = self._shape
-        identity, root = np.eye(items), np.linalg.cholesky(self._spread)
+        identity, root = np.eye(items + 1), np.linalg.cholesky(self._spread)
         unroot = np.linalg.inv(root)
         found = root.T @ self.prompt_pulls.T @ self.prompt_pulls @ root
         expected = prompts * identity - unroot @ self._covariances_about_means() @ unroot.T
-        unrelated = unroot @ unroot.T
-        unrelated *= items / np.trace(unrelated)
+        precisions = (unroot**2).sum(axis=0)
+        precisions[:-1] = precisions[:-1].mean()
+        unrelated = unroot / precisions @ unroot.T
         pull = found - expected + _PRIOR_PROMPTS * (unrelated - identity)
-        steps, axes = np.linalg.eigh(pull / (np.trace(expected) / items + _PRIOR_PROMPTS))
+        steps, axes = np.linalg.eigh(pull / (np.trace(expected) / (items + 1) + _PRIOR_PROMPTS))
         axes = root @ axes
         spread = axes * np.exp(np.clip(steps, -0.5, 0.5)) @ axes.T
         # Verdicts fix only the ratios. Holding a gap's variance at 1 leaves the means' scale alone.
         noise = self._noise * noise_growth
-        total = 2 * (np.trace(spread) - spread.mean() * items) / (items - 1) + noise.mean()
+        answers = spread[:-1, :-1]
+        total = 2 * (np.trace(answers) - answers.mean() * items) / (items - 1)
+        total += spread[-1, -1] + noise.mean()
         self._spread = spread / total + 1e-4 * identity
         self._noise = np.maximum(noise / total, _LEAST_NOISE)
         squares = self._means @ self._means + np.trace(self.beliefs.of_means)

@@ -93,7 +93,7 @@ class RemainingError:
         weight[coming] = 0
         sway = weight * slope
 
-        slopes = model.laplacians(_ALL, sway)
+        slopes = model.laplacians(_ALL, sway)[:, :-1]
         by_means, local = (slopes @ inherited).sum(axis=0), slopes @ within
         self.through_means: Floats = by_means @ of_means
         """The win rates' covariance with the items' mean strengths."""
@@ -123,8 +123,10 @@ class RemainingError:
         def of(part: slice) -> list[Floats]:
             prompt, sides = table.prompt[part], (table.left[part], table.right[part])
             moved = slope[part] ** 2 * model.of_gaps(squares, part)
-            for one, other, direct in zip(sides, sides[::-1], self._direct[:, part], strict=True):
+            for side, sign in enumerate((1, -1)):
+                one, other, direct = sides[side], sides[1 - side], self._direct[side, part]
                 own = staked[prompt, one, one] - staked[prompt, one, other]
+                own += sign * staked[prompt, one, -1]
                 moved += direct * (2 * slope[part] * own + stakes[one] * direct)
             variance = filled.noise[part] + slope[part] ** 2 * model.of_gaps(self._within, part)
             return [filled.misfit * moved / variance]
