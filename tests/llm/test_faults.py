@@ -78,7 +78,10 @@ CASES = {
 
 
 @pytest.mark.parametrize(("reply", "kind", "message", "usd"), CASES.values(), ids=CASES)
+@pytest.mark.usefixtures("each_transport")
 async def test_a_failure_is_sorted_and_charged(server, reply, kind, message, usd):
+    if isinstance(reply, web.Response):  # Each can be sent only once.
+        reply = web.Response(body=reply.body, status=reply.status, headers=reply.headers)
     server.reply = lambda call: reply
     with pytest.raises(kind, match=message) as raised:
         await ask(judge_at(server, temperature=0, usd_per_million_tokens=RATES))
@@ -126,6 +129,7 @@ async def test_a_filtered_prompt_is_charged_for_its_input_alone_and_only_once(se
     assert raised.value.cost.usd == judge.worst_case(QUERY).input_tokens * RATES["input"] / 1e6
 
 
+@pytest.mark.usefixtures("each_transport")
 async def test_a_refused_connection_is_free(server):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
@@ -143,6 +147,7 @@ async def half_a_reply(call):
     return DROP
 
 
+@pytest.mark.usefixtures("each_transport")
 async def test_a_reply_that_breaks_off_or_hangs_leaves_the_judge_usable(server):
     server.reply = half_a_reply
     judge = judge_at(server)
@@ -154,6 +159,7 @@ async def test_a_reply_that_breaks_off_or_hangs_leaves_the_judge_usable(server):
     assert (await ask(judge)).score == 1
 
 
+@pytest.mark.usefixtures("each_transport")
 async def test_a_huge_reply_is_refused(server, monkeypatch):
     monkeypatch.setattr(connection, "MAX_REPLY_BYTES", 1000)
     server.reply = lambda call: "x" * 2000 + "[[A]]"
@@ -161,6 +167,7 @@ async def test_a_huge_reply_is_refused(server, monkeypatch):
         await ask(judge_at(server))
 
 
+@pytest.mark.usefixtures("each_transport")
 async def test_the_servers_delay_is_passed_on(server):
     server.reply = lambda call: error(429, headers={"Retry-After-Ms": "250", "Retry-After": "9"})
     with pytest.raises(TryAgain) as raised:

@@ -23,9 +23,9 @@ async def test_a_call_through_the_sdk_with_respx(httpx2_mock, server):
     assert (verdict.score, verdict.reason) == (0.0, "B says more. [[B]]")
     assert (verdict.usd, verdict.input_tokens, verdict.output_tokens) == (0.0025, 1000, 50)
     assert json.loads(route.calls.last.request.content)["model"] == "some-judge"
-    await ask(judge_at(server, concurrency=256))
+    await ask(judge_at(server, concurrency=32))
     async with httpx2.AsyncClient() as client:
-        await ask(judge_at(server, http_client=client))
+        await ask(judge_at(server, concurrency=256, http_client=client))
         assert not client.is_closed
     assert (route.call_count, server.count) == (3, 0)
 

@@ -22,6 +22,7 @@ def keys(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
 
 
+@pytest.mark.usefixtures("each_transport")
 async def test_openais_secrets_go_to_no_other_host(server, monkeypatch):
     for name in ("ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
         monkeypatch.setenv(f"OPENAI_{name}", KEY)
@@ -36,6 +37,7 @@ async def test_openais_secrets_go_to_no_other_host(server, monkeypatch):
     assert sent == [None, None, "Bearer other"]
 
 
+@pytest.mark.usefixtures("each_transport")
 async def test_a_named_key_is_sent(server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", f" {KEY}\r\n")
     await ask(judge_at(server, api_key_env="OPENAI_API_KEY"))
@@ -89,6 +91,7 @@ def test_a_key_in_the_wrong_place_is_refused_and_not_repeated(options):
     assert "s3cret" not in str(raised.value)
 
 
+@pytest.mark.usefixtures("each_transport")
 async def test_a_key_that_the_server_repeats_is_not_kept(server):
     judge = judge_at(server, api_key_env="OPENAI_API_KEY", parameters={"user": KEY})
     server.reply = lambda call: f"{call.headers['Authorization']}\n[[A]]"
@@ -105,6 +108,7 @@ def test_judges_share_limits_by_address_and_key(server):
     assert judge_at(server).endpoint == judge_at(server, model="other").endpoint != keyed.endpoint
 
 
+@pytest.mark.usefixtures("each_transport")
 async def test_azure_is_called_as_the_sdks_own_client_calls_it(server):
     server.reply = lambda call: "[[A]]"
     origin = server.url.removesuffix("/v1")

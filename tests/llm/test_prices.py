@@ -136,6 +136,7 @@ async def test_the_fee_for_caching_is_declined_where_there_is_one(server):
 
 
 @pytest.mark.parametrize("model", ["my-alias", "gpt-4o-mini"])
+@pytest.mark.usefixtures("each_transport")
 async def test_a_proxys_first_bill_bounds_its_later_ones(server, model):
     def proxy(call):
         usage = (300, 20) if call.number == 1 else (len(call.prompt), call.limit)

@@ -40,7 +40,8 @@ class LLMCandidate(ChatService, Candidate):
         super().__init__(name, **service_options)
         self.system = system
         with naming(name):
-            chat, typical = Chat(chat_options, self.usd_per_call), TYPICAL_ANSWER_TOKENS
+            chat = Chat(chat_options, self.usd_per_call, concurrency=self.concurrency)
+            typical = TYPICAL_ANSWER_TOKENS
             # Asking again for the long answers alone would favour short ones.
             self._use(chat, chat_options, (typical, typical), may_shorten=False)
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from rmo_adapters.llm.connection import Connection
 
 DEFAULT_MAX_TOKENS = 4096
+_FEW_CONNECTIONS = 32
 _SHORTEST_REAL_KEY = 12
 _PADDING = " and so on" * 4
 
@@ -75,6 +76,7 @@ class Chat:
         usd_per_call: float | None,
         needs: Mapping[str, Any] | None = None,
         *,
+        concurrency: int,
         default_limit: int = DEFAULT_MAX_TOKENS,
     ) -> None:
         """`needs` are the parameters that the caller relies on. The user's own win over them."""
@@ -104,6 +106,7 @@ class Chat:
         self._default_limit = default_limit
         self._parameter_tokens = len(json.dumps(given))
         self._http_client = options.get("http_client")
+        self._concurrency = concurrency
         self._connection: Connection | None = None
         self._overrun: str | None = None
 
@@ -145,9 +148,15 @@ class Chat:
         """Check the key and load the SDK. Nothing is sent."""
         if self._connection is None:
             self.endpoint.check_key()
-            from rmo_adapters.llm.connection import Connection
+            few = self._concurrency <= _FEW_CONNECTIONS
+            if few or self._http_client or self.endpoint.may_be_proxied:
+                from rmo_adapters.llm.connection import Connection
 
-            self._connection = Connection(self.endpoint, self._http_client)
+                self._connection = Connection(self.endpoint, self._http_client)
+            else:
+                from rmo_adapters.llm.fast_connection import FastConnection
+
+                self._connection = FastConnection(self.endpoint, None)
             self._key = self.endpoint.key
         return self._connection
 

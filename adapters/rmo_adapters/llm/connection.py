@@ -1,6 +1,6 @@
 """HTTP on the openai SDK. Import this late: the SDK takes most of a second to load."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import AsyncIterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -49,6 +49,10 @@ class Client(openai.AsyncOpenAI):
     def default_headers(self) -> dict[str, str | openai.Omit]:
         return self._fixed_headers or super().default_headers
 
+    def sent_headers(self) -> Mapping[str, str]:
+        options = FinalRequestOptions(method="post", url="", headers=self._last_headers)
+        return self._build_headers(options)
+
     async def _prepare_options(self, options: FinalRequestOptions) -> FinalRequestOptions:
         options.headers = {**(options.headers or {}), **self._last_headers}
         options.follow_redirects = False  # One could take the key and the answers to another host.
@@ -73,8 +77,8 @@ class Connection:
             yield client
         except (openai.APIConnectionError, httpx2.HTTPError) as error:
             cause = error.__cause__ if isinstance(error, openai.APIConnectionError) else error
-            # From nothing, so that no traceback leads to the request and its key.
-            raise self._fault(cause) from None
+            connected = not isinstance(cause, httpx2.ConnectError)
+            raise self._fault(cause, connected=connected) from None
         finally:
             self._idle.append(client)
 
@@ -84,11 +88,12 @@ class Connection:
         self._owned.append(httpx2.AsyncClient(verify=self._tls, trust_env=not self._endpoint.local))
         return self._owned[-1]
 
-    def _fault(self, cause: BaseException | None) -> Fault:
+    def _fault(self, cause: BaseException | None, *, connected: bool) -> Fault:
+        """Raise it from nothing, so that no traceback leads to the request and its key."""
         said, origin = self._endpoint.redact(str(cause))[:200], self._endpoint.origin
-        if not isinstance(cause, httpx2.ConnectError):
+        if connected:
             return TryAgain(f"The connection to {origin} broke ({said})")
-        kind = OracleDead if "CERTIFICATE_VERIFY_FAILED" in said else Unavailable
+        kind = OracleDead if "CERTIFICATE_VERIFY_FAILED" in str(cause) else Unavailable
         return kind(f"Could not connect to {origin} ({said})", cost=FREE)
 
     async def post(self, body: bytes) -> tuple[bytes, Mapping[str, str]] | Refusal:
@@ -103,7 +108,10 @@ class Connection:
                     stream_cls=openai.AsyncStream[Any],
                 )
                 assert isinstance(response, httpx2.Response)
-                return await _read(response), response.headers
+                try:
+                    return await read_within_limit(response.aiter_bytes()), response.headers
+                finally:
+                    await response.aclose()
         except openai.APIStatusError as error:
             return refusal_of(error)
 
@@ -116,13 +124,10 @@ def refusal_of(error: openai.APIStatusError) -> Refusal:
     return Refusal.of(error.status_code, error.body, error.response.headers)
 
 
-async def _read(response: httpx2.Response) -> bytes:
+async def read_within_limit(chunks: AsyncIterable[bytes]) -> bytes:
     body = bytearray()
-    try:
-        async for chunk in response.aiter_bytes():
-            body += chunk
-            if len(body) > MAX_REPLY_BYTES:
-                raise NoVerdict(f"The reply is over the limit of {MAX_REPLY_BYTES // 2**20} MB.")
-    finally:
-        await response.aclose()
+    async for chunk in chunks:
+        body += chunk
+        if len(body) > MAX_REPLY_BYTES:
+            raise NoVerdict(f"The reply is over the limit of {MAX_REPLY_BYTES // 2**20} MB.")
     return bytes(body)

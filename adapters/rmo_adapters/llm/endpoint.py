@@ -93,6 +93,12 @@ class Endpoint:
     def key(self) -> str:
         return os.environ.get(self.key_variable, "").strip() if self.key_variable else ""
 
+    @property
+    def may_be_proxied(self) -> bool:
+        from urllib.request import getproxies  # Slow to load.
+
+        return not self.local and bool(getproxies().keys() & {"http", "https", "all"})
+
     def identity(self) -> tuple[str, str]:
         """Equal for the services that one rate limit covers."""
         return self.base_url, digest(self.key, 8).hex()

@@ -80,7 +80,11 @@ class LLMJudge(ChatService, AnswerOracle):
             sample = prompts[:: 1 + len(prompts) // _PROMPTS_SAMPLED]
             typical = 1 + round(fmean(map(self._typical_tokens, sample))), mode.typical_tokens
             chat = Chat(
-                chat_options, self.usd_per_call, mode.parameters, default_limit=mode.default_limit
+                chat_options,
+                self.usd_per_call,
+                mode.parameters,
+                concurrency=self.concurrency,
+                default_limit=mode.default_limit,
             )
             self._use(chat, chat_options, typical, may_shorten=True)
 

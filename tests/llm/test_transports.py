@@ -1,0 +1,57 @@
+"""Which transport a call takes, and that the network sees no difference."""
+
+import ssl
+import subprocess
+
+import pytest
+from aiohttp import web
+
+from rmo_async import OracleDead
+from tests.llm.judging import ask, judge_at
+from tests.llm.server import completion
+
+
+async def test_many_calls_in_flight_go_past_httpx(httpx2_mock, server):
+    route = httpx2_mock.post(f"{server.url}/chat/completions").respond(json=completion("[[A]]"))
+    await ask(judge_at(server, concurrency=32))
+    await ask(judge_at(server, concurrency=33))
+    assert (route.call_count, server.count) == (1, 1)
+
+
+@pytest.mark.usefixtures("each_transport")
+async def test_a_proxy_is_used_for_all_but_loopback(server, monkeypatch):
+    monkeypatch.setenv("http_proxy", server.url.removesuffix("/v1"))
+    monkeypatch.setenv("no_proxy", "")
+    judge = judge_at(server)
+    await ask(judge)
+    judge._chat.endpoint.local = False
+    await ask(judge)
+    targets = [call.request.raw_path for call in server.calls]
+    assert targets == ["/v1/chat/completions", f"{server.url}/chat/completions"]
+
+
+@pytest.mark.usefixtures("each_transport")
+async def test_a_certificate_must_be_trusted(server, tmp_path, monkeypatch):
+    pem, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
+    command = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test"
+    names = "-addext", "subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), *names, "-out", pem, "-keyout", key], check=True)
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(pem, key)
+
+    async def reply(request):
+        return web.json_response(completion("[[A]]"))
+
+    runner = web.ServerRunner(web.Server(reply))
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
+        judge = judge_at(server, base_url=f"https://127.0.0.1:{runner.addresses[0][1]}")
+        with pytest.raises(OracleDead, match="CERTIFICATE_VERIFY_FAILED") as raised:
+            await ask(judge)
+        assert raised.value.cost.usd == 0
+        trusting = ssl.create_default_context(cafile=pem)
+        monkeypatch.setattr("httpx2.create_ssl_context", lambda trust_env: trusting)
+        assert (await ask(judge)).score == 1
+    finally:
+        await runner.cleanup()
