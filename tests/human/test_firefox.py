@@ -58,6 +58,7 @@ async def firefox(session, home):
         await process.communicate()
 
 
+@pytest.mark.live
 @pytest.mark.skipif(not FIREFOX, reason="needs firefox-esr")
 async def test_voting_undoing_and_finishing_in_firefox(tmp_path):
     answers = {model: {"1": (f"$\\frac{{1}}{{{model}}}$",)} for model in "ab"}

@@ -172,6 +172,19 @@ def test_votes_with_no_prompts_stop_before_the_table_runs_out(monkeypatch):
     assert (stable.prompts, stable.leads_with) == (None, "separated")
 
 
+def test_a_lean_that_varies_by_prompt_is_not_taken_for_strength():
+    random = np.random.default_rng(0)
+    strengths = 0.5 * random.normal(size=(4_000, 5)) + np.linspace(0, 1, 5)
+    population = judged(strengths, random, lean=random.normal(-0.5, 1.5, (4_000, 1, 1)))
+    errors = [new_prompts.run(population, 80, seed).squared_error for seed in range(6)]
+    assert np.mean(errors) < 0.4 * new_prompts.variance_of_prompts(population, 80)
+
+
+def test_a_table_that_is_judged_in_full_has_finite_intervals():
+    ranking = sampled_traps.rare_routs(0, 20)
+    assert all(0 <= row.new_prompts.low < 0.5 for row in ranking.standings.values())
+
+
 def test_one_prompt_and_unlimited_oracles_lead_with_proofs():
     lone = ranked([Judge(graded(1))], 0)
     assert (lone.leads_with, lone.separated) == ("proven", set())
