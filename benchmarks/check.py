@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.shared_data import SHARED_DATA
-from rmo_async.check.measures import Evidence, compare_judges, measure_judge
+from rmo_async.check.measures import LabelledScores, compare_judges, measure_judge
 from rmo_async.cli.main import main as rmo
 
 VOTES = SHARED_DATA / "vicuna80_prd" / "battles.csv.gz"
@@ -48,7 +48,7 @@ def simulated(seed, prompts, judges=3, pairs=4):
     labels = (said[..., None] == np.arange(3)).sum(axis=1).astype(float)
     seen = (lead[:, None] + random.normal(0, 0.7, (prompts, judges))[prompt])[..., None] * [1, -1]
     scores = np.digitize(seen + random.normal(0.2, 0.4, seen.shape), [-0.2, 0.2]) / 2
-    return Evidence(prompt, labels, np.zeros((len(lead), 3, 3)), np.zeros(len(lead)), scores)
+    return LabelledScores(prompt, labels, np.zeros((len(lead), 3, 3)), np.zeros(len(lead)), scores)
 
 
 def error_rates(seeds, prompts, worlds=simulated):

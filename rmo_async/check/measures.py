@@ -15,7 +15,7 @@ _DECIDED = np.outer([1, 0, 1], [1, 0, 1])
 
 
 @dataclass(frozen=True)
-class Evidence:
+class LabelledScores:
     """Each array's first axis is the labelled pair, of a model a and a model b on one prompt."""
 
     prompt: Codes
@@ -83,7 +83,7 @@ class Comparison:
         return self.kappa_gap.low > 0
 
 
-def measure_labellers(evidence: Evidence) -> Agreement:
+def measure_labellers(evidence: LabelledScores) -> Agreement:
     """Each label against the pair's other labels, which together count as one."""
     total = evidence.label_pairs.sum(axis=(1, 2))
     weight = evidence.labels.sum(axis=1) / np.where(total > 0, total, np.inf)
@@ -99,7 +99,7 @@ def measure_labellers(evidence: Evidence) -> Agreement:
     )
 
 
-def measure_judge(evidence: Evidence, judge: int) -> JudgeAgreement:
+def measure_judge(evidence: LabelledScores, judge: int) -> JudgeAgreement:
     verdicts = evidence.verdicts(judge)
     tables, judged = evidence.confusion(verdicts), verdicts.sum(axis=2)
     both = judged.prod(axis=1)
@@ -121,7 +121,9 @@ def measure_judge(evidence: Evidence, judge: int) -> JudgeAgreement:
     )
 
 
-def compare_judges(evidence: Evidence, names: Sequence[str], delta: float) -> list[Comparison]:
+def compare_judges(
+    evidence: LabelledScores, names: Sequence[str], delta: float
+) -> list[Comparison]:
     """On the cells that both judged, so that failing on the hard ones is no advantage."""
     pairs = list(combinations(range(len(names)), 2))
     verdicts = [evidence.verdicts(judge) for judge in range(len(names))]

@@ -11,8 +11,8 @@ from rmo_async.check.labels import LabelledPair
 from rmo_async.check.measures import (
     Agreement,
     Comparison,
-    Evidence,
     JudgeAgreement,
+    LabelledScores,
     compare_judges,
     measure_judge,
     measure_labellers,
@@ -110,7 +110,7 @@ def _case(job: Job, request: Request) -> Hashable:
     return job.views[request.oracle].cases(request.left, request.right)[request.case or 0]
 
 
-def _evidence(job: Job, pairs: Sequence[LabelledPair], check: Check, named: bool) -> Evidence:
+def _evidence(job: Job, pairs: Sequence[LabelledPair], check: Check, named: bool) -> LabelledScores:
     prompts: dict[Hashable, int] = {}
     prompt, longer = np.zeros(len(pairs), np.intp), np.zeros(len(pairs))
     labels, label_pairs = np.zeros((len(pairs), 3)), np.zeros((len(pairs), 3, 3))
@@ -135,11 +135,11 @@ def _evidence(job: Job, pairs: Sequence[LabelledPair], check: Check, named: bool
         [[check.scores.get(request, np.nan) for request in orders] for orders in pair.requests]
         for pair in pairs
     ]
-    return Evidence(prompt, labels, label_pairs, longer, np.array(scores))
+    return LabelledScores(prompt, labels, label_pairs, longer, np.array(scores))
 
 
 def _disagreements(
-    job: Job, pairs: Sequence[LabelledPair], evidence: Evidence, journal: Path
+    job: Job, pairs: Sequence[LabelledPair], evidence: LabelledScores, journal: Path
 ) -> Iterator[Disagreement]:
     texts, votes = read_texts(journal), defaultdict(list)
     for vote in read_check_votes(journal):

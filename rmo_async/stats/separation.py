@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, stdtr
 
-from rmo_async.stats.betting import Floats, Ints
+from rmo_async.stats.arrays import Floats, Ints
 
 # A gap under this many standard errors is mostly noise, and a forecast from it would be too.
 _LEAST_TELLING = 0.5

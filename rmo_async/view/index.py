@@ -40,7 +40,7 @@ class Filters:
     search: str = ""
 
 
-class Match(NamedTuple):
+class IndexedVote(NamedTuple):
     vote: Vote
     """One that the filters chose."""
     model: str
@@ -121,7 +121,7 @@ class VoteIndex:
         draws = self._votes["draws"] * ~np.isnan(score)
         return self._votes["left"], self._votes["right"], np.fmax(score, 0) * draws, draws
 
-    def matches(self, filters: Filters, page: slice) -> tuple[list[Match], int]:
+    def matches(self, filters: Filters, page: slice) -> tuple[list[IndexedVote], int]:
         """A page of them, the model's worst first, and how many there are in all.
 
         With no model chosen, each is seen from its loser's side.
@@ -164,7 +164,9 @@ class VoteIndex:
         for row, code, straight in zip(rows, match[shown], forward[shown], strict=True):
             if vote := votes.get(row):
                 pair = (vote.left, vote.right)[:: 1 if straight != turned[code] else -1]
-                listed.append(Match(vote, pair[0], pair[1], float(means[code]), int(counts[code])))
+                listed.append(
+                    IndexedVote(vote, pair[0], pair[1], float(means[code]), int(counts[code]))
+                )
         return listed, len(found)
 
     def votes_on(self, prompt: str, pair: Filters, page: slice) -> tuple[list[list[Vote]], int]:

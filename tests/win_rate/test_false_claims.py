@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.win_rate.traps import DELTA, TRAPS, run
 from rmo_async.methods.win_rate import proofs, rounds
-from rmo_async.stats.betting import Bets
+from rmo_async.methods.win_rate.betting import Bets
 
 RUNS = 10
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from rmo_async.methods.win_rate.filled import FilledTable, WeightedCells
 from rmo_async.methods.win_rate.table import NONE
-from rmo_async.stats.betting import Floats, Ints
+from rmo_async.stats.arrays import Floats, Ints
 
 
 class GroupRates(NamedTuple):

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from rmo_async.methods.win_rate.model import Forecast, Model
 from rmo_async.methods.win_rate.table import NONE, CellTable
 from rmo_async.methods.win_rate.tallies import Tallies
-from rmo_async.stats.betting import Floats, Ints
+from rmo_async.stats.arrays import Floats, Ints
 
 _FOR_STOPPING = 1.15
 """A tournament that runs alone stops when its pairs look settled, which flatters their gaps."""

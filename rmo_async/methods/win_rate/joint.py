@@ -18,7 +18,7 @@ from rmo_async.methods.win_rate.model import Forecast, growth
 from rmo_async.methods.win_rate.probit import Outcomes
 from rmo_async.methods.win_rate.table import NONE, CellTable
 from rmo_async.methods.win_rate.tallies import Tallies
-from rmo_async.stats.betting import Floats, Ints
+from rmo_async.stats.arrays import Floats, Ints
 
 _LEAST_PROMPTS = 8
 _MOST_ITEMS = 200

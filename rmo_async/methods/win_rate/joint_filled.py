@@ -9,7 +9,7 @@ from rmo_async.methods.win_rate.filled import FilledTable
 from rmo_async.methods.win_rate.joint import JointModel
 from rmo_async.methods.win_rate.table import CellTable
 from rmo_async.methods.win_rate.tallies import Tallies
-from rmo_async.stats.betting import Floats, Ints
+from rmo_async.stats.arrays import Floats, Ints
 
 _ALL = slice(None)
 _VERDICTS_TO_SETTLE = 40

@@ -15,7 +15,7 @@ from rmo_async.methods.win_rate.proofs import Proofs
 from rmo_async.methods.win_rate.spread import Spread
 from rmo_async.methods.win_rate.table import MAX_LISTED_CELLS, CellTable
 from rmo_async.protocol import Estimate, Pair, Problem
-from rmo_async.stats.betting import Floats
+from rmo_async.stats.arrays import Floats
 from rmo_async.stats.bradley_terry import (
     ELO_MEAN,
     ELO_PER_LOGIT,

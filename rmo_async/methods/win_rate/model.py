@@ -14,7 +14,7 @@ from rmo_async.methods.win_rate.probit import Outcomes
 from rmo_async.methods.win_rate.table import NONE, CellTable
 from rmo_async.methods.win_rate.tallies import Tallies
 from rmo_async.methods.win_rate.tree import Tree, TreeBeliefs
-from rmo_async.stats.betting import Floats, Ints
+from rmo_async.stats.arrays import Floats, Ints
 
 _DAMPING = 0.7
 _LEAST_NOISE = 0.02

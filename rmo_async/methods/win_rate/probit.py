@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtr
 
-from rmo_async.stats.betting import Floats
+from rmo_async.stats.arrays import Floats
 
 
 class Outcomes:

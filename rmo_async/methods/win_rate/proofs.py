@@ -5,11 +5,12 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from rmo_async.methods.win_rate.betting import Bets, Surprises
 from rmo_async.methods.win_rate.rounds import Round
 from rmo_async.methods.win_rate.table import CellTable
 from rmo_async.methods.win_rate.tallies import Tallies
 from rmo_async.protocol import DEFAULT_TOLERANCE, Problem
-from rmo_async.stats.betting import Bets, Floats, Surprises
+from rmo_async.stats.arrays import Floats
 
 Pairs: TypeAlias = NDArray[np.bool_]
 

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from rmo_async.methods.win_rate.betting import Terms
 from rmo_async.methods.win_rate.model import Forecast
 from rmo_async.methods.win_rate.sampler import CellSampler
 from rmo_async.methods.win_rate.table import CellTable
-from rmo_async.stats.betting import Floats, Terms
+from rmo_async.stats.arrays import Floats
 
 
 class Round:

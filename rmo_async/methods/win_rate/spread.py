@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 
 from rmo_async.methods.win_rate.filled import FilledTable
 from rmo_async.methods.win_rate.table import NONE
-from rmo_async.stats.betting import Floats, Ints
+from rmo_async.stats.arrays import Floats, Ints
 
 _EXTRA_VARIANCE = 0.18
 """The aim: the variance that unjudged cells may add, beside what the choice of prompts gives."""

@@ -13,7 +13,7 @@ from rmo_async.methods.win_rate.filled import TreeFilled
 from rmo_async.methods.win_rate.proofs import Pairs
 from rmo_async.methods.win_rate.table import CellTable
 from rmo_async.protocol import Problem
-from rmo_async.stats.betting import Floats
+from rmo_async.stats.arrays import Floats
 
 _CHEAPEST = 0.01
 _HELPER_PRICE = 0.05

@@ -15,7 +15,7 @@ from rmo_async.methods.win_rate.leaderboard import tiers, with_new_prompts
 from rmo_async.methods.win_rate.spread import Spread
 from rmo_async.methods.win_rate.table import MAX_LISTED_CELLS, NONE, CellTable
 from rmo_async.protocol import Estimate, Problem
-from rmo_async.stats.betting import Floats, Ints
+from rmo_async.stats.arrays import Floats, Ints
 from rmo_async.stats.bradley_terry import ELO_PER_LOGIT, to_elo, win_chances
 from rmo_async.stats.games import Games
 from rmo_async.stats.rating_intervals import covariance_over_prompts

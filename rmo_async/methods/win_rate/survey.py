@@ -21,7 +21,7 @@ from rmo_async.methods.win_rate.table import CellTable
 from rmo_async.methods.win_rate.tournament import Tournament
 from rmo_async.methods.win_rate.verdicts import Verdicts
 from rmo_async.protocol import Reply, Request, Step
-from rmo_async.stats.betting import Floats, Ints
+from rmo_async.stats.arrays import Floats, Ints
 
 _TOURNAMENT_SHARE = 0.15
 _LEAST_AHEAD = 48

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from rmo_async.protocol import OracleView, Problem, Request
 from rmo_async.seeds import hash_seed
-from rmo_async.stats.betting import Floats, Ints
+from rmo_async.stats.arrays import Floats, Ints
 
 MAX_LISTED_CELLS = 2_000_000
 """Up to this many cells with prompts are predicted and steered one by one."""

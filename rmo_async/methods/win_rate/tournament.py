@@ -14,7 +14,7 @@ from rmo_async.methods.win_rate.steering import Steering
 from rmo_async.methods.win_rate.table import NONE, CellTable
 from rmo_async.methods.win_rate.tallies import Tallies
 from rmo_async.protocol import Problem, Reply, Request
-from rmo_async.stats.betting import Floats, Ints
+from rmo_async.stats.arrays import Floats, Ints
 
 # Planning passes over all strata and all verdicts, so rounds grow with both.
 _STRATA_PER_CALL = 500

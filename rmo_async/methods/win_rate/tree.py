@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rmo_async.methods.win_rate.table import NONE, CellTable
-from rmo_async.stats.betting import Floats, Ints
+from rmo_async.stats.arrays import Floats, Ints
 
 
 class Level(NamedTuple):

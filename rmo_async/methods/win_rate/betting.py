@@ -7,16 +7,14 @@ the unseen verdicts. For stakes λ fixed in advance, and small enough to keep λ
     Π (1 + λz) · exp(−∫ λ (D − P) dt)
 
 is a martingale, however poor the predictions. By Ville's inequality it seldom grows large, which
-rules out low values of D. The argument is in docs/win-rate.md.
+rules out low values of D. The argument is in docs/proofs/win-rate.md.
 """
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[np.float64]
-Ints: TypeAlias = NDArray[np.intp]
+from rmo_async.stats.arrays import Floats, Ints
 
 _MOST_AT_RISK = 0.9
 _WIDEST_GAP = 0.2
