@@ -29,6 +29,7 @@ class Separation:
         falls, rises = slack
         middles, blurs = means + (rises - falls) / 2, (rises + falls) / 2
         self._gaps, self._blurs = middles[:, None] - middles, blurs[:, None] + blurs
+        self._uneven_blurs = np.abs(blurs[:, None] - blurs)
         self._errors = np.sqrt(gap_variances(covariance))
         self._counts = np.minimum.outer(observations, observations)
         self._delta = delta
@@ -60,11 +61,19 @@ class Separation:
             self._errors[pairs] * np.sqrt(share / growth) + 1e-12,
         )
 
+        # Missing data tilts each mean up or down, and at most this share of pairs opposite ways.
+        opposed = size**2 // 4 / (size * (size - 1) / 2)
+        tilts = (opposed, blur), (1 - opposed, self._uneven_blurs[pairs])
+        freedom = np.maximum(count - 1, 1)
+
         def tail(gap: Floats, error: Floats) -> Floats:
-            # Missing data can favour only one of the two, so a pair's two tails share its level.
-            freedom = np.maximum(count - 1, 1)
-            tails = stdtr(freedom, (blur - gap) / error) + stdtr(freedom, (-blur - gap) / error)
-            return np.asarray(tails / 2)
+            # A tilt favours only one of the two, so a pair's two tails share its level.
+            tails = (
+                share / 2 * stdtr(freedom, (sign * tilt - gap) / error)
+                for share, tilt in tilts
+                for sign in (1, -1)
+            )
+            return np.asarray(sum(tails))
 
         # A sample that has missed a rare rout looks calm, so the lead must also survive one.
         rout = (1 + gap) / (count + 1)

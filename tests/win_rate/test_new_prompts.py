@@ -71,6 +71,7 @@ def tilted_by_failures(random, shape):
         (2, 20, rare_routs, 0),
         (2, 60, rare_routs, 0),
         (2, 400, tilted_by_failures, 0.02),
+        (6, 400, tilted_by_failures, 0.02),
     ],
 )
 def test_the_rule_errs_within_delta(size, count, draw, slack):
