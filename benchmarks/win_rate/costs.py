@@ -42,7 +42,9 @@ class Watched(Oracle):
 def _bought(items, oracle, seed, prompts=None) -> set:
     """The cells of a run that goes on until it is done."""
     watched = Watched(oracle, prompts)
-    simulate("win-rate", Instance(items, [watched], win_rates=Counter()), seeds=[seed])
+    simulate(
+        "win-rate", Instance(items, [watched], win_rates=Counter()), seeds=[seed], until="proven"
+    )
     return watched.bought
 
 

@@ -15,6 +15,7 @@ from rmo_async import Ranking
 from rmo_async.methods.win_rate import WinRate
 from rmo_async.scheduler.job import Job
 from rmo_async.simulation import Instance
+from rmo_async.stats.separation import Separation
 
 TABLES = {
     "vicuna80_prd/gpt4": 80,
@@ -169,24 +170,31 @@ def false_pairs_on_traps(seeds: range) -> None:
 
 
 def prompts_needed(seeds: range) -> None:
-    """The forecast, beside the prompts at which half of full tables separate the pair."""
-    header("Table", "Prompts", "Forecasts", "Within 2x, if the gap holds", "Within 2x of the truth")
-    for name in TABLES:
+    """The forecast, beside the prompts at which our test separates the pair on a full table."""
+    header("Table", "Forecasts", "Within 2x, if the gap holds", "Within 2x of the truth")
+    for name, prompts, runs in (
+        ("vicuna80_prd/gpt4", 40, 3),
+        ("alpaca_eval", 40, 0.5),
+        ("ja_mtbench/GPT-4-Turbo", 80, 0.5),
+    ):
         population, if_held, of_truth = recorded(name), [], []
-        for seed in seeds:
-            scores = sample(population, 40, seed)
-            ranking = ranked([Judge(scores)], seed)
+        truth = _prompts_to_separate(population)
+        for seed in range(seeds.start, seeds.start + int(runs * len(seeds))):
+            scores = sample(population, prompts, seed)
+            ranking, held = ranked([Judge(scores)], seed), _prompts_to_separate(scores)
             for rival, needed in ranking.prompts_needed.items():
                 pair = int(ranking.order[0]), int(rival)
                 if needed:
-                    if_held.append(needed / _prompts_to_separate(scores, *pair))
-                    of_truth.append(needed / _prompts_to_separate(population, *pair))
+                    if_held.append(needed / held[pair])
+                    of_truth.append(needed / truth[pair])
         close = (f"{fmean(0.5 <= x <= 2 for x in ratios):.0%}" for ratios in (if_held, of_truth))
-        row(name, 40, len(if_held), *close)
+        row(f"{name}, {prompts} prompts", len(if_held), *close)
 
 
-def _prompts_to_separate(scores, better, worse) -> float:
-    rates, parts = win_rates(scores), _parts(scores) * len(scores)
-    spread = (parts[:, better] - parts[:, worse]).std()
-    quantile = _quantile(scores.shape[1], 100, 0.05)
-    return (quantile * spread / max(rates[better] - rates[worse], 1e-6)) ** 2
+def _prompts_to_separate(scores) -> np.ndarray:
+    rates, covariance = win_rates(scores), np.cov(_parts(scores).T * len(scores))
+    needed, none = np.full(covariance.shape, np.inf), np.zeros(len(rates))
+    for prompts in np.geomspace(100_000, 4, 120):
+        test = Separation(rates, covariance / prompts, none + prompts, (none, none), 0.05)
+        needed[test.separated] = prompts
+    return needed
