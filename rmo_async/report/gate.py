@@ -51,7 +51,8 @@ def gate_document(ranking: Ranking, gate: GateResult) -> list[Block]:
             [shortened(one.prompt, _TEXT_LENGTH), f"{one.score:.0%}", *[one.task or ""] * tasks]
             for one in gate.worst_prompts
         ]
-        blocks.append(Table(["Worst prompts", "Score", *["Task"] * tasks], rows, (0, 2)))
+        header = ["Worst prompts", "Score", *["Task"] * tasks]
+        blocks.append(Table(header, rows, text_columns=(0, 2) if tasks else (0,)))
     blocks += [*wording.notes(ranking), wording.spending(ranking), Footnote(ranking.guarantee)]
     return [block for block in blocks if block]
 

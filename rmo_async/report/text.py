@@ -48,11 +48,11 @@ def _sharing_a_label(found: dict[str, str]) -> list[list[str]]:
     return [group for group in groups.values() if len(group) > 1]
 
 
-def listed(words: Sequence[str], most: int = 4) -> str:
+def listed(words: Sequence[str], most: int = 4, conjunction: str = "and") -> str:
     """As in "a, b and c". Past `most`, the last are only counted."""
     if len(words) > most:
         words = [*words[: most - 1], f"{len(words) - most + 1:,} others"]
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+    return f" {conjunction} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def counted(count: int, noun: str) -> str:

@@ -122,7 +122,7 @@ def _about_the_top(ranking: Ranking, chosen: list[str]) -> Conclusion:
     elif ties and not chances:
         details.append(
             f"The proofs leave open whether {_listed(ties, names)} should take the place of "
-            f"{_listed(shaky, names).replace(' and ', ' or ')}."
+            f"{_listed(shaky, names, 'or')}."
         )
     return Conclusion(f"{best}, by estimate{which}", " ".join(filter(None, details)))
 
@@ -132,8 +132,8 @@ def _may_give_way(ranking: Ranking, item: str, ties: Sequence[str]) -> bool:
     return not nearly_sure and any((item, tie) not in ranking.claims for tie in ties)
 
 
-def _listed(items: Sequence[str], names: dict[str, str]) -> str:
-    return listed([names.get(item, "") for item in items], _MOST_NAMED)
+def _listed(items: Sequence[str], names: dict[str, str], conjunction: str = "and") -> str:
+    return listed([names.get(item, "") for item in items], _MOST_NAMED, conjunction)
 
 
 def _chances(ranking: Ranking, items: Sequence[str]) -> list[float]:

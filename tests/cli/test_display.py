@@ -11,6 +11,7 @@ from rmo_async.cli.display import ProgressLines, _Screen
 from rmo_async.cli.results import styled
 from rmo_async.progress import Pause, Progress
 from rmo_async.report.document import Table
+from rmo_async.report.views import document
 from rmo_async.testing import ScriptedOracle
 from tests.cli.samples import start
 
@@ -81,6 +82,16 @@ def test_a_narrow_terminal_shortens_names_and_then_loses_columns_from_the_right(
     for width, last, name in ((80, "1200", 50), (50, "1200", 24), (40, "61.0%", 24)):
         row = styled([table], width).plain.split("\n")[3]
         assert len(row) <= width and row.endswith(last) and len(row.split()[1]) == name
+
+
+def test_a_gate_with_long_prompt_ids_and_no_tasks_fits_a_terminal():
+    cases = [f"{'support/refunds/' * 5}{number}" for number in range(40)]
+    ranking = rank_sync(
+        ["new", "old"], ScriptedOracle(["old", "new"], cases=cases), method=Gate("new", "old")
+    )
+    lines = styled(document(ranking), 80).plain.split("\n")
+    rows = [line for line in lines if line.startswith("support/")]
+    assert rows and all(len(row) <= 80 and row.endswith("0%") for row in rows)
 
 
 def test_a_terminal_gets_live_standings_and_the_pipe_only_the_result(tmp_path):

@@ -219,3 +219,9 @@ def test_the_views_load_no_heavy_library():
         "assert not {'jinja2', 'pandas', 'numpy'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_name_that_holds_the_word_and_is_quoted_as_it_is():
+    items = ["basil", "salt and pepper", "thyme"]
+    detail = conclusion(ranking_of(items, order=items[:2], top=2)).detail
+    assert detail == "The proofs leave open whether thyme should take the place of salt and pepper."
