@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
     with listen("127.0.0.1", args.port, who="rmo view", advice="Try --port 0.") as listener:
         if latest_runs(journal):
             viewer.load()
-        print(f"http://127.0.0.1:{listener.getsockname()[1]}/", flush=True)
+        print(f"http://127.0.0.1:{listener.getsockname()[1]}/{viewer.secret}/", flush=True)
         tell("Open that address in a browser. Ctrl-C stops the page.")
 
         async def serve() -> None:

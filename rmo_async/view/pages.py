@@ -1,6 +1,11 @@
-"""The pages. Each has an address that holds all its state, and none has a script."""
+"""The pages. Each has an address that holds all its state, and none has a script.
+
+Any user of the machine can connect to loopback, so every address starts with a secret. It can't
+be a cookie, which a browser also sends to the machine's other ports. All links are relative.
+"""
 
 import math
+import secrets
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, fields
@@ -11,8 +16,8 @@ from urllib.parse import urlencode
 import jinja2
 from markupsafe import Markup
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, Response
-from starlette.routing import Route
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
+from starlette.routing import BaseRoute, Mount, Route
 
 from rmo_async.errors import JournalError
 from rmo_async.journal.reader import latest_runs, read_run, read_texts
@@ -59,18 +64,21 @@ Query = Mapping[str, str]
 class Viewer:
     def __init__(self, journal: Path) -> None:
         self._journal = journal
+        self.secret = secrets.token_urlsafe(18)
         self._indexes: dict[str, VoteIndex] = {}
         self._rankings: dict[str, tuple[int, Ranking]] = {}
         self._lock = threading.Lock()
 
-    def routes(self) -> list[Route]:
-        return [
+    def routes(self) -> list[BaseRoute]:
+        pages = [
             Route("/", self._endpoint("overview.html", self._overview)),
             Route("/prompts", self._endpoint("prompts.html", self._prompts)),
             Route("/match", self._endpoint("match.html", self._match)),
             file_route("/view.css", "rmo_async.view", "view.css"),
             stylesheet_route(),
         ]
+        refusal = PlainTextResponse("Open the whole address that `rmo view` printed.", 403)
+        return [Mount(f"/{self.secret}", routes=pages), Route("/{_:path}", refusal)]
 
     def load(self, kind: str = "") -> dict[str, Any]:
         """Read what is new in the journal. It gives what every page shows."""
@@ -92,7 +100,7 @@ class Viewer:
         def link(path: str, **query: object) -> str:
             query = {"run": "" if kind == "leaderboard" else kind} | query
             words = urlencode({key: value for key, value in query.items() if value})
-            return f"{path}?{words}" if words else path
+            return f".{path}?{words}" if words else f".{path}"
 
         index = self._indexes[kind]
         about_runs = {"kinds": list(runs), "kind": kind, "ended": ended}

@@ -30,6 +30,7 @@ def test_two_clicks_lead_from_prds_leaderboard_to_the_reason_for_a_loss(
         page.set_viewport_size(SCREENS["phone"])
         page.goto(url)
         for link in "#leaderboard a:text('bard')", ".matches a":
+            page.wait_for_selector(link)
             assert not page.evaluate(TOO_WIDE)
             page.click(link)
         verdict = page.locator(".verdict").first.inner_text()
@@ -74,6 +75,16 @@ def test_markup_stays_text_and_every_name_survives_in_an_address(page, tmp_path)
             assert page.request.get(url + odd).ok
         assert page.request.post(url).status == 405
         assert page.request.get(url, headers={"Sec-Fetch-Site": "cross-site"}).status == 403
+
+
+def test_no_page_is_served_without_the_printed_secret(page, tmp_path):
+    rank_sync(["private", "other"], [lambda query: 1.0], journal=tmp_path / "journal.db")
+    with serving(tmp_path) as url:
+        site, secret, _ = url.rsplit("/", 2)
+        assert "private" in page.request.get(url + "prompts").text()
+        for path in "/", "/prompts", "/match", f"/{secret[:-1]}/prompts":
+            reply = page.request.get(site + path)
+            assert reply.status == 403 and secret not in reply.text()
 
 
 def test_a_released_journal_opens(page, tmp_path):
