@@ -29,7 +29,7 @@ from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.queries import hashed
 from rmo_async.scheduler.run import Run
 from rmo_async.scheduler.stopping import Interrupt
-from rmo_async.scheduler.stored import Stored, replies_of
+from rmo_async.scheduler.stored import StoredVerdicts, replies_of
 
 P = ParamSpec("P")
 
@@ -73,7 +73,7 @@ async def rank(
         sources: JSON values that say where the data came from, for the report.
     """
     given = list(oracles) if isinstance(oracles, Iterable) else [oracles]
-    with _holding([one for one in given if isinstance(one, Oracle)]):
+    with _exclusive([one for one in given if isinstance(one, Oracle)]):
         resolved = resolve(method, style_control=style_control)
         job = Job.checked(
             items,
@@ -98,16 +98,16 @@ async def rank(
         settings = _settings(job, resolved) | {"sources": dict(sources or {})}
         with Journal.open(path) as store:
             identities = Identities(job, store)
-            names = _names(job, settings) if path else ("", "")
-            start = store.start_of(*names, settings, job.start)
-            store.start_run(*names, settings, start)
+            hashes = _job_hashes(job, settings) if path else ("", "")
+            start = store.start_of(*hashes, settings, job.start)
+            store.start_run(*hashes, settings, start)
             identities.write()
             run = Run(job, store, identities.keys, start, on_progress, wait=wait)
             try:
                 interrupt = _INTERRUPT.get() or Interrupt()
                 ranking = await run.rank(resolved, describe(resolved)[0], interrupt, notes)
             except Exception as error:
-                if kept := _rescue(job, store, identities):
+                if kept := _keep_verdicts(job, store, identities):
                     if isinstance(error, RmoError):
                         error.args = (f"{error} {kept}",)
                     else:
@@ -115,7 +115,9 @@ async def rank(
                 raise
             finally:
                 identities.learn_state()
-            if ranking.stopped == "oracle-failed" and (kept := _rescue(job, store, identities)):
+            if ranking.stopped == "oracle-failed" and (
+                kept := _keep_verdicts(job, store, identities)
+            ):
                 return replace(ranking, notes=[*ranking.notes, kept])
             return ranking
 
@@ -128,8 +130,8 @@ def preview(job: Job, method: Method, journal: Path) -> tuple[Problem, int]:
 
     async def look(store: Journal) -> tuple[Problem, int]:
         settings = _settings(job, resolve(method, style_control=job.style_control))
-        start = store.start_of(*_names(job, settings), settings, job.start)
-        stored = Stored(job, store, Identities(job, store).keys)
+        start = store.start_of(*_job_hashes(job, settings), settings, job.start)
+        stored = StoredVerdicts(job, store, Identities(job, store).keys)
         held = await stored.up_to(start.last_result)
         problem = job.problem(start.planned_calls, start.timed, store.epoch)
         problem.stored, problem.memo = replies_of(held), start.memo
@@ -190,8 +192,8 @@ def _journal_path(journal: str | PathLike[str] | None) -> Path | None:
 
 
 @contextmanager
-def _holding(oracles: Sequence[Oracle]) -> Iterator[None]:
-    """One that opens or closes has state for one run, and the first to end would close it."""
+def _exclusive(oracles: Sequence[Oracle]) -> Iterator[None]:
+    """Two runs can't share an oracle that opens or closes: the first to end would close it."""
     for oracle in oracles:
         if id(oracle) in _in_use:
             raise InputError(
@@ -225,19 +227,19 @@ def _settings(job: Job, method: Method) -> dict[str, Any]:
     }
 
 
-def _names(job: Job, settings: Mapping[str, Any]) -> tuple[str, str]:
-    """Hashes of the whole job, and of the settings by which format 1 knew a method's path."""
+def _job_hashes(job: Job, settings: Mapping[str, Any]) -> tuple[str, str]:
+    """The hash of the whole job, and that of the settings alone, by which format 1 knew a job."""
     keys = "method", "method_options", "items", "top", "delta", "tolerance", "seed"
     versions = [(oracle.name, str(oracle.version)) for oracle in job.oracles]
     path = hashed({key: settings[key] for key in keys}, versions)
     tables = [
         (one.fingerprint(), one.weight, one.contents(job.known_to(one))) for one in job.oracles
     ]
-    suppliers = [one.settings() | {"price": None} for one in job.services[len(job.oracles) :]]
+    suppliers = [one.settings() | {"price": None} for one in job.suppliers]
     return hashed(path, job.until, job.style_control, tables, suppliers).hex(), path.hex()
 
 
-def _rescue(job: Job, journal: Journal, identities: Identities) -> str | None:
+def _keep_verdicts(job: Job, journal: Journal, identities: Identities) -> str | None:
     """If a run with no journal fails after paying for something, give it one, and say where."""
     if journal.path:
         return None

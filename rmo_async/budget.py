@@ -59,10 +59,6 @@ class Budget:
             math.inf if self.usd is None else self.usd - used.usd,
         )
 
-    @property
-    def capped(self) -> bool:
-        return (self.calls, self.usd, self.seconds) != (None, None, None)
-
 
 class Cost(NamedTuple):
     """What one call cost, or can cost at worst. `usd=None` means unknown."""

@@ -52,6 +52,10 @@ class Verdict:
     ballots: Sequence[Ballot] = ()
     """If people gave it, their votes. `score` is then the mean."""
 
+    @property
+    def cost(self) -> Cost:
+        return Cost(self.usd, self.input_tokens, self.output_tokens)
+
 
 class RunContext(Protocol):
     """What an open oracle may ask of the run. Call it on the run's event loop."""

@@ -12,6 +12,8 @@ from rmo_async.findings import Findings
 from rmo_async.style import Style
 
 Pair: TypeAlias = tuple[int, int]
+CellId: TypeAlias = tuple[int, int, int, int | None]
+"""A request's oracle, left, right and case."""
 Until: TypeAlias = Literal["stable", "proven"]
 
 DEFAULT_TOLERANCE = 0.02
@@ -32,6 +34,15 @@ class Request(NamedTuple):
     since: int = 0
     """Disregard failures from before this epoch. `FailedCells` sets it."""
 
+    @property
+    def pair(self) -> Pair:
+        return self[1:3]
+
+    @property
+    def cell(self) -> CellId:
+        """With an unlimited oracle, all of an ordered pair's draws share one."""
+        return self[:4]
+
 
 class Reply(NamedTuple):
     request: Request
@@ -48,6 +59,11 @@ class Reply(NamedTuple):
     such as a time-out. Estimates should use these. A claim must hold whatever they say."""
     retried_total: float = 0.0
     """The sum of the left item's scores in those."""
+
+    @property
+    def has_verdict(self) -> bool:
+        """Whether any draw gave one, at the first attempt or after a retry."""
+        return bool(self.verdicts or self.retried)
 
 
 class Step(NamedTuple):
@@ -133,7 +149,7 @@ class Problem:
     memo: str = ""
     """The last memo that this method, with these options, left before this job's first run."""
     best_so_far: Callable[[], Estimate] | None = field(default=None, init=False)
-    last_word: Callable[[Sequence[Reply]], Estimate] | None = field(default=None, init=False)
+    final_answer: Callable[[Sequence[Reply]], Estimate] | None = field(default=None, init=False)
 
     @property
     def size(self) -> int:
@@ -160,14 +176,14 @@ class Problem:
         """
         self.best_so_far = best_so_far
 
-    def conclude_with(self, last_word: Callable[[Sequence[Reply]], Estimate]) -> None:
+    def conclude_with(self, final_answer: Callable[[Sequence[Reply]], Estimate]) -> None:
         """Say how to compute the final answer, in place of the one that the method returns.
 
         The driver calls it once, however the run ended, with every paid verdict on this run's
         cells that the method was never sent and that is not in `stored`. Timing chose some of
         them, so they may serve estimates and sure bounds, but no sequential test.
         """
-        self.last_word = last_word
+        self.final_answer = final_answer
 
 
 T = TypeVar("T")

@@ -122,18 +122,7 @@ def _run(job: Job, method: Method, name: str) -> Ranking:
                 f"Oracle {needy[0]!r} must be opened, and calls to {service.name!r} cost money or "
                 "people's time, which simulate would spend for every seed. Use rank()."
             )
-    ranking = rank_sync(
-        job.items,
-        job.oracles,
-        method=method,
-        top=job.top,
-        delta=job.delta,
-        tolerance=job.tolerance,
-        until=job.until,
-        style_control=job.style_control,
-        budget=job.budget,
-        seed=job.seed,
-    )
+    ranking = rank_sync(**job.arguments, method=method)
     if ranking.stopped == "interrupted":
         raise KeyboardInterrupt
     return ranking

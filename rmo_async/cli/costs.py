@@ -22,7 +22,7 @@ def quotes(job: Job) -> list[Quote]:
             for model in oracle.data.candidates:
                 judged = oracle.prompts_judged(model, items)
                 answers.setdefault(model, {}).update((prompt.id, prompt) for prompt in judged)
-    for supplier in job.services[len(job.oracles) :]:
+    for supplier in job.suppliers:
         calls = math.inf
         if supplier.name in answers:
             calls = sum(len(prompt.turns) for prompt in answers[supplier.name].values())

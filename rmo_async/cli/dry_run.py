@@ -18,7 +18,7 @@ from rmo_async.methods.registry import describe
 from rmo_async.report.document import Alert, Block, Heading, Table
 from rmo_async.report.text import counted, dollars, roughly
 from rmo_async.report.wording import bill
-from rmo_async.scheduler.conversation import Conversation
+from rmo_async.scheduler.stepper import MethodStepper
 from rmo_async.service import Quote
 
 
@@ -27,7 +27,7 @@ def dry_run(plan: Plan, out: Path, *, as_json: bool, markdown: bool = False) -> 
     check_writable(out)
     problem, reusable = preview(job, plan.method, out / JOURNAL)
     # A method checks its own inputs on the way to its first step.
-    Conversation(plan.method, problem, name).advance([])
+    MethodStepper(plan.method, problem, name).advance([])
     spent = read_spend(out / JOURNAL)
     lines = quotes(job)
     if not any(line.calls for line in lines) and len(job.items) > 1:

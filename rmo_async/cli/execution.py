@@ -47,16 +47,8 @@ def execute(plan: Plan, out: Path | None, *, verbose: bool = False, wait: bool =
     # An oracle's own prints must not land in the result.
     with watching(job.budget, verbose=verbose) as on_progress, redirect_stdout(sys.stderr):
         return rank_sync(
-            job.items,
-            job.oracles,
+            **job.arguments,
             method=plan.method,
-            top=job.top,
-            delta=job.delta,
-            tolerance=job.tolerance,
-            until=job.until,
-            style_control=job.style_control,
-            budget=job.budget,
-            seed=job.seed,
             journal=out / JOURNAL if out else None,
             on_progress=on_progress,
             notes=plan.notes,

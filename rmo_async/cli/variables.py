@@ -19,16 +19,16 @@ _ESCAPES = set("\b\t\n\f\r")
 
 def expanded(table: Mapping[str, Any]) -> dict[str, Any]:
     return {
-        key: _expanded(key, value) if _last_word(key) in _EXPANDED else value
+        key: _expanded(key, value) if _final_answer(key) in _EXPANDED else value
         for key, value in table.items()
     }
 
 
 def paths_in(table: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in table.items() if _last_word(key) in _PATHS}
+    return {key: value for key, value in table.items() if _final_answer(key) in _PATHS}
 
 
-def _last_word(key: str) -> str:
+def _final_answer(key: str) -> str:
     return key.rpartition("_")[2]
 
 
@@ -39,7 +39,7 @@ def _expanded(key: str, value: Any) -> Any:
         return {name: _expanded(key, one) for name, one in value.items()}
     if not isinstance(value, str):
         return value
-    if _last_word(key) in _PATHS and _ESCAPES & set(value):
+    if _final_answer(key) in _PATHS and _ESCAPES & set(value):
         raise InputError(f"{key}: a backslash in a path needs single quotes: 'data\\votes.csv'.")
     template = Template(value)
     if not template.is_valid():

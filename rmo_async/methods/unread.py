@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from rmo_async.protocol import Estimate, Problem, Reply
+from rmo_async.protocol import CellId, Estimate, Problem, Reply
 
 
 class UnreadVerdicts:
@@ -12,10 +12,10 @@ class UnreadVerdicts:
     def __init__(self, problem: Problem) -> None:
         self._weights = [view.weight for view in problem.oracles]
         self._sent: list[Reply] = []
-        self._stored: dict[tuple[int | None, ...], Reply] = {}
+        self._stored: dict[CellId, Reply] = {}
         for reply in map(with_retried, problem.stored):
-            earlier = self._stored.get(reply.request[:4])
-            self._stored[reply.request[:4]] = _plus(earlier, reply, 1) if earlier else reply
+            earlier = self._stored.get(reply.request.cell)
+            self._stored[reply.request.cell] = _plus(earlier, reply, 1) if earlier else reply
 
     def note(self, replies: Iterable[Reply], *, read: bool = True) -> None:
         """Call this with every reply that the method is sent."""
@@ -25,11 +25,11 @@ class UnreadVerdicts:
             elif reply.retried:
                 self._sent.append(Reply(reply.request, reply.retried_total, reply.retried, 0))
             # An unlimited oracle's stored draws are the first that the method is sent.
-            if self._stored and (stored := self._stored.get(reply.request[:4])):
-                self._stored[reply.request[:4]] = _plus(stored, with_retried(reply), -1)
+            if self._stored and (stored := self._stored.get(reply.request.cell)):
+                self._stored[reply.request.cell] = _plus(stored, with_retried(reply), -1)
 
     def replies(self, late: Sequence[Reply]) -> list[Reply]:
-        """Each has a verdict, by an oracle that counts. `late` is what `last_word` is given."""
+        """Each has a verdict, by an oracle that counts. `late` is what `final_answer` is given."""
         every = (*self._stored.values(), *self._sent, *map(with_retried, late))
         return [one for one in every if one.verdicts > 0 and self._weights[one.request.oracle]]
 

@@ -59,8 +59,10 @@ class BatchQueue:
         self._handles: dict[str, str | None] = dict(
             journal.rows("SELECT token, handle FROM batches WHERE service = ?", service.name)
         )
-        self._wakeup = asyncio.Event()
-        self._flushing = self.working = self._resting = False
+        self._flush_asked = asyncio.Event()
+        self._flushing = self.working = False
+        self._resting = False
+        """Nothing more is submitted before the next poll."""
         self._failing_since: float | None = None
         self._states = dict.fromkeys(self._handles, "submitted")
         self.refused: tuple[Call, str] | None = None
@@ -83,9 +85,9 @@ class BatchQueue:
         """Gather the call, or pick it up where an earlier run left it."""
         submission = self._journal.submissions.get(call.key.hex())
         if submission and submission.attempt.service != self._service.name:
-            self._caller.begin(call)  # Which refuses it.
+            self._caller.begin(call)  # Raises, since another service has paid for it.
         self._caller.pending[call.key] = call
-        self._ending.driver.set()
+        self._ending.wakeup.set()
         if not submission:
             self._gathered.append(call)
             return
@@ -101,14 +103,14 @@ class BatchQueue:
         """The method waits, and nothing more will join this round."""
         if not self.at_rest:
             self._flushing = True
-            self._wakeup.set()
+            self._flush_asked.set()
 
     async def serve(self) -> None:
         while not self._ending.stopped:
             with anyio.move_on_after(self._batcher.poll_seconds):
                 while not self._flushing:
-                    await self._wakeup.wait()
-                    self._wakeup.clear()
+                    await self._flush_asked.wait()
+                    self._flush_asked.clear()
             await self.catch_up()
 
     async def catch_up(self) -> None:
@@ -117,11 +119,11 @@ class BatchQueue:
         try:
             await (self._submit() if self._flushing else self._poll_all())
         except Exception as error:
-            self._caller.stop_over(self._service, error)
+            self._caller.stop_on_error(self._service, error)
         finally:
             # The method must first see what has come in, and ask for what follows from it.
             self._flushing = self.working = False
-            self._caller.books.set()
+            self._caller.changed.set()
 
     async def _submit(self) -> None:
         self._gathered.sort(key=lambda call: call.place)
@@ -245,8 +247,7 @@ class BatchQueue:
             if call := self._caller.pending.get(bytes.fromhex(id)):
                 self._read(call, reply, cost)
             else:
-                journal.put("collected", json.dumps([reply, *cost]), id)
-                journal.submissions[id] = journal.submissions[id]._replace(collected=True)
+                self._keep_unread(id, reply, cost)
             if replies % _LINES_IN_A_COMMIT == 0:
                 journal.commit()
                 await checkpoint()
@@ -262,7 +263,7 @@ class BatchQueue:
             never_ran = fault.cost == FREE and isinstance(fault, Unavailable | OracleDead)
             self._settle(id, fault.cost, "unsent" if never_ran else type(fault).__name__)
             call = self._caller.pending.get(key) or Call(
-                self._service, key, 0, _UNASKED, submission.cell, state=SUBMITTED
+                self._service, key, 0, _FROM_AN_EARLIER_RUN, submission.cell, state=SUBMITTED
             )
             call.attempts = submission.attempt.number - never_ran
             # With no reply at all, the provider was down, unless these had failed before.
@@ -270,7 +271,8 @@ class BatchQueue:
             if down and isinstance(fault, Unavailable) and not was_turned_away(fault):
                 fault = OracleDead(f"Every request of a batch failed: {fault}")
             self._fail(call, fault)
-        # Not when an earlier run's batch is collected at the start: this run may not wait.
+        # A batch that failed whole is not sent again at once. An earlier run's gathers nothing
+        # here, and so never delays a run that does not wait.
         self._resting |= bool(outcomes and self._gathered) and not any_reply
         self._journal.commit()
 
@@ -299,14 +301,18 @@ class BatchQueue:
             self._fail(call, fault)
         except Exception:
             # The reply is paid for, and a mended reader may yet make sense of it.
-            id = call.key.hex()
-            self._journal.put("collected", json.dumps([reply, *cost]), id)
-            self._journal.submissions[id] = self._journal.submissions[id]._replace(collected=True)
+            self._keep_unread(call.key.hex(), reply, cost)
             raise
         else:
             self._close(call)
             call.move(ANSWERED)
             self._caller.store(call, outcome)
+
+    def _keep_unread(self, id: str, reply: str, cost: Cost) -> None:
+        """Store a paid reply as it came, for `begin` to read once its request is asked."""
+        journal = self._journal
+        journal.put("collected", json.dumps([reply, *cost]), id)
+        journal.submissions[id] = journal.submissions[id]._replace(collected=True)
 
     def _fail(self, call: Call, fault: Fault) -> None:
         journal, service = self._journal, self._service
@@ -320,18 +326,18 @@ class BatchQueue:
         call.move(NO_VERDICT if spent else WAITING)
         if spent:
             self._caller.store(call, fault)
-        elif call.request is not _UNASKED:
+        elif call.request is not _FROM_AN_EARLIER_RUN:
             self._gathered.append(call)
         if isinstance(fault, OracleDead) and not self._ending.stopped:
-            self._caller.stop_over(service, fault)
+            self._caller.stop_on_error(service, fault)
 
     def _close(self, call: Call) -> None:
         del self._journal.submissions[call.key.hex()]
         self._journal.put("submission ended", call.key.hex())
 
 
-async def _unasked() -> tuple[str, Cost]:
+async def _never_sent() -> tuple[str, Cost]:
     raise AssertionError("This stands for a request that only an earlier run knew.")
 
 
-_UNASKED: Send = _unasked
+_FROM_AN_EARLIER_RUN: Send = _never_sent

@@ -50,7 +50,9 @@ class Caller:
         self._ledger = ledger
         self._events = events
         self._ending = ending
-        self._capped = {service.name: job.caps(service, costs=True) for service in job.services}
+        self._capped = {
+            service.name: job.caps(service, if_it_costs=True) for service in job.services
+        }
         self._loop = asyncio.get_running_loop()
         self._deadlines: dict[anyio.CancelScope, float] = {}
         self._next_deadline = math.inf
@@ -58,7 +60,8 @@ class Caller:
         self._retrying: set[Call] = set()
         self._repriced: set[Call] = set()
         self.endpoints = endpoints_by_name(job.services)
-        self.books = asyncio.Event()
+        self.changed = asyncio.Event()
+        """Set when there is something to commit, or money may have come free."""
         self.pending: dict[bytes, Call] = {}
         self.replay_over = anyio.Event() if journal.last_earlier_result else None
         """Nothing is sent until this is set. A finished job's look-ahead is then never bought."""
@@ -80,10 +83,10 @@ class Caller:
         return {name: pause for pauses in every for name, pause in pauses.items()}
 
     def join(self, key: bytes, place: int) -> Call:
-        """A pending call then serves the older of its two requests."""
+        """Share the pending call with this key. It takes the older place of the two."""
         if place < (call := self.pending[key]).place:
             call.place = place
-            self.books.set()
+            self.changed.set()
         return call
 
     def begin(self, call: Call) -> None:
@@ -101,7 +104,7 @@ class Caller:
         self.pending[call.key] = call
         self._ledger.queue(call)
         if self.replay_over:
-            self._ending.driver.set()
+            self._ending.wakeup.set()
 
     async def complete(self, call: Call) -> None:
         """Return once `call.result` is set, to a verdict or a failure."""
@@ -142,7 +145,7 @@ class Caller:
         endpoint, ledger = self.endpoints[call.service.name], self._ledger
         try:
             while True:
-                if not endpoint.calm and endpoint.holds(call):
+                if not endpoint.untroubled and endpoint.holds(call):
                     await endpoint.wait_for_turn(call)
                     if call.probe and (stand_in := endpoint.stand_in(call)):
                         stand_in.ask_worst_case()
@@ -151,14 +154,18 @@ class Caller:
                         ledger.withdraw(stand_in)
                         continue
                 if granted := ledger.reserve(call):
-                    self.books.set()
+                    self.changed.set()
                     await granted.wait()
                 async with (
-                    endpoint.slots if endpoint.calm and not call.faults else endpoint.slot(call)
+                    endpoint.slots
+                    if endpoint.untroubled and not call.faults
+                    else endpoint.slot(call)
                 ):
-                    if endpoint.rates and not endpoint.holds(call):
-                        await endpoint.rates.pace(call)
-                    if call not in self._repriced and (endpoint.calm or not endpoint.holds(call)):
+                    if endpoint.limiter and not endpoint.holds(call):
+                        await endpoint.limiter.pace(call)
+                    if call not in self._repriced and (
+                        endpoint.untroubled or not endpoint.holds(call)
+                    ):
                         return await self._send(call)
                 self._repriced.discard(call)
                 self._settle(call, WAITING, FREE, _UNSENT)
@@ -183,10 +190,8 @@ class Caller:
                 self.commit()
         if self._ending.stopped:
             await anyio.sleep_forever()
-        started, timeout = (
-            self._loop.time(),
-            (not service.by_people and service.timeout) or math.inf,
-        )
+        started = self._loop.time()
+        timeout = math.inf if service.by_people else service.timeout or math.inf
         call.move(SUBMITTED if service.by_people else SENT)
         answer: Verdict | tuple[str, Cost] | None = None
         self._deadlines[scope := anyio.CancelScope()] = started + timeout
@@ -248,12 +253,9 @@ class Caller:
 
     def deliver(self, call: Call, answer: Verdict | tuple[str, Cost]) -> None:
         """Settle the attempt under way, and store what it brought."""
-        if isinstance(answer, Verdict):
-            cost = Cost(answer.usd, answer.input_tokens, answer.output_tokens)
-        else:
-            cost = answer[1]
+        cost = answer.cost if isinstance(answer, Verdict) else answer[1]
         endpoint = self.endpoints[call.service.name]
-        if not endpoint.calm:
+        if not endpoint.untroubled:
             endpoint.note_reply(call, cost, answered=True)
         if call.service.name not in endpoint.answered and call.draws == 1:
             endpoint.answered[call.service.name] = call.request, call.price
@@ -300,12 +302,12 @@ class Caller:
         service, journal, attempt = call.service, self._journal, call.attempt
         calls, call.attempt = 0 if outcome == _UNSENT else call.draws, None
         units = self._ledger.settle(call, state, calls, cost)
-        self.books.set()
+        self.changed.set()
         if calls or attempt:
             attempt = attempt or journal.new_attempt(service.name, call.attempts, calls, 0)
             journal.put_attempt(attempt, calls, units, cost, outcome)
-        if rates := self.endpoints[service.name].rates:
-            rates.correct(call, cost)
+        if limiter := self.endpoints[service.name].limiter:
+            limiter.correct(call, cost)
         # A first bill can raise a guessed worst case without passing it.
         first_bill = units and service.name in self._unbilled and cost.input_tokens
         if units > call.units or first_bill:
@@ -313,16 +315,16 @@ class Caller:
         if calls and self._events.every_call:
             self._log(call).debug("call_ended", outcome=outcome, usd=units / UNITS_PER_USD)
 
-    def _reprice(self, dear: Call, units: int) -> None:
-        """A reported cost is believed, and the calls that have not left reserve by it."""
-        service, usd = dear.service, units / UNITS_PER_USD
+    def _reprice(self, billed: Call, units: int) -> None:
+        """After a surprising bill, the service's unsent calls reserve their worst case afresh."""
+        service, usd = billed.service, units / UNITS_PER_USD
         self._unbilled.discard(service.name)
-        if units > dear.units > 0:
-            self._log(dear).warning("worst_case_passed", usd=usd)
+        if units > billed.units > 0:
+            self._log(billed).warning("worst_case_passed", usd=usd)
         if not self._capped[service.name]:
             self._ending.fail(self._job.no_budget(f"{service.name!r} reported a cost of ${usd:g}"))
         for call in self.pending.values():
-            if call.service is service and call is not dear and call.state in (WAITING, RESERVED):
+            if call.service is service and call is not billed and call.state in (WAITING, RESERVED):
                 call.ask_worst_case()
                 if self._ledger.withdraw(call):
                     self._ledger.queue(call)
@@ -358,23 +360,23 @@ class Caller:
         self.pending.pop(call.key, None)
         for listener in call.listeners:
             listener()
-        self.books.set()
+        self.changed.set()
 
     def store_failure(
         self, service: Service, key: bytes, cell: CellName, reason: str, final: bool = False
     ) -> Result:
         self._ledger.accounts[service.name].spend.failures += 1
         self._events.last_fault = f"{service.name}: {reason}"
-        self.books.set()
+        self.changed.set()
         return self._journal.put_result(key, service.name, cell, None, reason, FINAL * final)
 
     async def give_up(self, service: Service, error: Exception) -> NoReturn:
-        """End the run over a dead or broken service."""
-        self.stop_over(service, error)
+        """End the run because a service is dead or broken, and wait to be cancelled."""
+        self.stop_on_error(service, error)
         while True:
             await anyio.sleep_forever()
 
-    def stop_over(self, service: Service, error: Exception) -> None:
+    def stop_on_error(self, service: Service, error: Exception) -> None:
         if isinstance(error, BadVerdict | JournalError):
             self._ending.fail(error)
         else:
@@ -382,15 +384,15 @@ class Caller:
             self._ending.stop("oracle-failed", f"Oracle {service.name!r}: {cause}")
             self._events.log.error("oracle_failed", oracle=service.name, error=cause)
 
-    async def keep_books(self) -> None:
+    async def commit_and_grant(self) -> None:
         """Commit and hand out money once for each turn of the event loop, not for each call."""
         try:
             while True:
-                await self.books.wait()
-                self.books.clear()
+                await self.changed.wait()
+                self.changed.clear()
                 self.commit()
                 self._ledger.grant()
-                self._ending.driver.set()
+                self._ending.wakeup.set()
         finally:
             self._set_timer(math.inf)
 

@@ -17,12 +17,12 @@ from rmo_async.ranking import Stopped
 from rmo_async.scheduler.batches import BatchQueue
 from rmo_async.scheduler.call import SENT, SUBMITTED, Call, Price, Send
 from rmo_async.scheduler.caller import Caller
+from rmo_async.scheduler.health import FAILURES_AHEAD
 from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.money import Ledger
 from rmo_async.scheduler.queries import VerdictKeys, checked_verdict, text_key
 from rmo_async.scheduler.queue import PREPARING
 from rmo_async.scheduler.stopping import Ending
-from rmo_async.scheduler.votes import FAILURES_AHEAD
 from rmo_async.service import Service
 from rmo_async.unicode import storable
 
@@ -105,7 +105,7 @@ class Context:
             self._ledger.accounts[service.name].spend.reused += earlier
 
     def silent_supplier(self) -> str | None:
-        """The complaint against a live model that has only failed. Its judge's cells hide that."""
+        """Names a live model that has only failed. Otherwise its judge would get the blame."""
         for name, reason in self._last_failure.items():
             if not self._supplied[name]:
                 return f"{name!r} gave no answer at all: {reason}"
@@ -117,9 +117,7 @@ class Context:
         if not (call := self._under_way(oracle, query)):
             return False
         self._caller.deliver(call, checked_verdict(oracle, query, verdict))
-        for key, value in (state or {}).items():
-            self._journal.put("state", oracle.name, storable(key), storable(value))
-        self._journal.commit()
+        self._save_all(oracle, state or {})
         return True
 
     def keep_handle(self, oracle: Oracle, query: Query, handle: str) -> None:
@@ -141,7 +139,11 @@ class Context:
         return next((row[0] for row in self._journal.rows(query, oracle.name, storable(key))), None)
 
     def save(self, oracle: Oracle, key: str, value: str) -> None:
-        self._journal.put("state", oracle.name, storable(key), storable(value))
+        self._save_all(oracle, {key: value})
+
+    def _save_all(self, oracle: Oracle, state: Mapping[str, str]) -> None:
+        for key, value in state.items():
+            self._journal.put("state", oracle.name, storable(key), storable(value))
         self._journal.commit()
 
     def spawn(self, task: Callable[[], Coroutine[Any, Any, object]]) -> None:

@@ -5,11 +5,11 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
 from itertools import islice
 from numbers import Integral, Real
-from typing import get_args
+from typing import Any, get_args
 
 from rmo_async.budget import Budget, check_amount
 from rmo_async.errors import InputError, suggest
@@ -128,19 +128,29 @@ class Job:
         budgets = [self.budget, *(service.budget for service in self.services)]
         return min((b.seconds for b in budgets if b.seconds is not None), default=None)
 
-    def caps(self, service: Service, *, costs: bool = False) -> bool:
-        """Whether a budget would stop it. With `costs`, even if it is said to be free."""
+    def caps(self, service: Service, *, if_it_costs: bool = False) -> bool:
+        """Whether a budget would stop it. With `if_it_costs`, even if it is said to be free."""
         return any(
             budget.calls is not None
             or budget.seconds is not None
-            or (budget.usd is not None and (costs or service.price != 0))
+            or (budget.usd is not None and (if_it_costs or service.price != 0))
             for budget in (self.budget, service.budget)
         )
 
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The keywords with which `rank` runs this job."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @cached_property
+    def suppliers(self) -> list[Service]:
+        """What the oracles buy from, such as live models. Several may share one."""
+        every = (supplier for oracle in self.oracles for supplier in oracle.suppliers())
+        return list({id(supplier): supplier for supplier in every}.values())
+
     @cached_property
     def services(self) -> list[Service]:
-        suppliers = (supplier for oracle in self.oracles for supplier in oracle.suppliers())
-        return [*self.oracles, *{id(supplier): supplier for supplier in suppliers}.values()]
+        return [*self.oracles, *self.suppliers]
 
     @cached_property
     def views(self) -> list[OracleView]:

@@ -68,7 +68,7 @@ class Account:
         if units > reserved:
             self.expect(units, stated=bool(reserved))
         elif cost.usd == 0 and answered and not self._units:
-            self.least_units = 0  # It was dear in an earlier run, and is free now.
+            self.least_units = 0  # It was paid in an earlier run, and is free now.
         return units
 
     def expect(self, units: int, *, stated: bool) -> None:

@@ -43,7 +43,7 @@ class Events:
         )
         self.log: Any = logger.bind(run=run)
         self.every_call = hosted or _LOGGER.isEnabledFor(logging.DEBUG)
-        """Whether anyone may hear the debug event of each call, which is dear to build."""
+        """Whether anyone may hear the debug event of each call, which is slow to build."""
         self.last_fault: str | None = None
 
 

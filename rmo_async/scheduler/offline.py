@@ -4,20 +4,21 @@ from collections import deque
 from dataclasses import replace
 from itertools import count
 
-from rmo_async.budget import Cost, to_units
+from rmo_async.budget import to_units
 from rmo_async.errors import RmoError
 from rmo_async.faults import NoVerdict, TryAgain
 from rmo_async.journal.format import RETRIED
 from rmo_async.journal.store import Result
 from rmo_async.oracle import Oracle, Query, Verdict
-from rmo_async.protocol import Method, Reply, Request
+from rmo_async.protocol import CellId, Method, Reply, Request
 from rmo_async.ranking import Ranking, Stopped
 from rmo_async.scheduler.call import as_fault, may_hide_a_verdict, most_faults, was_turned_away
-from rmo_async.scheduler.conversation import Conversation
+from rmo_async.scheduler.health import HealthCheck, how_it_ended
 from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.money import Ledger
 from rmo_async.scheduler.queries import Queries, checked_verdict
-from rmo_async.scheduler.votes import HealthCheck, ReplyBuilder, how_it_ended
+from rmo_async.scheduler.stepper import MethodStepper
+from rmo_async.scheduler.votes import ReplyBuilder
 
 # No time passes here, so an outage is measured in calls.
 _LONGEST_OUTAGE = 100
@@ -30,11 +31,11 @@ class _Stop(Exception):
 
 def run_offline(job: Job, method: Method, name: str) -> Ranking:
     """Give the method the replies that the scheduler would. Look-ahead is always paid for."""
-    conversation = Conversation(method, job.problem(job.affordable_calls), name)
+    stepper = MethodStepper(method, job.problem(job.affordable_calls), name)
     caller = _Caller(job)
     replies: deque[Reply] = deque()
     stop: _Stop | None = None
-    step = conversation.advance([])
+    step = stepper.advance([])
     while step:
         try:
             for request in () if stop else step.ask:
@@ -42,15 +43,15 @@ def run_offline(job: Job, method: Method, name: str) -> Ranking:
         except _Stop as error:
             stop = error
         if len(replies) < step.wait:
-            conversation.end([replies.popleft() for _ in range(len(replies))])
+            stepper.end([replies.popleft() for _ in range(len(replies))])
             break
-        step = conversation.advance([replies.popleft() for _ in range(step.wait)])
-    if conversation.takes_every_verdict:
-        paid = [reply for reply in replies if reply.verdicts or reply.retried]
-        cells = {one.request[:4]: one for one in paid if one.request.case is not None}
-        late = [one for cell, one in cells.items() if cell not in conversation.given]
-        conversation.conclude(late + [one for one in paid if one.request.case is None])
-    ranking, (spent, _) = conversation.ranking(), caller.ledger.spent()
+        step = stepper.advance([replies.popleft() for _ in range(step.wait)])
+    if stepper.takes_every_verdict:
+        paid = [reply for reply in replies if reply.has_verdict]
+        cells = {one.request.cell: one for one in paid if one.request.case is not None}
+        late = [one for cell, one in cells.items() if cell not in stepper.given]
+        stepper.conclude(late + [one for one in paid if one.request.case is None])
+    ranking, (spent, _) = stepper.ranking(), caller.ledger.spent()
     ending: tuple[Stopped, str | None] = (
         (stop.stopped, stop.cause) if step and stop else ("done", None)
     )
@@ -66,12 +67,12 @@ class _Caller:
         self._oracles = job.oracles
         self._queries = Queries(job)
         self._builder = ReplyBuilder()
-        self._cells: dict[tuple[int | None, ...], Reply] = {}
+        self._cells: dict[CellId, Reply] = {}
         self.ledger = Ledger(job.budget, job.services, {})
         self.checks = {oracle.name: HealthCheck(oracle) for oracle in job.oracles}
 
     def reply(self, request: Request) -> Reply:
-        if request.case is not None and (seen := self._cells.get(request[:4])):
+        if request.case is not None and (seen := self._cells.get(request.cell)):
             return seen._replace(request=request)
         oracle = self._oracles[request.oracle]
         check = self.checks[oracle.name]
@@ -79,11 +80,11 @@ class _Caller:
             answer = oracle.known_verdict(query) or self._call(oracle, query, draws, check)
             total = answer.score * draws if isinstance(answer, Verdict) else answer.total
             if total is not None:
-                check.add_verdict(request[1:3], total, draws, None)
+                check.add_verdict(request.pair, total, draws, None)
             reply = self._builder.add(request, draws, answer)
         assert reply
         if request.case is not None:
-            self._cells[request[:4]] = reply
+            self._cells[request.cell] = reply
         return reply
 
     def _call(self, oracle: Oracle, query: Query, draws: int, check: HealthCheck) -> Result:
@@ -107,8 +108,7 @@ class _Caller:
                 fault = as_fault(error)
             else:
                 verdict = checked_verdict(oracle, query, outcome, draws)
-                cost = Cost(verdict.usd, verdict.input_tokens, verdict.output_tokens)
-                account.charge(draws, units, cost, answered=True)
+                account.charge(draws, units, verdict.cost, answered=True)
                 check.add_call(failed=False)
                 if flags:
                     check.recover(query, retried=True)

@@ -100,8 +100,12 @@ def hashed(*parts: object) -> bytes:
 
 
 def cell_name(oracle: Oracle, query: Query) -> CellName:
-    prompt = None if query.case is None else oracle.prompt(query.case)
-    return query.left, query.right, None if prompt is None else storable(str(prompt))
+    return query.left, query.right, prompt_name(oracle, query.case)
+
+
+def prompt_name(oracle: Oracle, case: object) -> str | None:
+    prompt = None if case is None else oracle.prompt(case)
+    return None if prompt is None else storable(str(prompt))
 
 
 def still_counts(oracle: Oracle, journal: Journal, result: Result) -> bool:

@@ -47,6 +47,10 @@ class Ticket:
     source: Result | Call | Verdict | None = None
     """Where its answer comes from: the journal, a call, or the oracle's `known_verdict`."""
 
+    @property
+    def answer(self) -> Result | Verdict | None:
+        return self.source.result if isinstance(self.source, Call) else self.source
+
 
 class Lane:
     """One oracle's tickets, and the long-lived workers that serve them."""
@@ -59,7 +63,7 @@ class Lane:
         caller: Caller,
         batches: BatchQueue | None,
         workers: TaskGroup,
-        driver: asyncio.Event,
+        wakeup: asyncio.Event,
     ) -> None:
         self._oracle = oracle
         self._keys = keys
@@ -67,7 +71,7 @@ class Lane:
         self._caller = caller
         self._batches = batches
         self._workers = workers
-        self._driver = driver
+        self._wakeup = wakeup
         self._worked = caller.endpoints[oracle.name].answered
         self._started = 0
         self._idle: list[anyio.Event] = []
@@ -136,7 +140,7 @@ class Lane:
         except Exception as error:
             await self._caller.give_up(oracle, error)
         finally:
-            self._driver.set()
+            self._wakeup.set()
         return None
 
 
@@ -150,10 +154,10 @@ class TicketQueue:
         batches: Mapping[str, BatchQueue],
         votes: VoteRecorder,
         workers: TaskGroup,
-        driver: asyncio.Event,
+        wakeup: asyncio.Event,
     ) -> None:
         self.lanes = [
-            Lane(one, keys[one.name], journal, caller, batches.get(one.name), workers, driver)
+            Lane(one, keys[one.name], journal, caller, batches.get(one.name), workers, wakeup)
             for one in job.oracles
         ]
         self._votes = votes
@@ -193,10 +197,7 @@ class TicketQueue:
     def collect(self) -> int:
         """Make replies of the unbroken run of finished tickets. Returns how many are ready."""
         tickets = self._tickets
-        while tickets:
-            source = tickets[0].source
-            if not (answer := source.result if isinstance(source, Call) else source):
-                break
+        while tickets and (answer := tickets[0].answer):
             ticket = tickets.popleft()
             self._votes.note(ticket.request, ticket.query, ticket.draws, answer, ticket.place)
             if reply := self._builder.add(ticket.request, ticket.draws, answer):
@@ -212,8 +213,7 @@ class TicketQueue:
     def note_the_rest(self) -> None:
         """At the end, count the verdicts that lie behind an unfinished call too."""
         for ticket in self._tickets:
-            source = ticket.source
-            if answer := source.result if isinstance(source, Call) else source:
+            if answer := ticket.answer:
                 self._votes.note(ticket.request, ticket.query, ticket.draws, answer, ticket.place)
 
     def needs(self, call: Call) -> bool:

@@ -24,22 +24,23 @@ from rmo_async.scheduler.batches import BatchQueue
 from rmo_async.scheduler.call import SENT, SUBMITTED, Call
 from rmo_async.scheduler.caller import Caller
 from rmo_async.scheduler.context import Context
-from rmo_async.scheduler.conversation import Conversation
+from rmo_async.scheduler.health import how_it_ended
 from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.money import Ledger
 from rmo_async.scheduler.monitor import REPORT_EVERY_SECONDS, Events, Monitor
 from rmo_async.scheduler.queries import VerdictKeys, cell_name
 from rmo_async.scheduler.queue import TicketQueue
+from rmo_async.scheduler.stepper import MethodStepper
 from rmo_async.scheduler.stopping import Ending, Interrupt
-from rmo_async.scheduler.stored import Found, Stored, replies_of
-from rmo_async.scheduler.votes import VoteRecorder, how_it_ended
+from rmo_async.scheduler.stored import StoredVerdict, StoredVerdicts, replies_of
+from rmo_async.scheduler.votes import VoteRecorder
 
 T = TypeVar("T")
 
 _SECONDS_TO_CLOSE = 10
-# A method's steps leave the event loop for a thread while they take this long. One that refits now
-# and then stays there, as long as it does so every few hundred steps. One that never does leaves
-# after its first fifteen.
+# A method's steps run in a thread while the slowest recent one took this long. Its time fades with
+# each step, so a method that refits every few hundred steps stays there, and a quick one moves to
+# the event loop after fifteen.
 _HEAVY_SECONDS, _FADING = 0.005, 0.99
 # A pause is only named as the cause of a stop once this many probes have failed.
 _PROBES_OF_AN_OUTAGE = 3
@@ -72,7 +73,7 @@ class Run:
             name: BatchQueue(one, caller, journal, ledger, ending) for name, one in batched.items()
         }
         self._votes = VoteRecorder(job, journal, ledger, ending)
-        self._stored = Stored(job, journal, keys)
+        self._stored = StoredVerdicts(job, journal, keys)
         self._monitor = Monitor(journal, ledger, watched=bool(on_progress))
         self._heaviest_step = _HEAVY_SECONDS / _FADING**15
         self._method_returned = False
@@ -84,7 +85,7 @@ class Run:
         self._events.log.info("run_started", items=len(job.items), oracles=len(job.oracles))
         with interrupt.stopping(ending):
             async with anyio.create_task_group() as background:
-                background.start_soon(self._keep_time)
+                background.start_soon(self._enforce_deadline)
                 self._context = Context(
                     job,
                     self._keys,
@@ -135,7 +136,7 @@ class Run:
                 # The result is paid for, and matters more than the tidying up.
                 self._events.log.warning("close_failed", oracle=oracle.name, error=repr(error))
 
-    async def _keep_time(self) -> None:
+    async def _enforce_deadline(self) -> None:
         if (seconds := self._job.seconds) is None:
             return
         deadline, cause = self._monitor.started + seconds, f"The {seconds:g} seconds are up."
@@ -149,7 +150,7 @@ class Run:
     async def _drive(self, method: Method, name: str, workers: TaskGroup) -> None:
         """Errors are kept for later: a task group would wrap them, and drop calls in flight."""
         job, ending, caller, start = self._job, self._ending, self._caller, self._start
-        workers.start_soon(caller.keep_books)
+        workers.start_soon(caller.commit_and_grant)
         for batches in self._batches.values():
             workers.start_soon(batches.serve)
         if self._on_progress:
@@ -163,28 +164,28 @@ class Run:
                 self._batches,
                 self._votes,
                 workers,
-                ending.driver,
+                ending.wakeup,
             )
             self._stored.on_text = self._context.note_supplied
-            self._held = await self._stored.up_to(start.last_result)
+            self._stored_at_start = await self._stored.up_to(start.last_result)
             problem = job.problem(start.planned_calls, start.timed, self._journal.epoch)
-            problem.stored, problem.memo = replies_of(self._held), start.memo
-            self._conversation = Conversation(method, problem, name)
-            await self._converse()
+            problem.stored, problem.memo = replies_of(self._stored_at_start), start.memo
+            self._stepper = MethodStepper(method, problem, name)
+            await self._step_until_done()
         except Exception as error:
             ending.fail(error)
-        while (caller.count(SENT) or self._at_batches) and not ending.abandoned:
+        while (caller.count(SENT) or self._batches_working) and not ending.abandoned:
             await ending.changed()
 
     @property
-    def _at_batches(self) -> bool:
+    def _batches_working(self) -> bool:
         return any(one.working for one in self._batches.values())
 
-    async def _converse(self) -> None:
+    async def _step_until_done(self) -> None:
         replies: list[Reply] | None = []
         while replies is not None:
             self._monitor.verdicts += sum(reply.verdicts for reply in replies)
-            step = await self._step(partial(self._conversation.advance, replies))
+            step = await self._step(partial(self._stepper.advance, replies))
             if step is None:
                 self._method_returned = True
                 self._ending.stop("done")
@@ -208,7 +209,7 @@ class Run:
         queue, ending, monitor = self._queue, self._ending, self._monitor
         while True:
             if monitor.due():
-                look = partial(monitor.look, self._conversation.ranking)
+                look = partial(monitor.look, self._stepper.ranking)
                 monitor.checkpoint(await self._step(look))
             if ending.stopped:
                 return None
@@ -220,10 +221,10 @@ class Run:
                 if ready:
                     return queue.give(count)
             else:
-                self._unblock()
+                self._on_blocked()
                 await ending.changed()
 
-    def _unblock(self) -> None:
+    def _on_blocked(self) -> None:
         """The method needs a reply that is not there.
 
         The budget ends a run only here, when that reply was refused. So the method always sees
@@ -238,7 +239,7 @@ class Run:
         for refused in (self._ledger.refused, *(one.refused for one in batches)):
             if refused and queue.needs(refused[0]):
                 self._ending.stop("budget", refused[1])
-        if not batches or self._at_batches or self._ending.stopped:
+        if not batches or self._batches_working or self._ending.stopped:
             return
         lanes = list(zip(queue.lanes, self._job.oracles, self._job.views, strict=True))
         stalled = self._ledger.stalled
@@ -262,7 +263,7 @@ class Run:
             await anyio.sleep(REPORT_EVERY_SECONDS)
             if latest := self._monitor.latest:
                 self._report(self._monitor.with_spend(latest))
-            self._ending.driver.set()
+            self._ending.wakeup.set()
 
     def _report(self, ranking: Ranking) -> None:
         if not self._on_progress:
@@ -289,20 +290,20 @@ class Run:
             self._ending.fail(error)
 
     async def _conclude(self, notes: Sequence[str]) -> Ranking:
-        queue, conversation, checks = self._queue, self._conversation, self._votes.checks
+        queue, stepper, checks = self._queue, self._stepper, self._votes.checks
         unseen = queue.collect()
         queue.note_the_rest()
         self._journal.commit()
         if not self._method_returned:
             replies = queue.give(unseen)
             self._monitor.verdicts += sum(reply.verdicts for reply in replies)
-            await self._step(partial(conversation.end, replies))
-        if conversation.takes_every_verdict:
+            await self._step(partial(stepper.end, replies))
+        if stepper.takes_every_verdict:
             late = await self._late_verdicts()
-            for request, query, answer in (*self._held, *late):
+            for request, query, answer in (*self._stored_at_start, *late):
                 self._votes.note(request, query, 1, answer)
-            await self._step(partial(conversation.conclude, replies_of(late)))
-        ranking = await self._step(conversation.ranking)
+            await self._step(partial(stepper.conclude, replies_of(late)))
+        ranking = await self._step(stepper.ranking)
         cells, usd_for_all_cells = await self._step(self._job.everything)
         stopped, cause = self._why_it_stopped(ranking)
         if (submitted := self._ledger.submitted) and stopped != "waiting":
@@ -318,7 +319,7 @@ class Run:
             usd_for_all_cells=usd_for_all_cells,
         )
         self._monitor.checkpoint(ranking)
-        self._journal.finish_run(ranking, conversation.memo)
+        self._journal.finish_run(ranking, stepper.memo)
         spent = ranking.spent
         self._events.log.info(
             "run_ended", stopped=stopped, calls=spent.calls, usd=spent.usd, reused=spent.reused
@@ -326,13 +327,13 @@ class Run:
         self._report(ranking)
         return ranking
 
-    async def _late_verdicts(self) -> list[Found]:
+    async def _late_verdicts(self) -> list[StoredVerdict]:
         """Those on this job's cells that the method has had neither as replies nor as stored."""
-        given = dict(self._conversation.given)
-        for reply in replies_of(self._held):
+        given = dict(self._stepper.given)
+        for reply in replies_of(self._stored_at_start):
             request = reply.request
-            if request.case is None or reply.verdicts or reply.retried:
-                given[request[:4]] = max(given.get(request[:4], 0), request.draws)
+            if request.case is None or reply.has_verdict:
+                given[request.cell] = max(given.get(request.cell, 0), request.draws)
 
         def read(request: Request, query: Query, key: bytes) -> None:
             oracle = self._job.oracles[request.oracle]

@@ -15,8 +15,8 @@ _SIGNALS = [one for one in signal.Signals if one.name in ("SIGINT", "SIGTERM", "
 
 class Ending:
     def __init__(self) -> None:
-        self.driver = asyncio.Event()
-        """Set whenever the run's driver has something to look at."""
+        self.wakeup = asyncio.Event()
+        """Set whenever the loop that steps the method has something to look at."""
         self.stopped: Stopped | None = None
         """Once this is set, nothing more is sent."""
         self.cause: str | None = None
@@ -28,15 +28,15 @@ class Ending:
         """Around the opening of the oracles, which a stop cuts short."""
 
     async def changed(self) -> None:
-        await self.driver.wait()
-        self.driver.clear()
+        await self.wakeup.wait()
+        self.wakeup.clear()
 
     def stop(self, stopped: Stopped, cause: str | None = None, *, abandon: bool = False) -> None:
         if not self.stopped:
             self.stopped, self.cause = stopped, cause
         self.abandoned |= abandon
         self.opening.cancel()
-        self.driver.set()
+        self.wakeup.set()
 
     def fail(self, error: Exception) -> None:
         self.error = self.error or error

@@ -16,9 +16,15 @@ from rmo_async.faults import NoVerdict
 from rmo_async.journal.format import Row
 from rmo_async.journal.store import Journal, Result
 from rmo_async.oracle import Query, RunContext, Verdict
-from rmo_async.protocol import Reply, Request
+from rmo_async.protocol import CellId, Reply, Request
 from rmo_async.scheduler.job import Job
-from rmo_async.scheduler.queries import Queries, VerdictKeys, cell_name, still_counts, text_key
+from rmo_async.scheduler.queries import (
+    Queries,
+    VerdictKeys,
+    prompt_name,
+    still_counts,
+    text_key,
+)
 from rmo_async.scheduler.votes import ReplyBuilder
 from rmo_async.service import Service
 
@@ -27,7 +33,7 @@ _MOST_CELLS_SEARCHED = 250_000
 _LONGEST_GAP = 256
 
 
-class Found(NamedTuple):
+class StoredVerdict(NamedTuple):
     request: Request
     query: Query
     answer: Result | Verdict
@@ -36,7 +42,7 @@ class Found(NamedTuple):
 class _Recall:
     """A context whose `buy` only reads the journal."""
 
-    def __init__(self, stored: "Stored", last_result: int) -> None:
+    def __init__(self, stored: "StoredVerdicts", last_result: int) -> None:
         self.items = stored.job.items
         self._stored, self._last_result = stored, last_result
 
@@ -49,7 +55,7 @@ class _Recall:
         return journal.text(text)
 
 
-class Stored:
+class StoredVerdicts:
     def __init__(self, job: Job, journal: Journal, keys: Mapping[str, VerdictKeys]) -> None:
         self.job, self.journal = job, journal
         self.on_text: Callable[[Service, Result], object] = lambda service, text: None
@@ -59,7 +65,7 @@ class Stored:
         self._queries = Queries(job)
         self._places = {item: place for place, item in enumerate(job.items)}
 
-    async def up_to(self, last_result: int) -> list[Found]:
+    async def up_to(self, last_result: int) -> list[StoredVerdict]:
         """What the journal held after that result: cells, and each pair's first fresh draws."""
         if not last_result:
             return []
@@ -71,11 +77,11 @@ class Stored:
 
     async def late(
         self,
-        given: Mapping[tuple[int | None, ...], int],
+        given: Mapping[CellId, int],
         is_given: Callable[[int], bool],
         after: int,
-    ) -> list[Found]:
-        """The verdicts beyond those `given`, which counts them as `Conversation.given` does."""
+    ) -> list[StoredVerdict]:
+        """The verdicts beyond those `given`, which counts them as `MethodStepper.given` does."""
         self.journal.commit()
         rows = [row for row in self._rows("total IS NOT NULL") if not is_given(row[0])]
         later = [row for row in rows if row[0] > after] + self.journal.rows(
@@ -84,17 +90,17 @@ class Stored:
         )
         everything = 2**62
         found = [
-            one async for one in self._cells(later, everything) if one.request[:4] not in given
+            one async for one in self._cells(later, everything) if one.request.cell not in given
         ]
         for request in self._pairs(rows):
-            first = given.get(request[:4], 0)
+            first = given.get(request.cell, 0)
             found += [one async for one in self._draws(request, first, everything, _LONGEST_GAP)]
         return [
             one for one in found if isinstance(one.answer, Result) and one.answer.total is not None
         ]
 
     def _rows(self, condition: str, *values: object) -> list[Row]:
-        suppliers = {one.name for one in self.job.services[len(self.job.oracles) :]}
+        suppliers = {one.name for one in self.job.suppliers}
         rows = self.journal.rows(
             "SELECT id, key, service, total IS NOT NULL, left_item, right_item, prompt "
             f"FROM results WHERE {condition} ORDER BY id",
@@ -117,7 +123,7 @@ class Stored:
 
     async def _cells(
         self, rows: Sequence[Row], last_result: int, *, with_known: bool = False
-    ) -> AsyncIterator[Found]:
+    ) -> AsyncIterator[StoredVerdict]:
         job, journal = self.job, self.journal
         unlimited = {view.name for view in job.views if not view.finite}
         keys = (
@@ -132,9 +138,10 @@ class Stored:
         for number, request in enumerate(chain(self._named_cells(rows), every)):
             if number % 1024 == 1023:
                 await checkpoint()
-            if request in seen or not await self._recall(
-                request, query := self._query(request), last_result
-            ):
+            if request in seen:
+                continue
+            query = self._query(request)
+            if not await self._recall(request, query, last_result):
                 continue
             oracle = job.oracles[request.oracle]
             answer: Result | Verdict | None = oracle.known_verdict(query)
@@ -149,7 +156,7 @@ class Stored:
                 continue
             if answer:
                 seen.add(request)
-                yield Found(request, query, answer)
+                yield StoredVerdict(request, query, answer)
 
     def _named_cells(self, rows: Sequence[Row]) -> Iterator[Request]:
         cases: Sequence[Hashable] = ()
@@ -161,9 +168,7 @@ class Stored:
                 cases, indexed = these, pair.oracle
                 by_prompt.clear()
                 for position, case in enumerate(cases):
-                    by_prompt[cell_name(self.job.oracles[indexed], Query("", "", case))[2]].append(
-                        position
-                    )
+                    by_prompt[prompt_name(self.job.oracles[indexed], case)].append(position)
             for position in sorted(chain.from_iterable(by_prompt.get(p, ()) for p in prompts)):
                 yield Request(*pair[:3], position)
 
@@ -194,7 +199,7 @@ class Stored:
 
     async def _draws(
         self, request: Request, first: int, last_result: int, gap: int
-    ) -> AsyncIterator[Found]:
+    ) -> AsyncIterator[StoredVerdict]:
         oracle, missed = self.job.oracles[request.oracle], 0
         for number in count(first):
             query = self._queries.draw(request, number)
@@ -203,12 +208,12 @@ class Stored:
             answer = self.journal.latest(self._keys[oracle.name].of(query), last_result)
             if answer and still_counts(oracle, self.journal, answer):
                 missed = 0
-                yield Found(request, query, answer)
+                yield StoredVerdict(request, query, answer)
             elif (missed := missed + 1) > gap:
                 return
 
 
-def replies_of(found: Sequence[Found]) -> list[Reply]:
+def replies_of(found: Sequence[StoredVerdict]) -> list[Reply]:
     """One for each cell, and one for all of a pair's fresh draws."""
     groups: defaultdict[Request, list[Result | Verdict]] = defaultdict(list)
     for one in found:

@@ -13,6 +13,7 @@ from scipy.special import stdtrit
 
 from rmo_async.findings import Interval
 from rmo_async.stats.arrays import Floats
+from rmo_async.stats.wilson import wilson
 
 Statistic: TypeAlias = Callable[[Floats], Floats]
 
@@ -25,7 +26,7 @@ def share(hits: Floats, totals: Floats) -> Interval | None:
     if not len(counts):
         return None
     value, variance = _jackknife(_ratio, counts)
-    return _wilson(value, variance, len(counts), totals.sum())
+    return _clustered_interval(value, variance, len(counts), totals.sum())
 
 
 def agreement(tables: Floats) -> Interval | None:
@@ -39,7 +40,9 @@ def kappa(tables: Floats) -> Interval | None:
         return None
     value, variance = _jackknife(_kappa, tables)
     # Worked out on the scale of agreement, where the bounds of 0 and 1 are known.
-    agreed = _wilson(1 - (1 - value) * room, variance * room**2, len(tables), tables.sum())
+    agreed = _clustered_interval(
+        1 - (1 - value) * room, variance * room**2, len(tables), tables.sum()
+    )
     return Interval(value, max(1 - (1 - agreed.low) / room, -1), 1 - (1 - agreed.high) / room)
 
 
@@ -87,13 +90,10 @@ def _jackknife(statistic: Statistic, counts: Floats) -> tuple[float, float]:
     return float(statistic(total)), float(statistic(total - counts).var() * (len(counts) - 1))
 
 
-def _wilson(value: float, variance: float, prompts: int, most: float) -> Interval:
+def _clustered_interval(value: float, variance: float, prompts: int, most: float) -> Interval:
     """Wilson's interval, at the number of independent votes that would have this variance."""
     if prompts < 2:
         return Interval(value, 0.0, 1.0)
     spread = max(value * (1 - value), 0)
     votes = min(spread / variance, most) if variance > 1e-15 and spread else prompts
-    pull = float(stdtrit(prompts - 1, (1 + CONFIDENCE) / 2)) ** 2 / votes
-    centre = (value + pull / 2) / (1 + pull)
-    reach = math.sqrt(spread * pull + pull**2 / 4) / (1 + pull)
-    return Interval(value, min(max(centre - reach, 0), value), max(min(centre + reach, 1), value))
+    return wilson(value, votes, float(stdtrit(prompts - 1, (1 + CONFIDENCE) / 2)))

@@ -29,11 +29,11 @@ class Witness:
     def __call__(self, problem):
         self.problem, self.sent = problem, []
 
-        def last_word(late):
+        def final_answer(late):
             self.late = late
             return Estimate(range(problem.size), memo=self.memo)
 
-        problem.conclude_with(last_word)
+        problem.conclude_with(final_answer)
         try:
             if self.requests:
                 self.sent = yield Step(self.requests, self.wait)
@@ -146,7 +146,7 @@ async def test_stored_is_the_same_on_every_replay_and_the_rest_comes_last(tmp_pa
 
 @pytest.mark.looptime
 @pytest.mark.parametrize("finite", [True, False])
-async def test_verdicts_behind_a_slow_call_reach_the_last_word(finite):
+async def test_verdicts_behind_a_slow_call_reach_the_final_answer(finite):
     oracle = Probe(cases=range(18) if finite else None, concurrency=18, timeout=None)
     oracle.delay = lambda query: 10**6 if query is oracle.queries[0] else 1
     method = Witness(asking(*range(18)) if finite else [Request(0, 0, 1)] * 18)

@@ -89,7 +89,7 @@ class AnytimeRun:
 
     def play(self) -> Routine[Estimate]:
         self._problem.publish(self._estimate)
-        self._problem.conclude_with(self._last_word)
+        self._problem.conclude_with(self._final_answer)
         try:
             while (requests := self._next_requests()) or self._in_flight:
                 self._absorb((yield Step(requests, self._replies_to_wait_for())))
@@ -159,7 +159,7 @@ class AnytimeRun:
         order = self._steering.best_order(np.random.default_rng(self._table.calls))
         return estimate(self._problem, self._table, self._model, self._claims, order)
 
-    def _last_word(self, late: Sequence[Reply]) -> Estimate:
+    def _final_answer(self, late: Sequence[Reply]) -> Estimate:
         problem, table, found = self._problem, self._table, self._estimate()
         if unread := self._unread.replies(late):
             order = self._order_with(unread).tolist()

@@ -112,7 +112,7 @@ class PairTable:
 
     def add_unread(self, replies: Sequence[Reply]) -> None:
         """Count verdicts on which no bet was made. No bet may follow."""
-        left, right = np.array([reply.request[1:3] for reply in replies]).T
+        left, right = np.array([reply.request.pair for reply in replies]).T
         self.rows(*np.unique(np.sort(np.column_stack([left, right])), axis=0).T)
         oracles = np.searchsorted(self.columns, [reply.request.oracle for reply in replies])
         total, verdicts = np.array([reply[1:3] for reply in replies]).T

@@ -35,14 +35,14 @@ class Arena:
     def publish(self, best_so_far: Callable[[], Estimate]) -> None:
         """`Problem.publish`. Before its last call, `margins` takes in every paid verdict."""
 
-        def last_word(late: Sequence[Reply]) -> Estimate:
+        def final_answer(late: Sequence[Reply]) -> Estimate:
             for reply in self._unread.replies(late):
                 self.match(reply.request.left, reply.request.right).add_unread(reply)
             judged = {item for pair, match in self.matches.items() if match.judged for item in pair}
             return with_unranked(best_so_far(), self.problem, judged)
 
         self.problem.publish(best_so_far)
-        self.problem.conclude_with(last_word)
+        self.problem.conclude_with(final_answer)
 
     def ask(self, requests: Sequence[Request]) -> Routine[list[Reply]]:
         try:

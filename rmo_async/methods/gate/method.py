@@ -75,7 +75,7 @@ class _GateRun:
 
     def play(self) -> Routine[Estimate]:
         self._problem.publish(self._estimate)
-        self._problem.conclude_with(self._last_word)
+        self._problem.conclude_with(self._final_answer)
         try:
             try:
                 yield from self._run_stages()
@@ -144,7 +144,7 @@ class _GateRun:
         self._scores.add(replies)
         self._unread.note(replies)
 
-    def _last_word(self, late: Sequence[Reply]) -> Estimate:
+    def _final_answer(self, late: Sequence[Reply]) -> Estimate:
         self._scores.add(self._unread.replies(late))
         return self._estimate(final=True)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from rmo_async.findings import PromptScore, TaskScore
 from rmo_async.methods.gate.observations import Observation, Observations
-from rmo_async.protocol import Problem, Reply
+from rmo_async.protocol import CellId, Problem, Reply
 
 _WORST_PROMPTS = 5
 
@@ -21,15 +21,15 @@ class MeanScores:
     def __init__(self, problem: Problem, observations: Observations) -> None:
         self._problem, self._observations = problem, observations
         self._prompt_of = {
-            cell[:4]: prompt for prompt, cells in observations.cells.items() for cell in cells
+            cell.cell: prompt for prompt, cells in observations.cells.items() for cell in cells
         }
-        self._cells: dict[int, dict[tuple[int | None, ...], Reply]] = {}
-        self._draws: dict[tuple[int | None, ...], Reply] = {}
+        self._cells: dict[int, dict[CellId, Reply]] = {}
+        self._draws: dict[CellId, Reply] = {}
         """Each unlimited oracle's sums, for each order of display."""
 
     def add(self, replies: Iterable[Reply]) -> None:
         for reply in replies:
-            request, cell = reply.request, reply.request[:4]
+            request, cell = reply.request, reply.request.cell
             if not reply.verdicts or (request.left, request.right) not in self._observations.orders:
                 continue
             if request.case is not None:
@@ -49,7 +49,7 @@ class MeanScores:
         every, losses = [], []
         for prompt, cells in sorted(self._cells.items()):
             replies = list(cells.values())
-            oracle, left, right, position = replies[0].request[:4]
+            oracle, left, right, position = replies[0].request.cell
             view, own = self._problem.oracles[oracle], read(replies)
             case = view.cases(left, right)[position or 0]
             task, name = view.task(case), view.prompt(case)

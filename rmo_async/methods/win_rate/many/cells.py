@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 
 from rmo_async.errors import InputError
-from rmo_async.protocol import OracleView, Problem, Request
+from rmo_async.protocol import CellId, OracleView, Problem, Request
 from rmo_async.seeds import hash_seed, nth_seed
 
 _SAMPLED_PAIRS = 64
@@ -47,11 +47,11 @@ class UnaskedCells:
         """What a win in one of each oracle's cells adds to a win rate. 0 if it is unlimited."""
         self.spent: list[set[int]] = [set() for _ in self._views]
         """For each oracle, left × size + right of the ordered pairs that have no cell left."""
-        self._asked: set[tuple[int | None, ...]] = set()
+        self._asked: set[CellId] = set()
 
     def exclude(self, requests: Iterable[Request]) -> None:
         """An unlimited oracle is not asked about these pairs again: it would repeat its draws."""
-        self._asked.update(request[:4] for request in requests)
+        self._asked.update(request.cell for request in requests)
 
     def take(self, oracle: int, left: int, right: int) -> Request | None:
         """An unasked cell of the pair. Each pair starts at a case of its own."""

@@ -77,13 +77,13 @@ class ManyItems:
         self._calls = 0
         patience = _PATIENCE * (DEFAULT_TOLERANCE / max(problem.tolerance_or_default, 1e-6)) ** 2
         self._most_calls = max(patience, 1) * likely_calls(problem)
-        stored = [reply for reply in problem.stored if reply.verdicts or reply.retried]
+        stored = [reply for reply in problem.stored if reply.has_verdict]
         self._cells.exclude(reply.request for reply in stored)
         self._learn(stored, _OPENING_SWEEPS)
 
     def play(self) -> Routine[Estimate]:
         self._problem.publish(lambda: self._estimate(final=False))
-        self._problem.conclude_with(self._last_word)
+        self._problem.conclude_with(self._final_answer)
         try:
             while step := self._next_step():
                 self._absorb((yield step))
@@ -99,8 +99,8 @@ class ManyItems:
         ahead = max(size, self._calls) if self._problem.slow else max(ahead, 2)
         requests = self._requests(int(ahead) - len(asked))
         while not (requests or asked) and (due := self._failed_cells.due(finishing=True)):
-            requests = [cell for cell in due if not self._verdicts[list(cell[1:3])].all()]
-            np.add.at(self._busy, [item for cell in requests for item in cell[1:3]], 1)
+            requests = [cell for cell in due if not self._verdicts[list(cell.pair)].all()]
+            np.add.at(self._busy, [item for cell in requests for item in cell.pair], 1)
         asked.extend(requests)
         wait = len(asked) if self._problem.slow or not requests else math.ceil(len(asked) / 2)
         return Step(requests, wait) if asked else None
@@ -157,21 +157,21 @@ class ManyItems:
     def _absorb(self, replies: list[Reply]) -> None:
         self._failed_cells.note(replies)
         answered = [self._asked.popleft() for _ in replies]
-        np.subtract.at(self._busy, [item for cell in answered for item in cell[1:3]], 1)
+        np.subtract.at(self._busy, [item for cell in answered for item in cell.pair], 1)
         self._learn(replies, _OPENING_SWEEPS if self._problem.slow else _SWEEPS)
 
     def _learn(self, replies: Sequence[Reply], sweeps: int) -> None:
         oracles = self._problem.oracles
         replies = [with_retried(one) for one in replies if oracles[one.request.oracle].weight]
         for counts, judged in ((self._verdicts, True), (self._failures, False)):
-            items = [x for one in replies if bool(one.verdicts) == judged for x in one.request[1:3]]
+            items = [x for one in replies if bool(one.verdicts) == judged for x in one.request.pair]
             np.add.at(counts, items, 1)
         self._calls += len(replies)
         self._strengths.add([reply for reply in replies if reply.verdicts])
         self._strengths.fit(sweeps)
         self._rates: WinRates = win_rates(self._strengths, self._cells).without(self._given_up)
 
-    def _last_word(self, late: Sequence[Reply]) -> Estimate:
+    def _final_answer(self, late: Sequence[Reply]) -> Estimate:
         if late:
             self._learn(late, _SWEEPS)
         return self._estimate(final=True)

@@ -1,19 +1,16 @@
 """Steps a method's generator and holds it to the protocol. It does no I/O."""
 
-from collections import Counter
-from collections.abc import Collection, Generator, Sequence
-from dataclasses import fields, replace
-from graphlib import CycleError, TopologicalSorter
+from collections.abc import Generator, Sequence
 
 import numpy as np
 
 from rmo_async.errors import MethodError
-from rmo_async.findings import Findings
-from rmo_async.protocol import Estimate, Method, Pair, Problem, Reply, RunEnded, Step
+from rmo_async.protocol import CellId, Estimate, Method, Problem, Reply, RunEnded, Step
 from rmo_async.ranking import Ranking
+from rmo_async.scheduler.claims import ranking_of
 
 
-class Conversation:
+class MethodStepper:
     def __init__(self, method: Method, problem: Problem, name: str) -> None:
         self._problem = problem
         self._name = name
@@ -24,7 +21,7 @@ class Conversation:
         self._outstanding = 0
         self._won, self._played = [0.0] * problem.size, [0] * problem.size
         self._final: Estimate | None = None
-        self.given: dict[tuple[int | None, ...], int] = {}
+        self.given: dict[CellId, int] = {}
         """The cells whose verdict the method has, and how many of each pair's fresh draws."""
 
     def advance(self, replies: list[Reply]) -> Step | None:
@@ -63,13 +60,13 @@ class Conversation:
     def takes_every_verdict(self) -> bool:
         """Whether the answer rests on `Problem.stored` and on what `conclude` is given."""
         problem = self._problem
-        return bool(problem.last_word or not (self._final or problem.best_so_far))
+        return bool(problem.final_answer or not (self._final or problem.best_so_far))
 
     def conclude(self, late: Sequence[Reply]) -> None:
-        if last_word := self._problem.last_word:
-            self._final = self._returned(last_word(late))
+        if final_answer := self._problem.final_answer:
+            self._final = self._returned(final_answer(late))
         else:
-            stored = [one for one in self._problem.stored if one.request[:4] not in self.given]
+            stored = [one for one in self._problem.stored if one.request.cell not in self.given]
             self._tally([*stored, *late])
 
     @property
@@ -80,12 +77,12 @@ class Conversation:
         """The final answer, or else the best so far, by name and with no word of spending."""
         problem = self._problem
         estimate = self._final or self._returned((problem.best_so_far or self._by_mean_score)())
-        return _named(estimate, problem, self._name)
+        return ranking_of(estimate, problem, self._name)
 
     def _tally(self, replies: list[Reply]) -> None:
         given, published = self.given, self._problem.best_so_far
         for request, total, verdicts, _, _, retried, retried_total in replies:
-            cell = request[:4]
+            cell = request.cell
             if request.case is None:
                 given[cell] = given.get(cell, 0) + request.draws
             elif verdicts or retried:
@@ -115,78 +112,3 @@ class Conversation:
                 f"Method {self._name!r} must order the items' positions, each at most once."
             )
         return estimate
-
-
-def _named(estimate: Estimate, problem: Problem, method: str) -> Ranking:
-    names = problem.items
-    # A real table of head-to-head verdicts has cycles, so its wins can't be chained.
-    chained = estimate.basis == "win-rate" or not problem.finite
-    proven, on_cycle = _sound(estimate.proven, chained=chained)
-    if on_cycle:
-        cycle = ", ".join(names[item] for item in on_cycle)
-        note = f"The claims about {cycle} contradict each other, and are withdrawn."
-        estimate = replace(estimate, notes=[*estimate.notes, note])
-    separated = _sound(estimate.separated, chained=True)[0] if problem.finite else proven
-
-    def still_open(pairs: Collection[Pair]) -> set[tuple[str, str]]:
-        return {
-            (min(names[i], names[j]), max(names[i], names[j]))
-            for i, j in pairs
-            if (i, j) not in proven and (j, i) not in proven
-        }
-
-    def ranks(claims: set[Pair]) -> dict[str, tuple[int, int]]:
-        below, above = Counter(i for i, _ in claims), Counter(j for _, j in claims)
-        return {
-            name: (1 + above.get(i, 0), len(names) - below.get(i, 0))
-            for i, name in enumerate(names)
-        }
-
-    return Ranking(
-        **{field.name: getattr(estimate, field.name) for field in fields(Findings)},
-        order=[names[item] for item in estimate.order][: problem.top],
-        proven={(names[i], names[j]) for i, j in proven},
-        rank_ranges=ranks(proven),
-        separated={(names[i], names[j]) for i, j in separated},
-        separated_ranks=ranks(separated),
-        too_close=still_open(estimate.too_close),
-        undecidable=still_open(estimate.undecidable),
-        method=method,
-        delta=problem.delta,
-        top=problem.top,
-    )
-
-
-def _sound(claims: Collection[Pair], *, chained: bool) -> tuple[set[Pair], list[int]]:
-    """The claims that lie on no cycle, with what follows if `chained`; and the items on one."""
-    beats: dict[int, set[int]] = {}
-    for better, worse in claims:
-        beats.setdefault(int(better), set()).add(int(worse))
-    on_cycle = []
-    try:
-        worst_first = list(TopologicalSorter(beats).static_order())
-    except CycleError:
-        on_cycle = _on_cycles(beats)
-        beats = {i: below - set(on_cycle) for i, below in beats.items() if i not in on_cycle}
-        worst_first = list(TopologicalSorter(beats).static_order())
-    if chained:
-        place = {item: number for number, item in enumerate(worst_first)}
-        for item in filter(beats.__contains__, worst_first):
-            # Best first, since one that is already reached brings nothing new.
-            reached: set[int] = set()
-            for worse in sorted(beats[item], key=place.__getitem__, reverse=True):
-                if worse not in reached:
-                    reached.update(beats.get(worse, ()), [worse])
-            beats[item] = reached
-    return {(better, worse) for better, below in beats.items() for worse in below}, on_cycle
-
-
-def _on_cycles(beats: dict[int, set[int]]) -> list[int]:
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    better, worse = np.array([(i, j) for i, below in beats.items() for j in below]).T
-    size = 1 + max(better.max(), worse.max())
-    graph = coo_array((np.ones(len(better)), (better, worse)), shape=(size, size))
-    _, group = connected_components(graph, connection="strong")
-    return sorted(set(better[group[better] == group[worse]].tolist()))
