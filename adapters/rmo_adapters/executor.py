@@ -60,7 +60,7 @@ class ExecutorOracle(FunctionOracle):
         if call.cancelled():
             raise Unavailable("The executor cancelled the call.")
         if failure := call.exception():
-            raise self._sorted(executor, failure) from failure
+            raise self._as_fault(executor, failure) from failure
         if isinstance(outcome := call.result(), Exception):
             raise outcome
         return outcome
@@ -78,7 +78,7 @@ class ExecutorOracle(FunctionOracle):
                 self._made = await anyio.to_thread.run_sync(self._source)
             return self._made
 
-    def _sorted(self, executor: Executor, failure: BaseException) -> Fault:
+    def _as_fault(self, executor: Executor, failure: BaseException) -> Fault:
         if isinstance(failure, BrokenExecutor):
             return self._broken(executor, failure)
         cause = f"{type(failure).__name__}: {failure}"

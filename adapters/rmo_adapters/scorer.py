@@ -18,7 +18,7 @@ from typing import Any, Self, TypeAlias, Unpack
 
 import anyio
 
-from rmo_adapters.batches import Batches
+from rmo_adapters.scorer_batches import BatchGatherer
 from rmo_async import (
     Cost,
     Dataset,
@@ -63,12 +63,12 @@ class Exchange(tuple[str, str]):
         return exchange
 
 
-Scores: TypeAlias = Iterable[float | None]
-Score: TypeAlias = Callable[[list[Exchange]], Scores | Awaitable[Scores]]
+ScoreList: TypeAlias = Iterable[float | None]
+ScoreFunction: TypeAlias = Callable[[list[Exchange]], ScoreList | Awaitable[ScoreList]]
 
 
-class _Scoring(Service):
-    def __init__(self, name: str, score: Score, **options: Unpack[ServiceOptions]) -> None:
+class _ScoringService(Service):
+    def __init__(self, name: str, score: ScoreFunction, **options: Unpack[ServiceOptions]) -> None:
         super().__init__(name, **options)
         self.price_is_a_guess = False  # A score reports no cost.
         self._score = score
@@ -82,7 +82,7 @@ class Scorer(AnswerOracle):
         self,
         name: str,
         data: Dataset,
-        score: Score,
+        score: ScoreFunction,
         *,
         batch_size: int = 32,
         scale: float | None = None,
@@ -106,7 +106,7 @@ class Scorer(AnswerOracle):
         # Room for one more batch, which fills while the others are being scored.
         answers_at_once = min(MAX_CONCURRENCY, int(batch_size * (workers + 1)))
         paid_for: Any = {**options, "concurrency": answers_at_once}
-        self.scoring = _Scoring(f"{name} (scores)", score, **paid_for)
+        self.scoring = _ScoringService(f"{name} (scores)", score, **paid_for)
         """What is billed, and what a dry run counts."""
         super().__init__(
             name,
@@ -142,7 +142,7 @@ class Scorer(AnswerOracle):
     async def open(self, context: RunContext) -> None:
         await super().open(context)
         self._scores.clear()
-        self._batches = Batches(self._score_batch, self.batch_size)
+        self._batches = BatchGatherer(self._score_batch, self.batch_size)
         for _ in range(self._workers):
             context.spawn(self._batches.serve)
 
@@ -201,12 +201,12 @@ class Scorer(AnswerOracle):
         except Exception as error:
             return [error] * size
 
-    def _call(self, batch: list[Exchange]) -> Scores | Awaitable[Scores]:
+    def _call(self, batch: list[Exchange]) -> ScoreList | Awaitable[ScoreList]:
         scores = self._score(batch)
         # A generator does its work as it is read, and that must not be on the event loop.
         return list(scores) if isinstance(scores, Iterator) else scores
 
-    def _checked(self, scores: Scores, size: int) -> list[float | Exception]:
+    def _checked(self, scores: ScoreList, size: int) -> list[float | Exception]:
         try:
             given = [] if isinstance(scores, Mapping | Set) else list(scores)
         except TypeError:

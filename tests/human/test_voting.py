@@ -80,7 +80,7 @@ class Open(Voting):
 async def voting_on(*ids, store=None, **rules):
     """Unless the store says why it stopped, it ends as a crash would, and stores nothing more."""
     voting = Open(store or Store(), replace(RULES, **rules))
-    tasks = [asyncio.create_task(voting.keep_time())]
+    tasks = [asyncio.create_task(voting.expire_leases())]
     voting.store.dead = False
     await voting.add(*ids)
     yield voting

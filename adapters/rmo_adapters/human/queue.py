@@ -221,7 +221,7 @@ class HumanQueue(AnswerOracle):
                     f"{self.name}: cannot exclude {name!r}, who is no annotator and has no vote. "
                     f"{suggest(name, known)}"
                 )
-            context.spawn(voting.keep_time)
+            context.spawn(voting.expire_leases)
             if self.annotators:
                 self._serve(context, voting)
         except BaseException:

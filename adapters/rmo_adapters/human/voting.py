@@ -35,7 +35,7 @@ class Rules:
 
 
 @dataclass
-class _Call:
+class _WaitingCall:
     query: Query
     pair: str
     swapped: bool
@@ -49,7 +49,7 @@ class Voting:
         self.ended = False
         self._oracle, self._context, self._rules = oracle, context, rules
         self._leases = Leases(rules.lease_seconds, self._save_readers)
-        self._calls: dict[str, _Call] = {}
+        self._calls: dict[str, _WaitingCall] = {}
         self._votes_in_open_tasks: dict[str, int] = {}
         self._undoable: dict[str, tuple[Entry, float]] = {}
         self._present_until: dict[str, float] = {}
@@ -61,7 +61,7 @@ class Voting:
     async def ask(self, task: Task, query: Query, pair: str, swapped: bool) -> Verdict:
         if self._first_asked is None:
             self._first_asked = anyio.current_time()
-        call = self._calls[task.id] = _Call(query, pair, swapped)
+        call = self._calls[task.id] = _WaitingCall(query, pair, swapped)
         opened = self._leases.add(task)
         try:
             self._restore(opened)
@@ -76,7 +76,7 @@ class Voting:
             raise NoVerdict("The annotators skipped it.", cost=FREE)
         return call.verdict
 
-    async def keep_time(self) -> None:
+    async def expire_leases(self) -> None:
         """Ends leases and chances to undo, and stops waiting for people who have gone."""
         tick = min(self._rules.lease_seconds, self._rules.undo_seconds or 4, 4) / 4
         while not self.ended:
@@ -169,7 +169,9 @@ class Voting:
         self._leases.wake_waiters()
 
     def choice_on(self, annotator: str, task_id: str) -> Entry | None:
-        return next((one for one in self._standing(task_id) if one.voter == annotator), None)
+        return next(
+            (one for one in self._entries_that_count(task_id) if one.voter == annotator), None
+        )
 
     def progress(self) -> tuple[int, int | None]:
         """The votes cast so far, and the most that there can be in the end."""
@@ -202,7 +204,7 @@ class Voting:
         id, rules = task.task.id, self._rules
         if id not in self._leases.open:
             return
-        entries = self._standing(id)
+        entries = self._entries_that_count(id)
         answered = {one.voter for one in entries}
         undoable = [one for one in entries if self.can_undo(one.voter, id)]
         skips = sum(not one.is_vote for one in entries)
@@ -223,7 +225,7 @@ class Voting:
             kept = sum(not one.is_vote for one in undoable)
             self._leases.want(task, max(wanted - kept, 0), answered)
 
-    def _close(self, task_id: str, call: _Call) -> None:
+    def _close(self, task_id: str, call: _WaitingCall) -> None:
         votes = [one for one in self.log.on_task(task_id) if one.is_vote]
         mark = f"closed {task_id}", str(self.log.length)
         self._earlier_readers.pop(task_id, None)
@@ -245,7 +247,7 @@ class Voting:
             )
             self._context.record(self._oracle, call.query, call.verdict, dict([mark]))
 
-    def _keep_votes(self, task_id: str, call: _Call) -> None:
+    def _keep_votes(self, task_id: str, call: _WaitingCall) -> None:
         """The run is ending. A task that lacks votes waits for the next, if there will be one."""
         votes = sum(one.is_vote for one in self.log.on_task(task_id))
         if votes >= (1 if self._context.stopped == "done" else self._rules.votes_per_task):
@@ -253,7 +255,7 @@ class Voting:
             with suppress(JournalError):
                 self._close(task_id, call)
 
-    def _standing(self, task_id: str) -> list[Entry]:
+    def _entries_that_count(self, task_id: str) -> list[Entry]:
         """Skips are forgotten once their task closes, so that a later run can offer it again."""
         return [
             one

@@ -61,10 +61,10 @@ class BatchApi:
         """A refusal is one that waiting would not mend. It leaves no file behind."""
         with self._client() as client:
             upload = _file_name(token), lines, "application/jsonl"
-            file = _whole(await client.files.create(file=upload, purpose="batch"), FileObject)
+            file = _checked(await client.files.create(file=upload, purpose="batch"), FileObject)
             while str(file.status) in ("pending", "running"):  # Azure checks a file first.
                 await anyio.sleep(min(poll_seconds, 2))
-                file = _whole(await client.files.retrieve(file.id), FileObject)
+                file = _checked(await client.files.retrieve(file.id), FileObject)
             try:
                 batch = await client.batches.create(
                     input_file_id=file.id,
@@ -78,7 +78,7 @@ class BatchApi:
                     raise
                 await _delete(client, file.id)
                 return refusal
-        return _whole(batch, Batch)
+        return _checked(batch, Batch)
 
     async def find(self, token: str) -> Batch | None:
         """The API takes no idempotency key, so the list is searched for the token."""
@@ -95,7 +95,7 @@ class BatchApi:
     async def retrieve(self, id: str) -> Batch:
         with self._client() as client:
             try:
-                return _whole(await client.batches.retrieve(id), Batch)
+                return _checked(await client.batches.retrieve(id), Batch)
             except openai.NotFoundError:
                 raise OracleDead(
                     f"{self._endpoint.origin} knows no batch {id}. It may still be billed, so it "
@@ -132,7 +132,7 @@ def _file_name(token: str) -> str:
     return f"rmo-{token}.jsonl"
 
 
-def _whole(reply: object, kind: type[T]) -> T:
+def _checked(reply: object, kind: type[T]) -> T:
     """The SDK hands back whatever came with status 200."""
     if not isinstance(reply, kind) or not getattr(reply, "id", None):
         raise TryAgain(f"The Batch API's reply is not a {kind.__name__}.")
@@ -152,7 +152,7 @@ async def _each_once(pages: Any) -> AsyncIterator[Any]:
 async def _batch_with(client: Client, token: str) -> Batch | None:
     async for batch in _each_once(client.batches.list(limit=100)):
         if (batch.metadata or {}).get(_TOKEN) == token:
-            return _whole(batch, Batch)
+            return _checked(batch, Batch)
     return None
 
 

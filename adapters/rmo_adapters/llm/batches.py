@@ -44,7 +44,7 @@ class _Result(BaseModel):
     error: OrNone[dict[str, Any]] = None
 
 
-class _Queue:
+class _ProviderQueue:
     """The provider's cap on queued prompt tokens, which only a refused batch reveals.
 
     Tokens here are estimates: a quarter of the bytes, so at least a quarter of the true count.
@@ -99,7 +99,7 @@ class ChatBatcher(Batcher):
         self._timeout = timeout
         self._may_shorten = may_shorten
         self._longest_reply = 0
-        self._queue = _Queue()
+        self._queue = _ProviderQueue()
 
     @property
     def _api(self) -> "BatchApi":

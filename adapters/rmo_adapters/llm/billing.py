@@ -36,11 +36,11 @@ class Billing:
         batch: bool = False,
     ) -> None:
         self._routed = endpoint.provider == "openrouter"
-        self._room = _ROUTING_ROOM if self._routed and rates is None else 1.0
+        self._headroom = _ROUTING_ROOM if self._routed and rates is None else 1.0
         self._flat = usd_per_call
         self._tariff: Tariff | None = None
         self._reported: Cost | None = None
-        """The sum of the calls that cost more than was guessed."""
+        """The sum of the calls that cost more than was guessed. Worst cases scale from it."""
         self.listed: Tariff | None = None
         """What the price table says, even if the user gave other rates."""
         self.guessed = endpoint.local and usd_per_call is None and rates is None
@@ -76,7 +76,7 @@ class Billing:
 
     def worst_case(self, input_tokens: int, output_tokens: int) -> Cost:
         tariff, seen = self._tariff, self._reported
-        usd = self._room * tariff.most(input_tokens, output_tokens) if tariff else self._flat
+        usd = self._headroom * tariff.most(input_tokens, output_tokens) if tariff else self._flat
         if seen and seen.usd and usd is not None:
             # The bill lies between two extremes: input is free, or is as dear as output.
             all_tokens = (input_tokens + output_tokens) / (seen.input_tokens + seen.output_tokens)
@@ -90,7 +90,7 @@ class Billing:
             return {}
         rates = self._tariff.dearest(input_tokens)
         most = {"prompt": rates.input, "completion": rates.output, "request": rates.request / 1e6}
-        return {name: self._room * rate for name, rate in most.items()}
+        return {name: self._headroom * rate for name, rate in most.items()}
 
     def cost(self, completion: Completion) -> Cost:
         """A cost that the server reports is believed. Above a guessed price, it is learnt from."""

@@ -43,7 +43,7 @@ class LLMCandidate(ChatService, Candidate):
             chat = Chat(chat_options, self.usd_per_call, concurrency=self.concurrency)
             typical = TYPICAL_ANSWER_TOKENS
             # Asking again for the long answers alone would favour short ones.
-            self._use(chat, chat_options, (typical, typical), may_shorten=False)
+            self._set_up_chat(chat, chat_options, (typical, typical), may_shorten=False)
 
     async def answer(self, context: RunContext, prompt: Prompt) -> Turns:
         answers: list[str] = []

@@ -9,7 +9,7 @@ from rmo_async.plugins import Service, check_amount
 
 
 class ChatService(Service):
-    def _use(
+    def _set_up_chat(
         self, chat: Chat, options: ChatOptions, typical: tuple[int, int], *, may_shorten: bool
     ) -> None:
         """`typical` is a call's tokens, in and out. For `may_shorten`, see `ChatBatcher`."""

@@ -71,7 +71,7 @@ _ONE_ASPECT = re.compile(
 )
 _TURNS_ROUND = re.compile(r"\b(?:but|however|(?:al)?though|yet)\b(?!,? both)", re.I)
 _TWO_SCORES = re.compile(r"\s*(?!1 2\b|2 1\b)(10|\d(?:\.\d)?) (10|\d(?:\.\d)?)[ \r]*(?:\n|$)")
-_LEAD = 120
+_TEXT_BEFORE = 120
 
 
 class Mention(NamedTuple):
@@ -85,9 +85,9 @@ class Mention(NamedTuple):
 Convention = Callable[[str], Iterator[Mention]]
 
 
-def lead(text: str, position: int) -> str:
+def text_before(text: str, position: int) -> str:
     """As much of the text before a mention as can show what kind it is."""
-    return text[max(0, position - _LEAD) : position]
+    return text[max(0, position - _TEXT_BEFORE) : position]
 
 
 def _mention(match: re.Match[str]) -> Mention:
@@ -118,7 +118,9 @@ def _last_line(text: str) -> Iterator[Mention]:
     if match and len(_matches(_LABELLED_LINE, text)) > 1:
         return  # It is the last aspect's winner.
     # A bare label after "Its score:" or "Which is worse?" answers that.
-    if match and not (match[0].isalnum() and _ANOTHER_QUESTION.search(lead(text, end - len(line)))):
+    if match and not (
+        match[0].isalnum() and _ANOTHER_QUESTION.search(text_before(text, end - len(line)))
+    ):
         yield _mention(match)
 
 
@@ -126,7 +128,7 @@ def _closing_sentences(patterns: Sequence[re.Pattern[str]], text: str) -> Iterat
     """Only in the last paragraph: earlier ones choose by one aspect at a time."""
     mentions = list(_found(patterns, text, max(0, text.rstrip().rfind("\n\n"))))
     if mentions and not _TURNS_ROUND.search(text, mentions[-1].end):
-        yield from (one for one in mentions if not _ONE_ASPECT.search(lead(text, one.start)))
+        yield from (one for one in mentions if not _ONE_ASPECT.search(text_before(text, one.start)))
 
 
 def _two_scores(text: str) -> Iterator[Mention]:

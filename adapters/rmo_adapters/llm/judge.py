@@ -16,8 +16,8 @@ from rmo_adapters.llm.chat import (
 )
 from rmo_adapters.llm.chat_service import ChatService
 from rmo_adapters.llm.modes import MODES
-from rmo_adapters.llm.prompting import CRITERIA, DEFAULT_TEMPLATE, JudgePrompt
-from rmo_adapters.llm.reading import VerdictReader, check_numbering
+from rmo_adapters.llm.prompting import CRITERIA, DEFAULT_TEMPLATE, JudgePrompt, check_numbering
+from rmo_adapters.llm.reading import VerdictReader
 from rmo_adapters.llm.token_bounds import CHARACTERS_PER_TOKEN, TYPICAL_ANSWER_TOKENS
 from rmo_async import Cost, Dataset, InputError, NoVerdict, Query, Verdict
 from rmo_async.data import AnswerOracle, Prompt
@@ -86,7 +86,7 @@ class LLMJudge(ChatService, AnswerOracle):
                 concurrency=self.concurrency,
                 default_limit=mode.default_limit,
             )
-            self._use(chat, chat_options, typical, may_shorten=True)
+            self._set_up_chat(chat, chat_options, typical, may_shorten=True)
 
     def _typical_tokens(self, prompt: Prompt) -> float:
         blank = ("",) * len(prompt.turns)

@@ -11,8 +11,7 @@ from typing import Any
 
 from rmo_adapters.llm.chat import DEFAULT_MAX_TOKENS, ChatReply
 from rmo_adapters.llm.completion import Token
-from rmo_adapters.llm.reading import VerdictReader
-from rmo_adapters.llm.thinking import spoken_span
+from rmo_adapters.llm.reading import VerdictReader, spoken_span
 from rmo_async import NoVerdict
 from rmo_async.data import without_opening_thoughts
 

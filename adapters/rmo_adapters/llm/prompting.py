@@ -49,6 +49,11 @@ _OUR_TAGS = re.compile(r"<[\s/]*+(?:question|answer_[ab]|reference)", re.I)
 _CONTROL_TOKENS = re.compile(r"<(?=[|｜][\w▁]+[|｜]>|(?:start|end)_of_turn>|/s>)|\[(?=/?INST\])")
 _JINJA = SandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
 
+_LABEL = re.compile(r"(?<![^\W_])(?<!\d\.)[AB012](?![^\W_]|\.\d)")
+_JINJA_TAG = re.compile(r"{{.*?}}|{%.*?%}", re.S)
+_HEADING = 40
+"""How many characters before an answer in a template can hold its name."""
+
 
 class Turn(NamedTuple):
     question: str
@@ -89,7 +94,7 @@ def _tagged(shown: Iterable[Block], tags: Mapping[str, str], fence: str) -> str:
     return "\n".join(parts)
 
 
-def _unspoken(prompt: Prompt, *answers: Turns) -> Iterator[str]:
+def _other_texts(prompt: Prompt, *answers: Turns) -> Iterator[str]:
     """What a judge is shown besides the turns' own texts."""
     yield from (text for block in blocks(prompt.preamble) for text in (block.text, block.tool))
     yield from (one.context for one in answers if isinstance(one, Answer) and one.context)
@@ -108,6 +113,22 @@ def _source(template: str | Path) -> str:
         return template.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:
         raise InputError(f"cannot read the template {template} as UTF-8: {error}") from None
+
+
+def check_numbering(template: str) -> None:
+    """Refuse a template in which the usual labels, 1 or A for the first answer, mean otherwise."""
+    names = ""
+    for slot in "ab":
+        before = re.split(rf"{{{{[^}}]*answer_{slot}", template)[0]
+        names += "".join(_LABEL.findall(_JINJA_TAG.sub("", before)[-_HEADING:])[-1:]).upper()
+    offered = set(_LABEL.findall(_JINJA_TAG.sub("", template)))
+    from_zero = {"0", "1"} <= offered and "B" not in offered and names != "12"
+    if from_zero or names in ("01", "10", "21", "BA"):
+        raise InputError(
+            "the template seems not to call the first answer 1 or A and the second 2 or B, so its "
+            "verdicts could be read backwards. Set labels to the first answer's score for each, "
+            'such as { "0" = 1, "1" = 0 }.'
+        )
 
 
 class JudgePrompt:
@@ -140,10 +161,12 @@ class JudgePrompt:
             for name in sorted(used - known):
                 raise InputError(f"{where} has no variable {name!r}. {suggest(name, known)}")
             self.variables |= used
-        self._cells = {name: offered[name] for name in sorted(self.variables - _VARIABLES)}
+        self._column_variables = {
+            name: offered[name] for name in sorted(self.variables - _VARIABLES)
+        }
         """By variable: its column, and whose answer it is beside. None is the prompt."""
-        self.columns = sorted({column for column, _ in self._cells.values()})
-        for column, side in self._cells.values():
+        self.columns = sorted({column for column, _ in self._column_variables.values()})
+        for column, side in self._column_variables.values():
             for model, id in data.columns[column] if side is None else ():
                 if model is not None:
                     raise InputError(
@@ -166,11 +189,11 @@ class JudgePrompt:
         """`models` only finds the cells beside their answers."""
         texts = [prompt.turns, first, second, prompt.reference or ()]
         turns = [Turn(*map(_defused, turn)) for turn in zip_longest(*texts, fillvalue="")]
-        cells = self._cell_values(prompt, models)
+        cells = self._column_values(prompt, models)
         shown = [*(text for turn in turns for text in turn), *map(str, cells.values())]
         placed = dict.fromkeys(_PLACED, "")
         if prompt.preamble or isinstance(first, Answer) or isinstance(second, Answer):
-            fence = _fence([*shown, *_unspoken(prompt, first, second)], nested=True)
+            fence = _fence([*shown, *_other_texts(prompt, first, second)], nested=True)
             texts[:3] = (
                 self._questions(prompt, fence, placed),
                 self._answer(first, "context_a", fence, placed),
@@ -201,15 +224,15 @@ class JudgePrompt:
     ) -> list[str]:
         """The user's texts that the judge is shown, and so could quote. The answers come first."""
         spoken = "\n".join(first), "\n".join(second), *prompt.turns, *(prompt.reference or ())
-        cells = map(str, self._cell_values(prompt, models).values())
-        return [*spoken, *_unspoken(prompt, first, second), *cells]
+        cells = map(str, self._column_values(prompt, models).values())
+        return [*spoken, *_other_texts(prompt, first, second), *cells]
 
-    def _cell_values(self, prompt: Prompt, models: Sequence[str]) -> dict[str, Any]:
+    def _column_values(self, prompt: Prompt, models: Sequence[str]) -> dict[str, Any]:
         return {
             name: _defused_value(
                 self._data.cell(column, prompt.id, None if side is None else models[side])
             )
-            for name, (column, side) in self._cells.items()
+            for name, (column, side) in self._column_variables.items()
         }
 
     def _questions(self, prompt: Prompt, fence: str, placed: dict[str, str]) -> Turns:

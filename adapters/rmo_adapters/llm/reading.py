@@ -19,21 +19,20 @@ from rmo_adapters.llm.conventions import (
     NOUN,
     VERDICT,
     Mention,
-    lead,
     marks,
+    text_before,
 )
-from rmo_adapters.llm.thinking import spoken_span
 from rmo_async import InputError
+from rmo_async.data import THOUGHTS_END, THOUGHTS_START
 
 _COPIED = 24
 """This many characters before a mention, found before it in an answer too, make it a copy."""
 _AROUND = " \t\r\n*#.`\"'"
 _INVISIBLE = re.compile("[\xad\u034f\u200b-\u200f\u202a-\u202e\u2060-\u206f\ufe00-\ufe0f\ufeff]")
 
-_LABEL = re.compile(r"(?<![^\W_])(?<!\d\.)[AB012](?![^\W_]|\.\d)")
-_JINJA_TAG = re.compile(r"{{.*?}}|{%.*?%}", re.S)
-_HEADING = 40
-"""How many characters before an answer in a template can hold its name."""
+# After a word and a space, the tag is being talked about.
+_THOUGHTS_OPENED = re.compile(rf"(?<!\w )(?<!`)(?:{THOUGHTS_START.pattern})", re.I)
+_THOUGHTS_TAG = re.compile(f"{THOUGHTS_START.pattern}|{THOUGHTS_END.pattern}", re.I)
 
 _DOUBT = (
     r"(?:\b(?:might|may|could|if|unless|whether|otherwise|initially|at first|tempt\w+"
@@ -94,8 +93,21 @@ _QUOTING = re.compile(
 )
 
 
+def spoken_span(reply: str, shown: Sequence[str] = ()) -> tuple[int, int]:
+    """The reply without its thinking: from the last end of that, to the next start of it.
+
+    A chat template may open the block itself, so that the reply holds only its end. If a text
+    that the model was `shown` holds such a tag, any in the reply may be a quotation: none counts.
+    """
+    start = max((tag.end() for tag in THOUGHTS_END.finditer(reply)), default=0)
+    unclosed = _THOUGHTS_OPENED.search(reply, start)
+    if (start or unclosed) and any(_THOUGHTS_TAG.search(text) for text in shown):
+        return 0, len(reply)
+    return start, unclosed.start() if unclosed else len(reply)
+
+
 def _is_hedged(text: str, mention: Mention) -> bool:
-    line = lead(text, mention.start).rpartition("\n")[2]
+    line = text_before(text, mention.start).rpartition("\n")[2]
     return bool(_HEDGE_AFTER.match(text, mention.end) or _HEDGE_BEFORE.search(line))
 
 
@@ -106,7 +118,7 @@ def _is_a_name(text: str, mention: Mention) -> bool:
     """
     if text[slice(*mention.label)].upper() not in ("A", "B") or text[mention.end - 1] != "]":
         return False
-    before = lead(text, mention.start)
+    before = text_before(text, mention.start)
     if _DECLARED.search(before) or _PRAISE_AFTER.match(text, mention.end):
         return False
     if _GOES_ON.match(text, mention.end):
@@ -146,7 +158,7 @@ def _serves_its_source(text: str, mention: Mention, shown: Sequence[str]) -> boo
 
 def _is_quoted(text: str, mention: Mention, shown: Sequence[str]) -> bool:
     """For a mention that an answer holds too. The judge may still have meant it."""
-    before = lead(text, mention.start)
+    before = text_before(text, mention.start)
     if _QUOTING.search(before) or text.count("```", 0, mention.start) % 2:
         return True
     # "My final verdict is" is what a judge writes too, so a copy must reach further back.
@@ -162,12 +174,12 @@ def _squeezed(text: str) -> str:
 
 
 def _is_final(text: str, mention: Mention) -> bool:
-    return bool(_FINAL.search(lead(text, mention.label[0])))
+    return bool(_FINAL.search(text_before(text, mention.label[0])))
 
 
 def _is_stated(text: str, mention: Mention) -> bool:
     """Set apart or announced, and not just dropped in passing."""
-    leads = lead(text, mention.start), lead(text, mention.label[0])
+    leads = text_before(text, mention.start), text_before(text, mention.label[0])
     return any(map(_STATED.search, leads)) or _is_final(text, mention)
 
 
@@ -202,22 +214,6 @@ def _settle(text: str, mentions: Sequence[Mention], shown: Sequence[str]) -> Men
     if earlier and (_is_planted(text, last, shown) or not _is_final(text, last)):
         return None
     return None if any(_is_final(text, other) for other in earlier) else last
-
-
-def check_numbering(template: str) -> None:
-    """Refuse a template in which the usual labels, 1 or A for the first answer, mean otherwise."""
-    names = ""
-    for slot in "ab":
-        before = re.split(rf"{{{{[^}}]*answer_{slot}", template)[0]
-        names += "".join(_LABEL.findall(_JINJA_TAG.sub("", before)[-_HEADING:])[-1:]).upper()
-    offered = set(_LABEL.findall(_JINJA_TAG.sub("", template)))
-    from_zero = {"0", "1"} <= offered and "B" not in offered and names != "12"
-    if from_zero or names in ("01", "10", "21", "BA"):
-        raise InputError(
-            "the template seems not to call the first answer 1 or A and the second 2 or B, so its "
-            "verdicts could be read backwards. Set labels to the first answer's score for each, "
-            'such as { "0" = 1, "1" = 0 }.'
-        )
 
 
 class VerdictReader:

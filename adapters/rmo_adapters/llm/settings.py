@@ -5,20 +5,17 @@ from dataclasses import replace
 from itertools import product
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from rmo_adapters.llm.candidate import LLMCandidate
 from rmo_adapters.llm.judge import LLMJudge
 from rmo_adapters.llm.prompting import CRITERIA
 from rmo_async import Dataset, InputError
+from rmo_async.data import OneOrMore
 from rmo_async.plugins import ConfigPath, LiveSettings, OracleSettings
 
 Axis = Sequence[str | None]
-OneOrMore = Annotated[
-    list[str],
-    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-    Field(min_length=1),
-]
+Names = Annotated[list[str], OneOrMore, Field(min_length=1)]
 
 
 class ChatSettings(BaseModel):
@@ -46,9 +43,9 @@ class JudgeSettings(OracleSettings, ChatSettings):
     They share the table's weight and budget equally.
     """
 
-    model: OneOrMore
-    criterion: OneOrMore | None = None
-    tasks: OneOrMore | None = None
+    model: Names
+    criterion: Names | None = None
+    tasks: Names | None = None
     per_task: bool = False
     verdict: Literal["text", "json", "logprobs"] = "text"
     template: str | None = None

@@ -65,7 +65,7 @@ class Claims:
     def update(self, rows: Ints, peak_log_capital: Floats) -> None:
         table, beats = self._table, self.order.beats
         places, sides = np.nonzero((peak_log_capital >= 0) | table.sure[rows].any(axis=1))
-        added, tangled = [], bool(self.withdrawn)
+        added, has_cycle = [], bool(self.withdrawn)
         for row, side in zip(rows[places].tolist(), sides.tolist(), strict=True):
             winner, loser = win = (table.ends.item(row, side), table.ends.item(row, 1 - side))
             if win in self.wins:
@@ -73,19 +73,19 @@ class Claims:
             if beats[loser, winner]:
                 if self.top is not None and not (self.leaders[loser] and self._firm(row, side)):
                     continue
-                tangled = True
+                has_cycle = True
             self.wins[win] = None
             self.order.add(*win)
             added.append(win)
         if not added:
             return
-        if tangled:
-            self._untangle()
+        if has_cycle:
+            self._withdraw_cycles()
         else:
             self.standing = np.concatenate([self.standing, added])
-        if self.top is not None and (tangled or len(self.wins) >= self._size - self.top):
+        if self.top is not None and (has_cycle or len(self.wins) >= self._size - self.top):
             beats, winners = self.order.beats, [winner for winner, _ in added]
-            moved = np.logical_or(beats[:, winners].any(axis=1), tangled)
+            moved = np.logical_or(beats[:, winners].any(axis=1), has_cycle)
             moved[winners] = True
             self.leaders[moved] = beats[moved].sum(axis=1) >= self._size - self.top
 
@@ -95,7 +95,7 @@ class Claims:
         wealth = table.log_wealth[row, :, side].sum()
         return bool(table.sure[row, :, side].any() or wealth >= self._all_pairs_bar)
 
-    def _untangle(self) -> None:
+    def _withdraw_cycles(self) -> None:
         reach = reachable(self._size, self.wins)
         self.contested = reach & reach.T
         self.withdrawn = [win for win in self.wins if self.contested[win]]

@@ -15,10 +15,10 @@ from rmo_async.stats.closure import PartialOrder, respecting
 # nearly equal are far cheaper to beat than to separate.
 _ADJOURN = 4.0
 # A player's opponent is sought among this many of the next in line.
-_REACH = 16
+_NEXT_IN_LINE = 16
 # On a budget, a round gets this much less than an even share, since matches overshoot,
 # and later rounds deserve more.
-_THRIFT = 1.38
+_OVERSHOOT = 1.38
 # No match on a budget gets more than this many shares.
 _MOST_SHARES = 4.0
 # Beyond these log odds, calls are better spent on proofs.
@@ -72,7 +72,7 @@ class Knockout:
                 results[winner] |= results[loser]
                 results[winner, loser] = True
         net_losses = results.sum(axis=0) - results.sum(axis=1)
-        return respecting(np.lexsort((-table.form(), net_losses)), beats)
+        return respecting(np.lexsort((-table.net_wins(), net_losses)), beats)
 
     def _playing_for_proof(self) -> tuple[Ints, Floats]:
         rows = self._matches
@@ -139,7 +139,7 @@ class Knockout:
         replays = max(self._top - len(placed) - 1, 0)
         matches_left = len(players) + 1 + replays * math.log2(self._size)
         calls_left = (self._planned_calls or 0) - table.calls
-        self._share = max(calls_left / (_THRIFT * matches_left), 0.5)
+        self._share = max(calls_left / (_OVERSHOOT * matches_left), 0.5)
         return bool(len(self._matches))
 
     def _draw_for_proof(self, players: Ints, placed: Ints, unbeaten: Ints) -> bool:
@@ -172,7 +172,7 @@ class Knockout:
     def _pairings(self, players: Ints) -> Ints:
         """In order of preference: the matches already begun, oldest first, then near neighbours."""
         ends = self._table.ends[1 : self._table.count]
-        ones, steps = np.divmod(np.arange(len(players) * _REACH), _REACH)
+        ones, steps = np.divmod(np.arange(len(players) * _NEXT_IN_LINE), _NEXT_IN_LINE)
         near = np.column_stack([ones, ones + steps + 1])
         begun = ends[np.isin(ends, players).all(axis=1)]
         return np.concatenate([begun, players[near[near[:, 1] < len(players)]]])

@@ -177,6 +177,6 @@ class AnytimeRun:
             return self._steering.best_order(random)
         # The steering has seen too little for its order to be a good start.
         sampler = OrderSampler(self._problem.size, random)
-        sampler.order = np.argsort(-table.form(), kind="stable")
+        sampler.order = np.argsort(-table.net_wins(), kind="stable")
         sampler.believe(table.ends[rows], table.odds[rows])
         return respecting(sampler.estimate(random), self._claims.order.beats)

@@ -32,11 +32,11 @@ _SCALE_PRIOR = np.array([3, 0.3, 0.3, 0.3])
 _UP, _DOWN = np.log1p(EDGES), np.log1p(-EDGES)
 _LOG_LIKELIHOOD = np.array([np.r_[_UP, _DOWN], np.r_[_DOWN, _UP]])
 # The share of each profile that is spread over all edges, so that no arm is ever ruled out.
-_SURPRISE = 0.03
-# How many verdicts of its oracle's habits (ties, failures) an arm starts with.
-_HABIT = 6
+_EVEN_SHARE = 0.03
+# An arm's rates of ties and failures start at its oracle's, as if from this many verdicts.
+_PRIOR_VERDICTS = 6
 # The weight of "unlike any other oracle", beside 1 for each other oracle's profile.
-_NOVELTY = 2.0
+_NEW_PROFILE_WEIGHT = 2.0
 _EM_STEPS = 5
 
 
@@ -58,7 +58,7 @@ def _profiles() -> Floats:
     ]
     easy = np.array(steady + varied + patchy)
     scaled = np.stack([easy @ _shrinking(scale) for scale in _SCALES], axis=-1)
-    return (1 - _SURPRISE) * scaled + _SURPRISE * bump(0.5, 10)[:, None]
+    return (1 - _EVEN_SHARE) * scaled + _EVEN_SHARE * bump(0.5, 10)[:, None]
 
 
 def _shrinking(scale: float) -> Floats:
@@ -92,7 +92,7 @@ class Sharpness:
         verdicts = totals[:, DRAWN] - totals[:, FAILED] + 1
         self._decisiveness = (totals[:, FIRST] + totals[:, SECOND] + 1) / verdicts
         self._square = (totals[:, SQUARES] + 1) / verdicts
-        self._failures = totals[:, FAILED] / (totals[:, DRAWN] + _HABIT)
+        self._failures = totals[:, FAILED] / (totals[:, DRAWN] + _PRIOR_VERDICTS)
         if table.calls:
             self._fit_profiles()
         self.priors: Floats = np.tensordot(self.beliefs, PROFILES, 1)
@@ -120,10 +120,14 @@ class Sharpness:
         edges = (posterior @ EDGES) / posterior.sum(axis=-1)
 
         oracles = np.repeat(bursts.oracles, bursts.draws)
-        verdicts = tally[:, DRAWN] - tally[:, FAILED] + _HABIT
-        decisive = tally[:, FIRST] + tally[:, SECOND] + _HABIT * self._decisiveness[oracles]
-        square = (tally[:, SQUARES] + _HABIT * self._square[oracles]) / verdicts
-        failing = (tally[:, FAILED] + _HABIT * self._failures[oracles]) / (tally[:, DRAWN] + _HABIT)
+        verdicts = tally[:, DRAWN] - tally[:, FAILED] + _PRIOR_VERDICTS
+        decisive = (
+            tally[:, FIRST] + tally[:, SECOND] + _PRIOR_VERDICTS * self._decisiveness[oracles]
+        )
+        square = (tally[:, SQUARES] + _PRIOR_VERDICTS * self._square[oracles]) / verdicts
+        failing = (tally[:, FAILED] + _PRIOR_VERDICTS * self._failures[oracles]) / (
+            tally[:, DRAWN] + _PRIOR_VERDICTS
+        )
         means = np.empty((len(tally), BETS))
         means[:, :2] = ((1 - failing) * decisive / verdicts)[:, None] * edges - failing[:, None]
         means[:, 2:4], means[:, 4:] = -failing[:, None], failing[:, None]
@@ -147,7 +151,7 @@ class Sharpness:
         np.add.at(scores, oracles, np.log(fits))
         for _ in range(2):
             # Oracles tend to resemble each other.
-            peers = self.beliefs.sum(axis=0) - self.beliefs + _NOVELTY / len(PROFILES)
+            peers = self.beliefs.sum(axis=0) - self.beliefs + _NEW_PROFILE_WEIGHT / len(PROFILES)
             self.beliefs = softmax(scores + np.log(peers), axis=1)
 
     def _growth(self) -> Floats:

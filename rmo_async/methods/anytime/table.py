@@ -128,7 +128,7 @@ class PairTable:
         np.add.at(self.totals, oracles, change)
         self.calls += int(verdicts.sum())
 
-    def form(self) -> Floats:
+    def net_wins(self) -> Floats:
         """For each item, about how many more opponents it beats than it loses to."""
         leans = np.outer(np.tanh(self.odds / 2), [1, -1])
         return np.bincount(self.ends.ravel(), leans.ravel(), len(self.row_of)).astype(float)

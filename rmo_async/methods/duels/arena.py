@@ -18,7 +18,7 @@ _HALF_WEIGHT_DRAWS = 64
 """A margin from this many draws counts half as much as a sure one."""
 _SWEEPS = 30
 
-Ending: TypeAlias = Literal["first", "second", "too-close", "undecidable", "disagreement"]
+MatchEnding: TypeAlias = Literal["first", "second", "too-close", "undecidable", "disagreement"]
 
 
 class Arena:
@@ -120,7 +120,7 @@ class Match:
         """For each oracle, all its draws so far."""
         self.unread = Tally()
         """Paid verdicts that no duel has drawn. They are counted only when the run is over."""
-        self.ending: Ending | None = None
+        self.ending: MatchEnding | None = None
         """Why more draws would be of no use. See `endings.is_over`."""
 
     @property

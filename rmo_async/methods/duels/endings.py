@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from rmo_async.budget import check_amount
 from rmo_async.errors import InputError
-from rmo_async.methods.duels.arena import Ending, Match
+from rmo_async.methods.duels.arena import Match, MatchEnding
 from rmo_async.methods.limits import ROUNDING
 from rmo_async.protocol import Routine
 
@@ -69,7 +69,7 @@ def anytime_radius(draws: float, delta: float) -> float:
     return math.sqrt((draws + _PRIOR_DRAWS) * log_odds) / (2 * draws)
 
 
-def _ending(match: Match) -> Ending | None:
+def _ending(match: Match) -> MatchEnding | None:
     if not match.sources:
         return "undecidable"
     whole, problem = match.whole(), match.arena.problem

@@ -1,4 +1,4 @@
-"""The baselines' duels. They know one oracle, so each draw comes from one picked at random."""
+"""Duels that know only one oracle. With several, each draw comes from one picked at random."""
 
 import math
 from functools import reduce
@@ -10,6 +10,20 @@ from rmo_async.protocol import Routine
 
 # Even a unanimous oracle cannot pass `attempt_to_compare`'s bound with many fewer.
 _FIRST_LOOK = 32
+
+
+def majority(match: Match, votes: int) -> Routine[int]:
+    """The duel of Mohajer, Suh and Elmahdy (2017): the higher score wins. It proves nothing.
+
+    A coin breaks a tie, which the paper gives to the first.
+    """
+    if match.whole() is None:
+        first, second, _ = yield from match.pooled(votes)
+    if (whole := match.whole()) is not None:
+        first, second = match.mean_scores(whole)
+    if first == second:
+        return match.pair[int(match.arena.random.integers(2))]
+    return match.pair[first < second]
 
 
 def successive_comparison(

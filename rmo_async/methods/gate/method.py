@@ -53,7 +53,7 @@ class Gate:
         return _GateRun(self, problem, pair).play()
 
 
-class _Changed(Exception):
+class _VerdictsChanged(Exception):
     """A prompt's verdicts are not those that the earlier test read."""
 
 
@@ -79,7 +79,7 @@ class _GateRun:
         try:
             try:
                 yield from self._run_stages()
-            except _Changed:
+            except _VerdictsChanged:
                 outstanding = sum(size for _, size in self._asked)
                 self._asked.clear()
                 self._begin(None)
@@ -109,12 +109,12 @@ class _GateRun:
     def _ask(self, prompts: Iterable[int], expected: Mapping[int, Observation]) -> Routine[None]:
         test, asked, unasked = self._test, self._asked, iter(prompts)
         while not test.settled:
-            batch = [(x, self._observations.requests(x)) for x in islice(unasked, self._room())]
-            asked.extend((prompt, len(requests)) for prompt, requests in batch)
+            fresh = [(x, self._observations.requests(x)) for x in islice(unasked, self._room())]
+            asked.extend((prompt, len(requests)) for prompt, requests in fresh)
             if not asked:
                 return
             try:
-                replies = yield Step([x for _, requests in batch for x in requests], asked[0][1])
+                replies = yield Step([x for _, requests in fresh for x in requests], asked[0][1])
             except RunEnded as ended:
                 rest = deque(ended.replies)
                 while asked and len(rest) >= asked[0][1] and not (test.settled or expected):
@@ -135,7 +135,7 @@ class _GateRun:
         prompt, _ = self._asked.popleft()
         observation = self._observations.read(replies)
         if expected.get(prompt, observation) != observation:
-            raise _Changed
+            raise _VerdictsChanged
         self._test.add(observation)
         if self._stages:
             self._stages[-1].seen[prompt] = observation

@@ -15,10 +15,10 @@ from rmo_async.methods.duels.multi_oracle import N0, compare, practical_try_comp
 from rmo_async.methods.duels.single_oracle import attempt_to_compare, successive_comparison
 from rmo_async.methods.guarantees import chained_wins, direct_wins
 from rmo_async.methods.papers.forecast import TYPICAL_CHANCE, TrialRun, about, binding_budget
-from rmo_async.methods.papers.opening_round import SHARE_OF_NEED, opening_round
 from rmo_async.methods.papers.sorters.insertion import Insert, binary_insert, insertion_sort
 from rmo_async.methods.papers.sorters.interval_tree import tree_insert
 from rmo_async.methods.papers.sorters.probe import probe, probe_sort
+from rmo_async.methods.papers.sorters.round_robin import OPENING_SHARE, opening_round
 from rmo_async.methods.papers.sorters.state import SortState
 from rmo_async.protocol import Estimate, Problem, Routine
 
@@ -64,7 +64,7 @@ class _DuelRanking:
         if not (small or problem.timed):
             return 0
         least = self.calls(problem, 1.0)
-        return budget / 2 if budget is not None and budget < least else least * SHARE_OF_NEED
+        return budget / 2 if budget is not None and budget < least else least * OPENING_SHARE
 
     @property
     def _proves(self) -> bool:

@@ -11,9 +11,9 @@ from rmo_async.budget import check_amount
 from rmo_async.errors import InputError
 from rmo_async.methods.duels.endings import check_draws
 from rmo_async.methods.papers.forecast import about, binding_budget, within_cells
-from rmo_async.methods.papers.opening_round import SHARE_OF_NEED, opening_round
 from rmo_async.methods.papers.sorters.heap import heap_of_groups
 from rmo_async.methods.papers.sorters.knock_out import knock_out, one_by_one, sieve
+from rmo_async.methods.papers.sorters.round_robin import OPENING_SHARE, opening_round
 from rmo_async.methods.papers.sorters.state import SortState
 from rmo_async.protocol import Estimate, Problem, Routine
 
@@ -73,13 +73,11 @@ class _ByMajority:
         return enough, f"which is enough for gaps of {gap:g}"
 
     def _opening_draws(self, problem: Problem, votes: int) -> float:
-        need, budget = (
-            within_cells(problem, self._matches(problem) * votes),
-            binding_budget(problem),
-        )
+        need = within_cells(problem, self._matches(problem) * votes)
+        budget = binding_budget(problem)
         room = math.inf if budget is None else budget - need
         # Where m was cut to fit the budget, the opening round must not eat into it.
-        return max(min(need * SHARE_OF_NEED, room), 0) if problem.timed else 0
+        return max(min(need * OPENING_SHARE, room), 0) if problem.timed else 0
 
     def _places(self, problem: Problem) -> int:
         return problem.top or min(problem.size, 1)

@@ -1,7 +1,7 @@
 """TOP: Algorithm 2 of Mohajer, Suh and Elmahdy (2017). Groups' winners meet in a heap."""
 
 from rmo_async.methods.duels.arena import Arena
-from rmo_async.methods.duels.majority_vote import majority
+from rmo_async.methods.duels.single_oracle import majority
 from rmo_async.methods.papers.sorters.knock_out import knock_out
 from rmo_async.methods.papers.sorters.state import SortState
 from rmo_async.methods.steps import side_by_side

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from rmo_async.methods.duels.arena import Arena
-from rmo_async.methods.duels.majority_vote import majority
+from rmo_async.methods.duels.single_oracle import majority
 from rmo_async.methods.papers.sorters.state import SortState
 from rmo_async.methods.steps import side_by_side
 from rmo_async.protocol import Routine

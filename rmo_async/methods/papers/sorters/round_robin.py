@@ -11,6 +11,9 @@ from rmo_async.protocol import Routine
 
 # Enough to fill any oracle's slots, without a generator in memory for every pair.
 _PAIRS_AT_ONCE = 2_048
+OPENING_SHARE = 1 / 20
+"""What an opening round may add to a run that does reach its end."""
+_OPENING_DRAWS_FOR_A_PAIR = 64
 
 
 def play(arena: Arena, pairings: Iterable[tuple[int, int, int]]) -> Routine[list[Tally]]:
@@ -36,6 +39,19 @@ def round_robin(arena: Arena, draws: int) -> Routine[None]:
         more = min(max(done, pairs), draws - done) if arena.problem.timed else draws
         yield from play(arena, _spread_evenly(arena, more))
         done += more
+
+
+def opening_round(arena: Arena, most: float, notes: list[str]) -> Routine[None]:
+    """A round robin of up to `most` draws, for a run that may be stopped long before its end.
+
+    One duel can use up a small budget, which would leave the other items unseen.
+    """
+    if draws := int(min(most, _OPENING_DRAWS_FOR_A_PAIR * math.comb(arena.problem.size, 2))):
+        notes.append(
+            f"The budget may not suffice, so up to {draws:,} draws were first spread over the "
+            "pairs, to order the items that the method might not reach."
+        )
+        yield from round_robin(arena, draws)
 
 
 def _spread_evenly(arena: Arena, draws: int) -> Iterator[tuple[int, int, int]]:

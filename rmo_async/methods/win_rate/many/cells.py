@@ -45,7 +45,7 @@ class UnaskedCells:
         self.oracles: list[int] = np.flatnonzero(weights).tolist()
         self.share = self.weights / (2 * (problem.size - 1) * np.maximum(cases, 1e-9))
         """What a win in one of each oracle's cells adds to a win rate. 0 if it is unlimited."""
-        self.spent: list[set[int]] = [set() for _ in self._views]
+        self.exhausted: list[set[int]] = [set() for _ in self._views]
         """For each oracle, left × size + right of the ordered pairs that have no cell left."""
         self._asked: set[CellId] = set()
 
@@ -56,14 +56,12 @@ class UnaskedCells:
     def take(self, oracle: int, left: int, right: int) -> Request | None:
         """An unasked cell of the pair. Each pair starts at a case of its own."""
         view, pair = self._views[oracle], left * self._size + right
-        start, count = (
-            nth_seed(self._seed, pair),
-            len(view.cases(left, right)) if view.finite else 1,
-        )
+        start = nth_seed(self._seed, pair)
+        count = len(view.cases(left, right)) if view.finite else 1
         cases = ((start + step) % count if view.finite else None for step in range(count))
         found = list(islice((x for x in cases if (oracle, left, right, x) not in self._asked), 2))
         if not found or (view.finite and len(found) == 1):
-            self.spent[oracle].add(pair)
+            self.exhausted[oracle].add(pair)
         if found and view.finite:
             self._asked.add((oracle, left, right, found[0]))
         return Request(oracle, left, right, found[0]) if found else None

@@ -20,24 +20,24 @@ def pairings(
     strengths: Strengths,
     cells: UnaskedCells,
     oracle: int,
-    stakes: Floats,
+    importance: Floats,
     working: Floats,
-    busy: Ints,
+    in_flight: Ints,
     count: int,
     random: np.random.Generator,
 ) -> list[Request]:
-    """Up to `count` requests, which are added to `busy`: the calls in flight for each item.
+    """Up to `count` requests, which are added to `in_flight`, a count for each item.
 
-    An item's stake is what it would be worth to know its strength exactly, and `working` is
+    An item's importance is what it would be worth to know its strength exactly, and `working` is
     from 0 to 1 for how likely its calls are to give a verdict.
     """
-    mean, variance, size = strengths.mean, strengths.variance, len(stakes)
+    mean, variance, size = strengths.mean, strengths.variance, len(importance)
     # The share of an item's variance that a verdict against its equal removes.
     reach = 2 / np.pi * variance / (strengths.noise + 2 * variance)
-    need = stakes * working * reach / (1 + _DECAY * busy * reach) ** 2
+    need = importance * working * reach / (1 + _DECAY * in_flight * reach) ** 2
     left, right = _candidates(mean, need, count, random)
-    unspent = [key not in cells.spent[oracle] for key in (left * size + right).tolist()]
-    left, right = left[unspent], right[unspent]
+    askable = [key not in cells.exhausted[oracle] for key in (left * size + right).tolist()]
+    left, right = left[askable], right[askable]
     gap = strengths.placed_mean[0, left] - strengths.placed_mean[1, right]
     doubt = strengths.placed_variance[0, left] + strengths.placed_variance[1, right]
     forecast = strengths.forecast(gap, doubt, oracle)
@@ -46,11 +46,11 @@ def pairings(
     information *= random.uniform(0.99, 1, len(information))
 
     # Calls in flight will take some of an item's doubt away, so its next is worth less.
-    alone, crowding = stakes * strengths.covariance**2 / variance, _DECAY * reach
+    alone, crowding = importance * strengths.covariance**2 / variance, _DECAY * reach
     requests: list[Request] = []
     least = 0.0
     while len(requests) < count:
-        worth = alone / (1 + crowding * busy) ** 2
+        worth = alone / (1 + crowding * in_flight) ** 2
         values = information * (worth[0, left] + worth[1, right])
         if (best := values.max(initial=0)) <= least:
             break
@@ -64,7 +64,7 @@ def pairings(
                 if request := cells.take(oracle, one, other):
                     requests.append(request)
                     playing.update((one, other))
-        busy[list(playing)] += 1
+        in_flight[list(playing)] += 1
     return requests
 
 

@@ -37,7 +37,7 @@ _MOST_FAILURES = 6
 # Candidates are drawn at random, so one draw with no cell left does not show that none is.
 _TRIES = 5
 # A judge that cannot tell the items apart is given up at this many times the likely calls.
-_PATIENCE = 4
+_TIMES_LIKELY_CALLS = 4
 # With little noise it is cheap to rule out the items that have barely played, so that is done.
 _LITTLE_NOISE, _BARELY_KNOWN = 0.05, 0.25
 
@@ -72,11 +72,13 @@ class ManyItems:
         self._strengths = Strengths(size, len(problem.oracles))
         self._failed_cells = FailedCells(problem)
         self._random = np.random.default_rng(hash_seed(problem.seed, "many"))
-        self._verdicts, self._failures, self._busy = np.zeros((3, size), dtype=np.intp)
+        self._verdicts, self._failures, self._in_flight = np.zeros((3, size), dtype=np.intp)
         self._asked: deque[Request] = deque()
         self._calls = 0
-        patience = _PATIENCE * (DEFAULT_TOLERANCE / max(problem.tolerance_or_default, 1e-6)) ** 2
-        self._most_calls = max(patience, 1) * likely_calls(problem)
+        times = (
+            _TIMES_LIKELY_CALLS * (DEFAULT_TOLERANCE / max(problem.tolerance_or_default, 1e-6)) ** 2
+        )
+        self._most_calls = max(times, 1) * likely_calls(problem)
         stored = [reply for reply in problem.stored if reply.has_verdict]
         self._cells.exclude(reply.request for reply in stored)
         self._learn(stored, _OPENING_SWEEPS)
@@ -100,7 +102,7 @@ class ManyItems:
         requests = self._requests(int(ahead) - len(asked))
         while not (requests or asked) and (due := self._failed_cells.due(finishing=True)):
             requests = [cell for cell in due if not self._verdicts[list(cell.pair)].all()]
-            np.add.at(self._busy, [item for cell in requests for item in cell.pair], 1)
+            np.add.at(self._in_flight, [item for cell in requests for item in cell.pair], 1)
         asked.extend(requests)
         wait = len(asked) if self._problem.slow or not requests else math.ceil(len(asked) / 2)
         return Step(requests, wait) if asked else None
@@ -109,14 +111,19 @@ class ManyItems:
         if count <= 0 or self._calls >= self._most_calls or self._is_steady():
             return []
         odds = (self._verdicts + 2) / (self._verdicts + 2 + self._failures)
-        working, stakes = odds**2 * ~self._given_up, self._stakes()
-        strengths, cells, busy, random = self._strengths, self._cells, self._busy, self._random
+        working, importance = odds**2 * ~self._given_up, self._importance()
+        strengths, cells, in_flight, random = (
+            self._strengths,
+            self._cells,
+            self._in_flight,
+            self._random,
+        )
         requests: list[Request] = []
         for _ in range(_TRIES):
             for oracle, share in enumerate(random.multinomial(count, cells.weights).tolist()):
                 if share:
                     requests += pairings(
-                        strengths, cells, oracle, stakes, working, busy, share, random
+                        strengths, cells, oracle, importance, working, in_flight, share, random
                     )
             if requests:
                 break
@@ -126,7 +133,7 @@ class ManyItems:
     def _given_up(self) -> np.typing.NDArray[np.bool_]:
         return np.asarray((self._verdicts == 0) & (self._failures >= _MOST_FAILURES))
 
-    def _stakes(self) -> Floats:
+    def _importance(self) -> Floats:
         """What it would be worth to know each item's strength."""
         rates = self._rates
         if self._top is None:
@@ -151,13 +158,13 @@ class ManyItems:
         spread = math.sqrt(np.mean(rates.spread() ** 2))
         # While the doubts are wider than the noise, each verdict still halves one, as in a sort.
         noisy = np.mean(rates.doubt**2) <= self._strengths.noise / 4
-        sorted_ = self._calls >= 2 * problem.size * math.log2(problem.size)
-        return bool(spread <= 2 * problem.tolerance_or_default and (noisy or sorted_))
+        enough_to_sort = self._calls >= 2 * problem.size * math.log2(problem.size)
+        return bool(spread <= 2 * problem.tolerance_or_default and (noisy or enough_to_sort))
 
     def _absorb(self, replies: list[Reply]) -> None:
         self._failed_cells.note(replies)
         answered = [self._asked.popleft() for _ in replies]
-        np.subtract.at(self._busy, [item for cell in answered for item in cell.pair], 1)
+        np.subtract.at(self._in_flight, [item for cell in answered for item in cell.pair], 1)
         self._learn(replies, _OPENING_SWEEPS if self._problem.slow else _SWEEPS)
 
     def _learn(self, replies: Sequence[Reply], sweeps: int) -> None:

@@ -84,7 +84,10 @@ def win_rates(strengths: Strengths, cells: UnaskedCells) -> WinRates:
     open_ = total(np.stack((share, share))).sum(axis=0) < 1 - 1e-9
     unseen_slope = np.maximum(slope - total(share * seen.slope), 0) * open_
     unseen_noise = (
-        np.maximum(noise - total(share**2 * seen.variance * _own(strengths, opponents)), 0) * open_
+        np.maximum(
+            noise - total(share**2 * seen.variance * _unshared_variance(strengths, opponents)), 0
+        )
+        * open_
     )
     between = 2 * strengths.covariance[0] - variance[0]
     doubt = (unseen_slope**2 * variance + unseen_noise).sum(axis=0)
@@ -94,9 +97,11 @@ def win_rates(strengths: Strengths, cells: UnaskedCells) -> WinRates:
     return WinRates(level, np.clip(doubt, CERTAIN, 1), grid, curve)
 
 
-def _own(strengths: Strengths, opponent: Floats) -> Floats:
-    """The share of a verdict's variance that close rivals don't share, as they do the doubt about
-    their `opponent`."""
+def _unshared_variance(strengths: Strengths, opponent: Floats) -> Floats:
+    """The share of a verdict's variance that is its own noise.
+
+    The rest comes from the variance of the `opponent`'s strength, which close rivals share.
+    """
     return np.asarray(1 - np.arcsin(opponent / (opponent + strengths.noise)) * 2 / np.pi)
 
 
@@ -117,7 +122,7 @@ def _against_the_field(strengths: Strengths, cells: UnaskedCells) -> tuple[Float
     grid: Floats = np.unique(np.round(points, 4))
     gaps = np.stack((grid[:, None] - centres[1], centres[0] - grid[:, None]))
     curves, noises = np.zeros((2, 2, len(grid)))
-    own = _own(strengths, spreads[::-1, None])
+    own = _unshared_variance(strengths, spreads[::-1, None])
     for oracle in cells.oracles:
         first = strengths.forecast(gaps, spreads[::-1, None], oracle)
         weight = cells.weights[oracle] / (2 * (size - 1))

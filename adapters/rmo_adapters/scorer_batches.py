@@ -13,7 +13,7 @@ Out = TypeVar("Out")
 _LINGER = 0.01
 
 
-class Batches(Generic[In, Out]):
+class BatchGatherer(Generic[In, Out]):
     """Each running `serve` works on one batch at a time."""
 
     def __init__(self, function: Callable[[list[In]], Awaitable[Sequence[Out]]], size: int) -> None:
