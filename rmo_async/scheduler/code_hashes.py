@@ -1,13 +1,15 @@
 """Hashes each part of `Service.identity`.
 
-The parts are the user's code as it is loaded, and the arguments, closure values and globals that
-it reaches.
+The parts are the user's code as it is loaded; the arguments, closure values and globals that
+it reaches; and the text files and environment variables that any of these name.
 """
 
 import dataclasses
 import datetime
 import dis
+import hashlib
 import json
+import os
 import re
 import sys
 import sysconfig
@@ -17,7 +19,7 @@ from contextlib import suppress
 from enum import Enum
 from functools import cached_property, partial
 from numbers import Number
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -36,6 +38,9 @@ _SECRET = re.compile(
     r"|(^| |(access|api|auth|hf)_)token)$",
     re.I,
 )
+# Rubrics, settings and scripts. Opening a database would drop this process's locks on it.
+_TEXT_FILE = re.compile(r"[^\n\0]{1,1000}\.(txt|md|jinja2?|j2|prompt|json|ya?ml|toml|py|sh)")
+NO_TEXT = ""
 _PLAIN = (
     str,
     bytes,
@@ -61,15 +66,16 @@ def hashed_parts(service: Service) -> dict[str, str]:
     code = identity.get("code")
     while isinstance(code, partial):
         code = code.func
-    walk = _Walk(str(getattr(code, "__module__", "")).partition(".")[0])
+    walk = _Walk(str(getattr(code, "__module__", "")))
     return dict(walk.members("", identity, 0))
 
 
 class _Walk:
-    """Gives each part of a value a path and a hash. It enters no installed package but `home`."""
+    """Gives each part of a value a path and a hash. It enters no installed package but its own."""
 
-    def __init__(self, home: str) -> None:
-        self._home = home
+    def __init__(self, module: str) -> None:
+        self._home = module.partition(".")[0]
+        self._folder = Path(getattr(sys.modules.get(module), "__file__", None) or "").parent
         self._seen: dict[int, object] = {}
 
     def __call__(self, path: str, value: Any, depth: int = 0) -> Iterator[tuple[str, str]]:
@@ -85,6 +91,8 @@ class _Walk:
             self._seen[id(value)] = value
             text, children = self._opened(value, depth)
         yield path, hashed(text).hex()[:16]
+        if isinstance(value, str | PurePath) and _TEXT_FILE.fullmatch(str(value)):
+            yield f"{path} > the file's text", _text_of(Path(value), self._folder)
         yield from self.members(f"{path} > ", children, depth + 1)
 
     def members(self, path: str, named: Mapping[str, Any], depth: int) -> Iterator[tuple[str, str]]:
@@ -159,6 +167,15 @@ class _Walk:
                 del found[name]
                 used = sorted(attributes & vars(space).keys())
                 found |= {f"{name}.{attribute}": vars(space)[attribute] for attribute in used}
+        texts = {
+            step.argval
+            for step in steps
+            if step.opname == "LOAD_CONST" and isinstance(step.argval, str)
+        }
+        found |= {repr(text): text for text in sorted(texts) if _TEXT_FILE.fullmatch(text)}
+        if {"environ", "getenv"} & (names | attributes):
+            read = (name for name in texts & {*os.environ} if not name.endswith(("KEY", "TOKEN")))
+            found |= {f"variable {name}": os.environ[name] for name in sorted(read)}
         positional = reversed(code.co_varnames[: code.co_argcount])
         defaults = dict(zip(positional, reversed(function.__defaults__ or ()), strict=False))
         return found | defaults | (function.__kwdefaults__ or {})
@@ -179,6 +196,16 @@ class _Walk:
             return False
         file = getattr(sys.modules.get(module or ""), "__file__", None) or ""
         return package == self._home or not file.startswith(_INSTALLED)
+
+
+def _text_of(file: Path, beside: Path) -> str:
+    """A hash of the file, which is looked for here and then beside the oracle's module."""
+    for path in file, beside / file:
+        with suppress(OSError, ValueError):
+            if path.is_file() and path.stat().st_size:
+                with path.open("rb") as opened:
+                    return hashlib.file_digest(opened, "blake2b").hexdigest()[:16]
+    return NO_TEXT
 
 
 def _steps(code: CodeType) -> Iterator[dis.Instruction]:

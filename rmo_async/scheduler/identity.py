@@ -1,7 +1,7 @@
 """Stops a run whose oracle has changed while its name and version have not.
 
 A key can't see a user's code, so the journal keeps a hash of each part of `Service.identity`.
-Nothing here enters a key. A part that changes during a run, such as a counter or a cache, is the
+Nothing here enters a key. A part that changes during a run, such as a counter or a log, is the
 oracle's state, and is never compared again.
 """
 
@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from rmo_async.errors import InputError
 from rmo_async.function_oracle import FunctionOracle
 from rmo_async.journal.store import Journal
-from rmo_async.scheduler.code_hashes import hashed_parts, version_hash
+from rmo_async.scheduler.code_hashes import NO_TEXT, hashed_parts, version_hash
 from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.queries import VerdictKeys, hashed
 from rmo_async.service import Service
@@ -70,10 +70,15 @@ class Identities:
                 old = service.format_1_fingerprint()
             return _Record(parts, 0, fingerprint=old)
         record = _Record(**json.loads(rows[0][0]))
+        stale = "SELECT 1 FROM results WHERE service = ? AND total IS NOT NULL AND id > ? LIMIT 1"
+        if not journal.rows(stale, name, record.since):
+            return dataclasses.replace(record, parts=parts, python=_PYTHON)
+        # If it gave results before a file had any text, it writes that file. A crash can hide this.
+        written = (part for part, text in record.parts.items() if text == NO_TEXT)
+        record.state = sorted({*record.state, *(part for part in written if parts.get(part))})
         changed = sorted(_differences(record.parts, parts) - set(record.state))
         token = hashed(name, [(part, parts.get(part)) for part in changed]).hex()[:8]
-        stale = "SELECT 1 FROM results WHERE service = ? AND total IS NOT NULL AND id > ? LIMIT 1"
-        if changed and service.same_as != token and journal.rows(stale, name, record.since):
+        if changed and service.same_as != token:
             raise _changed(service, changed, token, record.python)
         return dataclasses.replace(record, parts=parts, python=_PYTHON)
 

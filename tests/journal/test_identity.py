@@ -1,16 +1,18 @@
 """An oracle that has changed under one name and version reuses nothing and spends nothing."""
 
+import os
 import re
 import subprocess
 import sys
 from dataclasses import dataclass
 from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from rmo_adapters import Scorer
-from rmo_async import Dataset, FunctionOracle, InputError, Oracle, rank
+from rmo_async import Budget, Dataset, FunctionOracle, InputError, Oracle, rank
 from rmo_async.data.answer_oracle import AnswerOracle
 from rmo_async.testing import FaultyOracle
 from tests.scheduler.parts import PAIR
@@ -97,6 +99,48 @@ async def test_a_change_stops_the_run_and_the_same_oracle_resumes(tmp_path, make
     again = await rank(PAIR, make("a"), journal=tmp_path / "j")
     assert (again.order, again.spent.calls) == (["a", "b"], 0)
     assert again.spent_in_journal.calls == first.spent.calls
+
+
+class ByRubric(Favours):
+    def __init__(self, file):
+        super().__init__(Path(file).read_text())
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: ByRubric("rubric.txt"),
+        lambda: ByRubric(Path("rubric.txt").absolute()),
+        lambda: lambda query: favours(Path("rubric.txt").read_text(), query),
+        lambda: lambda query: os.getenv("JUDGE_KEY") and favours(os.environ["BEST"], query),
+    ],
+)
+async def test_an_edited_file_or_variable_stops_the_run(tmp_path, monkeypatch, make):
+    def run(item, key):
+        Path("rubric.txt").write_text(item)
+        monkeypatch.setenv("BEST", item)
+        monkeypatch.setenv("JUDGE_KEY", key)
+        return rank(PAIR, make(), journal="j")
+
+    monkeypatch.chdir(tmp_path)
+    await run("a", "old")
+    assert (await run("a", "new")).spent.calls == 0
+    with pytest.raises(InputError, match=r"differs: .*(the file's text|variable BEST)"):
+        await run("b", "old")
+
+
+async def test_a_log_that_the_oracle_writes_stops_nothing_even_after_crashes(tmp_path, monkeypatch):
+    log = tmp_path / "calls.txt"
+
+    async def judge(query):
+        with log.open("a") as file:
+            file.write("called\n")
+        return favours("a", query)
+
+    monkeypatch.setattr("rmo_async.scheduler.identity.Identities.learn_state", lambda self: None)
+    for calls in 2, 4, 6:
+        ranking = await rank(PAIR, judge, budget=Budget(calls=calls), journal=tmp_path / "j")
+    assert ranking.spent_in_journal.calls == 6
 
 
 async def test_the_user_chooses_to_judge_again_or_to_keep_the_verdicts(tmp_path):
