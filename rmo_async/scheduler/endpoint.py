@@ -21,7 +21,7 @@ from rmo_async.oracle import Oracle, Query
 from rmo_async.progress import Pause
 from rmo_async.scheduler.call import Call, Price, Send, was_turned_away
 from rmo_async.scheduler.rate_limits import RateLimiter, wait_at_most
-from rmo_async.service import Service
+from rmo_async.service import Retry, Service
 
 # A plain `TryAgain` is taken for an outage once it has struck this many different calls.
 _CALLS_IN_AN_OUTAGE = 3
@@ -30,6 +30,8 @@ _PROBES_OF_A_PROMPT = 3
 # The wait between probes triples each time. Paid ones may wait longer: five minutes take eight.
 _PROBE_GROWTH, _PAID_PROBE_FACTOR = 3, 4
 _LEAST_PROBES = 12
+# An address that has never answered is likely wrong. Six minutes still let a server start.
+_PATIENCE_IF_UNHEARD = 0.2
 
 
 @dataclass
@@ -215,10 +217,15 @@ class EndpointState:
             streak.probes += 1
             state.failed_probes[_suspect(call)] += not streak.turned_away
             tried = retry.max_outage is not None or streak.probes >= _LEAST_PROBES
-            if tried and (seconds := now - streak.paused_at) >= retry.longest_outage:
-                raise OracleDead(f"Gave up after {seconds:,.0f} seconds of outage: {fault}")
+            if tried and (seconds := now - streak.paused_at) >= self._patience(retry):
+                hint = "" if self.answered else ", with no answer at all in this run"
+                raise OracleDead(f"Gave up after {seconds:,.0f} seconds of outage{hint}: {fault}")
             self._schedule_probe(call, fault, streak.probes)
         return not (call.probe or streak.turned_away)
+
+    def _patience(self, retry: Retry) -> float:
+        unheard = retry.max_outage is None and not self.answered
+        return retry.longest_outage * (_PATIENCE_IF_UNHEARD if unheard else 1)
 
     def _schedule_probe(self, call: Call, fault: TryAgain, failed: int) -> None:
         retry, paid = call.service.retry, call.units and fault.cost.usd != 0
@@ -230,7 +237,7 @@ class EndpointState:
     def pauses(self, least_probes: int = 0) -> dict[str, Pause]:
         now = anyio.current_time()
         return {
-            one.name: Pause(streak.cause, now - streak.paused_at, one.retry.longest_outage)
+            one.name: Pause(streak.cause, now - streak.paused_at, self._patience(one.retry))
             for one in self._services
             if (streak := self._states[one.name].streak)
             and streak.paused_at is not None

@@ -69,7 +69,15 @@ async def test_five_minutes_of_outage_change_nothing_and_cost_few_reservations(k
         pause = max(
             (one.paused["server"] for one in reports if one.paused), key=lambda p: p.seconds
         )
-        assert (pause.cause, pause.gives_up_after) == ("HTTP 502", 1800) and pause.seconds > 290
+        assert (pause.cause, pause.gives_up_after) == ("HTTP 502", 1800 if start else 360)
+        assert pause.seconds > 290
+
+
+async def test_an_address_that_never_answers_is_given_up_after_six_minutes():
+    began = anyio.current_time()
+    ranking = await run(Server(fault=down("refused", 0, 10**9)), cells(100))
+    assert 360 < anyio.current_time() - began < 400
+    assert "no answer at all" in ranking.cause and ranking.spent.usd == 0
 
 
 @pytest.mark.parametrize("kind", OUTAGES)
