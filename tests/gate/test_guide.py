@@ -12,7 +12,7 @@ from tests.test_docs import ROOT, blocks
 GUIDE = ROOT / "docs" / "guides" / "gate-a-release.md"
 
 
-def test_the_workflow_passes_a_good_build_and_blocks_a_bad_or_unfinished_one(tmp_path):
+def test_the_workflow_passes_a_good_build_and_blocks_a_bad_undecided_or_unfinished_one(tmp_path):
     [settings], [dry_run], [workflow] = (
         [block.content for block in blocks(GUIDE, language)] for language in ("toml", "sh", "yaml")
     )
@@ -25,7 +25,7 @@ def test_the_workflow_passes_a_good_build_and_blocks_a_bad_or_unfinished_one(tmp
 
     def step(command, commit, answer):
         server.reply = lambda call: (
-            answer if call.body["model"] == "my-model" else longer_wins(call)
+            answer(int(call.prompt[1:])) if call.body["model"] == "my-model" else longer_wins(call)
         )
         summary.write_text("")
         variables = {
@@ -39,8 +39,12 @@ def test_the_workflow_passes_a_good_build_and_blocks_a_bad_or_unfinished_one(tmp
         return done.returncode, summary.read_text().partition(":")[0]
 
     with JudgeServer() as server:
-        assert (step(dry_run, "a", ""), server.count) == ((0, ""), 0)
-        assert step(gate, "a", "A much longer answer.") == (0, "### BETTER")
-        assert step(gate, "b", "No.") == (1, "### WORSE")
+        assert (step(dry_run, "a", lambda n: ""), server.count) == ((0, ""), 0)
+        assert step(gate, "a", lambda n: "A much longer answer.") == (0, "### NO WORSE")
+        assert step(gate, "b", lambda n: "No.") == (10, "### WORSE")
+        assert step(gate, "d", lambda n: "No." if n % 10 < 7 else "A longer answer.") == (
+            11,
+            "### UNDECIDED",
+        )
         (tmp_path / "rmo.toml").write_text(settings.replace("usd = 5", "calls = 9"))
-        assert step(gate, "c", "Eh.") == (1, "### INCOMPLETE")
+        assert step(gate, "c", lambda n: "Eh.") == (12, "### INCOMPLETE")
