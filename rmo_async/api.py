@@ -68,7 +68,7 @@ async def rank(
         budget: Hard caps on calls, dollars and seconds.
         journal: A SQLite file that keeps every verdict. Running again resumes from it.
         on_progress: Called on the event loop about four times a second, and once at the end.
-        notes: Remarks on the data, to stand first in `Ranking.notes`.
+        notes: Remarks on the data, to stand first in `Ranking.notes`, before the oracles' own.
         wait: With False, submit batches, collect those that are ready, and stop as "waiting".
         sources: JSON values that say where the data came from, for the report.
     """
@@ -94,7 +94,7 @@ async def rank(
         path = _journal_path(journal)
         if path is None and any(service.batcher for service in job.services):
             raise InputError("Batches need a journal, to be found again. Pass journal='run.db'.")
-        notes = [notes] if isinstance(notes, str) else notes
+        notes = [*dict.fromkeys([*([notes] if isinstance(notes, str) else notes), *job.notes])]
         settings = _settings(job, resolved) | {"sources": dict(sources or {})}
         with Journal.open(path) as store:
             identities = Identities(job, store)

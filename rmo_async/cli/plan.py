@@ -54,7 +54,7 @@ def make_plan(config: Config) -> Plan:
         until=keys.until,
         style_control=keys.style_control,
     )
-    notes = [*data.notes, *(note for one in job.services for note in one.notes)]
+    notes = [*data.notes, *job.notes]
     method = user_method(method, folder) if isinstance(method, Reference) else method
     return Plan(job, method, data, list(dict.fromkeys(notes)), config.sources)
 

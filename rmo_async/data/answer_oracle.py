@@ -63,13 +63,14 @@ class AnswerOracle(Oracle):
     def notes(self) -> Sequence[str]:  # type: ignore[override]
         unseen = [name for name in self.data.unshown_columns if name not in self.columns]
         if not unseen:
-            return ()
+            return self.data.notes
         names = ", ".join(map(shown, unseen[:_COLUMNS_NAMED])) + ", ..." * (
             len(unseen) > _COLUMNS_NAMED
         )
         return [
+            *self.data.notes,
             f"Columns that {self.name} will not see: {names}. To show one, give it in `columns` as "
-            "context, or use it in an LLM judge's template."
+            "context, or use it in an LLM judge's template.",
         ]
 
     def answer(self, model: str, prompt_id: str) -> Turns:

@@ -89,6 +89,10 @@ class Job:
                 )
         return job
 
+    @property
+    def notes(self) -> list[str]:
+        return [note for service in self.services for note in service.notes]
+
     def check_money(self) -> None:
         """Refuse a run whose spending nothing could hold."""
         for service in self.services:
