@@ -99,6 +99,13 @@ class RunContext(Protocol):
         same commit, as by `save`.
         """
 
+    def charge(self, oracle: "Oracle", usd: float, state: Mapping[str, str]) -> None:
+        """Count money that is owed for work on queries that have no verdict yet.
+
+        It reserves nothing, so that work must have been within its queries' worst cases, which
+        should then leave it out. `state` is saved in the same commit, as by `save`.
+        """
+
     def keep_handle(self, oracle: "Oracle", query: Query, handle: str) -> None:
         """Note where a query that people will answer now stands. Durable on return.
 

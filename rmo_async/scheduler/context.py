@@ -9,7 +9,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from rmo_async.batcher import Deferred
-from rmo_async.budget import to_units
+from rmo_async.budget import Cost, to_units
 from rmo_async.faults import NoVerdict
 from rmo_async.journal.store import Journal, Result
 from rmo_async.oracle import Oracle, Query, Verdict
@@ -119,6 +119,12 @@ class Context:
         self._caller.deliver(call, checked_verdict(oracle, query, verdict))
         self._save_all(oracle, state or {})
         return True
+
+    def charge(self, oracle: Oracle, usd: float, state: Mapping[str, str]) -> None:
+        units = to_units(usd)
+        self._ledger.accounts[oracle.name].charge(0, units, Cost(usd), answered=False)
+        self._journal.new_attempt(oracle.name, 0, 0, units, "part of a verdict")
+        self._save_all(oracle, state)
 
     def keep_handle(self, oracle: Oracle, query: Query, handle: str) -> None:
         if call := self._under_way(oracle, query):

@@ -41,6 +41,10 @@ class MemoryContext:
             self.save(oracle, key, value)
         return True
 
+    def charge(self, oracle: Oracle, usd: float, state: Mapping[str, str]) -> None:
+        for key, value in state.items():
+            self.save(oracle, key, value)
+
     def keep_handle(self, oracle: Oracle, query: Query, handle: str) -> None:
         pass  # No later run could pick it up.
 

@@ -221,7 +221,8 @@ async def test_a_task_s_verdict_is_the_mean_of_its_votes_and_each_is_paid_for(jo
         await queue.vote("ben", task.id, "left")
         await queue.vote("cho", task.id, "right")
         ranking = await run
-    assert (ranking.stopped, ranking.spent.calls, ranking.spent.usd) == ("budget", 1, 0.3)
+    assert (ranking.stopped, ranking.spent.calls, ranking.spent.usd) == ("budget", 1, 0.2)
+    assert ranking.spent_in_journal.usd == 0.3
     assert [vote.score for vote in votes_in(journal)] == [pytest.approx(2 / 3)]
 
 
@@ -323,3 +324,27 @@ def test_the_web_stack_loads_only_for_the_page():
         "import sys, rmo_adapters.human.settings; print({'starlette', 'uvicorn'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("crash", [False, True])
+@pytest.mark.parametrize(("question", "tasks"), [("Old?", 6), ("New?", 4)])
+async def test_votes_on_a_task_that_is_left_open_count_against_the_cap_once(
+    journal, monkeypatch, question, tasks, crash
+):
+    options = {"votes_per_task": 2, "usd_per_call": 1}
+    run_options = {"journal": journal, "budget": Budget(usd=12)}
+    queue = HumanQueue("people", dataset(), question="Old?", **options)
+    with monkeypatch.context() as patch:
+        if crash:
+            patch.setattr(voting.Voting, "pay_for_open_tasks", lambda self: None)
+        async with running(queue, **run_options):
+            for _ in range(4):
+                await queue.vote("ana", (await queue.take("ana")).id, "left")
+    assert read_spend(journal).usd == (0 if crash else 4)
+
+    queue = HumanQueue("people", dataset(), question=question, **options)
+    async with running(queue, **run_options) as run:
+        counted = await asyncio.gather(work(queue, "ana"), work(queue, "ben"))
+        ranking = await run
+    assert ranking.spent_in_journal.usd == 4 + sum(map(len, counted)) == 12
+    assert ranking.spent.calls == tasks

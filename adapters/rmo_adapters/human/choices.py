@@ -58,6 +58,9 @@ class ChoiceLog:
     def on_task(self, task_id: str) -> list[Entry]:
         return [one for one in self._by_task.get(task_id, ()) if one.voter not in self._excluded]
 
+    def since(self, number: int) -> list[Entry]:
+        return [one for task in self._by_task.values() for one in task if one.number >= number]
+
     def last_of(self, voter: str) -> Entry | None:
         return entries[-1] if (entries := self._by_voter.get(voter)) else None
 

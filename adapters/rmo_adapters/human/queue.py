@@ -155,7 +155,13 @@ class HumanQueue(AnswerOracle):
         return self.usd_per_call and self.usd_per_call * self.rules.votes_per_task
 
     def worst_case(self, query: Query) -> Cost:
-        return Cost(self.price)
+        if not (self.usd_per_call and self._run) or self.ended:
+            return Cost(self.price)
+        return Cost(self.usd_per_call * self._run[0].votes_to_pay(self._task_id(query)))
+
+    def _task_id(self, query: Query) -> str:
+        parts = self.version, self.fingerprint(), self.key(query), self._plain and query.seed
+        return digest(parts, 16).hex()
 
     def dearest_call(self, items: Sequence[str]) -> float | None:
         return self.price
@@ -166,7 +172,7 @@ class HumanQueue(AnswerOracle):
         asked, key = (self.version, self.fingerprint()), self.key(query)
         left, right = self.answers(query)
         task = Task(
-            digest((*asked, key, self._plain and query.seed), 16).hex(),
+            self._task_id(query),
             self.question,
             shown_prompt(prompt),
             shown_answer(left),
@@ -221,6 +227,7 @@ class HumanQueue(AnswerOracle):
                     f"{self.name}: cannot exclude {name!r}, who is no annotator and has no vote. "
                     f"{suggest(name, known)}"
                 )
+            voting.pay_for_open_tasks()
             context.spawn(voting.expire_leases)
             if self.annotators:
                 self._serve(context, voting)
@@ -246,6 +253,8 @@ class HumanQueue(AnswerOracle):
         page, self._page = self._page, None
         if page:
             await page.stop()
+        if self._run:
+            self._run[0].pay_for_open_tasks()
         await super().close()
 
     def finished(self) -> None:

@@ -54,6 +54,7 @@ class Voting:
         self._undoable: dict[str, tuple[Entry, float]] = {}
         self._present_until: dict[str, float] = {}
         self._first_asked: float | None = None
+        self._paid_up_to = int(context.load(oracle, "paid") or 0)
         self._earlier_readers: dict[str, dict[str, bool]] = dict(
             map(json.loads, context.handles(oracle))
         )
@@ -168,6 +169,21 @@ class Voting:
         self.ended = True
         self._leases.wake_waiters()
 
+    def pay_for_open_tasks(self) -> None:
+        """Between runs, every vote is charged, since no later run may ask for its task again."""
+        unpaid = sum(map(self._is_unpaid, self.log.since(self._paid_up_to)))
+        if usd := unpaid * (self._oracle.usd_per_call or 0):
+            self._context.charge(self._oracle, usd, {"paid": str(self.log.length)})
+            self._paid_up_to = self.log.length
+
+    def votes_to_pay(self, task_id: str) -> int:
+        """The most that the task can still cost, in votes."""
+        paid = sum(one.is_vote and not self._is_unpaid(one) for one in self.log.on_task(task_id))
+        return max(self._rules.votes_per_task - paid, 0)
+
+    def _is_unpaid(self, entry: Entry) -> bool:
+        return entry.is_vote and entry.number >= max(self._paid_up_to, self._closed_at(entry.task))
+
     def choice_on(self, annotator: str, task_id: str) -> Entry | None:
         return next(
             (one for one in self._entries_that_count(task_id) if one.voter == annotator), None
@@ -233,12 +249,11 @@ class Voting:
             if not votes:
                 self._context.save(self._oracle, *mark)
                 return
-            # If it is being asked again, the votes that it had then have been paid for.
-            unpaid = sum(vote.number >= self._closed_at(task_id) for vote in votes)
+            unpaid = sum(map(self._is_unpaid, votes))
             price = self._oracle.usd_per_call
             call.verdict = Verdict(
                 statistics.fmean(SCORES[vote.choice] for vote in votes),
-                price and price * min(unpaid, self._rules.votes_per_task),
+                price and price * min(unpaid, self.votes_to_pay(task_id)),
                 reason="\n".join(
                     f"{vote.voter}: {vote.reason}" if vote.reason else f"Voted by {vote.voter}."
                     for vote in votes
