@@ -1,6 +1,7 @@
 """Errors that reach the caller, split by whose fault they are."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -30,3 +31,13 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if nearest := get_close_matches(word, choices, n=1):
         return f"Did you mean {nearest[0]!r}?"
     return f"Choose from: {', '.join(choices)}."
+
+
+@contextmanager
+def errors_in(place: object) -> Iterator[None]:
+    """Start each line of an `InputError` with where it arose, such as a file or an oracle."""
+    try:
+        yield
+    except InputError as error:
+        lines = str(error).split("\n")
+        raise InputError("\n".join(f"{place}: {line}" for line in lines)) from None

@@ -7,24 +7,22 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rmo_async.budget import check_amount
 from rmo_async.data import vote_styles
 from rmo_async.data.cells import some
 from rmo_async.data.columns import OwnColumns
-from rmo_async.data.recorded import Floats, Scores, ScoreTable, Votes
+from rmo_async.data.recorded import Scores, ScoreTable, Votes
 from rmo_async.data.sources import Source
 from rmo_async.data.verdicts import read_verdicts
 from rmo_async.errors import InputError
 from rmo_async.findings import Interval
+from rmo_async.stats.arrays import Floats, Mask
 from rmo_async.stats.bradley_terry import ELO_PER_LOGIT, fit_strengths, to_elo
 from rmo_async.stats.games import Games
-from rmo_async.stats.rating_intervals import RatingErrors, doubt_of_games, doubt_of_scores
+from rmo_async.stats.rating_intervals import RatingErrors, errors_of_games, errors_of_scores
 from rmo_async.stats.style_control import style_covariates
 from rmo_async.style import Style
-
-Mask = NDArray[np.bool_]
 
 _MOST_PAIRS_OF_SCORES = 10_000_000
 
@@ -96,7 +94,8 @@ def fit(
 def _plain_fit(recorded: Votes | Scores, prior: float, confidence: float) -> Fit:
     if isinstance(recorded, Votes):
         votes = recorded.compact()
-        items, wins = votes.items, votes.wins()
+        items, rows = votes.items, votes.games()
+        wins = rows.wins()
     else:
         table = recorded.table()
         items, (wins, ties) = table.items, table.wins()
@@ -108,13 +107,13 @@ def _plain_fit(recorded: Votes | Scores, prior: float, confidence: float) -> Fit
         _refuse_infinite(items, wins, groups)
     strengths = fit_strengths(wins, prior=prior)
     if isinstance(recorded, Votes):
-        doubt = doubt_of_games(_games_of_votes(votes), strengths, prior, confidence)
+        errors = errors_of_games(rows, strengths, prior, confidence)
     else:
         prompt = recorded.distinct_prompts([id for id, _ in table.columns])
-        doubt = doubt_of_scores(table.scores, prompt, wins, ties, strengths, prior, confidence)
-    widths = ELO_PER_LOGIT * doubt.half_widths
+        errors = errors_of_scores(table.scores, prompt, wins, ties, strengths, prior, confidence)
+    widths = ELO_PER_LOGIT * errors.half_widths
     judges = recorded.judges_present
-    notes = [*recorded.notes, *_cautions(items, wins, groups, doubt)]
+    notes = [*recorded.notes, *_cautions(items, wins, groups, errors)]
     if len(judges) > 1:
         notes.append(f"The votes of {len(judges):,} judges are pooled: {some(judges)}.")
     return Fit(
@@ -123,7 +122,7 @@ def _plain_fit(recorded: Votes | Scores, prior: float, confidence: float) -> Fit
         len(judges),
         confidence,
         prior,
-        "votes" if doubt.prompts is None else "prompts",
+        "votes" if errors.prompts is None else "prompts",
         notes,
     )
 
@@ -142,13 +141,13 @@ def _with_known_styles(recorded: Votes | Scores) -> Votes | Scores:
 def _controlled(plain: Fit, recorded: Votes | Scores) -> Fit:
     if isinstance(recorded, Votes):
         votes = recorded.compact()
-        items, games, styles = votes.items, _games_of_votes(votes), np.asarray(votes.style)
+        items, games, styles = votes.items, votes.games(), np.asarray(votes.style)
     else:
         table = recorded.table()
         items, (games, styles) = table.items, _games_of_scores(recorded, table)
     games = replace(games, covariates=style_covariates(styles[:, 0], styles[:, 1], games.weight))
     parameters, size = games.fit(plain.prior), len(items)
-    widths = doubt_of_games(games, parameters, plain.prior, plain.confidence).half_widths
+    widths = errors_of_games(games, parameters, plain.prior, plain.confidence).half_widths
     points, widths = ELO_PER_LOGIT * parameters[size:], ELO_PER_LOGIT * widths
     bounds = np.stack((points, points - widths[size:], points + widths[size:])).tolist()
     counts, group = np.transpose([(plain.ratings[x].votes, plain.ratings[x].group) for x in items])
@@ -165,12 +164,6 @@ def _controlled(plain: Fit, recorded: Votes | Scores) -> Fit:
         plain=plain.ratings,
         coefficients={name: worth for name, worth, varies in coefficients if varies},
     )
-
-
-def _games_of_votes(votes: Votes) -> Games:
-    prompt = np.append(votes.distinct_prompts(votes.prompts), -1)[votes.prompt]
-    none = np.empty((len(votes.left), 0))
-    return Games(len(votes.items), votes.left, votes.right, votes.score, votes.count, prompt, none)
 
 
 def _games_of_scores(recorded: Scores, table: ScoreTable) -> tuple[Games, Floats]:
@@ -247,12 +240,12 @@ def _refuse_infinite(items: Sequence[str], wins: Floats, groups: list[Mask]) -> 
 
 
 def _cautions(
-    items: Sequence[str], wins: Floats, groups: list[Mask], doubt: RatingErrors
+    items: Sequence[str], wins: Floats, groups: list[Mask], errors: RatingErrors
 ) -> Iterator[str]:
     if len(groups) > 1:
         yield _split(items, groups)
     for group in groups[:3]:
         if cause := _one_sided(items, wins, group):
             yield f"{cause}, so the prior sets the size of that gap."
-    if doubt.prompts is not None and (lone := doubt.prompts[: len(items)] == 1).any():
+    if errors.prompts is not None and (lone := errors.prompts[: len(items)] == 1).any():
         yield f"One prompt cannot show how {_names(items, lone)} would do on others."

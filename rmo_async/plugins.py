@@ -13,12 +13,13 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo, crea
 from rmo_async.batcher import Batcher, BatchLine, BatchStatus
 from rmo_async.budget import FREE, check_amount
 from rmo_async.data.dataset import Candidate, Dataset
-from rmo_async.errors import BadVerdict, JournalError, suggest
+from rmo_async.errors import BadVerdict, JournalError, errors_in, suggest
 from rmo_async.faults import Fault
 from rmo_async.findings import Voter
 from rmo_async.oracle import MAX_ORACLES, Ballot, Oracle, OracleOptions, RunContext
 from rmo_async.seeds import digest, hash_seed, nth_uniform
 from rmo_async.service import MAX_CONCURRENCY, Quote, Service, ServiceOptions
+from rmo_async.stats.arrays import Codes, Floats
 from rmo_async.stats.bradley_terry import ELO_PER_LOGIT, sigmoid
 from rmo_async.style import Style
 
@@ -32,8 +33,10 @@ __all__ = [
     "BatchLine",
     "BatchStatus",
     "Batcher",
+    "Codes",
     "ConfigPath",
     "Fault",
+    "Floats",
     "JournalError",
     "LiveSettings",
     "OracleOptions",
@@ -46,6 +49,7 @@ __all__ = [
     "Voter",
     "check_amount",
     "digest",
+    "errors_in",
     "hash_seed",
     "nth_uniform",
     "sigmoid",

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rmo_async import InputError, NoVerdict, Oracle, Query, Retry, TryAgain
-from rmo_async.plugins import OracleOptions, check_amount, nth_uniform
+from rmo_async.plugins import Floats, OracleOptions, check_amount, nth_uniform
 
 
 class Bernoulli(Oracle):
@@ -91,9 +91,7 @@ class Bernoulli(Oracle):
         return fair * (1 - abs(self.position_bias)) + max(self.position_bias, 0)
 
 
-def _checked_matrix(
-    name: str, items: Sequence[str], matrix: ArrayLike
-) -> np.typing.NDArray[np.float64]:
+def _checked_matrix(name: str, items: Sequence[str], matrix: ArrayLike) -> Floats:
     size = len(items)
     try:
         chances = np.array(matrix, dtype=float).reshape(size, size)

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from rmo_async.data import Codes, Floats, ScoreTable, Votes
-from rmo_async.plugins import Style, hash_seed
+from rmo_async.data import ScoreTable, Votes
+from rmo_async.plugins import Codes, Floats, Style, hash_seed
 
 Case: TypeAlias = tuple[str | None, Hashable]
 
@@ -65,7 +65,7 @@ class VoteCells:
         return scores[case]
 
     def wins(self) -> Floats:
-        return self._votes.wins()
+        return self._votes.games().wins()
 
 
 class ScoreCells:

@@ -8,7 +8,7 @@ from pydantic import FiniteFloat, model_validator
 
 from rmo_adapters.bernoulli import Bernoulli
 from rmo_async import Dataset, Oracle
-from rmo_async.plugins import ELO_PER_LOGIT, OracleSettings, sigmoid
+from rmo_async.plugins import ELO_PER_LOGIT, Floats, OracleSettings, sigmoid
 
 
 class SimulatedSettings(OracleSettings):
@@ -48,6 +48,6 @@ class SimulatedSettings(OracleSettings):
             )
         ]
 
-    def _chances(self) -> np.typing.NDArray[np.float64]:
+    def _chances(self) -> Floats:
         ratings = np.array(list((self.ratings or {}).values()))
         return sigmoid((ratings[:, None] - ratings) / ELO_PER_LOGIT)

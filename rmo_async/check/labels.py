@@ -16,6 +16,7 @@ from rmo_async.data.messages import answer_to_json
 from rmo_async.data.recorded import Votes
 from rmo_async.data.verdicts import read_verdicts
 from rmo_async.errors import InputError, suggest
+from rmo_async.journal import journal_at
 from rmo_async.journal.reader import read_texts, read_votes
 from rmo_async.oracle import Oracle
 from rmo_async.protocol import Request
@@ -59,7 +60,7 @@ def read_labels(
     sources: Sequence[Path], labellers: Sequence[str] | None, columns: OwnColumns, data: Dataset
 ) -> tuple[list[Label], list[str]]:
     """From files of votes, or from one run's journal or folder. Then notes for the user."""
-    first = sources[0] / "journal.db" if sources[0].is_dir() else sources[0]
+    first = journal_at(sources[0])
     if len(sources) == 1 and first.suffix == ".db" and first.is_file():
         return _from_journal(first, labellers, data)
     votes = read_verdicts(sources, columns).of_judges(labellers)

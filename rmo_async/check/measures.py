@@ -8,8 +8,7 @@ import numpy as np
 
 from rmo_async.findings import Interval
 from rmo_async.stats.agreement import agreement, kappa, kappa_gap, share, share_gap
-from rmo_async.stats.arrays import Floats
-from rmo_async.stats.games import Codes
+from rmo_async.stats.arrays import Codes, Floats
 
 _DECIDED = np.outer([1, 0, 1], [1, 0, 1])
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rmo_async.check.result import CheckResult, JudgeResult
 from rmo_async.findings import Interval
 from rmo_async.report.document import Alert, Block, Footnote, Heading, Table
-from rmo_async.report.text import counted, dollars, listed, percent, shortened
+from rmo_async.text import counted, dollars, listed, percent, shortened
 
 MOST_DISAGREEMENTS = 10
 _LABELLERS = "(the labellers)"

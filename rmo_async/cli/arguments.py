@@ -7,10 +7,10 @@ from itertools import chain
 from pathlib import Path
 
 from rmo_async.errors import InputError
+from rmo_async.journal import JOURNAL
 
 SETTINGS = "rmo.toml"
 OUT = "rmo-out"
-JOURNAL = "journal.db"
 
 
 def _settings_file(word: str) -> Path:
@@ -46,13 +46,24 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_json_argument(parser: argparse.ArgumentParser) -> None:
+def add_folder_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "folder",
+        nargs="?",
+        type=Path,
+        default=Path(OUT),
+        metavar="DIR",
+        help=f"a run's output folder, or its journal (default: {OUT})",
+    )
+
+
+def add_json_argument(parser: "argparse._ActionsContainer") -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
 def add_format_arguments(parser: argparse.ArgumentParser) -> None:
     formats = parser.add_mutually_exclusive_group()
-    formats.add_argument("--json", action="store_true", help="print the result as JSON")
+    add_json_argument(formats)
     formats.add_argument(
         "--markdown", action="store_true", help="print the result as Markdown, for a pull request"
     )

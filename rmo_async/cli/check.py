@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rmo_async.cli.arguments import (
-    JOURNAL,
     add_columns_argument,
     add_run_arguments,
     check_writable,
@@ -16,6 +15,7 @@ from rmo_async.cli.arguments import (
 )
 from rmo_async.cli.exit_codes import Exit
 from rmo_async.errors import InputError
+from rmo_async.journal import JOURNAL
 
 if TYPE_CHECKING:
     from rmo_async.cli.plan import Plan
@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
     from rmo_async.check.wording import check_document
     from rmo_async.cli.execution import check_outcome, execute
     from rmo_async.cli.plan import load_plan
-    from rmo_async.cli.results import print_document, print_json, tell
+    from rmo_async.cli.printing import print_document, print_json, tell
     from rmo_async.report.outputs import write_check
 
     plan, out = _of_judges(load_plan(args.settings)), out_folder(args)
@@ -92,9 +92,9 @@ def _of_judges(plan: "Plan") -> "Plan":
 
 
 def _dry_run(plan: "Plan", requests: list["Request"], args: argparse.Namespace) -> int:
-    from rmo_async.cli.results import print_document, print_json
+    from rmo_async.cli.printing import print_document, print_json
     from rmo_async.report.document import Table
-    from rmo_async.report.text import dollars
+    from rmo_async.text import dollars
 
     counts = Counter(request.oracle for request in requests)
     costs = {

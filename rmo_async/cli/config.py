@@ -1,7 +1,6 @@
 """The keys of rmo.toml, validated without reading data or running the user's code."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -14,7 +13,7 @@ from rmo_async.cli.toml_file import parse_toml
 from rmo_async.cli.validation import unknown_key, validated
 from rmo_async.cli.variables import expanded, paths_in
 from rmo_async.data.settings import DataSettings
-from rmo_async.errors import InputError, suggest
+from rmo_async.errors import InputError, errors_in, suggest
 from rmo_async.methods.registry import method_class
 from rmo_async.plugins import LiveSettings, OracleSettings
 from rmo_async.protocol import Method, Until
@@ -22,7 +21,7 @@ from rmo_async.protocol import Method, Until
 Settings = TypeVar("Settings", OracleSettings, LiveSettings)
 
 
-class Keys(BaseModel):
+class TopLevelKeys(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     method: str = "win-rate"
@@ -41,7 +40,7 @@ class Keys(BaseModel):
 
 
 @dataclass(frozen=True)
-class Reference:
+class ObjectReference:
     """A `module:object` that has not been imported, with the keys that go with it."""
 
     target: str
@@ -50,11 +49,11 @@ class Reference:
 
 @dataclass(frozen=True)
 class Config:
-    keys: Keys
+    keys: TopLevelKeys
     folder: Path
-    method: Method | Reference
-    oracles: list[OracleSettings | Reference]
-    candidates: list[LiveSettings | Reference]
+    method: Method | ObjectReference
+    oracles: list[OracleSettings | ObjectReference]
+    candidates: list[LiveSettings | ObjectReference]
     sources: dict[str, Any]
     """The files and the data that it names, as written, for the report."""
 
@@ -65,7 +64,7 @@ def parse_config(text: str, folder: Path) -> Config:
     sources = {}
     for name in ("data", "method_options"):
         if isinstance(table.get(name), dict):
-            with inside(f"[{name}]"):
+            with errors_in(f"[{name}]"):
                 table[name] = expanded(table[name])
     if isinstance(data := table.get("data"), dict):
         sources["[data]"] = {key: data[key] for key in data if key != "texts"}
@@ -74,10 +73,10 @@ def parse_config(text: str, folder: Path) -> Config:
             raise InputError(f"start each of the {array} with [[{array}]], in double brackets.")
         for index, one in enumerate(tables):
             if isinstance(one, dict):
-                with inside(place := place_of(array, index)):
+                with errors_in(place := place_of(array, index)):
                     tables[index] = expanded(one)
                 sources[place] = paths_in(tables[index])
-    keys = validated(Keys, table, folder)
+    keys = validated(TopLevelKeys, table, folder)
     return Config(
         keys,
         folder,
@@ -88,40 +87,30 @@ def parse_config(text: str, folder: Path) -> Config:
     )
 
 
-@contextmanager
-def inside(place: object) -> Iterator[None]:
-    """Say where an input error arose."""
-    try:
-        yield
-    except InputError as error:
-        lines = str(error).split("\n")
-        raise InputError("\n".join(f"{place}: {line}" for line in lines)) from None
-
-
 def place_of(array: str, index: int) -> str:
     return f"[[{array}]] number {index + 1}"
 
 
-def _method(keys: Keys, folder: Path) -> Method | Reference:
+def _method(keys: TopLevelKeys, folder: Path) -> Method | ObjectReference:
     if ":" in keys.method:
-        return Reference(keys.method, keys.method_options)
+        return ObjectReference(keys.method, keys.method_options)
     kind = method_class(keys.method)
-    with inside(f"[method_options] of {keys.method!r}"):
+    with errors_in(f"[method_options] of {keys.method!r}"):
         method: Method = validated(kind, keys.method_options, folder)
     return method
 
 
 def _services(
     array: str, base: type[Settings], tables: list[dict[str, Any]], folder: Path
-) -> Iterator[Settings | Reference]:
+) -> Iterator[Settings | ObjectReference]:
     for index, table in enumerate(tables):
-        with inside(place_of(array, index)):
+        with errors_in(place_of(array, index)):
             types = entry_points(group=f"rmo_async.{array}")
             name = table.get("type", "llm" if array == "candidates" else None)
             if not isinstance(name, str):
                 raise InputError(_lacks_type(table, types.names))
             if ":" in name:
-                settings: Settings | Reference = Reference(name, table)
+                settings: Settings | ObjectReference = ObjectReference(name, table)
             elif name not in types.names:
                 raise InputError(f"unknown type {name!r}. {suggest(name.lower(), types.names)}")
             else:

@@ -19,7 +19,7 @@ def run(args: argparse.Namespace) -> int:
     from rmo_async.cli.config import parse_config
     from rmo_async.cli.execution import make_leaderboard
     from rmo_async.cli.plan import make_plan
-    from rmo_async.cli.results import tell
+    from rmo_async.cli.printing import tell
 
     tell("Ranking made-up models with two simulated judges. No real money is spent.")
     settings = files("rmo_async.cli").joinpath("demo.toml").read_text(encoding="utf-8")

@@ -12,13 +12,13 @@ from rich.live import Live
 from rich.text import Text
 
 from rmo_async.budget import Budget
-from rmo_async.cli.results import styled, tell
+from rmo_async.cli.printing import styled, tell
 from rmo_async.journal.format import CHECK_METHOD
 from rmo_async.progress import Progress
 from rmo_async.ranking import Ranking
 from rmo_async.report import table
-from rmo_async.report.text import counted, dollars, duration, listed, percent, printable, shortened
 from rmo_async.report.wording import claim_word, unknown_spend
+from rmo_async.text import counted, dollars, duration, listed, percent, printable, shortened
 
 SECONDS_BETWEEN_LINES = 10.0
 SECONDS_BETWEEN_BATCH_LINES = 300.0
@@ -167,7 +167,7 @@ def _delays(progress: Progress) -> list[str]:
     return list(map(printable, lines))
 
 
-class _Teller(logging.Handler):
+class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         tell(record.getMessage())
 
@@ -175,7 +175,7 @@ class _Teller(logging.Handler):
 @contextmanager
 def _logging(verbose: bool) -> Iterator[None]:
     logger = logging.getLogger("rmo_async")
-    handler, level = _Teller() if verbose else logging.NullHandler(), logger.level
+    handler, level = _StderrHandler() if verbose else logging.NullHandler(), logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO if verbose else level)
     try:

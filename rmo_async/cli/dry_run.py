@@ -7,19 +7,20 @@ from typing import Any
 
 from rmo_async.api import preview
 from rmo_async.budget import Spend
-from rmo_async.cli.arguments import JOURNAL, check_writable
+from rmo_async.cli.arguments import check_writable
 from rmo_async.cli.costs import likely_spent, most_spent, quotes
 from rmo_async.cli.exit_codes import Exit
 from rmo_async.cli.plan import Plan
-from rmo_async.cli.results import print_document, print_json
+from rmo_async.cli.printing import print_document, print_json
 from rmo_async.errors import InputError
+from rmo_async.journal import JOURNAL
 from rmo_async.journal.reader import read_spend
 from rmo_async.methods.registry import describe
 from rmo_async.report.document import Alert, Block, Heading, Table
-from rmo_async.report.text import counted, dollars, roughly
 from rmo_async.report.wording import bill
 from rmo_async.scheduler.stepper import MethodStepper
 from rmo_async.service import Quote
+from rmo_async.text import counted, dollars, roughly
 
 
 def dry_run(plan: Plan, out: Path, *, as_json: bool, markdown: bool = False) -> int:

@@ -6,13 +6,14 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 from rmo_async.api import rank_sync
-from rmo_async.cli.arguments import JOURNAL, check_writable
+from rmo_async.cli.arguments import check_writable
 from rmo_async.cli.display import watching
 from rmo_async.cli.exit_codes import Exit
 from rmo_async.cli.plan import Plan
+from rmo_async.cli.printing import print_ranking, tell
 from rmo_async.cli.report import write_files
-from rmo_async.cli.results import print_ranking, tell
 from rmo_async.errors import RmoError
+from rmo_async.journal import JOURNAL
 from rmo_async.ranking import Ranking
 from rmo_async.report.wording import nothing_judged
 

@@ -52,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _lines(result: "Fit") -> Iterator[str]:
-    from rmo_async.report.text import printable
+    from rmo_async.text import printable
 
     interval = f"{result.confidence * 100:g}% interval"
     split = any(one.group > 1 for one in result.ratings.values())

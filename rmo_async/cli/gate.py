@@ -32,14 +32,14 @@ def run(args: argparse.Namespace) -> int:
     from rmo_async.cli.dry_run import dry_run
     from rmo_async.cli.execution import check_outcome, execute
     from rmo_async.cli.plan import load_plan
-    from rmo_async.cli.results import print_document, print_json, tell
+    from rmo_async.cli.printing import print_document, print_json, tell
     from rmo_async.methods.gate import Gate
     from rmo_async.report.gate import gate_values, is_incomplete
     from rmo_async.report.outputs import write_gate
     from rmo_async.report.views import document
 
     out = out_folder(args)
-    if out and out.is_dir() and not args.dry_run:
+    if out.is_dir() and not args.dry_run:
         # A run that fails must not leave an earlier build's decision to be read as its own.
         for name in ("gate.json", "gate.md"):
             (out / name).unlink(missing_ok=True)
@@ -54,8 +54,7 @@ def run(args: argparse.Namespace) -> int:
     if args.dry_run:
         return dry_run(plan, out, as_json=args.json, markdown=args.markdown)
     ranking = execute(plan, out, verbose=args.verbose)
-    if out:
-        write_gate(out, ranking)
+    write_gate(out, ranking)
     if args.json:
         print_json(gate_values(ranking))
     if ranking.decision == "undecided":

@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from rmo_async.report.text import printable
+    from rmo_async.text import printable
 
     path = args.settings
     path.parent.mkdir(parents=True, exist_ok=True)

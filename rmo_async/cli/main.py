@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return Exit.PIPE_CLOSED
     except (RmoError, OSError) as error:
-        from rmo_async.report.text import printable
+        from rmo_async.text import printable
 
         lines = map(printable, str(error).split("\n"))
         print("rmo: error:", "\n  ".join(lines), file=sys.stderr)

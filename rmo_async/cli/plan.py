@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rmo_async.cli.config import Config, Reference, inside, parse_config, place_of
+from rmo_async.cli.config import Config, ObjectReference, parse_config, place_of
 from rmo_async.cli.toml_file import read_text
 from rmo_async.cli.user_objects import user_candidate, user_method, user_oracles
 from rmo_async.data.dataset import Dataset
-from rmo_async.errors import InputError, suggest
+from rmo_async.errors import InputError, errors_in, suggest
 from rmo_async.oracle import Oracle
 from rmo_async.protocol import Method
 from rmo_async.scheduler.job import Job
@@ -27,7 +27,7 @@ class Plan:
 
 
 def load_plan(path: Path) -> Plan:
-    with inside(path), redirect_stdout(sys.stderr):
+    with errors_in(path), redirect_stdout(sys.stderr):
         return make_plan(parse_config(read_text(path), path.parent))
 
 
@@ -38,8 +38,8 @@ def make_plan(config: Config) -> Plan:
     data = _data(config)
     oracles: list[Oracle] = []
     for index, settings in enumerate(config.oracles):
-        with inside(place_of("oracles", index)):
-            if isinstance(settings, Reference):
+        with errors_in(place_of("oracles", index)):
+            if isinstance(settings, ObjectReference):
                 oracles += user_oracles(settings, folder, data)
             else:
                 oracles += settings.build(data)
@@ -55,15 +55,15 @@ def make_plan(config: Config) -> Plan:
         style_control=keys.style_control,
     )
     notes = [*data.notes, *job.notes]
-    method = user_method(method, folder) if isinstance(method, Reference) else method
+    method = user_method(method, folder) if isinstance(method, ObjectReference) else method
     return Plan(job, method, data, list(dict.fromkeys(notes)), config.sources)
 
 
 def _data(config: Config) -> Dataset:
     candidates = []
     for index, settings in enumerate(config.candidates):
-        with inside(place_of("candidates", index)):
-            if isinstance(settings, Reference):
+        with errors_in(place_of("candidates", index)):
+            if isinstance(settings, ObjectReference):
                 candidates.append(user_candidate(settings, config.folder))
             else:
                 candidates.append(settings.build())

@@ -4,23 +4,17 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rmo_async.cli.arguments import JOURNAL, OUT, add_format_arguments
+from rmo_async.cli.arguments import add_folder_argument, add_format_arguments
 from rmo_async.cli.exit_codes import Exit
 from rmo_async.errors import InputError, JournalError
+from rmo_async.journal import JOURNAL
 
 if TYPE_CHECKING:
     from rmo_async.ranking import Ranking
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "folder",
-        nargs="?",
-        type=Path,
-        default=Path(OUT),
-        metavar="DIR",
-        help=f"a run's output folder (default: {OUT})",
-    )
+    add_folder_argument(parser)
     parser.add_argument(
         "--gate", action="store_true", help="show the last gate, even if there is a leaderboard"
     )
@@ -28,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from rmo_async.cli.results import print_json, print_ranking
+    from rmo_async.cli.printing import print_json, print_ranking
     from rmo_async.journal.reader import has_only_gates, read_run, read_spend
     from rmo_async.report.gate import gate_values
     from rmo_async.report.outputs import write_gate
@@ -55,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def write_files(folder: Path, ranking: "Ranking") -> None:
-    from rmo_async.cli.results import tell
+    from rmo_async.cli.printing import tell
     from rmo_async.report.outputs import write_outputs
     from rmo_async.report.wording import nothing_judged
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from rmo_async.cli.config import Reference
+from rmo_async.cli.config import ObjectReference
 from rmo_async.cli.validation import unknown_key, validated
 from rmo_async.data.dataset import Candidate, Dataset
 from rmo_async.errors import InputError
@@ -24,7 +24,7 @@ class _FunctionSettings(OracleSettings):
     cases: list[str | int] | None = None
 
 
-def user_oracles(reference: Reference, folder: Path, data: Dataset) -> Sequence[Oracle]:
+def user_oracles(reference: ObjectReference, folder: Path, data: Dataset) -> Sequence[Oracle]:
     found, table = _imported(reference.target, folder), reference.table
     if isinstance(found, type) and issubclass(found, OracleSettings):
         return validated(found, table, folder).build(data)
@@ -42,14 +42,14 @@ def user_oracles(reference: Reference, folder: Path, data: Dataset) -> Sequence[
     return [FunctionOracle(found, name=settings.name, cases=settings.cases, **settings.options())]
 
 
-def user_candidate(reference: Reference, folder: Path) -> Candidate:
+def user_candidate(reference: ObjectReference, folder: Path) -> Candidate:
     found = _imported(reference.target, folder)
     if not (isinstance(found, type) and issubclass(found, LiveSettings)):
         raise InputError(f"{reference.target} must be a subclass of LiveSettings.")
     return validated(found, reference.table, folder).build()
 
 
-def user_method(reference: Reference, folder: Path) -> Method:
+def user_method(reference: ObjectReference, folder: Path) -> Method:
     found: Any = _imported(reference.target, folder)
     if isinstance(found, type) and dataclasses.is_dataclass(found):
         configured: Any = validated(found, reference.table, folder)
@@ -112,7 +112,7 @@ def _parameters(kind: type) -> dict[str, object]:
     return found
 
 
-def _refuse_keys(reference: Reference, keys: Collection[str]) -> None:
+def _refuse_keys(reference: ObjectReference, keys: Collection[str]) -> None:
     if keys:
         raise InputError(
             f"{reference.target} is already configured, so set {min(keys)!r} in its module."

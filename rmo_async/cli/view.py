@@ -2,24 +2,17 @@
 
 import argparse
 from contextlib import suppress
-from pathlib import Path
 
-from rmo_async.cli.arguments import JOURNAL, OUT
+from rmo_async.cli.arguments import add_folder_argument
 from rmo_async.cli.exit_codes import Exit
 from rmo_async.errors import InputError
+from rmo_async.journal import JOURNAL
 
 PORT = 8642
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "folder",
-        nargs="?",
-        type=Path,
-        default=Path(OUT),
-        metavar="DIR",
-        help=f"a run's output folder, or its journal (default: {OUT})",
-    )
+    add_folder_argument(parser)
     parser.add_argument(
         "--port", type=int, default=PORT, help=f"on 127.0.0.1; 0 takes a free one (default: {PORT})"
     )
@@ -28,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import anyio
 
-    from rmo_async.cli.results import tell
+    from rmo_async.cli.printing import tell
     from rmo_async.journal.reader import latest_runs
     from rmo_async.view.pages import Viewer
     from rmo_async.web import WebServer, listen

@@ -24,10 +24,10 @@ if TYPE_CHECKING:
         as_text,
         blocks,
     )
-    from rmo_async.data.recorded import Codes, Floats, Scores, ScoreTable, Votes
+    from rmo_async.data.recorded import Scores, ScoreTable, Votes
     from rmo_async.data.settings import ConfigPaths, OneOrMore
     from rmo_async.data.sources import Source
-    from rmo_async.data.texts import read_prompts
+    from rmo_async.data.text_rows import read_prompts
     from rmo_async.data.thoughts import THOUGHTS_END, THOUGHTS_START, without_opening_thoughts
     from rmo_async.data.verdict_words import ARENA_HARD_LABELS
     from rmo_async.data.verdicts import read_verdicts
@@ -40,9 +40,7 @@ else:
             "AnswerOracle": "answer_oracle",
             "Block": "messages",
             "Candidate": "dataset",
-            "Codes": "recorded",
             "ConfigPaths": "settings",
-            "Floats": "recorded",
             "MAX_ROWS": "limits",
             "Message": "messages",
             "OneOrMore": "settings",
@@ -61,7 +59,7 @@ else:
             "as_text": "messages",
             "blocks": "messages",
             "id_of_text": "cells",
-            "read_prompts": "texts",
+            "read_prompts": "text_rows",
             "read_verdicts": "verdicts",
             "shown": "cells",
             "without_opening_thoughts": "thoughts",
@@ -78,9 +76,7 @@ __all__ = [
     "AnswerOracle",
     "Block",
     "Candidate",
-    "Codes",
     "ConfigPaths",
-    "Floats",
     "Message",
     "OneOrMore",
     "OwnColumns",

@@ -8,9 +8,9 @@ from itertools import permutations
 from typing import Any, Unpack
 
 from rmo_async.batcher import Deferred
-from rmo_async.data.cells import shown, words_of
-from rmo_async.data.dataset import Dataset, Prompt, Turns
-from rmo_async.data.messages import answer_to_json
+from rmo_async.data.cells import some, words_of
+from rmo_async.data.dataset import Dataset, Prompt
+from rmo_async.data.messages import Turns, answer_to_json
 from rmo_async.errors import InputError, suggest
 from rmo_async.oracle import Oracle, OracleOptions, Query, RunContext, Verdict
 from rmo_async.seeds import digest
@@ -64,9 +64,7 @@ class AnswerOracle(Oracle):
         unseen = [name for name in self.data.unshown_columns if name not in self.columns]
         if not unseen:
             return self.data.notes
-        names = ", ".join(map(shown, unseen[:_COLUMNS_NAMED])) + ", ..." * (
-            len(unseen) > _COLUMNS_NAMED
-        )
+        names = some(unseen, _COLUMNS_NAMED)
         return [
             *self.data.notes,
             f"Columns that {self.name} will not see: {names}. To show one, give it in `columns` as "
@@ -102,7 +100,7 @@ class AnswerOracle(Oracle):
         originals = {}
         for id, prompt in self.data.prompts.items():
             before = (one.spelled_out for one in prompt.preamble)
-            if any(asked := (*before, *prompt.turns, *self._cells(id))):
+            if any(asked := (*before, *prompt.turns, *self._column_values(id))):
                 originals[id] = first.setdefault(words_of(asked), id)
         return originals
 
@@ -127,10 +125,14 @@ class AnswerOracle(Oracle):
     def contents(self, items: Sequence[str]) -> object:
         prompts, answers = [self.data.prompts[id] for id in self._prompt_ids], self.data.answers
         table = [
-            (p.id, p.task, self.digest(p.content), p.reference, self._cells(p.id)) for p in prompts
+            (p.id, p.task, self.digest(p.content), p.reference, self._column_values(p.id))
+            for p in prompts
         ]
         return table, [
-            [(id, self.digest(turns), self._cells(id, item)) for id, turns in answers[item].items()]
+            [
+                (id, self.digest(turns), self._column_values(id, item))
+                for id, turns in answers[item].items()
+            ]
             for item in items
             if item in answers
         ]
@@ -147,15 +149,20 @@ class AnswerOracle(Oracle):
         texts = prompt.content, prompt.reference or (), *self.answers(query)
         key = " ".join(map(self.digest, texts))
         if self.columns:
-            key += " " + digest([self._cells(query.case, model) for model in query[:2]], 16).hex()
+            key += (
+                " "
+                + digest([self._column_values(query.case, model) for model in query[:2]], 16).hex()
+            )
         return key
 
-    def _cells(self, prompt_id: str, model: str | None = None) -> list[Any]:
+    def _column_values(self, prompt_id: str, model: str | None = None) -> list[Any]:
         return [self.data.cell(column, prompt_id, model) for column in self.columns]
 
     def known_verdict(self, query: Query) -> Verdict | None:
         left, right = self.answers(query)
-        if left != right or self._cells(query.case, query.left) != self._cells(
+        if left != right:
+            return None
+        if self._column_values(query.case, query.left) != self._column_values(
             query.case, query.right
         ):
             return None

@@ -15,7 +15,7 @@ import numpy as np
 
 from rmo_async.data.limits import MAX_COUNT, MAX_NAME_CHARACTERS
 from rmo_async.errors import InputError
-from rmo_async.unicode import storable
+from rmo_async.text import storable
 
 _WORDS = dict.fromkeys(("", "na", "n/a", "#n/a", "nan", "null", "none"), math.nan)
 _WORDS |= {"true": 1.0, "false": 0.0}
@@ -30,10 +30,10 @@ shown = _brief.repr
 """A value for a message: short, and with control characters escaped."""
 
 
-def some(names: Sequence[str]) -> str:
-    return ", ".join(map(shown, names[:3])) + (
-        f" and {len(names) - 3:,} more" if len(names) > 3 else ""
-    )
+def some(names: Sequence[str], most: int = 3) -> str:
+    """Names for a message. Past `most`, they are only counted."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(shown, names[:most])) + more
 
 
 class BadCell(Exception):
@@ -49,16 +49,11 @@ def as_list(cell: Any) -> list[Any]:
     return list(cell) if isinstance(cell, list | tuple) else [cell]
 
 
-def encodable(text: str) -> str:
-    """JSON can hold half an emoji, cut by a token limit, which UTF-8 cannot."""
-    return text if text.isascii() else storable(text)
-
-
 def _tidy(text: str) -> str:
     """Evens out what cannot be seen."""
     if text.isascii():
         return text.strip()
-    return normalize("NFC", encodable(text)).replace("\xa0", " ").strip()
+    return normalize("NFC", storable(text)).replace("\xa0", " ").strip()
 
 
 def optional_label(cell: object) -> str | None:
@@ -92,7 +87,7 @@ def prompt_id(cell: object) -> str | None:
 def given_id(cell: object) -> str | int:
     """An id or a prompt's text as its file has it, so that outputs join back to that file."""
     if isinstance(cell, str):
-        return encodable(cell)
+        return storable(cell)
     return int(cell) if isinstance(cell, Real) and cell % 1 == 0 else str(cell)  # type: ignore[call-overload]
 
 
@@ -194,7 +189,7 @@ def _ambiguous(cell: object) -> BadCell:
     )
 
 
-class Labels:
+class LabelCodes:
     """Numbers the distinct labels of a column from 0."""
 
     def __init__(self, read: Callable[[Any], str | None], limit: int, plural: str) -> None:

@@ -8,9 +8,10 @@ from contextlib import suppress
 from numbers import Real
 from typing import Any, NamedTuple
 
-from rmo_async.data.cells import BadCell, as_list, encodable, is_absent, shown
+from rmo_async.data.cells import BadCell, as_list, is_absent, shown
 from rmo_async.data.limits import MAX_NESTING, MAX_TEXT_CHARACTERS
 from rmo_async.data.messages import Message, Part, Role, ToolCall
+from rmo_async.text import storable
 
 _ROLES: dict[str, Role] = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -56,7 +57,7 @@ def is_chat(cell: Any) -> bool:
 
 def as_json(value: object) -> str:
     try:
-        return encodable(json.dumps(value, ensure_ascii=False, default=str))
+        return storable(json.dumps(value, ensure_ascii=False, default=str))
     except (TypeError, ValueError, RecursionError):
         raise BadCell(f"cannot be written as text: {shown(value)}.") from None
 
@@ -106,7 +107,7 @@ def _parts(content: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
         raise BadCell(f"has parts nested past the limit of {MAX_NESTING} levels.")
     for part in () if is_absent(content) else as_list(content):
         if isinstance(part, str | Real):
-            yield "text", encodable(str(part))
+            yield "text", storable(str(part))
         elif not isinstance(part, Mapping):
             raise BadCell(f"must hold text, not {shown(part)}.")
         elif (kind := _PARTS.get(str(part.get("type") or "text"))) is None:
@@ -130,8 +131,8 @@ def _call(fields: Any, calls: dict[object, ToolCall]) -> ToolCall:
     # Written again, so that the spacing of one format or another never changes a key.
     with suppress(ValueError, TypeError, RecursionError):
         arguments = json.loads(arguments)
-    text = encodable(arguments) if isinstance(arguments, str) else as_json(arguments)
-    calls[id] = ToolCall(encodable(name), text, id)
+    text = storable(arguments) if isinstance(arguments, str) else as_json(arguments)
+    calls[id] = ToolCall(storable(name), text, id)
     return calls[id]
 
 
@@ -140,7 +141,7 @@ def _result(fields: Mapping[str, Any], calls: Mapping[object, ToolCall]) -> Mess
     if is_chat(content) and isinstance(content, list):
         content = "\n".join(p if kind == "text" else as_json(p) for kind, p in _parts(content))
     content = content or _first(fields, "error") or ""
-    text = encodable(content) if isinstance(content, str) else as_json(content)
+    text = storable(content) if isinstance(content, str) else as_json(content)
     id = str(_first(fields, "tool_call_id", "tool_use_id", "call_id") or "")
     return Message("tool", (text,), calls.get(id))
 

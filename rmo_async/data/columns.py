@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import TypeAlias
 
-from rmo_async.data.batch import Batch, column_name, dig
 from rmo_async.data.cells import shown
+from rmo_async.data.chunk import Chunk, column_name, dig
 from rmo_async.errors import InputError, suggest
 
 OwnColumns: TypeAlias = Mapping[str, str | Sequence[str]]
@@ -33,7 +33,7 @@ REFERENCE = ("reference", "reference_answer", "expected_output", "ground_truth")
 RERUN_MARKS = ("answer_id", "ans_id", "tstamp")
 """Of tools that append to their files."""
 GIVEN_ID, BARE_PROMPT, ASKED_OF = "log:id", "log:bare_prompt", "log:asked_of"
-"""Only `logs` writes these: an id as the log has it, a prompt with no model's template around it,
+"""Only `eval_logs` writes these: an id as the log has it, a prompt without a model's template,
 and the model of a request."""
 
 JUDGE = ("judge", "oracle", "annotator", "worker", "rater")
@@ -98,7 +98,7 @@ class Headings:
         self._respelled = lru_cache(1024)(self._respell)
         self._ignored: set[str] = set()
         self._own: dict[str, str] = {}
-        self._unmet: dict[str, str] = {}
+        self._not_found: dict[str, str] = {}
         for key, given in (own or {}).items():
             headings = [given] if isinstance(given, str) else list(given)
             if key == "ignore":
@@ -109,7 +109,7 @@ class Headings:
             elif len(headings) != 1:
                 raise InputError(f"columns takes one heading for {key}, not {shown(given)}.")
             else:
-                self._own[name] = self._unmet[name] = headings[0]
+                self._own[name] = self._not_found[name] = headings[0]
         self._roots = {column_name(path.split(".")[0]): name for name, path in self._own.items()}
         self._roots |= {column_name(heading): name for name, heading in self._own.items()}
 
@@ -136,24 +136,24 @@ class Headings:
         found = self._spellings.get(_OF_A_NAME.sub("", name).replace("_", ""))
         return found if found in _NAMES else None
 
-    def apply(self, batch: Batch) -> None:
+    def apply(self, chunk: Chunk) -> None:
         for name in self._ignored:
-            batch.drop(name)
+            chunk.drop(name)
         moves = {}
         for name, heading in self._own.items():
             root, _, path = heading.partition(".")
-            if path and batch.has(column_name(root)) and not batch.has(column_name(heading)):
-                batch.derive(heading, column_name(root), partial(dig, path=path))
-            if batch.has(column_name(heading)):
+            if path and chunk.has(column_name(root)) and not chunk.has(column_name(heading)):
+                chunk.derive(heading, column_name(root), partial(dig, path=path))
+            if chunk.has(column_name(heading)):
                 moves[column_name(heading)] = name
-                self._unmet.pop(name, None)
+                self._not_found.pop(name, None)
         displaced = {name: f"other_{name}" for name in moves.values()}
-        batch.rename(displaced | moves)
-        for name in batch.names:
-            if (ours := self._respelled(name)) and not batch.has(ours):
-                batch.rename({name: ours})
+        chunk.rename(displaced | moves)
+        for name in chunk.names:
+            if (ours := self._respelled(name)) and not chunk.has(ours):
+                chunk.rename({name: ours})
 
-    def check_met(self) -> None:
+    def check_all_found(self) -> None:
         """After the last table. A misspelt heading must not let another column stand in."""
-        for name, heading in self._unmet.items():
+        for name, heading in self._not_found.items():
             raise InputError(f"columns gives {shown(heading)} for {name}, but no file has it.")

@@ -7,8 +7,8 @@ from io import StringIO
 from itertools import chain, pairwise
 from typing import TextIO
 
-from rmo_async.data.batch import Batch, row_error
 from rmo_async.data.cells import shown
+from rmo_async.data.chunk import Chunk, row_error
 from rmo_async.data.columns import PROMPT_ID, PROMPT_TEXT, Headings
 from rmo_async.data.limits import MAX_COLUMNS, MAX_ROW_CHARACTERS, MAX_ROWS, MAX_TITLE_ROWS
 from rmo_async.errors import InputError
@@ -25,7 +25,7 @@ class _Lines:
     def __init__(self, file: TextIO) -> None:
         self._file = file
         self.unparsed = 0
-        """Characters read since the caller last set this to 0, at the end of a batch."""
+        """Characters read since the caller last set this to 0, at the end of a chunk."""
 
     def blocks(self) -> Iterator[StringIO]:
         while block := self._file.read(_BLOCK):
@@ -41,23 +41,23 @@ class _Lines:
         return StringIO(text)
 
 
-def read_csv(source: str, file: TextIO, known: Headings) -> Iterator[Batch]:
+def read_csv(source: str, file: TextIO, known: Headings) -> Iterator[Chunk]:
     """Rows are numbered as a spreadsheet shows them."""
-    batches = _parse(source, file, known)
+    chunks = _parse(source, file, known)
     while True:
-        # The limit is the whole process's, so it is raised only while a batch is parsed.
+        # The limit is the whole process's, so it is raised only while a chunk is parsed.
         with _FIELD_LIMIT_IN_USE:
             found = csv.field_size_limit(MAX_ROW_CHARACTERS)
             try:
-                batch = next(batches, None)
+                chunk = next(chunks, None)
             finally:
                 csv.field_size_limit(found)
-        if batch is None:
+        if chunk is None:
             return
-        yield batch
+        yield chunk
 
 
-def _parse(source: str, file: TextIO, known: Headings) -> Iterator[Batch]:
+def _parse(source: str, file: TextIO, known: Headings) -> Iterator[Chunk]:
     lines = _Lines(file)
     stream = chain.from_iterable(lines.blocks())
     first = 1
@@ -81,14 +81,14 @@ def _parse(source: str, file: TextIO, known: Headings) -> Iterator[Batch]:
             ends.append(len(cells))
             if lines.unparsed >= _BLOCK:
                 lines.unparsed = 0
-                yield from _batch(source, header, cells, ends, first)
+                yield from _chunk(source, header, cells, ends, first)
                 first, cells, ends = first + len(ends), [], []
                 if first > MAX_ROWS + MAX_TITLE_ROWS:
                     raise csv.Error(f"the file is over the limit of {MAX_ROWS:,} rows")
     except csv.Error as error:
         cause = str(error).replace("unexpected end of data", "a quote is never closed")
         raise row_error(source, first + len(ends), f"cannot be read as CSV: {cause}.") from None
-    yield from _batch(source, header, cells, ends, first)
+    yield from _chunk(source, header, cells, ends, first)
 
 
 def _find_header(source: str, lines: Iterator[str], known: Headings) -> tuple[int, str, str]:
@@ -118,9 +118,9 @@ def _find_header(source: str, lines: Iterator[str], known: Headings) -> tuple[in
     )
 
 
-def _batch(
+def _chunk(
     source: str, header: list[str], cells: list[str], ends: list[int], first: int
-) -> Iterator[Batch]:
+) -> Iterator[Chunk]:
     """`ends` says where each row ends in `cells`."""
     width = len(header)
     numbers: Sequence[int] = range(first, first + len(ends))
@@ -142,4 +142,4 @@ def _batch(
                 )
             cells += row[:width] + [""] * (width - len(row))
     if numbers:
-        yield Batch(source, numbers, enumerate(header), lambda at: cells[at::width], typed=False)
+        yield Chunk(source, numbers, enumerate(header), lambda at: cells[at::width], typed=False)

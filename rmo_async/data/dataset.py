@@ -5,8 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any
 
-from rmo_async.data.messages import Message, answer_messages, blocks, messages_from_json
-from rmo_async.data.messages import Turns as Turns
+from rmo_async.data.messages import Message, Turns, answer_messages, blocks, messages_from_json
 from rmo_async.oracle import RunContext
 from rmo_async.service import Service
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rmo_async.data import limits
-from rmo_async.data.batch import Batch
+from rmo_async.data.chunk import Chunk
 from rmo_async.errors import InputError
 
 if sys.version_info >= (3, 14):
@@ -24,7 +24,7 @@ _BLOCK = 2**12
 _SAMPLES_AT_ONCE = 64
 
 
-def read_eval(path: Path) -> Iterator[Batch]:
+def read_eval(path: Path) -> Iterator[Chunk]:
     """Each row is a sample with the header's `eval` beside it."""
     try:
         with zipfile.ZipFile(path) as archive:
@@ -39,7 +39,7 @@ def read_eval(path: Path) -> Iterator[Batch]:
             for start in range(0, len(samples), _SAMPLES_AT_ONCE):
                 some = samples[start : start + _SAMPLES_AT_ONCE]
                 records = [_load(archive, one) | {"eval": run, "events": None} for one in some]
-                yield Batch.of_records(str(path), range(start + 1, start + len(some) + 1), records)
+                yield Chunk.of_records(str(path), range(start + 1, start + len(some) + 1), records)
     except InputError:
         raise
     except (

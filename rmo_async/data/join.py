@@ -12,7 +12,7 @@ from rmo_async.data.cells import given_id, id_of_text, shown, some, words_of
 from rmo_async.data.chat_formats import Question
 from rmo_async.data.dataset import Prompt
 from rmo_async.data.messages import Answer, Message, Turns, answer_messages, answer_of
-from rmo_async.data.texts import TextRow
+from rmo_async.data.text_rows import TextRow
 from rmo_async.errors import InputError
 
 Samples: TypeAlias = dict[tuple[str, int], tuple[Turns | None, TextRow]]
@@ -42,7 +42,7 @@ def _distinct(texts: Iterable[str]) -> int:
     return len(unlike) if len(unlike) < 2 else len(set(words_of(unlike)))
 
 
-def _said(question: Question | Prompt) -> tuple[str, ...]:
+def _words_asked(question: Question | Prompt) -> tuple[str, ...]:
     return words_of((*(one.spelled_out for one in question.history), *question.turns))
 
 
@@ -50,11 +50,11 @@ def _agree(one: Question | Prompt, other: Question | Prompt) -> bool:
     if one.turns == other.turns and one.history == other.history:
         return True
     # A failed conversation may hold only its first turns.
-    same = all(a == b for a, b in zip(_said(one), _said(other), strict=False))
+    same = all(a == b for a, b in zip(_words_asked(one), _words_asked(other), strict=False))
     return same and len(one.history) == len(other.history)
 
 
-def _beyond(context: str, turns: Turns) -> str:
+def _new_context(context: str, turns: Turns) -> str:
     """A context, unless the prompt already holds it."""
     if not (text := context.strip()):
         return ""
@@ -85,7 +85,7 @@ class Join:
         self.prompts: dict[str, Prompt] = {}
         self.answers: dict[str, dict[str, Turns]] = {}
         self.columns: dict[str, dict[tuple[str | None, str], Any]] = {}
-        self.strays: dict[str, list[TextRow]] = {}
+        self.unlisted: dict[str, list[TextRow]] = {}
         """By model, its answers to prompts that are not in the list."""
         self.counts: dict[str, Counter[str]] = {}
         """What to tell the user, with how often it happened to each model."""
@@ -129,7 +129,7 @@ class Join:
         if self._listed:
             for row in rows:
                 if (id := self.find(row)) is None:
-                    self.strays.setdefault(row.model, []).append(row)
+                    self.unlisted.setdefault(row.model, []).append(row)
                 else:
                     groups.setdefault(id, []).append(self._checked(row, self.prompts[id]))
             for id, group in groups.items():
@@ -207,9 +207,9 @@ class Join:
         # A failed call's row may hold less of the prompt.
         asking = [row for row in asking if any(row.answers) or not row.bare] or asking
         questions = [row.question or _NO_QUESTION for row in asking]
-        if odd := self._odd_one(asking, questions):
+        if odd := self._disagreeing_row(asking, questions):
             questions = [row.bare or _NO_QUESTION for row in asking]
-            if not all(one.turns for one in questions) or self._odd_one(asking, questions):
+            if not all(one.turns for one in questions) or self._disagreeing_row(asking, questions):
                 raise odd.error(
                     f"prompt {shown(id)} has another text here than before. If each model had its "
                     "own template, give a file of prompts."
@@ -223,7 +223,7 @@ class Join:
         self._ids_by_text.setdefault(self._text_id(question), []).append(id)
 
     @staticmethod
-    def _odd_one(rows: Sequence[TextRow], questions: Sequence[Question]) -> TextRow | None:
+    def _disagreeing_row(rows: Sequence[TextRow], questions: Sequence[Question]) -> TextRow | None:
         longest = max(questions, key=lambda one: len(one.turns))
         pairs = zip(rows, questions, strict=True)
         return next((row for row, one in pairs if not _agree(one, longest)), None)
@@ -243,7 +243,7 @@ class Join:
         if not system and _distinct(map(_system, answered)) == 1:
             system = _system(answered[0])
         if not context and _distinct(map(_context, answered)) == 1:
-            context = _beyond(answered[0].context, prompt.turns)
+            context = _new_context(answered[0].context, prompt.turns)
         for row in answered:
             if (own := _system(row)) and _distinct((own, system)) > 1:
                 self._count(_OWN_SYSTEM, row.model)
@@ -266,10 +266,10 @@ class Join:
             return None
         text = self._text_id(row.question)
         ids = self._ids_by_text.get(text, [])
-        if row.spare_id in self.prompts and (
-            row.spare_id in ids or (not ids and _wraps(row, self.prompts[row.spare_id]))
+        if row.possible_id in self.prompts and (
+            row.possible_id in ids or (not ids and _wraps(row, self.prompts[row.possible_id]))
         ):
-            return row.spare_id
+            return row.possible_id
         if len(ids) > 1:
             own = words_of((_system(row), row.context))
             alike = [one for one in ids if self._has_parts(self.prompts[one], own)]
@@ -288,7 +288,7 @@ class Join:
         """A row that goes by its id may word the prompt otherwise only by wrapping it."""
         if prompt.history:
             row = _after_history(row, prompt)
-        by_id = row.id or row.spare_id == prompt.id
+        by_id = row.id or row.possible_id == prompt.id
         if by_id and row.question and row.prompt and not _agree(row.question, prompt):
             if not (_wraps(row, prompt) or (row.bare and _agree(row.bare, prompt))):
                 raise row.error(f"prompt {shown(prompt.id)} has another text here than before.")
@@ -299,7 +299,7 @@ class Join:
         by_model: dict[str, Samples] = {}
         for row in group:
             samples = by_model.setdefault(row.model, {})
-            context = row.context and _beyond(row.context, prompt.turns)
+            context = row.context and _new_context(row.context, prompt.turns)
             own = context and _distinct((context, prompt.context)) > 1
             for place, answer in enumerate(row.answers):
                 key = row.sample or "", place
@@ -359,7 +359,7 @@ class Join:
 
 def _wraps(row: TextRow, prompt: Prompt) -> bool:
     """Whether the row's text is the prompt's with more around it."""
-    wrapped = " ".join(_said(row.question or _NO_QUESTION))
+    wrapped = " ".join(_words_asked(row.question or _NO_QUESTION))
     first = words_of(prompt.turns)[0]
     before, found, after = wrapped.partition(first) if first else ("", "", "")
     # "Question 12" is not "Question 1" in a template.

@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-from rmo_async.data.batch import Batch, row_error
+from rmo_async.data.chunk import Chunk, row_error
 from rmo_async.data.limits import MAX_LOG_CHARACTERS, MAX_ROW_CHARACTERS
 
 _BLOCK = 2**17
 _BETWEEN_RECORDS = re.compile(r"[\s,\ufeff]*")
 
 
-def read_json(source: str, file: TextIO, *, whole: bool = False) -> Iterator[Batch]:
+def read_json(source: str, file: TextIO, *, whole: bool = False) -> Iterator[Chunk]:
     """A record's row is its line, or in an array its position.
 
     With `whole`, the file may be a single object, such as a tool's log, and far longer than a row.
@@ -26,7 +26,7 @@ def read_json(source: str, file: TextIO, *, whole: bool = False) -> Iterator[Bat
         more = file.read(max(_BLOCK, min(7 * len(text), limit + 1 - len(text))))
         text, ended = text + more, not more
         if not in_array and (lines := _whole_lines(text)):
-            yield Batch.of_records(source, range(line, line + len(lines)), lines)
+            yield Chunk.of_records(source, range(line, line + len(lines)), lines)
             text, line = text.rpartition("\n")[2], line + len(lines)
         rows: list[int] = []
         records: list[Any] = []
@@ -59,7 +59,7 @@ def read_json(source: str, file: TextIO, *, whole: bool = False) -> Iterator[Bat
         line += text.count("\n", counted, at)
         text = text[at:]
         if records:
-            yield Batch.of_records(source, rows, records)
+            yield Chunk.of_records(source, rows, records)
     if in_array:
         raise row_error(source, seen + 1, "the file is cut off: its JSON array is never closed.")
 

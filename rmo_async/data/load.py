@@ -7,10 +7,11 @@ from typing import Any, Literal, TypeAlias, get_args
 from rmo_async.data import limits
 from rmo_async.data.cells import given_names, shown, some
 from rmo_async.data.columns import OwnColumns
-from rmo_async.data.dataset import Candidate, Dataset, Prompt, Turns
+from rmo_async.data.dataset import Candidate, Dataset, Prompt
 from rmo_async.data.join import Join
+from rmo_async.data.messages import Turns
 from rmo_async.data.sources import Source, file_stem
-from rmo_async.data.texts import TextRow, read_answers, read_prompts, text_headings
+from rmo_async.data.text_rows import TextRow, read_answers, read_prompts, text_headings
 from rmo_async.errors import InputError, suggest
 
 Missing: TypeAlias = Literal["error", "drop", "keep", "empty"]
@@ -38,22 +39,24 @@ def load_dataset(
         raise InputError(f"missing cannot be {missing!r}. {suggest(missing, get_args(Missing))}")
     if answers is None and prompts is None:
         raise InputError("Give answers, or prompts for live candidates to answer.")
-    join, headings, held = Join(), text_headings(columns), _Held()
+    join, headings, store = Join(), text_headings(columns), _RowStore()
     live = _by_name(candidates)
     picked = None if models is None else given_names(models)
-    listed = None if prompts is None else held.rows(read_prompts(prompts, headings))
-    rows = right = []
+    listed = None if prompts is None else store.rows(read_prompts(prompts, headings))
+    rows = reference_rows = []
     if answers is not None:
         read = read_answers(answers, headings, models=picked, listed=listed is not None)
-        rows = held.answers(read, picked, live)
+        rows = store.answers(read, picked, live)
     if references is not None:
-        right = held.rows(read_answers(references, headings, listed=True, references=True))
-    headings.check_met()
+        reference_rows = store.rows(
+            read_answers(references, headings, listed=True, references=True)
+        )
+    headings.check_all_found()
     if listed is not None:
         join.add_prompts(listed)
     join.add_answers(rows)
     if references is not None:
-        join.add_references(right)
+        join.add_references(reference_rows)
     if clash := next((name for name in live if name in join.answers), None):
         raise InputError(f"{clash!r} is both a live candidate and a model in the answers.")
     cases = join.every_case()
@@ -74,7 +77,7 @@ def _by_name(candidates: Iterable[Candidate]) -> dict[str, Candidate]:
     return named
 
 
-class _Held:
+class _RowStore:
     """Holds rows within the limits, and a text that many of them repeat only once."""
 
     def __init__(self) -> None:
@@ -170,9 +173,9 @@ def _keep_whole_answers(join: Join, prompts: Mapping[str, Prompt]) -> None:
                 f"{shown(model)} finishes no conversation: it answers {turns} of prompt "
                 f"{shown(short[0])}."
             )
-        elif strays := join.strays.get(model):
-            name = shown(strays[0].id or (strays[0].prompt or [""])[0])
-            raise strays[0].error(
+        elif unlisted := join.unlisted.get(model):
+            name = shown(unlisted[0].id or (unlisted[0].prompt or [""])[0])
+            raise unlisted[0].error(
                 f"{shown(model)} answers none of the listed prompts ({some([*prompts])}). "
                 f"This row is about {name}."
             )
@@ -183,7 +186,7 @@ def _keep_whole_answers(join: Join, prompts: Mapping[str, Prompt]) -> None:
 def _notes(join: Join) -> list[str]:
     counts: dict[str, Mapping[str, int]] = {
         "Answers to prompts that are not in the list, left out": {
-            model: len(rows) for model, rows in join.strays.items()
+            model: len(rows) for model, rows in join.unlisted.items()
         },
         **join.counts,
         "Empty answers, judged as they are": {

@@ -8,12 +8,12 @@ from typing import Any
 import duckdb
 
 from rmo_async.data import limits
-from rmo_async.data.batch import Batch
+from rmo_async.data.chunk import Chunk
 from rmo_async.data.columns import Headings
 from rmo_async.data.text_file import check_size
 from rmo_async.errors import InputError
 
-_BATCH_BYTES = 2**24
+_CHUNK_BYTES = 2**24
 
 
 def connect(path: str) -> duckdb.DuckDBPyConnection:
@@ -34,7 +34,7 @@ def connect(path: str) -> duckdb.DuckDBPyConnection:
     return database
 
 
-def read_parquet(path: Path, known: Headings) -> Iterator[Batch]:
+def read_parquet(path: Path, known: Headings) -> Iterator[Chunk]:
     check_size(path, path.stat().st_size)
     place = str(path.resolve())
     try:
@@ -57,10 +57,10 @@ def read_parquet(path: Path, known: Headings) -> Iterator[Batch]:
                 limit = f"{limits.MAX_ROW_CHARACTERS:,} characters"
                 raise InputError(f"{path} has a row over the limit of {limit}.")
             table, first = select(", ".join(quoted)), 1
-            while block := table.fetchmany(min(2048, _BATCH_BYTES // (longest or 1))):
+            while block := table.fetchmany(min(2048, _CHUNK_BYTES // (longest or 1))):
                 columns = list(zip(*block, strict=True))
                 numbers = range(first, first + len(block))
-                yield Batch(str(path), numbers, enumerate(names), columns.__getitem__)
+                yield Chunk(str(path), numbers, enumerate(names), columns.__getitem__)
                 first += len(block)
     except duckdb.Error as error:
         raise InputError(f"Cannot read {path} as Parquet: {str(error).splitlines()[0]}") from None

@@ -2,19 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rmo_async.data.cells import given_names
 from rmo_async.data.limits import MAX_SCORE_CELLS
 from rmo_async.errors import InputError, suggest
+from rmo_async.stats.arrays import Codes, Floats, Mask
+from rmo_async.stats.games import Games
 from rmo_async.style import Style
-
-Codes: TypeAlias = NDArray[np.intp]
-Floats: TypeAlias = NDArray[np.float64]
-Rows: TypeAlias = NDArray[np.intp] | NDArray[np.bool_]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -41,7 +38,7 @@ class Recorded:
     why_no_style: str = ""
     notes: tuple[str, ...] = ()
 
-    def take(self, rows: Rows) -> Self:
+    def take(self, rows: Codes | Mask) -> Self:
         arrays = {name: one for name, one in vars(self).items() if isinstance(one, np.ndarray)}
         return replace(self, **{name: array[rows] for name, array in arrays.items()})  # type: ignore[arg-type]
 
@@ -97,11 +94,11 @@ class Votes(Recorded):
         items, places = self._sorted_items(self.left, self.right)
         return replace(self, items=items, left=places[self.left], right=places[self.right])
 
-    def pair_totals(self, values: Floats) -> Floats:
-        """A value of each row, times its count, summed into [left, right]."""
-        size = len(self.items)
-        totals = np.bincount(self.left * size + self.right, values * self.count, size * size)
-        return np.asarray(totals, dtype=float).reshape(size, size)
+    def games(self) -> Games:
+        """The same rows, ready to be summed or fitted. Copies of a prompt share its code."""
+        prompt = np.append(self.distinct_prompts(self.prompts), -1)[self.prompt]
+        none = np.empty((len(self.left), 0))
+        return Games(len(self.items), self.left, self.right, self.score, self.count, prompt, none)
 
     def answer_styles(self) -> dict[tuple[str, str], Style]:
         """By item and prompt, where the item gave that prompt one answer."""
@@ -119,10 +116,6 @@ class Votes(Recorded):
                 items, prompts, styles[first[known]].tolist(), strict=True
             )
         }
-
-    def wins(self) -> Floats:
-        """[i, j] is i's total score against j, in either order."""
-        return self.pair_totals(self.score) + self.pair_totals(1 - self.score).T
 
 
 @dataclass(frozen=True)
@@ -187,7 +180,7 @@ class Scores(Recorded):
         ]
         return ScoreTable(items, columns, means(self.score), styles)
 
-    def _uneven(self, key: Codes) -> NDArray[np.bool_]:
+    def _uneven(self, key: Codes) -> Mask:
         """For each row, whether some model with its key lacks a part that another has."""
         group = np.unique(key, return_inverse=True)[1]
 

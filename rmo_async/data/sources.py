@@ -1,4 +1,4 @@
-"""Turns paths, globs, DataFrames and lists of dicts into batches of rows."""
+"""Turns paths, globs, DataFrames and lists of dicts into chunks of rows."""
 
 import glob
 import os
@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from rmo_async.data import limits
-from rmo_async.data.batch import Batch
 from rmo_async.data.cells import shown
+from rmo_async.data.chunk import Chunk
 from rmo_async.data.columns import Headings
 from rmo_async.data.csv_file import read_csv
+from rmo_async.data.eval_logs import as_tables
 from rmo_async.data.json_file import read_json
-from rmo_async.data.logs import as_tables
 from rmo_async.data.text_file import open_text
 from rmo_async.errors import InputError
 
@@ -26,15 +26,15 @@ _INSPECT_LISTINGS = {"logs.json", "listing.json", "eval-set.json"}
 _SPREADSHEETS = {".xlsx", ".xls", ".ods", ".numbers"}
 
 
-def read_batches(source: Source, known: Headings) -> Iterator[Batch]:
+def read_chunks(source: Source, known: Headings) -> Iterator[Chunk]:
     """Its columns have the names that `known` gives them. A table with no rows is an error."""
-    for name, batches in _tables(source, known, set()):
+    for name, chunks in _tables(source, known, set()):
         rows = 0
-        for batch in batches:
-            rows += len(batch.rows)
+        for chunk in chunks:
+            rows += len(chunk.rows)
             if rows > limits.MAX_ROWS:
                 raise InputError(f"{name} is over the limit of {limits.MAX_ROWS:,} rows.")
-            for table in as_tables(batch):
+            for table in as_tables(chunk):
                 known.apply(table)
                 yield table
         if not rows:
@@ -42,7 +42,7 @@ def read_batches(source: Source, known: Headings) -> Iterator[Batch]:
 
 
 def is_file(source: str) -> bool:
-    """Whether a batch comes from a file."""
+    """Whether a chunk comes from a file."""
     return Path(source).is_file()
 
 
@@ -54,7 +54,7 @@ def file_stem(source: str) -> str:
 
 def _tables(
     source: Source, known: Headings, seen: set[Path]
-) -> Iterator[tuple[str, Iterable[Batch]]]:
+) -> Iterator[tuple[str, Iterable[Chunk]]]:
     if isinstance(source, str | os.PathLike):
         for path in _paths(source):
             # Two patterns can match one file, whose votes must not count twice.
@@ -70,7 +70,7 @@ def _tables(
                 yield from _tables(part, known, seen)
         else:
             rows = range(1, len(parts) + 1)
-            yield "The list", [Batch.of_records("The list", rows, parts)] if parts else []
+            yield "The list", [Chunk.of_records("The list", rows, parts)] if parts else []
     else:
         raise InputError(f"Expected a path, a DataFrame or a list of dicts, not {shown(source)}.")
 
@@ -113,7 +113,7 @@ def _format(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def _read_file(path: Path, known: Headings) -> Iterator[Batch]:
+def _read_file(path: Path, known: Headings) -> Iterator[Chunk]:
     kind = _format(path)
     if kind in _SPREADSHEETS:
         raise InputError(f"{path} is a spreadsheet. Save the sheet as CSV, in UTF-8.")
@@ -134,7 +134,7 @@ def _read_file(path: Path, known: Headings) -> Iterator[Batch]:
             yield from read_csv(str(path), file, known)
 
 
-def _read_frame(frame: Any) -> Iterator[Batch]:
+def _read_frame(frame: Any) -> Iterator[Chunk]:
     if any(name is not None and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index()
     filled = frame.notna().any(axis=1).to_numpy()
@@ -145,4 +145,4 @@ def _read_frame(frame: Any) -> Iterator[Batch]:
 
     if len(frame):
         rows = (filled.nonzero()[0] + 1).tolist()
-        yield Batch("The DataFrame", rows, enumerate(frame.columns), fetch)
+        yield Chunk("The DataFrame", rows, enumerate(frame.columns), fetch)

@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Any
 
 from rmo_async.data import limits
-from rmo_async.data.cells import BadCell, as_list, encodable, is_absent, shown
+from rmo_async.data.cells import BadCell, as_list, is_absent, shown
 from rmo_async.data.chat_formats import (
     Question,
     as_json,
@@ -17,10 +17,11 @@ from rmo_async.data.chat_formats import (
 )
 from rmo_async.data.messages import Message, Turns, answer_of
 from rmo_async.data.thoughts import without_opening_thoughts
+from rmo_async.text import storable
 
 # FastChat's mark of a failed call, and what Excel and Google Sheets leave of a text that they
 # took for a formula, such as a list that starts with a dash.
-_LOST = {"$ERROR$", "#NAME?", "#ERROR!"}
+_ERROR_MARKS = {"$ERROR$", "#NAME?", "#ERROR!"}
 
 
 def check_length(texts: Iterable[str]) -> None:
@@ -36,7 +37,7 @@ def _messages(cell: Any, of_user: bool) -> list[Message]:
 
 def is_missing(turns: Turns, typed: bool) -> bool:
     for turn in turns:
-        if len(text := turn.strip()) < 8 and (text in _LOST or not (typed or text)):
+        if len(text := turn.strip()) < 8 and (text in _ERROR_MARKS or not (typed or text)):
             return True
     return False
 
@@ -46,7 +47,7 @@ def _turn(cell: object) -> str | None:
         if isinstance(cell, Mapping) and key in cell:
             cell = cell[key]
     if isinstance(cell, str):
-        return encodable(cell)
+        return storable(cell)
     if is_absent(cell):
         return None
     if isinstance(cell, Real):
@@ -58,7 +59,7 @@ def read_turns(cell: object) -> Turns | None:
     if cell is None:
         return None
     if type(cell) is str and len(cell) <= limits.MAX_TEXT_CHARACTERS:
-        return (encodable(cell),)
+        return (storable(cell),)
     parts = as_list(cell)
     turns = tuple(turn for turn in map(_turn, parts) if turn is not None)
     check_length(turns)
@@ -75,7 +76,7 @@ def read_material(cell: object) -> str:
     if type(cell) is not str and is_chat(cell) and "text" in as_list(cell)[0]:
         cell = [one.get("text", one) if isinstance(one, Mapping) else one for one in as_list(cell)]
     parts = [one for one in as_list(cell) if not is_absent(one)]
-    texts = [encodable(one) if isinstance(one, str) else as_json(one) for one in parts]
+    texts = [storable(one) if isinstance(one, str) else as_json(one) for one in parts]
     check_length(texts)
     return "\n\n".join(filter(str.strip, texts))
 
@@ -107,7 +108,7 @@ def read_transcript(cell: object) -> tuple[Question | None, Turns | None]:
 def read_answer(cell: object) -> Turns | None:
     """None if it is absent or failed."""
     if type(cell) is str and len(cell) <= limits.MAX_TEXT_CHARACTERS:
-        spoken = without_opening_thoughts(encodable(cell))
+        spoken = without_opening_thoughts(storable(cell))
         return (spoken,) if spoken or not cell else None
     if not is_chat(cell):
         turns = read_turns(cell)

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from rmo_async.data.batch import column_name
 from rmo_async.data.cells import BadCell, flag, label, optional_number, shown
+from rmo_async.data.chunk import column_name
 
 _TIES = (
     *("tie", "tied", "draw", "drawn", "tie_(bothbad)", "tie_(inconsistent)"),

@@ -9,15 +9,16 @@ from zlib import crc32
 import numpy as np
 
 from rmo_async.data import cells, columns, limits, verdict_words
-from rmo_async.data.batch import Batch, row_error
-from rmo_async.data.caveats import check_unread, is_doubtful
-from rmo_async.data.cells import Labels, ScoreColumn, shown
+from rmo_async.data.cells import LabelCodes, ScoreColumn, shown
+from rmo_async.data.chunk import Chunk, row_error
 from rmo_async.data.columns import Headings, OwnColumns
-from rmo_async.data.recorded import Codes, Floats, Scores, Votes
-from rmo_async.data.sources import Source, read_batches
+from rmo_async.data.recorded import Scores, Votes
+from rmo_async.data.sources import Source, read_chunks
+from rmo_async.data.unread_columns import check_unread, is_doubtful
 from rmo_async.data.vote_styles import STYLE_COLUMNS, UNKNOWN, StyleReader
 from rmo_async.errors import InputError
 from rmo_async.seeds import digest
+from rmo_async.stats.arrays import Codes, Floats
 
 UNNAMED_JUDGE = "recorded"
 _MEMO_SIZE = 200_000
@@ -39,11 +40,11 @@ def read_verdicts(
         columns.OF_VERDICTS, own_columns, unlisted=columns.UNLISTED_OF_VERDICTS, wanted=wanted
     )
     reader = _Reader(headings, StyleReader() if styles else None)
-    for _, batches in groupby(read_batches(source, headings), lambda one: one.source):
-        for batch in batches:
-            reader.add(batch)
+    for _, chunks in groupby(read_chunks(source, headings), lambda one: one.source):
+        for chunk in chunks:
+            reader.add(chunk)
         reader.end_table()
-    headings.check_met()
+    headings.check_all_found()
     return reader.result()
 
 
@@ -75,16 +76,16 @@ class _Reader:
     def __init__(self, headings: Headings, styles: StyleReader | None) -> None:
         self._styles, self._why_no_style = styles, ""
         self._headings = headings
-        self._items = Labels(cells.label, limits.MAX_MODELS, "models")
-        self._judges = Labels(_judge_name, limits.MAX_ROWS, "judges")
-        self._voters = Labels(cells.optional_label, limits.MAX_ROWS, "voters")
-        self._prompts = Labels(cells.prompt_id, limits.MAX_ROWS, "prompts")
-        self._tasks = Labels(cells.optional_label, limits.MAX_ROWS, "tasks")
-        self._parts = Labels(cells.prompt_id, limits.MAX_COLUMNS, "different values")
-        self._words = Labels(cells.label, limits.MAX_MODELS + 64, "different values")
+        self._items = LabelCodes(cells.label, limits.MAX_MODELS, "models")
+        self._judges = LabelCodes(_judge_name, limits.MAX_ROWS, "judges")
+        self._voters = LabelCodes(cells.optional_label, limits.MAX_ROWS, "voters")
+        self._prompts = LabelCodes(cells.prompt_id, limits.MAX_ROWS, "prompts")
+        self._tasks = LabelCodes(cells.optional_label, limits.MAX_ROWS, "tasks")
+        self._parts = LabelCodes(cells.prompt_id, limits.MAX_COLUMNS, "different values")
+        self._words = LabelCodes(cells.label, limits.MAX_MODELS + 64, "different values")
         self._votes: list[dict[str, Any]] = []
         self._scores: list[dict[str, Any]] = []
-        self._worded: list[dict[str, Any]] = []
+        self._votes_in_words: list[dict[str, Any]] = []
         self._winner_column = self._source = ""
         self._notes: dict[str, None] = {}
         self._memos: dict[object, _Memo] = {}
@@ -97,15 +98,15 @@ class _Reader:
         self._score_column, self._doubtful_row = ScoreColumn(), 0
         self._zero_row, self._over_one = 0, False
 
-    def _column(self, batch: Batch, name: str | None, convert: Callable[[Any], float]) -> Any:
-        size = len(batch.rows)
-        if not (name and batch.has(name)):
+    def _column(self, chunk: Chunk, name: str | None, convert: Callable[[Any], float]) -> Any:
+        size = len(chunk.rows)
+        if not (name and chunk.has(name)):
             return np.broadcast_to(convert(None), size)
-        memo, column = self._memos.setdefault(convert, _Memo(convert)), batch.column(name)
+        memo, column = self._memos.setdefault(convert, _Memo(convert)), chunk.column(name)
         try:
             return np.fromiter(map(memo.__getitem__, column), type(memo[column[0]]), size)
         except (TypeError, cells.BadCell):
-            return np.array(batch.read(name, convert))
+            return np.array(chunk.read(name, convert))
 
     def _prompt_code(self, cell: object) -> int:
         """A prompt's text stands in for its id."""
@@ -116,11 +117,11 @@ class _Reader:
         is_text = isinstance(cell, str) and len(cell) > limits.MAX_NAME_CHARACTERS
         return self._prompt_code(cell) if is_text else self._prompts.code(cell)
 
-    def _style(self, batch: Batch, *, paired: bool) -> dict[str, Floats]:
+    def _style(self, chunk: Chunk, *, paired: bool) -> dict[str, Floats]:
         if self._styles and not self._why_no_style:
             read = self._styles.of_pairs if paired else self._styles.of_answers
             try:
-                style = read(batch)
+                style = read(chunk)
                 return {} if np.isnan(style).all() else {"style": style}
             except InputError as error:
                 # Such a column may mean something else, and matters only for style control.
@@ -130,74 +131,74 @@ class _Reader:
     def _baseline_code(self, cell: object) -> int:
         return self._items.code(cell or "baseline")
 
-    def add(self, batch: Batch) -> None:
-        self._source = batch.source
-        pair = next((pair for pair in columns.PAIRS if batch.has(*pair)), None)
-        model = batch.find(*columns.MODEL)
+    def add(self, chunk: Chunk) -> None:
+        self._source = chunk.source
+        pair = next((pair for pair in columns.PAIRS if chunk.has(*pair)), None)
+        model = chunk.find(*columns.MODEL)
         if pair:
-            self._add_pairs(batch, *(self._column(batch, name, self._items.code) for name in pair))
-        elif batch.has("winner", "loser"):
+            self._add_pairs(chunk, *(self._column(chunk, name, self._items.code) for name in pair))
+        elif chunk.has("winner", "loser"):
             won, lost = (
-                self._column(batch, name, self._items.code) for name in ("winner", "loser")
+                self._column(chunk, name, self._items.code) for name in ("winner", "loser")
             )
             # The order of display is unknown, and the winner must not always come first.
             coins = np.array([crc32(name.encode()) for name in self._items.names])
             first = coins[won] < coins[lost]
             left, right = np.where(first, won, lost), np.where(first, lost, won)
-            score = np.where(self._tied(batch), 0.5, first)
-            self._add_votes(self._context(batch), left, right, score)
-        elif model and batch.has("games"):
-            self._add_arena_hard(batch, self._column(batch, model, self._items.code))
-        elif model and batch.has("score"):
-            self._add_scores(batch, self._column(batch, model, self._items.code))
-        elif batch.has("answer1_id"):
-            raise InputError(f"{batch.source}: Vicuna's reviews name answer ids, and no models.")
+            score = np.where(self._tied(chunk), 0.5, first)
+            self._add_votes(self._shared_columns(chunk), left, right, score)
+        elif model and chunk.has("games"):
+            self._add_arena_hard(chunk, self._column(chunk, model, self._items.code))
+        elif model and chunk.has("score"):
+            self._add_scores(chunk, self._column(chunk, model, self._items.code))
+        elif chunk.has("answer1_id"):
+            raise InputError(f"{chunk.source}: Vicuna's reviews name answer ids, and no models.")
         else:
-            raise batch.lacks(_EXPECTED)
-        counted = batch.find(*columns.COUNT, columns.WINS[0][0], "score")
-        check_unread(batch, lambda: self._decided(batch), bool(counted))
+            raise chunk.lacks(_EXPECTED)
+        counted = chunk.find(*columns.COUNT, columns.WINS[0][0], "score")
+        check_unread(chunk, lambda: self._decided(chunk), bool(counted))
 
-    def _tied(self, batch: Batch) -> Any:
-        marks = [name for name in columns.TIES if batch.has(name)]
+    def _tied(self, chunk: Chunk) -> Any:
+        marks = [name for name in columns.TIES if chunk.has(name)]
         return bool(marks) and np.any(
-            [self._column(batch, name, verdict_words.tie_flag) for name in marks], axis=0
+            [self._column(chunk, name, verdict_words.tie_flag) for name in marks], axis=0
         )
 
-    def _decided(self, batch: Batch) -> Iterable[object]:
-        if self._worded and batch.has(self._winner_column):
+    def _decided(self, chunk: Chunk) -> Iterable[object]:
+        if self._votes_in_words and chunk.has(self._winner_column):
             ties = [verdict_words.winner_word(word) == 0.5 for word in self._words.names]
-            return (not ties[word] for word in self._worded[-1]["word"])
-        if batch.has("loser"):
+            return (not ties[word] for word in self._votes_in_words[-1]["word"])
+        if chunk.has("loser"):
             return (score != 0.5 for score in self._votes[-1]["score"])
-        if name := batch.find("score", "preference"):
-            return (not cells.is_absent(cell) and cell != "" for cell in batch.column(name))
+        if name := chunk.find("score", "preference"):
+            return (not cells.is_absent(cell) and cell != "" for cell in chunk.column(name))
         return repeat(True)
 
-    def _context(self, batch: Batch, judge: str | None = None) -> dict[str, Any]:
-        if name := batch.find(*columns.PROMPT_ID):
-            prompt = self._column(batch, name, self._id_code)
+    def _shared_columns(self, chunk: Chunk, judge: str | None = None) -> dict[str, Any]:
+        if name := chunk.find(*columns.PROMPT_ID):
+            prompt = self._column(chunk, name, self._id_code)
         else:
-            name = batch.find(*columns.PROMPT_TEXT[:-1])
-            prompt = self._column(batch, name, self._prompt_code)
+            name = chunk.find(*columns.PROMPT_TEXT[:-1])
+            prompt = self._column(chunk, name, self._prompt_code)
         if len(self._prompts) > len(self._given_ids):
-            self._meet_prompts(batch, name, prompt)
-        counted = batch.find(*columns.COUNT)
+            self._note_new_prompts(chunk, name, prompt)
+        counted = chunk.find(*columns.COUNT)
         return {
-            "judge": self._column(batch, batch.find(*columns.JUDGE) or judge, self._judges.code),
-            "voter": self._column(batch, "voter", self._voters.code),
+            "judge": self._column(chunk, chunk.find(*columns.JUDGE) or judge, self._judges.code),
+            "voter": self._column(chunk, "voter", self._voters.code),
             "prompt": prompt,
-            "task": self._column(batch, batch.find(*columns.TASK), self._tasks.code),
-            "count": self._column(batch, counted, cells.count) if counted else np.ones(len(prompt)),
+            "task": self._column(chunk, chunk.find(*columns.TASK), self._tasks.code),
+            "count": self._column(chunk, counted, cells.count) if counted else np.ones(len(prompt)),
         }
 
-    def _meet_prompts(self, batch: Batch, name: str | None, prompt: Codes) -> None:
+    def _note_new_prompts(self, chunk: Chunk, name: str | None, prompt: Codes) -> None:
         """From each new prompt's first row: its id as given, and whether it copies another."""
         codes, rows = np.unique(prompt, return_index=True)
         new = rows[codes >= len(self._given_ids)].tolist()
-        self._given_ids += map(batch.column(name).__getitem__, new)
-        if name in columns.PROMPT_ID and (text := batch.find(*columns.PROMPT_TEXT, "prompt_key")):
-            more = filter(batch.has, ("input", *columns.SYSTEM, *columns.CONTEXT))
-            texts = [batch.column(one) for one in (text, *more)]
+        self._given_ids += map(chunk.column(name).__getitem__, new)
+        if name in columns.PROMPT_ID and (text := chunk.find(*columns.PROMPT_TEXT, "prompt_key")):
+            more = filter(chunk.has, ("input", *columns.SYSTEM, *columns.CONTEXT))
+            texts = [chunk.column(one) for one in (text, *more)]
             for row in new:
                 if not cells.is_absent(texts[0][row]) and str(texts[0][row]).strip():
                     words = digest(cells.words_of(column[row] for column in texts), 16)
@@ -206,97 +207,99 @@ class _Reader:
                         self._originals[code] = first
 
     def _add_votes(
-        self, context: dict[str, Any], left: Codes, right: Codes, score: Floats, **more: Any
+        self, shared: dict[str, Any], left: Codes, right: Codes, score: Floats, **more: Any
     ) -> None:
-        self._votes.append({**context, "left": left, "right": right, "score": score, **more})
+        self._votes.append({**shared, "left": left, "right": right, "score": score, **more})
 
-    def _add_pairs(self, batch: Batch, left: Codes, right: Codes) -> None:
-        context = self._context(batch) | self._style(batch, paired=True)
-        winner = batch.find(*columns.WINNER)
+    def _add_pairs(self, chunk: Chunk, left: Codes, right: Codes) -> None:
+        shared = self._shared_columns(chunk) | self._style(chunk, paired=True)
+        winner = chunk.find(*columns.WINNER)
         if self._headings.is_given("winner") and winner:
-            self._add_words(batch, winner, context, left, right)
-        elif batch.has("g1_winner", "g2_winner"):
+            self._add_words(chunk, winner, shared, left, right)
+        elif chunk.has("g1_winner", "g2_winner"):
             # Game 2 showed model_2 first, but its winner is already mapped back.
             first, second = (
-                self._column(batch, name, verdict_words.mt_bench_game)
+                self._column(chunk, name, verdict_words.mt_bench_game)
                 for name in ("g1_winner", "g2_winner")
             )
-            self._add_votes(context, left, right, first)
-            if "style" in context:
-                context["style"] = context["style"][:, ::-1]
-            self._add_votes(context, right, left, 1 - second)
-        elif wins := next((pair for pair in columns.WINS if batch.has(*pair)), None):
+            self._add_votes(shared, left, right, first)
+            if "style" in shared:
+                shared["style"] = shared["style"][:, ::-1]
+            self._add_votes(shared, right, left, 1 - second)
+        elif wins := next((pair for pair in columns.WINS if chunk.has(*pair)), None):
             for name, score in (
                 {wins[0]: 1.0, wins[1]: 0.0} | dict.fromkeys(columns.TIES, 0.5)
             ).items():
-                if batch.has(name):
-                    count = self._column(batch, name, cells.count)
-                    self._add_votes(context, left, right, np.full(len(left), score), count=count)
+                if chunk.has(name):
+                    count = self._column(chunk, name, cells.count)
+                    self._add_votes(shared, left, right, np.full(len(left), score), count=count)
         # With score_b beside it, score_a is a mark for one answer and not a share of the vote.
-        elif batch.has("score_a") and not batch.has("score_b"):
-            scores = self._column(batch, "score_a", verdict_words.soft_score)
-            self._add_means(context, left, right, np.where(self._tied(batch), 0.5, scores))
+        elif chunk.has("score_a") and not chunk.has("score_b"):
+            scores = self._column(chunk, "score_a", verdict_words.soft_score)
+            self._add_means(shared, left, right, np.where(self._tied(chunk), 0.5, scores))
         elif winner:
-            self._add_words(batch, winner, context, left, right)
-        elif batch.has("preference"):
-            self._add_votes(context, left, right, self._preferences(batch))
+            self._add_words(chunk, winner, shared, left, right)
+        elif chunk.has("preference"):
+            self._add_votes(shared, left, right, self._preferences(chunk))
         else:
-            raise batch.lacks("a column named winner")
+            raise chunk.lacks("a column named winner")
 
     def _add_words(
-        self, batch: Batch, winner: str, context: dict[str, Any], left: Codes, right: Codes
+        self, chunk: Chunk, winner: str, shared: dict[str, Any], left: Codes, right: Codes
     ) -> None:
         self._winner_column = winner
-        if np.any(tied := self._tied(batch)):
+        if np.any(tied := self._tied(chunk)):
             marks = iter(tied)
-            batch.derive(winner, winner, lambda cell: "tie" if next(marks) else cell)
-        words, rows = self._column(batch, winner, self._words.code), np.array(batch.rows)
-        self._worded.append({**context, "left": left, "right": right, "word": words, "row": rows})
+            chunk.derive(winner, winner, lambda cell: "tie" if next(marks) else cell)
+        words, rows = self._column(chunk, winner, self._words.code), np.array(chunk.rows)
+        self._votes_in_words.append(
+            {**shared, "left": left, "right": right, "word": words, "row": rows}
+        )
 
-    def _preferences(self, batch: Batch) -> Floats:
+    def _preferences(self, chunk: Chunk) -> Floats:
         """AlpacaEval writes 0 for equal outputs. Other tools write it for a win of the first."""
-        preference = self._column(batch, "preference", verdict_words.alpaca_preference)
-        self._over_one |= batch.has("generator_2") and bool((preference > 1).any())
+        preference = self._column(chunk, "preference", verdict_words.alpaca_preference)
+        self._over_one |= chunk.has("generator_2") and bool((preference > 1).any())
         zeros = np.flatnonzero(preference == 0).tolist()
-        if zeros and batch.has("output_1", "output_2"):
-            first, second = batch.column("output_1"), batch.column("output_2")
+        if zeros and chunk.has("output_1", "output_2"):
+            first, second = chunk.column("output_1"), chunk.column("output_2")
             zeros = [at for at in zeros if first[at] != second[at]]
         if zeros:
-            self._zero_row = self._zero_row or batch.rows[zeros[0]]
-        return np.where(np.logical_or(preference == 0, self._tied(batch)), 0.5, 2 - preference)
+            self._zero_row = self._zero_row or chunk.rows[zeros[0]]
+        return np.where(np.logical_or(preference == 0, self._tied(chunk)), 0.5, 2 - preference)
 
-    def _add_means(self, context: dict[str, Any], left: Codes, right: Codes, score: Floats) -> None:
+    def _add_means(self, shared: dict[str, Any], left: Codes, right: Codes, score: Floats) -> None:
         """A mean of many votes becomes wins and losses. As soft scores they would have no noise."""
-        count = context["count"]
+        count = shared["count"]
         many = count > 1
         wins = np.where(many, (count * score).round(6), count)
-        self._add_votes(context, left, right, np.where(many, 1, score), count=wins)
+        self._add_votes(shared, left, right, np.where(many, 1, score), count=wins)
         if many.any():
-            self._add_votes(context, left, right, np.zeros(len(left)), count=count - wins)
+            self._add_votes(shared, left, right, np.zeros(len(left)), count=count - wins)
 
-    def _add_arena_hard(self, batch: Batch, model: Codes) -> None:
-        if not batch.has("baseline"):
+    def _add_arena_hard(self, chunk: Chunk, model: Codes) -> None:
+        if not chunk.has("baseline"):
             self._notes["The judgments do not name their baseline, so it is 'baseline'."] = None
-        baseline = self._column(batch, "baseline", self._baseline_code)
-        games = np.array(batch.read("games", verdict_words.arena_hard_games))
-        context = self._context(batch)
-        self._add_votes(context, baseline, model, games[:, 0])
-        self._add_votes(context, model, baseline, games[:, 1])
+        baseline = self._column(chunk, "baseline", self._baseline_code)
+        games = np.array(chunk.read("games", verdict_words.arena_hard_games))
+        shared = self._shared_columns(chunk)
+        self._add_votes(shared, baseline, model, games[:, 0])
+        self._add_votes(shared, model, baseline, games[:, 1])
 
-    def _add_scores(self, batch: Batch, item: Codes) -> None:
-        context = self._context(batch, judge="task") | self._style(batch, paired=False)
-        if (unnamed := context["prompt"] < 0).any():
+    def _add_scores(self, chunk: Chunk, item: Codes) -> None:
+        shared = self._shared_columns(chunk, judge="task") | self._style(chunk, paired=False)
+        if (unnamed := shared["prompt"] < 0).any():
             cause = "a score needs a prompt_id, since only scores on one prompt are compared."
-            raise row_error(batch.source, batch.rows[int(unnamed.argmax())], cause)
-        score = self._column(batch, "score", self._score_column.read)
+            raise row_error(chunk.source, chunk.rows[int(unnamed.argmax())], cause)
+        score = self._column(chunk, "score", self._score_column.read)
         if (doubtful := self._score_column.doubtful) and not self._doubtful_row:
-            self._doubtful_row = batch.rows[batch.column("score").index(doubtful)]
-        if batch.has("judgment"):
+            self._doubtful_row = chunk.rows[chunk.column("score").index(doubtful)]
+        if chunk.has("judgment"):
             # MT-Bench's mark for a reply that it could not read.
             score[score == -1] = np.nan
-        del context["count"]
-        part = self._column(batch, batch.find(*columns.PART), self._parts.code)
-        self._scores.append({**context, "item": item, "part": part, "score": score})
+        del shared["count"]
+        part = self._column(chunk, chunk.find(*columns.PART), self._parts.code)
+        self._scores.append({**shared, "item": item, "part": part, "score": score})
 
     def end_table(self) -> None:
         """Settle what only a whole table shows."""
@@ -313,12 +316,12 @@ class _Reader:
             )
         self._memos.pop(self._score_column.read, None)
         self._start_table()
-        if self._worded:
+        if self._votes_in_words:
             self._read_winners()
 
     def _read_winners(self) -> None:
         """Only the whole table shows whether "a" is a side or a model."""
-        table, self._worded = _joined(self._worded), []
+        table, self._votes_in_words = _joined(self._votes_in_words), []
         word, rows, words = table.pop("word"), table.pop("row"), self._words.names
         items = {name: code for code, name in enumerate(self._items.names)}
         named = np.array([items.get(one, -1) for one in words])[word]

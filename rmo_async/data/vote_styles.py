@@ -7,10 +7,10 @@ from itertools import chain
 import numpy as np
 
 from rmo_async.data import cells
-from rmo_async.data.batch import Batch
 from rmo_async.data.cells import BadCell, shown
-from rmo_async.data.recorded import Floats
+from rmo_async.data.chunk import Chunk
 from rmo_async.data.text_cells import read_turns
+from rmo_async.stats.arrays import Floats
 from rmo_async.style import Style, count_style
 
 _SIDES = (("_a", "_b"), ("_1", "_2"))
@@ -33,25 +33,25 @@ class StyleReader:
         # One answer is in many votes.
         self._count = lru_cache(2**16)(count_style)
 
-    def of_pairs(self, batch: Batch) -> Floats:
+    def of_pairs(self, chunk: Chunk) -> Floats:
         """[row, side, count]."""
         for sides in _SIDES:
-            left, right = (self.of_answers(batch, side) for side in sides)
+            left, right = (self.of_answers(chunk, side) for side in sides)
             if not np.isnan(left).all():
                 break
         return np.stack([left, right], axis=1)
 
-    def of_answers(self, batch: Batch, side: str = "") -> Floats:
+    def of_answers(self, chunk: Chunk, side: str = "") -> Floats:
         """[row, count]. `side` ends the columns' names."""
-        if batch.has("characters" + side):
+        if chunk.has("characters" + side):
             names = (name + side for name in Style._fields)
-            absent = np.zeros(len(batch.rows))
-            return np.transpose([_counts(batch, x) if batch.has(x) else absent for x in names])
-        if side in ("_a", "_b") and batch.has("conv_metadata"):
-            return np.array(batch.read("conv_metadata", partial(_arena_counts, side)))
-        if name := batch.find(*(name + side for name in _TEXTS)):
-            return np.array(batch.read(name, self._of_text), dtype=float)
-        return np.full((len(batch.rows), len(UNKNOWN)), np.nan)
+            absent = np.zeros(len(chunk.rows))
+            return np.transpose([_counts(chunk, x) if chunk.has(x) else absent for x in names])
+        if side in ("_a", "_b") and chunk.has("conv_metadata"):
+            return np.array(chunk.read("conv_metadata", partial(_arena_counts, side)))
+        if name := chunk.find(*(name + side for name in _TEXTS)):
+            return np.array(chunk.read(name, self._of_text), dtype=float)
+        return np.full((len(chunk.rows), len(UNKNOWN)), np.nan)
 
     def _of_text(self, cell: object) -> tuple[float, ...]:
         if isinstance(cell, list | np.ndarray):
@@ -63,12 +63,12 @@ def _is_reply(turn: object) -> bool:
     return not isinstance(turn, Mapping) or turn.get("role", "assistant") == "assistant"
 
 
-def _counts(batch: Batch, name: str) -> list[float]:
-    column = batch.column(name)
+def _counts(chunk: Chunk, name: str) -> list[float]:
+    column = chunk.column(name)
     try:
         distinct = {cell: _count(cell) for cell in set(column)}
     except (TypeError, BadCell):
-        return batch.read(name, _count)  # Which names the row.
+        return chunk.read(name, _count)  # Slower, but its error names the row.
     return list(map(distinct.__getitem__, column))
 
 

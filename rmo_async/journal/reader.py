@@ -11,7 +11,7 @@ from typing import Any
 from rmo_async.budget import UNITS_PER_USD, Spend, TotalSpend
 from rmo_async.errors import JournalError
 from rmo_async.journal.files import reading
-from rmo_async.journal.format import CHECK, CHECK_METHOD, GATE, LEADERBOARD, RETRIED, damaged
+from rmo_async.journal.format import CHECK, CHECK_METHOD, GATE, LEADERBOARD, damaged
 from rmo_async.journal.records import Checkpoint, RunRecord, Vote
 from rmo_async.oracle import Ballot
 from rmo_async.ranking import Ranking
@@ -105,15 +105,15 @@ def _votes(
 ) -> Iterator[tuple[int, Vote]]:
     with reading(Path(path)) as database:
         rows = database.execute(
-            "SELECT v.rowid, ballots, flags, oracle, v.left_item, v.right_item, v.prompt, task, "
+            "SELECT v.rowid, ballots, oracle, v.left_item, v.right_item, v.prompt, task, "
             "score, draws, coalesce(v.text, results.text), coalesce(source_id, v.prompt), "
             "prompt_text, left_text, right_text FROM votes AS v "
             "LEFT JOIN results ON id = result AND score IS NOT NULL "
             f"WHERE {condition} ORDER BY v.rowid LIMIT :most",
             {"most": -1} | values,
         )
-        for row, ballots, flags, *columns in rows:
-            yield row, Vote._make([*columns, ballots_of(ballots), bool((flags or 0) & RETRIED)])
+        for row, ballots, *columns in rows:
+            yield row, Vote._make([*columns, ballots_of(ballots)])
 
 
 def read_texts(path: str | PathLike[str], ids: Iterable[int] | None = None) -> dict[int, Any]:

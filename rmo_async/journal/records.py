@@ -29,8 +29,6 @@ class Vote(NamedTuple):
     right_text: int | None = None
     ballots: tuple[Ballot, ...] = ()
     """If people gave it, who voted how."""
-    retried: bool = False
-    """Whether an earlier attempt may have hidden another verdict."""
 
 
 class Checkpoint(NamedTuple):

@@ -30,7 +30,7 @@ from rmo_async.journal.reader import ballots_of, spend_by_service
 from rmo_async.oracle import Ballot
 from rmo_async.ranking import Ranking
 from rmo_async.seeds import digest
-from rmo_async.unicode import storable
+from rmo_async.text import storable
 
 CellName: TypeAlias = tuple[str | None, str | None, str | None]
 """Left, right and prompt, by which a later job can look a result up. A bought text has none."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rmo_async.journal.records import Checkpoint
 from rmo_async.report.table import Row, has_interval
-from rmo_async.report.text import counted, dollars, duration
+from rmo_async.text import counted, dollars, duration
 
 _CURVE_POINTS = 200
 

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 from rich.cells import cell_len
 
-from rmo_async.report.text import printable
+from rmo_async.text import printable
 
 
 class Heading(str):

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from rmo_async.data.messages import Answer
 from rmo_async.errors import RmoError
+from rmo_async.journal import journal_at
 from rmo_async.journal.reader import read_texts, read_votes
 from rmo_async.journal.records import Vote
-from rmo_async.report.stored_texts import answer_of, prompt_of
+from rmo_async.report.stored_texts import stored_answer, stored_prompt
 from rmo_async.style import count_style
 
 
@@ -20,7 +20,7 @@ class Exports:
     def __init__(self, texts: Mapping[int, Any]) -> None:
         self._texts = texts
         self._answered: dict[tuple[str | int | None, str, int], Vote] = {}
-        self._style = cache(lambda text: count_style(answer_of(texts[text])))
+        self._style = cache(lambda text: count_style(stored_answer(texts[text])))
         self._about = cache(self._about_answer)
 
     def battles(self, votes: Iterable[Vote]) -> Iterator[dict[str, Any]]:
@@ -40,11 +40,7 @@ class Exports:
                         "question_id": vote.source_id,
                         "model_a": vote.left,
                         "model_b": vote.right,
-                        "winner": "tie"
-                        if score == 0.5
-                        else "model_a"
-                        if score > 0.5
-                        else "model_b",
+                        "winner": _winner(score),
                         "judge": vote.oracle,
                         "category": vote.task,
                         "score_a": score,
@@ -57,8 +53,10 @@ class Exports:
 
     def answers(self) -> Iterator[dict[str, Any]]:
         for (source_id, item, text), vote in self._answered.items():
-            prompt = prompt_of(self._texts[vote.prompt_text]).to_json() if vote.prompt_text else {}
-            answer = answer_of(self._texts[text])
+            prompt = (
+                stored_prompt(self._texts[vote.prompt_text]).to_json() if vote.prompt_text else {}
+            )
+            answer = stored_answer(self._texts[text])
             yield {
                 "question_id": source_id,
                 "model": item,
@@ -84,10 +82,14 @@ def verdicts_frame(folder: str | PathLike[str], *, gate: bool = False) -> Any:
         import pandas
     except ImportError:
         raise RmoError("verdicts_frame() needs pandas: pip install pandas") from None
-    journal = Path(folder, "journal.db") if Path(folder).is_dir() else Path(folder)
+    journal = journal_at(folder)
     # The votes are read first, so that during a run each finds its texts.
     votes = list(read_votes(journal, gate=gate))
     return pandas.DataFrame(Exports(read_texts(journal)).battles(votes))
+
+
+def _winner(score: float) -> str:
+    return "tie" if score == 0.5 else "model_a" if score > 0.5 else "model_b"
 
 
 def _one_or_all(turns: list[Any]) -> Any:

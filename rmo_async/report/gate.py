@@ -6,7 +6,7 @@ from rmo_async.findings import GateResult
 from rmo_async.ranking import Ranking
 from rmo_async.report import wording
 from rmo_async.report.document import Alert, Block, Footnote, Heading, Table
-from rmo_async.report.text import counted, roughly, shortened
+from rmo_async.text import counted, roughly, shortened
 
 _MOST_TASKS = 20
 _TEXT_LENGTH = 80

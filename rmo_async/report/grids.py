@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rmo_async.ranking import Ranking
 from rmo_async.report import table
 from rmo_async.report.evidence import Evidence
-from rmo_async.report.text import counted, labels
+from rmo_async.text import counted, short_names
 
 MOST_ITEMS = 64
 MOST_TASKS = 48
@@ -83,7 +83,7 @@ def _panels(
     if not columns:
         return []
     width = math.ceil(len(columns) / math.ceil(len(columns) / _PANEL_COLUMNS))
-    across, down = labels(columns, _LABEL_LENGTH), labels(rows, _LABEL_LENGTH)
+    across, down = short_names(columns, _LABEL_LENGTH), short_names(rows, _LABEL_LENGTH)
     return [
         Panel(
             [(column, across[column]) for column in part],

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TextIO
 
 from rmo_async.errors import RmoError
+from rmo_async.journal import JOURNAL
 from rmo_async.journal.reader import read_run, read_texts, read_votes
 from rmo_async.ranking import Ranking
 from rmo_async.report.document import Block, as_markdown
@@ -19,7 +20,7 @@ from rmo_async.report.gate import gate_values
 from rmo_async.report.grids import items_shown
 from rmo_async.report.page import render
 from rmo_async.report.table import records
-from rmo_async.report.text import printable
+from rmo_async.text import printable
 
 _LONGEST_INDENTED_LIST = 1_000
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
@@ -31,7 +32,7 @@ def write_outputs(folder: Path) -> None:
     They describe the last run that ended in `folder`'s journal.db. Each is replaced whole.
     """
     folder = Path(folder)
-    journal = folder / "journal.db"
+    journal = folder / JOURNAL
     run = read_run(journal)
     evidence = Evidence(items_shown(run.ranking))
     with _replacing(folder / "leaderboard.json") as file:

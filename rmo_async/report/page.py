@@ -5,8 +5,9 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from rmo_async import text
 from rmo_async.journal.records import RunRecord
-from rmo_async.report import charts, grids, table, text, voters, wording
+from rmo_async.report import charts, grids, table, voters, wording
 from rmo_async.report.evidence import Evidence
 from rmo_async.report.savings import savings
 
@@ -22,7 +23,7 @@ def render(run: RunRecord, evidence: Evidence) -> str:
     by_task, by_oracle = grids.by_task_and_oracle(ranking, items)
     samples = evidence.samples()
     sampled = (item for vote in samples for item in (vote.left, vote.right))
-    names = text.labels({*items, *(row.item for row in rows), *sampled}, _NAME_LENGTH)
+    names = text.short_names({*items, *(row.item for row in rows), *sampled}, _NAME_LENGTH)
     template = _environment().get_template("report.html")
     return template.render(
         run=run,

@@ -9,7 +9,7 @@ from rmo_async.data.messages import Block, Turns, answer_blocks, answer_from_jso
 _OTHER_SHAPE = (KeyError, TypeError, AttributeError, IndexError)
 
 
-def prompt_of(value: Any) -> Prompt:
+def stored_prompt(value: Any) -> Prompt:
     try:
         prompt = Prompt.from_json("", value)
         texts = *prompt.turns, *(prompt.reference or ()), prompt.system, prompt.context
@@ -20,7 +20,7 @@ def prompt_of(value: Any) -> Prompt:
     return Prompt("", (_as_text(value),))
 
 
-def answer_of(value: Any) -> Turns:
+def stored_answer(value: Any) -> Turns:
     try:
         if isinstance(value, list):
             return answer_from_json(value)
@@ -31,7 +31,7 @@ def answer_of(value: Any) -> Turns:
 
 def prompt_parts(value: Any) -> list[tuple[str, str]]:
     """Each stretch of text, after its heading."""
-    prompt = prompt_of(value)
+    prompt = stored_prompt(value)
     parts = [(block.heading, block.text) for block in blocks(prompt.preamble)]
     for title, turns in (("Prompt", prompt.turns), ("Reference answer", prompt.reference or ())):
         several = len(turns) > 1
@@ -43,7 +43,7 @@ def prompt_parts(value: Any) -> list[tuple[str, str]]:
 
 def answer_parts(value: Any) -> list[tuple[str, str]]:
     """The same. A plain answer needs no heading."""
-    turns = answer_blocks(answer_of(value))
+    turns = answer_blocks(stored_answer(value))
 
     def heading(number: int, block: Block) -> str:
         words = f"Turn {number}" * (len(turns) > 1), block.heading * (block.kind != "assistant")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from rmo_async.findings import Interval
 from rmo_async.ranking import Ranking
 from rmo_async.report.document import Table
-from rmo_async.report.text import percent
+from rmo_async.text import percent
 
 MOST_NEAR_TIES = 5
 # An item that `top` left out is a near-tie if it has at least this estimated chance to belong.

@@ -22,7 +22,9 @@ def document(ranking: Ranking) -> list[Block]:
         blocks += [table.leaderboard(ranking, rows), Footnote(wording.caption(ranking, rows))]
     blocks += [*wording.notes(ranking), wording.summary(ranking)]
     resumed = ranking.spent.calls != ranking.spent_in_journal.calls
-    blocks.append(wording.spending(ranking) if resumed else wording.mishaps(ranking.spent))
+    blocks.append(
+        wording.spending(ranking) if resumed else wording.retries_and_failures(ranking.spent)
+    )
     blocks.append(Footnote(wording.how_sure(ranking)))
     for voters in (health.voters for health in ranking.health.values() if health.voters):
         blocks += [voters_table(voters), Footnote(EXPLANATION)]

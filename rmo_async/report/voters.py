@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from rmo_async.findings import Voter
 from rmo_async.report.document import Block, Footnote, Table, as_html
-from rmo_async.report.text import percent
+from rmo_async.text import percent
 
 EXPLANATION = (
     "Seconds is the median for a vote. Agreement is how often others chose the same on the same "

@@ -8,7 +8,7 @@ from rmo_async.budget import Spend
 from rmo_async.findings import Conflict
 from rmo_async.ranking import Health, Ranking
 from rmo_async.report import table
-from rmo_async.report.text import counted, dollars, labels, listed, percent, roughly
+from rmo_async.text import counted, dollars, listed, percent, roughly, short_names
 
 _NAME_LENGTH = 48
 _MOST_NAMED = 4
@@ -59,7 +59,7 @@ def _conclusion(ranking: Ranking) -> Conclusion:
 def _about_the_leader(ranking: Ranking, leader: str, others: list[str]) -> Conclusion:
     claims, separated = ranking.claims, ranking.leads_with == "separated"
     rivals = [item for item in others if (leader, item) not in claims]
-    names = labels([leader, *rivals[:_MOST_NAMED]], _NAME_LENGTH)
+    names = short_names([leader, *rivals[:_MOST_NAMED]], _NAME_LENGTH)
     name, named = names[leader], _listed(rivals, names)
     if not rivals:
         best = f"{name} is {'best' if separated else 'proven best'}{_of_those_judged(ranking)}"
@@ -93,7 +93,7 @@ def _about_the_top(ranking: Ranking, chosen: list[str]) -> Conclusion:
     ties = table.near_ties(ranking)
     shaky = [item for item in unsure if _may_give_way(ranking, item, ties)] or unsure[-1:]
     edge = [*shaky[:_MOST_NAMED], *ties[:_MOST_NAMED], chosen[-1]]
-    names = labels([*chosen[:_MOST_NAMED], *edge], _NAME_LENGTH)
+    names = short_names([*chosen[:_MOST_NAMED], *edge], _NAME_LENGTH)
     best = f"The best {count:,} of {len(ranges):,}" if count > 1 else f"The best of {len(ranges):,}"
     which = f": {_listed(chosen, names)}"
     if count > _MOST_NAMED or len(which) > _LONGEST_LIST_IN_A_HEADLINE:
@@ -168,7 +168,7 @@ def _prompts_needed(ranking: Ranking, leader: str, rivals: Sequence[str]) -> str
     if ranking.stopped != "done":
         return ""
     rivals = [rival for rival in rivals[:_MOST_NAMED] if rival in ranking.prompts_needed]
-    names = labels(rivals, _NAME_LENGTH)
+    names = short_names(rivals, _NAME_LENGTH)
     known = sorted((needed, rival) for rival in rivals if (needed := _needed(ranking, rival)))
     sentences = []
     if known:
@@ -189,7 +189,7 @@ def alerts(ranking: Ranking) -> list[str]:
     if stop := _STOPS.get(ranking.stopped or ""):
         found.append(f"The run stopped early. {ranking.cause or stop}")
     if ranking.unranked and not nothing_judged(ranking):
-        names = labels(ranking.unranked[:_MOST_NAMED], _NAME_LENGTH)
+        names = short_names(ranking.unranked[:_MOST_NAMED], _NAME_LENGTH)
         found.append(f"Unranked, for want of any verdict: {_listed(ranking.unranked, names)}.")
     return [*found, *_leanings(ranking, _SEVERE_LEAN), *map(_conflict, ranking.conflicts)]
 
@@ -207,7 +207,7 @@ def _change_of_leader(ranking: Ranking) -> list[str]:
     plain, controlled = next(iter(ranking.style.plain)), next(iter(ranking.style.controlled))
     if plain == controlled:
         return []
-    names = labels([plain, controlled], _NAME_LENGTH)
+    names = short_names([plain, controlled], _NAME_LENGTH)
     return [
         f"With length and Markdown taken out, {names[controlled]} leads; with them left in, "
         f"{names[plain]} does. Longer answers can be better ones, so neither order is the truth."
@@ -280,7 +280,7 @@ def spending(ranking: Ranking) -> str:
     return f"This run: {', '.join(filter(None, parts))}."
 
 
-def mishaps(spent: Spend) -> str:
+def retries_and_failures(spent: Spend) -> str:
     parts = [
         f"{spent.retries:,} repeated an earlier attempt" * bool(spent.retries),
         f"{spent.failures:,} ended with no verdict" * bool(spent.failures),

@@ -24,7 +24,7 @@ from rmo_async.scheduler.queries import VerdictKeys, checked_verdict, text_key
 from rmo_async.scheduler.queue import PREPARING
 from rmo_async.scheduler.stopping import Ending
 from rmo_async.service import Service
-from rmo_async.unicode import storable
+from rmo_async.text import storable
 
 
 class Context:

@@ -18,7 +18,7 @@ from rmo_async.journal.store import Start
 from rmo_async.oracle import MAX_ORACLES, Oracle, overrides
 from rmo_async.protocol import MAX_ITEMS, OracleView, Problem, Until
 from rmo_async.service import Service
-from rmo_async.unicode import storable
+from rmo_async.text import storable
 
 
 @dataclass(frozen=True)

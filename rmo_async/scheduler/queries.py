@@ -14,7 +14,7 @@ from rmo_async.protocol import Request
 from rmo_async.scheduler.job import Job
 from rmo_async.seeds import digest, hash_seed, nth_seed
 from rmo_async.service import Service
-from rmo_async.unicode import storable
+from rmo_async.text import storable
 
 _COMMON = {score: Verdict(score) for score in (0.0, 0.5, 1.0)}
 

@@ -13,7 +13,7 @@ from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.money import Ledger
 from rmo_async.scheduler.queries import prompt_name
 from rmo_async.scheduler.stopping import Ending
-from rmo_async.unicode import storable
+from rmo_async.text import storable
 
 _NO_PROMPT = None, None
 

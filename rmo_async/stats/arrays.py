@@ -7,4 +7,6 @@ from numpy.typing import NDArray
 
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.signedinteger[Any]]
-Flags: TypeAlias = NDArray[np.bool_]
+Codes: TypeAlias = NDArray[np.intp]
+"""Positions in a list of names."""
+Mask: TypeAlias = NDArray[np.bool_]

@@ -1,15 +1,15 @@
 """Partial orders: closing claims under transitivity, and fitting an order to them."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+
+from rmo_async.stats.arrays import Codes, Ints, Mask
 
 
 class PartialOrder:
     def __init__(self, size: int) -> None:
-        self.beats: NDArray[np.bool_] = np.zeros((size, size), dtype=bool)
+        self.beats: Mask = np.zeros((size, size), dtype=bool)
         """`beats[i, j]`: i is above j. Read it freely; change it only through `add`."""
 
     def add(self, better: int, worse: int) -> bool:
@@ -27,16 +27,13 @@ class PartialOrder:
     def decided(self, one: int, other: int) -> bool:
         return bool(self.beats[one, other] or self.beats[other, one])
 
-    def pairs(self) -> list[tuple[int, int]]:
-        return list(pairs_of(self.beats))
 
-
-def pairs_of(matrix: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
+def pairs_of(matrix: Mask) -> Iterator[tuple[int, int]]:
     rows, columns = np.nonzero(matrix)
     return zip(rows.tolist(), columns.tolist(), strict=True)
 
 
-def reachable(size: int, edges: Iterable[tuple[int, int]]) -> NDArray[np.bool_]:
+def reachable(size: int, edges: Iterable[tuple[int, int]]) -> Mask:
     """The transitive closure of any edges. An item on a cycle reaches itself."""
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import shortest_path
@@ -46,7 +43,7 @@ def reachable(size: int, edges: Iterable[tuple[int, int]]) -> NDArray[np.bool_]:
     return np.asarray(graph @ np.isfinite(shortest_path(graph, "D", unweighted=True)))
 
 
-def respecting(order: NDArray[np.signedinteger[Any]], beats: NDArray[np.bool_]) -> NDArray[np.intp]:
+def respecting(order: Ints, beats: Mask) -> Codes:
     """`order`, with each item pulled up until it is above all that it beats. `beats` is closed."""
     if not len(order):
         return order

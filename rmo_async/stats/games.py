@@ -4,18 +4,15 @@ A fit's parameters are one array: a strength for each item, then a coefficient Î
 """
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rmo_async.stats.arrays import Floats
+from rmo_async.stats.arrays import Codes, Floats, Mask
 from rmo_async.stats.bradley_terry import fit_strengths, information, newton, prior_slope, sigmoid
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
-
-Codes: TypeAlias = NDArray[np.intp]
 
 # A normal prior on each coefficient, 10 logits wide. It only keeps one finite when the judge
 # always prefers the longer answer, or when no model's length ever varies.
@@ -37,7 +34,7 @@ class Games:
     covariates: Floats
     """[row, covariate]. There may be none."""
 
-    def take(self, rows: Codes | NDArray[np.bool_]) -> "Games":
+    def take(self, rows: Codes | Mask) -> "Games":
         arrays = {name: one[rows] for name, one in vars(self).items() if name != "size"}
         return replace(self, **arrays)
 

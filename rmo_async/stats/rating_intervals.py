@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rmo_async.stats.arrays import Floats
+from rmo_async.stats.arrays import Codes, Floats
 from rmo_async.stats.bradley_terry import information, win_chances
-from rmo_async.stats.games import Codes, Games
+from rmo_async.stats.games import Games
 
 # Under this share of every parameter's information, a prompt is left out by one factor, which is
 # within 5% of the exact step. An item can have at most 20 prompts that need their own solve.
@@ -47,7 +47,7 @@ class _Prompts(NamedTuple):
     """Var(g) of the votes that name no prompt."""
 
 
-def doubt_of_games(
+def errors_of_games(
     games: Games, parameters: Floats, prior: float, confidence: float
 ) -> RatingErrors:
     chances = games.chances(parameters)
@@ -60,7 +60,7 @@ def doubt_of_games(
     curvature = games.information(variances, parameters, prior)
     named = games.prompt >= 0
     shared = np.bincount(games.prompt[named], games.weight[named]).max(initial=0) > 1
-    return _doubt(
+    return _errors(
         games.size,
         curvature,
         games.information(noise, parameters, prior),
@@ -78,7 +78,7 @@ def covariance_over_prompts(games: Games, parameters: Floats, prior: float) -> F
     return np.asarray(inverse @ slopes @ inverse)
 
 
-def doubt_of_scores(
+def errors_of_scores(
     scores: Floats,
     prompt: Codes,
     wins: Floats,
@@ -93,7 +93,7 @@ def doubt_of_scores(
     curvature = information(hard, strengths, prior)
     by_votes = information(hard * _noise_share(hard, ties / 4, played), strengths, prior)
     prompts = _prompts_of_scores(scores, prompt, chances, curvature)
-    return _doubt(len(strengths), curvature, by_votes, prompts, confidence)
+    return _errors(len(strengths), curvature, by_votes, prompts, confidence)
 
 
 def _noise_share(hard: Floats, soft: Floats, played: Floats) -> Floats:
@@ -103,7 +103,7 @@ def _noise_share(hard: Floats, soft: Floats, played: Floats) -> Floats:
     return np.asarray(np.maximum(1 - softness * played / (played + 1), 1 / (played + 1)))
 
 
-def _doubt(
+def _errors(
     size: int, curvature: Floats, by_votes: Floats, prompts: _Prompts | None, confidence: float
 ) -> RatingErrors:
     inverse = np.linalg.inv(curvature).astype(float, copy=False)

@@ -3,10 +3,9 @@
 from functools import cache
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import ndtr, stdtr
 
-from rmo_async.stats.arrays import Floats, Ints
+from rmo_async.stats.arrays import Floats, Ints, Mask
 
 # A gap under this many standard errors is mostly noise, and a forecast from it would be too.
 _LEAST_TELLING = 0.5
@@ -35,7 +34,7 @@ class Separation:
         self._delta = delta
 
     @property
-    def separated(self) -> NDArray[np.bool_]:
+    def separated(self) -> Mask:
         """[i, j]: i's mean is the higher."""
         separated = (self._gaps > self._blurs + self._errors) & (self._counts > 1.5)
         separated[separated] = self._passes(np.nonzero(separated))
@@ -54,7 +53,7 @@ class Separation:
 
     def _passes(
         self, pairs: tuple[int | Ints, ...], growth: Floats | int = 1, share: float = 1
-    ) -> NDArray[np.bool_]:
+    ) -> Mask:
         size, gap, blur = len(self._gaps), self._gaps[pairs], self._blurs[pairs]
         count, error = (
             self._counts[pairs] * growth,

@@ -16,9 +16,7 @@ from numpy.typing import NDArray
 from rmo_async.journal.reader import read_texts, read_votes_after, read_votes_at
 from rmo_async.journal.records import Vote
 from rmo_async.report.stored_texts import answer_parts, prompt_parts
-from rmo_async.stats.arrays import Floats
-
-Mask = NDArray[np.bool_]
+from rmo_async.stats.arrays import Codes, Floats, Mask
 
 # Each part is read in a transaction of its own, so that a run that is starting never waits long.
 _VOTES_AT_ONCE = 50_000
@@ -214,7 +212,7 @@ def _holding(words: bytes, texts: Sequence[bytes]) -> Mask:
     return np.fromiter(map(bytes.find, texts, repeat(words)), np.intp, len(texts)) >= 0
 
 
-def _lowest(values: Floats, page: slice) -> NDArray[np.intp]:
+def _lowest(values: Floats, page: slice) -> Codes:
     """`argsort(values)[page]`, without sorting those that come after the page."""
     edge = np.partition(values, page.stop)[page.stop] if page.stop < len(values) else np.inf
     below, level = np.flatnonzero(values < edge), np.flatnonzero(values == edge)

@@ -24,9 +24,9 @@ from rmo_async.journal.reader import latest_runs, read_run, read_texts
 from rmo_async.ranking import Ranking
 from rmo_async.report import table, wording
 from rmo_async.report.document import Table, as_html
-from rmo_async.report.stored_texts import answer_parts, prompt_of, prompt_parts
-from rmo_async.report.text import counted, percent, printable, shortened
+from rmo_async.report.stored_texts import answer_parts, prompt_parts, stored_prompt
 from rmo_async.report.views import document
+from rmo_async.text import counted, percent, printable, shortened
 from rmo_async.view.index import Filters, VoteIndex
 from rmo_async.web import file_route, stylesheet_route, to_html
 
@@ -58,7 +58,7 @@ _TEMPLATES.filters.update(
     answer_parts=answer_parts,
 )
 
-Query = Mapping[str, str]
+Parameters = Mapping[str, str]
 
 
 class Viewer:
@@ -107,7 +107,9 @@ class Viewer:
         return about_runs | {"index": index, "ranking": ranking, "link": link}
 
     def _endpoint(
-        self, template: str, content: Callable[[Query, VoteIndex, Ranking | None], dict[str, Any]]
+        self,
+        template: str,
+        content: Callable[[Parameters, VoteIndex, Ranking | None], dict[str, Any]],
     ) -> Callable[[Request], Response]:
         def endpoint(request: Request) -> Response:
             query = request.query_params
@@ -121,7 +123,9 @@ class Viewer:
 
         return endpoint
 
-    def _overview(self, query: Query, index: VoteIndex, ranking: Ranking | None) -> dict[str, Any]:
+    def _overview(
+        self, query: Parameters, index: VoteIndex, ranking: Ranking | None
+    ) -> dict[str, Any]:
         if ranking and not ranking.gate:
             board = table.leaderboard(ranking, table.rows(ranking, MOST_ROWS))
         else:
@@ -140,7 +144,7 @@ class Viewer:
             "estimates": ranking.head_to_head if ranking else {},
         }
 
-    def _prompts(self, query: Query, index: VoteIndex, _: Ranking | None) -> dict[str, Any]:
+    def _prompts(self, query: Parameters, index: VoteIndex, _: Ranking | None) -> dict[str, Any]:
         filters = Filters(*(query.get(field.name, "") for field in fields(Filters)))
         number, page = _page(query)
         matches, total = index.matches(filters, page)
@@ -149,11 +153,11 @@ class Viewer:
             "filters": asdict(filters),
             "outcomes": _OUTCOMES,
             "matches": matches,
-            "prompts": {id: " ".join(prompt_of(value).turns) for id, value in texts.items()},
+            "prompts": {id: " ".join(stored_prompt(value).turns) for id, value in texts.items()},
             **_paging(number, total),
         }
 
-    def _match(self, query: Query, index: VoteIndex, _: Ranking | None) -> dict[str, Any]:
+    def _match(self, query: Parameters, index: VoteIndex, _: Ranking | None) -> dict[str, Any]:
         asked = {name: query.get(name, "") for name in ("model", "opponent", "prompt")}
         number, page = _page(query)
         pair = Filters(asked["model"], asked["opponent"])
@@ -164,7 +168,7 @@ class Viewer:
         return {"asked": asked, "matches": matches, "texts": texts, **_paging(number, total)}
 
 
-def _page(query: Query) -> tuple[int, slice]:
+def _page(query: Parameters) -> tuple[int, slice]:
     word = query.get("page", "")[:9]
     number = max(int(word), 1) if word.isdecimal() else 1
     return number, slice((number - 1) * PAGE_SIZE, number * PAGE_SIZE)

@@ -8,7 +8,7 @@ from rich.console import Console
 from rmo_async import Budget, Gate, Ranking, rank_sync
 from rmo_async.budget import TotalSpend
 from rmo_async.cli.display import ProgressLines, _Screen
-from rmo_async.cli.results import styled
+from rmo_async.cli.printing import styled
 from rmo_async.progress import Pause, Progress
 from rmo_async.report.document import Table
 from rmo_async.report.views import document

@@ -240,7 +240,7 @@ def test_a_winner_that_could_be_a_side_or_a_name_is_refused(write):
 
 def test_counts_soft_scores_and_losers_give_their_wins(write):
     def wins(text):
-        return read_verdicts(write("v.csv", text)).compact().wins().tolist()
+        return read_verdicts(write("v.csv", text)).compact().games().wins().tolist()
 
     assert wins("left,right,wins_a,wins_b,ties,ties_both_bad\ny,x,5,2,1,3") == [[0, 4], [7, 0]]
     soft = "model_a,model_b,winner,score_a,count\nx,y,model_a,0.75,1\ny,x,model_b,0.3,10"
@@ -286,7 +286,10 @@ def test_a_file_that_two_patterns_match_counts_once(write):
     ],
 )
 def test_a_column_of_ties_is_never_ignored(write, text):
-    assert read_verdicts(write("votes.csv", text)).compact().wins().tolist() == [[0, 2], [1, 0]]
+    assert read_verdicts(write("votes.csv", text)).compact().games().wins().tolist() == [
+        [0, 2],
+        [1, 0],
+    ]
 
 
 def test_an_id_that_pandas_saved_as_a_float_joins_but_a_version_does_not(write):

@@ -11,8 +11,8 @@ from rmo_async.budget import Spend, TotalSpend
 from rmo_async.findings import Conflict, Interval
 from rmo_async.ranking import Health
 from rmo_async.report import table
-from rmo_async.report.text import dollars, labels, percent
 from rmo_async.report.wording import conclusion
+from rmo_async.text import dollars, percent, short_names
 from tests.report.rankings import (
     AWKWARD,
     Page,
@@ -157,14 +157,14 @@ def test_control_characters_cannot_drive_a_terminal(shown):
 @given(st.sets(st.text("ab\x1b", max_size=4), min_size=2, max_size=6), st.integers(0, 60))
 def test_long_names_that_differ_anywhere_get_different_labels(middles, head):
     names = [f"{'x' * head}{middle}{'y' * 60}" for middle in middles]
-    found = labels(names, 24)
+    found = short_names(names, 24)
     assert len(set(found.values())) == len(names)
     assert max(map(len, found.values())) <= 28
 
 
 def test_a_label_shows_where_names_differ():
     names = [f"runs/2027/llama-3.1-instruct/lr-{n}e-5/warm-up-500/checkpoint-final" for n in "13"]
-    assert ["1e-5" in label for label in labels(names, 24).values()] == [True, False]
+    assert ["1e-5" in label for label in short_names(names, 24).values()] == [True, False]
 
 
 @pytest.mark.parametrize("view", ["markdown", "notebook"])

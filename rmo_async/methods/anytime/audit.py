@@ -16,7 +16,7 @@ from rmo_async.methods.anytime.table import (
     Bursts,
     PairTable,
 )
-from rmo_async.stats.arrays import Flags, Floats, Ints
+from rmo_async.stats.arrays import Floats, Ints, Mask
 
 # Spot checks start while they have cost less than this share of the run,
 _SPOT_SHARE = 0.02
@@ -146,7 +146,7 @@ class Audit:
             self._probes[row] = _Probe(oracle, thorough)
         return started
 
-    def _worth_asking(self, row: int, *, thorough: bool = False) -> Flags:
+    def _worth_asking(self, row: int, *, thorough: bool = False) -> Mask:
         """For each oracle, whether it might yet overturn the row's claim."""
         table, rows = self._table, np.array([row])
         side = self._sides(rows).item()
@@ -154,7 +154,7 @@ class Audit:
         # Ties and failures add no squares, and must still wear a probe out.
         calls = np.maximum(squares, table.tally[row, :, DRAWN] / 4)
         bar = -_THIN * np.sqrt(calls) if thorough else np.minimum(calls / 4, 1.3 * np.sqrt(calls))
-        worth: Flags = (
+        worth: Mask = (
             (against > bar - _SLACK) & ~table.hopeless[row, :, int(side > 0)] & (side != 0)
         )
         return worth

@@ -7,7 +7,7 @@ import numpy as np
 from rmo_async.methods.anytime.capital import PerItemDelta, SharedDelta
 from rmo_async.methods.anytime.table import PairTable, as_array
 from rmo_async.protocol import Pair, Problem
-from rmo_async.stats.arrays import Flags, Floats, Ints
+from rmo_async.stats.arrays import Floats, Ints, Mask
 from rmo_async.stats.closure import PartialOrder, pairs_of, reachable
 
 
@@ -45,16 +45,16 @@ class Claims:
         lacking: Floats = -self.capital.log_capital(rows).max(axis=1)
         return lacking
 
-    def settled(self, ones: Ints, others: Ints) -> Flags:
+    def settled(self, ones: Ints, others: Ints) -> Mask:
         return self.decided(ones, others) | self.closed(ones, others)
 
-    def decided(self, ones: Ints, others: Ints) -> Flags:
+    def decided(self, ones: Ints, others: Ints) -> Mask:
         return self.order.beats[ones, others] | self.order.beats[others, ones]
 
-    def closed(self, ones: Ints, others: Ints) -> Flags:
+    def closed(self, ones: Ints, others: Ints) -> Mask:
         """No more calls could decide these pairs."""
         table = self._table
-        closed: Flags = table.closed[table.row_of[ones, others]] | self.contested[ones, others]
+        closed: Mask = table.closed[table.row_of[ones, others]] | self.contested[ones, others]
         return closed
 
     def proven(self) -> list[Pair]:

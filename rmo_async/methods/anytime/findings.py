@@ -10,6 +10,7 @@ from rmo_async.methods.guarantees import chained_wins, direct_wins
 from rmo_async.protocol import Estimate, Pair, Problem
 from rmo_async.stats.arrays import Ints
 from rmo_async.stats.closure import pairs_of
+from rmo_async.text import counted
 
 
 def estimate(
@@ -110,7 +111,6 @@ def _notes(conflicts: list[Conflict], undecidable: int) -> list[str]:
         )
     if undecidable:
         notes.append(
-            f"Failed calls or missing verdicts leave {undecidable:,} "
-            f"{'pair' if undecidable == 1 else 'pairs'} undecidable."
+            f"Failed calls or missing verdicts leave {counted(undecidable, 'pair')} undecidable."
         )
     return notes

@@ -8,7 +8,7 @@ from rmo_async.methods.anytime.claims import Claims
 from rmo_async.methods.anytime.oracle_choice import OracleChooser
 from rmo_async.methods.anytime.table import UNASKED, Bursts, PairTable, as_array
 from rmo_async.protocol import Pair
-from rmo_async.stats.arrays import Flags, Floats, Ints
+from rmo_async.stats.arrays import Floats, Ints, Mask
 from rmo_async.stats.closure import PartialOrder, respecting
 
 # A match is adjourned while another promises this many times as much. Two weak items that are
@@ -120,7 +120,7 @@ class Knockout:
         was_on_leads, self._on_leads = self._on_leads, False
         return was_on_leads
 
-    def _contenders(self, unbeaten: Ints, beats: Flags) -> Ints:
+    def _contenders(self, unbeaten: Ints, beats: Mask) -> Ints:
         """Fewest wins first. Of two items too close to call, one plays on for both."""
         table = self._table
         if not self._on_leads:

@@ -6,7 +6,7 @@ from rmo_async.methods.anytime.claims import Claims
 from rmo_async.methods.anytime.oracle_choice import OracleChooser
 from rmo_async.methods.anytime.order import OrderSampler
 from rmo_async.methods.anytime.table import DRAWN, UNASKED, Bursts, PairTable, as_array
-from rmo_async.stats.arrays import Flags, Floats, Ints
+from rmo_async.stats.arrays import Floats, Ints, Mask
 from rmo_async.stats.closure import respecting
 
 # One draw puts an item anywhere in its range. The mean of a few puts it near the middle, where a
@@ -123,7 +123,7 @@ class Neighbours:
         return weakest
 
 
-def _covering(usable: Flags) -> tuple[Ints, Ints]:
+def _covering(usable: Mask) -> tuple[Ints, Ints]:
     """Usable pairs of places, less some that are also joined through a place between them."""
     packed = np.packbits(np.triu(usable, 1), axis=1, bitorder="little")
     below = [int.from_bytes(row.tobytes(), "little") for row in packed]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rmo_async.protocol import Pair, Problem, Reply
-from rmo_async.stats.arrays import Flags, Floats, Ints
+from rmo_async.stats.arrays import Floats, Ints, Mask
 
 # A tally's columns. A verdict is a margin y = 2·score − 1 for the pair's first item: FIRST sums
 # the positive margins, SECOND the negative ones' sizes, and SQUARES y².
@@ -99,7 +99,7 @@ class PairTable:
         turn = self._turn[rows]
         return np.where(turn, turn, self._opponents[self.ends[rows]] + 1)
 
-    def open_arms(self, rows: Ints) -> Flags:
+    def open_arms(self, rows: Ints) -> Mask:
         hopeless = self.hopeless[rows]
         return ~(hopeless[..., 0] & hopeless[..., 1])
 

@@ -6,7 +6,6 @@ from itertools import combinations
 from typing import ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rmo_async.budget import check_amount
 from rmo_async.errors import InputError
@@ -17,6 +16,7 @@ from rmo_async.methods.papers.forecast import about, binding_budget, within_cell
 from rmo_async.methods.papers.sorters.round_robin import play, round_robin
 from rmo_async.methods.papers.top_k import SMALLEST_GAP
 from rmo_async.protocol import Estimate, Problem, Routine
+from rmo_async.stats.arrays import Mask
 from rmo_async.stats.closure import pairs_of, respecting
 
 _GROWTH = 0.25
@@ -178,7 +178,7 @@ class _BordaIntervals:
                 won, lost = won + scores[item > other], lost + scores[item < other]
         return won / others, lost / others, 0.0
 
-    def _relations(self) -> tuple[NDArray[np.bool_], NDArray[np.bool_], NDArray[np.bool_]]:
+    def _relations(self) -> tuple[Mask, Mask, Mask]:
         """For each pair: is i surely above j, are they within the tolerance, is it hopeless?"""
         tolerance, radius = self._problem.tolerance_or_default, self._radius
         low, high = self._won - radius, 1 - self._lost + radius

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from rmo_async.methods.papers.sorters.state import SortState
 from rmo_async.protocol import Pair, Problem, Reply, Routine
+from rmo_async.text import roughly
 
 T = TypeVar("T")
 
@@ -38,8 +39,7 @@ def binding_budget(problem: Problem) -> int | None:
 
 
 def about(calls: float) -> str:
-    """Two significant digits, as befits a forecast."""
-    return f"about {int(float(f'{calls:.2g}')):,} calls"
+    return f"about {roughly(calls):,} calls"
 
 
 class TrialRun:

@@ -7,24 +7,26 @@
 import math
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
+
+from rmo_async.stats.arrays import Codes, Floats
 
 
-def pair_hardness(chances: ArrayLike) -> NDArray[np.float64]:
+def pair_hardness(chances: ArrayLike) -> Floats:
     """H = M / Σᵤ Δᵤ², for each pair, where Δᵤ = |pᵤ − ½|."""
     return _inverse((_gaps(chances) ** 2).mean(axis=0))
 
 
-def average_hardness(chances: ArrayLike) -> NDArray[np.float64]:
+def average_hardness(chances: ArrayLike) -> Floats:
     """H̄ = 1 / (mean Δᵤ)², for each pair: what an oracle picked at random faces. H ≤ H̄."""
     return _inverse(_gaps(chances).mean(axis=0) ** 2)
 
 
-def item_hardness(chances: ArrayLike) -> NDArray[np.float64]:
+def item_hardness(chances: ArrayLike) -> Floats:
     """Hᵢ: each item's hardest pair."""
     hardness = pair_hardness(chances)
     np.fill_diagonal(hardness, 0)
-    hardest: NDArray[np.float64] = hardness.max(axis=1, initial=0)
+    hardest: Floats = hardness.max(axis=1, initial=0)
     return hardest
 
 
@@ -63,19 +65,19 @@ def separation(chances: ArrayLike, top: int, *, partition: bool = False) -> floa
     return float(gaps.min(initial=0.25))
 
 
-def _gaps(chances: ArrayLike) -> NDArray[np.float64]:
-    gaps: NDArray[np.float64] = np.abs(np.asarray(chances, dtype=float) - 0.5)
+def _gaps(chances: ArrayLike) -> Floats:
+    gaps: Floats = np.abs(np.asarray(chances, dtype=float) - 0.5)
     return gaps
 
 
-def _true_order(chances: ArrayLike) -> NDArray[np.intp]:
+def _true_order(chances: ArrayLike) -> Codes:
     wins = np.sign(np.asarray(chances, dtype=float).mean(axis=0) - 0.5).sum(axis=1)
     return np.argsort(-wins, kind="stable")
 
 
-def _inverse(values: NDArray[np.float64]) -> NDArray[np.float64]:
+def _inverse(values: Floats) -> Floats:
     with np.errstate(divide="ignore"):
-        inverses: NDArray[np.float64] = 1 / values
+        inverses: Floats = 1 / values
     return inverses
 
 

@@ -10,6 +10,7 @@ from rmo_async.methods.duels.endings import Duel, decide, is_drawn
 from rmo_async.methods.papers.sorters.state import SortState
 from rmo_async.methods.steps import side_by_side
 from rmo_async.protocol import Pair, Routine
+from rmo_async.stats.arrays import Codes, Mask
 
 _CLOSED = np.iinfo(np.int8).max
 
@@ -43,10 +44,10 @@ def probe(state: SortState, duel: Duel, pair: Pair, level: int) -> Routine[int |
 def _probe_max(
     state: SortState,
     duel: Duel,
-    remaining: NDArray[np.intp],
-    candidates: NDArray[np.intp],
+    remaining: Codes,
+    candidates: Codes,
     levels: NDArray[np.int8],
-) -> Routine[NDArray[np.intp]]:
+) -> Routine[Codes]:
     """Algorithm 2, with S as `remaining` and U as `candidates`. Returns what is left of U."""
     while len(candidates) > 1:
         # Lines 4 and 5. A row is a candidate, and a column is any item.
@@ -67,15 +68,11 @@ def _probe_max(
     return candidates
 
 
-def _unbeaten(
-    state: SortState, items: NDArray[np.intp], among: NDArray[np.intp]
-) -> NDArray[np.intp]:
+def _unbeaten(state: SortState, items: Codes, among: Codes) -> Codes:
     return items[~state.known.beats[:, items][among].any(axis=0)]
 
 
-def _waves(
-    state: SortState, items: NDArray[np.intp], due: NDArray[np.bool_]
-) -> Iterator[list[Pair]]:
+def _waves(state: SortState, items: Codes, due: Mask) -> Iterator[list[Pair]]:
     """Split the due pairs into waves in which no item plays twice, as in a Swiss tournament.
 
     Running them all at once would pay for what transitivity is about to imply. Each wave skips

@@ -24,7 +24,7 @@ from rmo_async.protocol import (
     Step,
 )
 from rmo_async.seeds import hash_seed
-from rmo_async.stats.arrays import Floats
+from rmo_async.stats.arrays import Floats, Mask
 
 # With fewer texts, judging enough of the table to prove its order is cheap.
 FEWEST_TEXTS = 20
@@ -130,7 +130,7 @@ class ManyItems:
         return requests
 
     @property
-    def _given_up(self) -> np.typing.NDArray[np.bool_]:
+    def _given_up(self) -> Mask:
         return np.asarray((self._verdicts == 0) & (self._failures >= _MOST_FAILURES))
 
     def _importance(self) -> Floats:

@@ -3,12 +3,12 @@
 from itertools import starmap
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import logit, ndtri
 
 from rmo_async.findings import Interval, Standing
 from rmo_async.methods.win_rate.many.win_rates import WinRates
 from rmo_async.protocol import Estimate, Problem
+from rmo_async.stats.arrays import Mask
 from rmo_async.stats.bradley_terry import ELO_MEAN, ELO_PER_LOGIT
 
 # A progress report has only so many rows beyond the top.
@@ -21,7 +21,7 @@ _GUARANTEE = (
 
 
 def estimate(
-    problem: Problem, rates: WinRates, judged: NDArray[np.bool_], notes: list[str], *, final: bool
+    problem: Problem, rates: WinRates, judged: Mask, notes: list[str], *, final: bool
 ) -> Estimate:
     size, top, order = problem.size, problem.top, np.argsort(-rates.level, kind="stable")
     rows = order[judged[order]][: None if final else (top or 0) + _LIVE_ROWS]

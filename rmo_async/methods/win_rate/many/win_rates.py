@@ -6,13 +6,12 @@ Predictions are summed over groups of like opponents, so nothing here is done fo
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import brentq
 from scipy.special import expit, ndtr
 
 from rmo_async.methods.win_rate.many.cells import UnaskedCells
 from rmo_async.methods.win_rate.many.strengths import PLACES, Strengths
-from rmo_async.stats.arrays import Floats
+from rmo_async.stats.arrays import Floats, Mask
 
 CERTAIN = 1e-6
 """The doubt of an item whose cells have all been seen."""
@@ -42,7 +41,7 @@ class WinRates(NamedTuple):
         """About the standard deviation of each win rate."""
         return (self.at(self.level + self.doubt) - self.at(self.level - self.doubt)) / 2
 
-    def without(self, items: NDArray[np.bool_]) -> "WinRates":
+    def without(self, items: Mask) -> "WinRates":
         """These come last, for sure."""
         level = np.where(items, self.grid[0] - 1, self.level)
         return self._replace(level=level, doubt=np.where(items, CERTAIN, self.doubt))

@@ -8,13 +8,13 @@ from types import MappingProxyType
 from typing import Any
 
 from rmo_async.data import columns
-from rmo_async.data.batch import Batch, column_name, row_error
 from rmo_async.data.cells import BadCell, as_list, is_absent, label, optional_label, prompt_id
 from rmo_async.data.chat_formats import Question, is_chat, parsed, unpacked
+from rmo_async.data.chunk import Chunk, column_name, row_error
 from rmo_async.data.columns import Headings, OwnColumns
 from rmo_async.data.limits import MAX_NESTING
 from rmo_async.data.messages import Turns
-from rmo_async.data.sources import Source, is_file, read_batches
+from rmo_async.data.sources import Source, is_file, read_chunks
 from rmo_async.data.text_cells import (
     filled_turns,
     is_missing,
@@ -50,7 +50,7 @@ class TextRow:
     id: str | None
     given_id: Any
     """The cell that names the prompt in the file, if `id` comes from one."""
-    spare_id: str | None
+    possible_id: str | None
     """A bare `id` beside a prompt's text, which is as likely to number the rows."""
     question: Question | None
     bare: Question | None
@@ -88,16 +88,16 @@ def text_headings(own: OwnColumns | None = None) -> Headings:
 
 
 def read_prompts(source: Source, headings: Headings | None = None) -> Iterator[TextRow]:
-    for batch in read_batches(source, headings or text_headings()):
-        id = batch.find(*columns.PROMPT_ID, "id")
-        name = batch.find(*columns.PROMPT_TEXT, "text") or _chat_column(batch)
-        name = name or batch.find(*columns.OTHER_PROMPT_TEXT)
+    for chunk in read_chunks(source, headings or text_headings()):
+        id = chunk.find(*columns.PROMPT_ID, "id")
+        name = chunk.find(*columns.PROMPT_TEXT, "text") or _chat_column(chunk)
+        name = name or chunk.find(*columns.OTHER_PROMPT_TEXT)
         # A request awaits one answer, however many messages it has.
-        questions = _questions(batch, name, repeat(int(batch.has(columns.ASKED_OF))))
+        questions = _questions(chunk, name, repeat(int(chunk.has(columns.ASKED_OF))))
         if not (id or any(questions)):
-            raise batch.lacks("a column named prompt or prompt_id")
-        models = batch.read_repeating(columns.ASKED_OF, lambda cell: optional_label(cell) or "")
-        yield from map(TextRow, *_common(batch, id, name, questions), _others(batch), models)
+            raise chunk.lacks("a column named prompt or prompt_id")
+        models = chunk.read_repeating(columns.ASKED_OF, lambda cell: optional_label(cell) or "")
+        yield from map(TextRow, *_common(chunk, id, name, questions), _others(chunk), models)
 
 
 def read_answers(
@@ -109,90 +109,90 @@ def read_answers(
     references: bool = False,
 ) -> Iterator[TextRow]:
     """`listed` says that a file of prompts gives their texts. `models` helps with a wide table."""
-    for batch in read_batches(source, headings):
-        if batch.has(columns.ASKED_OF):
+    for chunk in read_chunks(source, headings):
+        if chunk.has(columns.ASKED_OF):
             if listed:
                 continue
-            raise InputError(f"{batch.source} holds a batch's requests. Give it as the prompts.")
-        chat = _chat_column(batch)
-        name = batch.find(*columns.PROMPT_TEXT) or chat
-        if not (name or (listed and batch.find(*columns.PROMPT_ID, "id"))):
-            name = batch.find(*columns.OTHER_PROMPT_TEXT)
-        id = batch.find(*columns.PROMPT_ID) or (None if name else batch.find("id"))
+            raise InputError(f"{chunk.source} holds a batch's requests. Give it as the prompts.")
+        chat = _chat_column(chunk)
+        name = chunk.find(*columns.PROMPT_TEXT) or chat
+        if not (name or (listed and chunk.find(*columns.PROMPT_ID, "id"))):
+            name = chunk.find(*columns.OTHER_PROMPT_TEXT)
+        id = chunk.find(*columns.PROMPT_ID) or (None if name else chunk.find("id"))
         kinds = (*(columns.REFERENCE if references else ()), *columns.ANSWER, *columns.ANSWERS)
-        own = batch.find(*kinds) or chat
-        wide = {} if references else _wide_columns(batch, headings, own, models)
+        own = chunk.find(*kinds) or chat
+        wide = {} if references else _wide_columns(chunk, headings, own, models)
         if not (own or wide) or not (id or name):
-            raise batch.lacks("the columns prompt (or prompt_id), model and response")
+            raise chunk.lacks("the columns prompt (or prompt_id), model and response")
         if wide:
-            answers = {model: _answers(batch, column) for model, column in wide.items()}
-            questions = _questions(batch, name, repeat(1))
-            samples = batch.read_repeating(batch.find(*columns.SAMPLE), prompt_id)
-            common = *_common(batch, id, name, questions), _others(batch)
+            answers = {model: _answers(chunk, column) for model, column in wide.items()}
+            questions = _questions(chunk, name, repeat(1))
+            samples = chunk.read_repeating(chunk.find(*columns.SAMPLE), prompt_id)
+            common = *_common(chunk, id, name, questions), _others(chunk)
             for model, given in answers.items():
                 yield from map(
                     TextRow, *common, repeat(model), samples, given, repeat(False), repeat(True)
                 )
         else:
             assert own
-            yield from _long_rows(batch, id, name, own, chat, references)
+            yield from _long_rows(chunk, id, name, own, chat, references)
 
 
 def _long_rows(
-    batch: Batch, id: str | None, name: str | None, own: str, chat: str | None, references: bool
+    chunk: Chunk, id: str | None, name: str | None, own: str, chat: str | None, references: bool
 ) -> Iterator[TextRow]:
-    told: list[Question | None] = []
+    transcribed: list[Question | None] = []
     if own == chat:
-        told, answers = _transcripts(batch, own)
+        transcribed, answers = _transcripts(chunk, own)
     else:
-        answers = _answers(batch, own)
+        answers = _answers(chunk, own)
         if chat:
-            told, answers = _with_transcripts(batch, chat, answers)
+            transcribed, answers = _with_transcripts(chunk, chat, answers)
     if name == own:
-        questions = told
+        questions = transcribed
     else:
         counts = (len(one[0] or "1") for one in answers)
-        questions = _questions(batch, name, counts)
-        for at, whole in enumerate(told):
+        questions = _questions(chunk, name, counts)
+        for at, whole in enumerate(transcribed):
             if whole and (question := questions[at]):
                 same = name == chat and len(whole.turns) == len(question.turns)
                 questions[at] = whole if same else question._replace(system=whole.system)
-    if not references and (column := batch.find(*columns.MODEL)):
-        models: Iterable[str] = batch.read(column, label)
-    elif references or is_file(batch.source):
+    if not references and (column := chunk.find(*columns.MODEL)):
+        models: Iterable[str] = chunk.read(column, label)
+    elif references or is_file(chunk.source):
         models = repeat("")
     else:
-        raise batch.lacks("a column named model")
-    samples = batch.read_repeating(batch.find(*columns.SAMPLE), prompt_id)
-    appended = repeat(batch.find(*columns.RERUN_MARKS) is not None)
-    common = _common(batch, id, name, questions)
-    return map(TextRow, *common, _others(batch), models, samples, answers, appended)
+        raise chunk.lacks("a column named model")
+    samples = chunk.read_repeating(chunk.find(*columns.SAMPLE), prompt_id)
+    appended = repeat(chunk.find(*columns.RERUN_MARKS) is not None)
+    common = _common(chunk, id, name, questions)
+    return map(TextRow, *common, _others(chunk), models, samples, answers, appended)
 
 
-def _chat_column(batch: Batch) -> str | None:
+def _chat_column(chunk: Chunk) -> str | None:
     """Under its other names, a column may as well hold an id, or a text to work on."""
-    for name in filter(batch.has, columns.MESSAGES):
-        if name == "messages" or any(is_chat(unpacked(cell)) for cell in batch.peek(name)):
+    for name in filter(chunk.has, columns.MESSAGES):
+        if name == "messages" or any(is_chat(unpacked(cell)) for cell in chunk.peek(name)):
             return name
     return None
 
 
-def _unpack(batch: Batch, name: str | None) -> None:
+def _unpack(chunk: Chunk, name: str | None) -> None:
     """A format with no lists can hold messages only as text."""
-    may = name in columns.MESSAGES or not batch.typed
-    if name and may and any(cell[:1] == "[" for cell in batch.peek(name) if isinstance(cell, str)):
-        batch.derive(name, name, unpacked)
+    may = name in columns.MESSAGES or not chunk.typed
+    if name and may and any(cell[:1] == "[" for cell in chunk.peek(name) if isinstance(cell, str)):
+        chunk.derive(name, name, unpacked)
 
 
-def _questions(batch: Batch, name: str | None, answered: Iterator[int]) -> list[Question | None]:
-    _unpack(batch, name)
-    if set(map(type, batch.peek(name))) == {str}:
-        questions = batch.read_repeating(name, read_question)
+def _questions(chunk: Chunk, name: str | None, answered: Iterator[int]) -> list[Question | None]:
+    _unpack(chunk, name)
+    if set(map(type, chunk.peek(name))) == {str}:
+        questions = chunk.read_repeating(name, read_question)
     else:
-        questions = batch.read(name, lambda cell: read_question(cell, next(answered)))
+        questions = chunk.read(name, lambda cell: read_question(cell, next(answered)))
     if name == "instruction":
         # Alpaca splits a prompt into an instruction and its input.
-        for at, more in enumerate(batch.read(batch.find("input"), filled_turns)):
+        for at, more in enumerate(chunk.read(chunk.find("input"), filled_turns)):
             if more and (question := questions[at]):
                 questions[at] = question._replace(turns=(f"{question.turns[0]}\n\n{more[0]}",))
     return questions
@@ -202,16 +202,16 @@ def _kept(answer: Turns | None, typed: bool) -> Turns | None:
     return None if answer is None or is_missing(answer, typed) else answer
 
 
-def _answers(batch: Batch, name: str) -> list[Sequence[Turns | None]]:
-    _unpack(batch, name)
-    typed = batch.typed
+def _answers(chunk: Chunk, name: str) -> list[Sequence[Turns | None]]:
+    _unpack(chunk, name)
+    typed = chunk.typed
     if name == "choices" or name in columns.ANSWERS:
-        lists = batch.read(name, read_choices if name == "choices" else read_samples)
+        lists = chunk.read(name, read_choices if name == "choices" else read_samples)
         return [[_kept(answer, typed) for answer in samples] for samples in lists]
-    if batch.has("tool_calls"):
-        calls = iter(batch.column("tool_calls"))
-        batch.derive(name, name, lambda cell: _with_calls(cell, next(calls)))
-    return [(_kept(answer, typed),) for answer in batch.read(name, read_answer)]
+    if chunk.has("tool_calls"):
+        calls = iter(chunk.column("tool_calls"))
+        chunk.derive(name, name, lambda cell: _with_calls(cell, next(calls)))
+    return [(_kept(answer, typed),) for answer in chunk.read(name, read_answer)]
 
 
 def _with_calls(answer: Any, calls: Any) -> Any:
@@ -222,58 +222,58 @@ def _with_calls(answer: Any, calls: Any) -> Any:
 
 
 def _transcripts(
-    batch: Batch, name: str
+    chunk: Chunk, name: str
 ) -> tuple[list[Question | None], list[Sequence[Turns | None]]]:
-    _unpack(batch, name)
-    read = batch.read(name, read_transcript)
-    return [one[0] for one in read], [(_kept(one[1], batch.typed),) for one in read]
+    _unpack(chunk, name)
+    read = chunk.read(name, read_transcript)
+    return [one[0] for one in read], [(_kept(one[1], chunk.typed),) for one in read]
 
 
 def _with_transcripts(
-    batch: Batch, name: str, answers: list[Sequence[Turns | None]]
+    chunk: Chunk, name: str, answers: list[Sequence[Turns | None]]
 ) -> tuple[list[Question | None], list[Sequence[Turns | None]]]:
     """A transcript that ends with the answer shows how the model came to it."""
-    told, wholes = _transcripts(batch, name)
+    transcribed, wholes = _transcripts(chunk, name)
     for at, ([whole], [answer, *more]) in enumerate(zip(wholes, answers, strict=True)):
         if whole and answer and not more and answer[-1] and whole[-1].endswith(answer[-1]):
             plain = type(whole) is tuple
             answers[at] = (answer if plain else whole,)
-    return told, answers
+    return transcribed, answers
 
 
 def _common(
-    batch: Batch, id: str | None, name: str | None, questions: list[Question | None]
+    chunk: Chunk, id: str | None, name: str | None, questions: list[Question | None]
 ) -> tuple[Iterable[Any], ...]:
     """The fields of `TextRow` from `source` to `reference`."""
     nothing = repeat(None)
-    if column := batch.find(*columns.SYSTEM):
-        for at, system in enumerate(batch.read_repeating(column, read_material)):
+    if column := chunk.find(*columns.SYSTEM):
+        for at, system in enumerate(chunk.read_repeating(column, read_material)):
             question = questions[at] or Question(())
             if system and system not in question.system:
                 both = "\n\n".join(filter(None, (system, question.system)))
                 questions[at] = question._replace(system=both)
     materials = [
-        batch.find(*columns.CONTEXT),
+        chunk.find(*columns.CONTEXT),
         None if name in ("instruction", "input") else "input",
     ]
     contexts = [
-        batch.read_repeating(one, read_material) for one in materials if one and batch.has(one)
+        chunk.read_repeating(one, read_material) for one in materials if one and chunk.has(one)
     ]
-    bare = batch.find(columns.BARE_PROMPT)
-    reference = batch.find(*columns.REFERENCE)
+    bare = chunk.find(columns.BARE_PROMPT)
+    reference = chunk.find(*columns.REFERENCE)
     return (
-        *(repeat(batch.source), batch.rows, batch.read_repeating(id, prompt_id) if id else nothing),
-        batch.column(batch.find(columns.GIVEN_ID) or id),
-        batch.read("id", _spare_id) if not id and batch.has("id") else nothing,
+        *(repeat(chunk.source), chunk.rows, chunk.read_repeating(id, prompt_id) if id else nothing),
+        chunk.column(chunk.find(columns.GIVEN_ID) or id),
+        chunk.read("id", _possible_id) if not id and chunk.has("id") else nothing,
         questions,
-        _questions(batch, bare, repeat(1)) if bare else nothing,
+        _questions(chunk, bare, repeat(1)) if bare else nothing,
         ["\n\n".join(filter(None, one)) for one in zip(*contexts, strict=True)] or repeat(""),
-        batch.read_repeating(batch.find(*columns.TASK), optional_label),
-        batch.read(reference, filled_turns) if reference else nothing,
+        chunk.read_repeating(chunk.find(*columns.TASK), optional_label),
+        chunk.read(reference, filled_turns) if reference else nothing,
     )
 
 
-def _spare_id(cell: object) -> str | None:
+def _possible_id(cell: object) -> str | None:
     try:
         return prompt_id(cell)
     except BadCell:
@@ -284,21 +284,21 @@ def _filled(cell: Any) -> bool:
     return not is_absent(cell) and not (isinstance(cell, str | list) and not cell)
 
 
-def _others(batch: Batch) -> Iterable[Mapping[str, Any]]:
+def _others(chunk: Chunk) -> Iterable[Mapping[str, Any]]:
     """The cells of every column that is still unread."""
-    names = [name for name in batch.unread if not _BOOKKEEPING.fullmatch(name)]
+    names = [name for name in chunk.unread if not _BOOKKEEPING.fullmatch(name)]
     for name in filter(_MEDIA.fullmatch, names):
-        for row, cell in zip(batch.rows, batch.column(name), strict=True):
+        for row, cell in zip(chunk.rows, chunk.column(name), strict=True):
             if _filled(cell):
                 advice = "To judge without it, list it in `columns` under ignore."
                 raise row_error(
-                    batch.source, row, f"it has {name}, and only text can be judged. {advice}"
+                    chunk.source, row, f"it has {name}, and only text can be judged. {advice}"
                 )
     if not names:
         return repeat(_NO_OTHERS)
     return [
         {name: cell for name, cell in zip(names, cells, strict=True) if _filled(cell)}
-        for cells in zip(*(batch.read(name, _plain) for name in names), strict=True)
+        for cells in zip(*(chunk.read(name, _plain) for name in names), strict=True)
     ]
 
 
@@ -315,21 +315,21 @@ def _plain(cell: Any, depth: int = 0) -> Any:
 
 
 def _wide_columns(
-    batch: Batch, headings: Headings, own: str | None, models: Collection[str] | None
+    chunk: Chunk, headings: Headings, own: str | None, models: Collection[str] | None
 ) -> dict[str, str]:
     """By model, its column, if the table has one for each."""
-    if batch.find(*columns.MODEL):
+    if chunk.find(*columns.MODEL):
         return {}
     free = {
-        str(batch.heading(name)).strip(): name
-        for name in batch.names
+        str(chunk.heading(name)).strip(): name
+        for name in chunk.names
         if not (headings.name(name) or _BOOKKEEPING.fullmatch(name) or _MEDIA.fullmatch(name))
     }
     if picked := {model: free[model] for model in models or () if model in free}:
         return picked
     if any(set(pair) <= set(free.values()) for pair in columns.PAIRS) and not own:
         raise InputError(
-            f"{batch.source} holds votes on pairs. Read it with a replay or `rmo fit`."
+            f"{chunk.source} holds votes on pairs. Read it with a replay or `rmo fit`."
         )
     marked = {
         _SAYS_ANSWER.sub("", one): name for one, name in free.items() if _SAYS_ANSWER.search(one)

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from rmo_async.data import columns
-from rmo_async.data.batch import Batch, column_name, dig, row_error
 from rmo_async.data.cells import BadCell, as_list
 from rmo_async.data.chat_formats import as_json, is_chat, unpacked
+from rmo_async.data.chunk import Chunk, column_name, dig, row_error
 from rmo_async.data.json_file import read_json
 from rmo_async.data.text_file import open_text
 from rmo_async.errors import InputError
@@ -121,8 +121,8 @@ def _lm_eval_run(path: Path) -> Row:
 @lru_cache(maxsize=8)
 def _model_name(results: Path, changed: int) -> Any:
     with open_text(results) as file:
-        batches = read_json(str(results), file, whole=True)
-        return next((batch.column("model_name")[0] for batch in batches), None)
+        chunks = read_json(str(results), file, whole=True)
+        return next((chunk.column("model_name")[0] for chunk in chunks), None)
 
 
 _LOGS = {
@@ -226,32 +226,32 @@ _WHOLE_LOGS: dict[str, Callable[[Row, str], list[Row]]] = {
 _MALFORMED = (AttributeError, LookupError, TypeError, RecursionError)
 
 
-def as_tables(batch: Batch) -> Iterator[Batch]:
-    """A batch that is no tool's log comes back as it is."""
-    first = batch.records[0] if batch.records else {}
+def as_tables(chunk: Chunk) -> Iterator[Chunk]:
+    """A chunk that is no tool's log comes back as it is."""
+    first = chunk.records[0] if chunk.records else {}
     for tool, log in _LOGS.items():
         if log.marks <= first.keys() and log.is_own(first):
-            return _table(batch, tool, log)
+            return _table(chunk, tool, log)
     for paths, unpack in _WHOLE_LOGS.items():
         if all(dig(first, path) is not None for path in paths.split()):
-            return _unpacked(batch, unpack)
-    return iter([batch])
+            return _unpacked(chunk, unpack)
+    return iter([chunk])
 
 
-def _unpacked(batch: Batch, unpack: Callable[[Row, str], list[Row]]) -> Iterator[Batch]:
-    for whole in batch.records:
+def _unpacked(chunk: Chunk, unpack: Callable[[Row, str], list[Row]]) -> Iterator[Chunk]:
+    for whole in chunk.records:
         try:
-            rows = unpack(whole, batch.source)
+            rows = unpack(whole, chunk.source)
         except _MALFORMED as error:
-            raise InputError(f"{batch.source} is a log of an unknown form: {error!r}.") from None
+            raise InputError(f"{chunk.source} is a log of an unknown form: {error!r}.") from None
         if rows:
-            yield from as_tables(Batch.of_records(batch.source, range(1, len(rows) + 1), rows))
+            yield from as_tables(Chunk.of_records(chunk.source, range(1, len(rows) + 1), rows))
 
 
-def _table(batch: Batch, tool: str, log: _Log) -> Iterator[Batch]:
-    of_file = log.of_file(Path(batch.source))
+def _table(chunk: Chunk, tool: str, log: _Log) -> Iterator[Chunk]:
+    of_file = log.of_file(Path(chunk.source))
     records = {}
-    for number, row in zip(batch.rows, batch.records, strict=True):
+    for number, row in zip(chunk.rows, chunk.records, strict=True):
         try:
             record = {name: _value(of_file | row, field) for name, field in log.fields.items()}
             for path in log.others:
@@ -259,12 +259,12 @@ def _table(batch: Batch, tool: str, log: _Log) -> Iterator[Batch]:
                     taken = _OURS.name(key) or column_name(key) in log.fields
                     record[f"{path.rpartition('.')[2]}_{key}" if taken else key] = value
         except BadCell as error:
-            raise row_error(batch.source, number, str(error)) from None
+            raise row_error(chunk.source, number, str(error)) from None
         except _MALFORMED as error:
             cause = f"it is not in the form of {tool}: {error!r}."
-            raise row_error(batch.source, number, cause) from None
+            raise row_error(chunk.source, number, cause) from None
         # A request that failed in a batch names no model. Its answer is simply absent.
         if record.get("model", True) is not None:
             records[number] = record
     if records:
-        yield Batch.of_records(batch.source, list(records), list(records.values()))
+        yield Chunk.of_records(chunk.source, list(records), list(records.values()))

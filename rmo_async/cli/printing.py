@@ -19,9 +19,9 @@ from rmo_async.report.document import (
     as_text,
     table_lines,
 )
-from rmo_async.report.text import labels, printable
 from rmo_async.report.views import document
 from rmo_async.report.wording import nothing_judged
+from rmo_async.text import printable, short_names
 
 _COLUMNS_ALWAYS_SHOWN = 3
 _TEXT_LENGTHS = (80, 60, 45, 32, 24)
@@ -66,7 +66,7 @@ def _fitted(table: Table, width: int) -> Table:
         if _width(fitted) > width:
             columns = list(map(list, zip(*table.rows, strict=True)))
             for place in table.text_columns if columns else ():
-                short = labels(columns[place], length)
+                short = short_names(columns[place], length)
                 columns[place] = [short[text] for text in columns[place]]
             fitted = table._replace(rows=list(map(list, zip(*columns, strict=True))))
     while len(fitted.header) > _COLUMNS_ALWAYS_SHOWN and _width(fitted) > width:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from itertools import compress
 
-from rmo_async.data.batch import Batch, row_error
 from rmo_async.data.cells import is_absent, shown
+from rmo_async.data.chunk import Chunk, row_error
 from rmo_async.data.verdict_words import winner_word
 
 _YES = {"1", "1.0", "1,0", "true", "yes", "y"}
@@ -73,16 +73,16 @@ def is_doubtful(name: str) -> bool:
     return bool(_caveats(name))
 
 
-def check_unread(batch: Batch, decided: Callable[[], Iterable[object]], counted: bool) -> None:
+def check_unread(chunk: Chunk, decided: Callable[[], Iterable[object]], counted: bool) -> None:
     """`decided` marks the rows that name a winner or give a score. `counted` rows hold totals."""
     # A table of winners and losers has no place of its own for a tie.
-    anywhere = [(_says_tie, _TIE)] if batch.has("loser") else []
-    for name in batch.unread:
+    anywhere = [(_says_tie, _TIE)] if chunk.has("loser") else []
+    for name in chunk.unread:
         for matters, may in _caveats(name) + anywhere:
             if counted and matters is _is_another_count:
                 continue
-            for row, cell in compress(zip(batch.rows, batch.column(name), strict=True), decided()):
+            for row, cell in compress(zip(chunk.rows, chunk.column(name), strict=True), decided()):
                 if matters(cell):
                     advice = "If not, list the column in `columns` under ignore."
                     cause = f"{name} is {shown(cell)}, which may {may}. {advice}"
-                    raise row_error(batch.source, row, cause)
+                    raise row_error(chunk.source, row, cause)

@@ -1,4 +1,4 @@
-"""A run of rows from any source, read a column at a time."""
+"""Some consecutive rows from any source, read a column at a time."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -45,7 +45,7 @@ class _Column(NamedTuple):
     fetch: Callable[[], Sequence[Any]]
 
 
-class Batch:
+class Chunk:
     def __init__(
         self,
         source: str,
@@ -69,16 +69,16 @@ class Batch:
             self._columns.setdefault(column_name(heading), []).append(column)
 
     @classmethod
-    def of_records(cls, source: str, rows: Sequence[int], records: Sequence[Any]) -> "Batch":
+    def of_records(cls, source: str, rows: Sequence[int], records: Sequence[Any]) -> "Chunk":
         if set(map(type, records)) != {dict}:
             for row, record in zip(rows, records, strict=True):
                 if not isinstance(record, Mapping):
                     raise row_error(source, row, f"expected named fields, not {shown(record)}.")
         keys = dict.fromkeys(chain.from_iterable(records))
         headings = zip(keys, keys, strict=True)
-        batch = cls(source, rows, headings, lambda key: [record.get(key) for record in records])
-        batch.records = records
-        return batch
+        chunk = cls(source, rows, headings, lambda key: [record.get(key) for record in records])
+        chunk.records = records
+        return chunk
 
     @property
     def names(self) -> list[str]:

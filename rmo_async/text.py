@@ -1,4 +1,4 @@
-"""Numbers and users' strings as short, printable text."""
+"""Numbers and users' strings as text that is short, and safe to print or store."""
 
 import math
 import re
@@ -8,6 +8,11 @@ from itertools import takewhile
 
 # Control characters, line separators, lone surrogates, and marks that reverse the text after them.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def storable(text: str) -> str:
+    """With "?" for half an emoji, which JSON can hold, and SQLite and UTF-8 files refuse."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def printable(text: str, keep: str = "") -> str:
@@ -22,7 +27,7 @@ def shortened(text: str, length: int) -> str:
     return f"{text[: length // 2]}…{text[-((length - 1) // 2) :]}"
 
 
-def labels(names: Iterable[str], length: int) -> dict[str, str]:
+def short_names(names: Iterable[str], length: int) -> dict[str, str]:
     """A printable label of about `length` characters for each name. No two are the same."""
     whole = {name: printable(name) for name in names}
     found = {name: shortened(text, length) for name, text in whole.items()}
