@@ -4,7 +4,9 @@ import asyncio
 import math
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
+from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -75,6 +77,8 @@ class Run:
         self._votes = VoteRecorder(job, journal, ledger, ending)
         self._stored = StoredVerdicts(job, journal, keys)
         self._monitor = Monitor(journal, ledger, watched=bool(on_progress))
+        # Always the same thread, since each one keeps the memory that its arrays once took.
+        self._method_thread = ThreadPoolExecutor(1)
         self._heaviest_step = _HEAVY_SECONDS / _FADING**15
         self._method_returned = False
 
@@ -202,7 +206,10 @@ class Run:
                 seconds = time.perf_counter() - started
                 self._heaviest_step = max(self._heaviest_step * _FADING, seconds)
 
-        return await asyncio.to_thread(timed) if self._heaviest_step > _HEAVY_SECONDS else timed()
+        if self._heaviest_step <= _HEAVY_SECONDS:
+            return timed()
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._method_thread, copy_context().run, timed)
 
     async def _next_replies(self, count: int) -> list[Reply] | None:
         """None if the run ends first."""

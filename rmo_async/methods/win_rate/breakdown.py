@@ -26,10 +26,11 @@ class Breakdown:
         return dict(sorted(boards.items()))
 
     def oracles(self, names: list[str]) -> dict[str, GroupRates]:
-        """A board for each oracle that has a weight."""
-        table, strata = self._table, np.flatnonzero(self._table.weight)
-        cells = self._filled.whole_strata().only(strata)
-        return self._boards(cells, table.oracle[strata], names)
+        """A board for each oracle that has a weight, if there are several."""
+        counted = np.where(self._table.weight > 0, self._table.oracle, NONE)
+        if len(np.unique(counted[counted != NONE])) < 2:
+            return {}
+        return self._boards(self._filled.whole_strata(), counted, names)
 
     def _boards(
         self, cells: WeightedCells, groups: Ints, names: list[str]

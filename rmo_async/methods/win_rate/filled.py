@@ -30,6 +30,13 @@ class WeightedCells(NamedTuple):
         return WeightedCells._make(part[chosen] for part in self)
 
 
+class Rates(NamedTuple):
+    """What the standings need of a fit, without its arrays over all cells."""
+
+    win_rates: Floats
+    head_to_head: Floats
+
+
 class FilledTable(ABC):
     def __init__(self, table: CellTable, votes: Tallies, forecast: Forecast, unmet: Floats) -> None:
         """`unmet` has the mean scores to use for pairs that have no cells."""
@@ -41,6 +48,7 @@ class FilledTable(ABC):
         wins += (table.by_pair(weight) - wins).T + votes.won
         self.head_to_head = np.where(table.missing, unmet, wins * (table.items - 1))
         self.win_rates: Floats = self.head_to_head.sum(axis=1) / (table.items - 1)
+        self.rates = Rates(self.win_rates, self.head_to_head)
 
     @abstractmethod
     def error(self, coming: Floats | None = None) -> Floats:
@@ -62,7 +70,7 @@ class FilledTable(ABC):
     def slack(self) -> tuple[Floats, Floats]:
         """How far each win rate would fall if its failed verdicts were losses, or rise if wins."""
         table, votes, mean = self.table, self.votes, self.forecast.mean
-        slots = table.oracle * table.items + np.stack((table.left, table.right))
+        slots = table.oracle * table.items + table.sides
         failed, asked = (
             np.bincount(slots.ravel(), np.tile(counts, 2))
             for counts in (votes.failed, votes.failed + votes.count)
@@ -137,11 +145,11 @@ class TreeFilled(FilledTable):
         beliefs = tree.beliefs(model.direct_precision + precision, precision)
         sway = weight * slope
         slopes = tree.gather(tree.leaves[0], sway) + tree.gather(tree.leaves[1], sway)
-        return slope * tree.covariances(beliefs, slopes)[tree.leaves]
+        return np.asarray(slope * tree.covariances(beliefs, slopes)[tree.leaves])
 
     def _through_tastes(self, weight: Floats, in_flight: Floats) -> Floats:
         table, (_, variance, slope) = self.table, self.forecast
-        tastes = table.oracle * table.items + np.stack((table.left, table.right))
+        tastes = table.oracle * table.items + table.sides
         firmness, sway = (
             np.bincount(tastes.ravel(), np.tile(values, 2), table.oracles * table.items)
             for values in (in_flight * slope**2 / variance, weight * slope)

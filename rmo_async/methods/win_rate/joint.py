@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rmo_async.methods.win_rate.messages import Messages
 from rmo_async.methods.win_rate.model import Forecast, growth
 from rmo_async.methods.win_rate.probit import Outcomes
 from rmo_async.methods.win_rate.table import NONE, CellTable
@@ -124,7 +125,7 @@ class JointModel:
         self._table = table
         items, oracle = table.items, table.oracle
         self._shape = len(table.labels.prompts), items, items
-        self._sides = sides = np.stack((table.left, table.right))
+        sides = table.sides
         self._spread = np.diag([*[0.3] * items, 0.03])
         self._item_spread = 0.5
         self._noise = np.full(table.oracles, 0.4)
@@ -140,19 +141,20 @@ class JointModel:
         if len(table.labels.tasks) > 1:
             self._effects.append(Effect((table.task + 1) * items + sides, 0.03, prior_slots=2))
         # What a cell's verdict says of the gap between its answers: precision, and mean times it.
-        self._messages = np.zeros((2, len(table.size)))
-        self._pulls = np.zeros(len(table.size))
+        # The last row is its pull on the effects.
+        self._messages = Messages(3)
         self.held_out: tuple[Floats, Floats] = np.zeros(0), np.zeros(0)
         """Each verdict's mean and variance, as the other verdicts predict it."""
-        self._believe(np.zeros(0, np.intp))
+        self._believe(np.zeros(0, np.intp), np.zeros((2, 0)))
 
     def fit(self, votes: Tallies) -> None:
         """Move on from the last fit, and the further the more of the verdicts are new."""
         seen = np.flatnonzero(votes.count)
         if len(seen):
-            shares, new = votes.shares(seen), (self._messages[0, seen] == 0).mean()
-            for _ in range(_LEAST_SWEEPS + int(new * _MORE_SWEEPS)):
-                self._sweep(seen, shares)
+            shares, messages = votes.shares(seen), self._messages.of(seen)
+            for _ in range(_LEAST_SWEEPS + int((messages[0] == 0).mean() * _MORE_SWEEPS)):
+                self._sweep(seen, shares, messages[:2], messages[2])
+            self._messages.store(seen, messages)
 
     def forecast(self) -> Forecast:
         def of(part: slice) -> Forecast:
@@ -191,7 +193,7 @@ class JointModel:
 
     def gaps(self, cells: Ints | slice) -> tuple[Floats, Floats]:
         """The mean and variance of the left answer's strength less the right's, plus the lean."""
-        left, right = self._strengths[self._table.prompt[cells], self._sides[:, cells]]
+        left, right = self._strengths[self._table.prompt[cells], self._table.sides[:, cells]]
         return left - right + self._strengths[self._table.prompt[cells], -1], self.of_gaps(
             self._covariances, cells
         )
@@ -215,12 +217,12 @@ class JointModel:
         of_means += np.diag([*[1 / self._item_spread] * self._table.items, 1e6])
         return JointBeliefs(within, inherited, np.linalg.inv(of_means))
 
-    def _believe(self, seen: Ints) -> None:
-        (prompts, items, _), (precision, evidence) = self._shape, self._messages[:, seen]
+    def _believe(self, seen: Ints, messages: Floats) -> None:
+        (prompts, items, _), (precision, evidence) = self._shape, messages
         self._precision = self.laplacians(seen, precision)
         self.beliefs = within, inherited, of_means = self._beliefs(self._precision)
         of_leans = np.bincount(self._table.prompt[seen], evidence, prompts)
-        answers = self._table.prompt[seen] * items + self._sides[:, seen]
+        answers = self._table.prompt[seen] * items + self._table.sides[:, seen]
         evidence = np.bincount(answers.ravel(), (_SIDES * evidence).ravel(), prompts * items)
         evidence = np.column_stack((evidence.reshape(prompts, items), of_leans))
         self._means = of_means @ np.einsum("pij,pi->j", inherited, evidence)
@@ -229,22 +231,21 @@ class JointModel:
         self.prompt_pulls: Floats = (self._strengths - self._means) @ np.linalg.inv(self._spread)
         """[prompt]: the slope of its verdicts' log likelihood, by the items' mean strengths."""
 
-    def _sweep(self, seen: Ints, shares: Floats) -> None:
+    def _sweep(self, seen: Ints, shares: Floats, messages: Floats, pulls: Floats) -> None:
         """Update every message once, and all else by how well the others predict each verdict."""
-        messages, (gap, variance) = self._messages[:, seen], self.gaps(seen)
+        gap, variance = self.gaps(seen)
         others = 1 / np.maximum(1 / variance - messages[0], 1e-3)
         gap = others * (gap / variance - messages[1])
         # The effects were fitted to this verdict too, so its own pull on them is taken out.
         loose = sum(effect.variance_of(seen) for effect in self._effects)
-        lead, scale, margin = self._probit(seen, gap - loose * self._pulls[seen], others + loose)
+        lead, scale, margin = self._probit(seen, gap - loose * pulls, others + loose)
         outcomes = Outcomes(lead, margin)
         self.held_out = outcomes.mean, outcomes.variance
         slope, squared, curvature = outcomes.derivatives(shares)
         slope, squared, curvature = slope * scale, squared * scale**2, curvature * scale**2
-        self._pulls[seen] += (slope - self._pulls[seen]) / 2
+        pulls += (slope - pulls) / 2
         fresh = np.stack((curvature, slope + curvature * gap)) / (1 - curvature * others)
         messages += np.where(messages[0] == 0, 1, _DAMPING) * (fresh - messages)
-        self._messages[:, seen] = messages
 
         for effect in self._effects:
             effect.fit(seen, slope, curvature)
@@ -252,7 +253,7 @@ class JointModel:
         self._fit_ties(oracle, self._table.prompt[seen], shares[2], outcomes.tie)
         if self.prompt_pulls.any():
             self._fit_spreads(growth(*_sums(oracle, self._table.oracles, squared, curvature)))
-        self._believe(seen)
+        self._believe(seen, messages)
 
     def _fit_ties(self, oracle: Ints, prompt: Ints, found: Floats, expected: Floats) -> None:
         ties, predicted = _sums(oracle, len(self._margin), found, expected)

@@ -55,7 +55,7 @@ class JointFilled(FilledTable):
         """Their doubt, less what the means absorb where judged and unseen cells mix alike."""
         table, added = self.table, np.zeros(self.table.items)
         sway = table.weight * self.unseen * self.forecast.slope
-        sides = np.stack((table.left, table.right))
+        sides = table.sides
         for effect in self.model.shared:
             sways = effect.gather(_ALL, sway) + 1e-100
             judged = np.broadcast_to((effect.firmness / sways)[effect.slots], sides.shape)
@@ -101,11 +101,11 @@ class RemainingError:
         self._with_answers = local + self.through_means @ inherited.swapaxes(1, 2)
         """[prompt, item, answer]: a win rate's covariance with an answer's strength."""
 
-        shared, firmness = np.zeros((2, len(weight))), slope[coming] ** 2 / variance[coming]
+        self._direct, firmness = np.zeros((2, len(weight))), slope[coming] ** 2 / variance[coming]
         for effect in model.shared:
             precision = effect.precision + effect.gather(coming, firmness)
-            shared += slope * (effect.gather(_ALL, sway) / precision)[effect.slots]
-        self._direct = shared + weight * noise
+            self._direct += slope * (effect.gather(_ALL, sway) / precision)[effect.slots]
+        self._direct += weight * noise
         self.variance: Floats = filled.misfit * (
             np.einsum("pij,pij->i", local, slopes)
             + np.einsum("ij,ij->i", self.through_means, by_means)

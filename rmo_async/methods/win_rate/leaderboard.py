@@ -10,7 +10,7 @@ from scipy.special import expit, logit, ndtri, stdtrit
 
 from rmo_async.findings import Interval, Standing
 from rmo_async.methods.win_rate.breakdown import Breakdown, GroupRates
-from rmo_async.methods.win_rate.filled import FilledTable
+from rmo_async.methods.win_rate.filled import FilledTable, Rates
 from rmo_async.methods.win_rate.proofs import Proofs
 from rmo_async.methods.win_rate.spread import Spread
 from rmo_async.methods.win_rate.table import MAX_LISTED_CELLS, CellTable
@@ -42,15 +42,15 @@ def lone_estimate(problem: Problem) -> Estimate:
     )
 
 
-def live_estimate(problem: Problem, filled: FilledTable, proofs: Proofs) -> Estimate:
+def live_estimate(problem: Problem, rates: Rates, proofs: Proofs) -> Estimate:
     """From the latest fit. It changes nothing, and passes over no cells."""
-    win_rates = proofs.reconciled(filled.win_rates)
+    win_rates = proofs.reconciled(rates.win_rates)
     order = np.argsort(-win_rates, kind="stable").tolist()
     shown = np.stack(
         (win_rates, np.minimum(proofs.low, win_rates), np.maximum(proofs.high, win_rates))
     )
     shown = np.clip(shown, 0, 1)
-    rates, ratings = _intervals(shown), _intervals(_ratings(filled, shown))
+    rows = list(map(Standing, _intervals(shown), _intervals(_ratings(rates, shown))))
     return Estimate(
         order,
         list(pairs_of(proofs.proven)),
@@ -58,7 +58,7 @@ def live_estimate(problem: Problem, filled: FilledTable, proofs: Proofs) -> Esti
         list(pairs_of(np.triu(proofs.undecidable))),
         basis="win-rate",
         guarantee=_guarantee(problem),
-        standings={problem.items[item]: Standing(rates[item], ratings[item]) for item in order},
+        standings={problem.items[item]: rows[item] for item in order},
     )
 
 
@@ -66,7 +66,7 @@ def final_estimate(
     problem: Problem, filled: FilledTable, wary: FilledTable, proofs: Proofs
 ) -> Estimate:
     """`wary` leaves out the verdicts that claims may not trust."""
-    estimate, names = live_estimate(problem, filled, proofs), problem.items
+    estimate, names = live_estimate(problem, filled.rates, proofs), problem.items
     if problem.finite:
         estimate = with_new_prompts(problem, estimate, Spread(wary), wary.win_rates, wary.slack())
     order = list(estimate.order)
@@ -74,8 +74,7 @@ def final_estimate(
     apart = estimate.separated if sampled else estimate.proven
     breakdown = Breakdown(filled)
     boards, oracles = breakdown.tasks(), breakdown.oracles([view.name for view in problem.oracles])
-    if len(oracles) > 1:
-        boards |= {f"oracle {n}" if n in boards else n: board for n, board in oracles.items()}
+    boards |= {f"oracle {n}" if n in boards else n: board for n, board in oracles.items()}
     scores = filled.head_to_head.tolist()
     return replace(
         estimate,
@@ -169,11 +168,11 @@ def _intervals(rows: Floats) -> list[Interval]:
     return list(starmap(Interval, rows.T.tolist()))
 
 
-def _ratings(filled: FilledTable, win_rates: Floats) -> Floats:
+def _ratings(fitted: Rates, win_rates: Floats) -> Floats:
     """Bradley-Terry's fit to the estimated table, and each interval on the same scale."""
     size = win_rates.shape[1]
-    shift = (win_rates[0] - filled.win_rates) * (size - 1) / size
-    scores = _softened(np.clip(filled.head_to_head + shift[:, None] - shift, 0, 1))
+    shift = (win_rates[0] - fitted.win_rates) * (size - 1) / size
+    scores = _softened(np.clip(fitted.head_to_head + shift[:, None] - shift, 0, 1))
     logits = logit(_softened(win_rates))
     strengths = fit_strengths(scores, start=logits[0], tolerance=1e-7)
     # The two orders agree in theory, and rounding must not part them.

@@ -67,7 +67,7 @@ class WinRate:
         finished: Estimate | None = None
 
         def so_far() -> Estimate:
-            return live_estimate(tournament.problem, buyer.filled, tournament.proofs)
+            return live_estimate(tournament.problem, buyer.rates, tournament.proofs)
 
         def last_word(unasked: Sequence[Reply]) -> Estimate:
             # Once all is settled, which spare calls came back is chance, and must not show.

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rmo_async.methods.win_rate.messages import Messages
 from rmo_async.methods.win_rate.probit import Outcomes
 from rmo_async.methods.win_rate.table import NONE, CellTable
 from rmo_async.methods.win_rate.tallies import Tallies
@@ -40,7 +41,7 @@ class _Seen:
         self.count, self.total = votes.count[strata], votes.total[strata]
         self.squares, self.shares = votes.squares[strata], votes.shares(strata)
         self.oracle, self.leaves = table.oracle[strata], tree.leaves[:, strata]
-        self.sides = np.stack((table.left[strata], table.right[strata]))
+        self.sides = table.sides[:, strata]
         self.tastes = self.oracle * table.items + self.sides
         self.prompt = table.prompt[strata]
         self.prompted = self.prompt != NONE
@@ -68,7 +69,7 @@ class Model:
         self._softness = np.ones(oracles)
         self._pair_effect = np.zeros((oracles, table.items, table.items))
         # What one verdict of a stratum says of its two nodes: precision, and mean times precision.
-        self._messages = np.zeros((2, 2, len(table.size)))
+        self._messages = Messages(2, 2)
         self.direct_precision = np.zeros(self.tree.size)
         self.beliefs: TreeBeliefs = self.tree.beliefs(self.direct_precision, self.direct_precision)
 
@@ -77,11 +78,11 @@ class Model:
         seen = _Seen(self._table, self.tree, votes)
         if not len(seen.strata):
             return
-        messages = self._messages[:, :, seen.strata]
+        messages = self._messages.of(seen.strata)
         self._believe(seen, messages)
         for _ in range(sweeps):
             predicted = self._sweep(seen, messages)
-        self._messages[:, :, seen.strata] = messages
+        self._messages.store(seen.strata, messages)
         self._fit_pairs(seen, predicted)
         items = slice(self._table.items)
         squares = self.beliefs.mean[items] ** 2 + self.beliefs.variance[items]

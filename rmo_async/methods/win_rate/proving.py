@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from rmo_async.methods.failed_cells import FailedCells
-from rmo_async.methods.win_rate.filled import FilledTable, TreeFilled
+from rmo_async.methods.win_rate.filled import Rates, TreeFilled
 from rmo_async.methods.win_rate.spread import Spread, stakes
 from rmo_async.methods.win_rate.tournament import Tournament
 from rmo_async.methods.win_rate.verdicts import Verdicts
@@ -28,8 +28,8 @@ class Proving:
         self._next_look = 0.0
 
     @property
-    def filled(self) -> FilledTable:
-        return self._tournament.filled
+    def rates(self) -> Rates:
+        return self._tournament.filled.rates
 
     def next_step(self) -> Step | None:
         tournament = self._tournament

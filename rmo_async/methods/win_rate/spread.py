@@ -1,6 +1,7 @@
 """How the win rates would vary over other samples of prompts. See docs/proofs/new-prompts.md."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -27,29 +28,14 @@ class Spread:
     def __init__(self, filled: FilledTable) -> None:
         self._filled = filled
         table, votes = filled.table, filled.votes
-        strata, prompt, _, weight, score, _ = filled.cells()
-        alone = prompt == NONE
-        self.prompts = None if alone.any() else len(table.labels.prompts)
-        """None unless every observation is a prompt."""
-        observation = np.where(alone, len(table.labels.prompts) + np.cumsum(alone) - 1, prompt)
-        shape = len(table.labels.prompts) + alone.sum(), table.items
-
-        def by_answer(values: Floats, side: Ints) -> csr_array:
-            return csr_array((values, (observation, side[strata])), shape)
-
-        masses = by_answer(weight, table.left) + by_answer(weight, table.right)
-        # Unequal observations count as fewer, and no item has more of them than it has verdicts.
+        self.prompts, parts, effective, hidden = _by_observation(filled)
+        """`prompts` is None unless every observation is a prompt."""
+        # No item has more observations than it has verdicts.
         counted = votes.count * (table.weight > 0)
-        self.observations: Floats = np.minimum(
-            1 / np.maximum((masses**2).sum(axis=0), 1e-300), table.by_item(counted, counted)
-        )
+        self.observations: Floats = np.minimum(effective, table.by_item(counted, counted))
 
-        excess = weight * (score - filled.head_to_head.ravel()[table.pair[strata]])
-        parts = by_answer(excess, table.left) - by_answer(excess, table.right)
         covariance, added = filled.widen(parts)
-        # A verdict pulls its pair's mean towards itself, and so hides some of its own variance.
-        hidden = weight**3 * (table.items - 1) / 4
-        added = added + table.by_item(hidden, hidden, strata)
+        added = added + hidden
         unbiased = np.sqrt(1 + 1 / np.maximum(self.observations - 1, 1))
         covariance = covariance * unbiased[:, None] * unbiased
         self._sampling: Floats = np.diag(covariance) + added
@@ -80,6 +66,39 @@ class Spread:
         return np.asarray(
             np.maximum(self._sampling - self._filled.error(), np.minimum(least, 1e-4))
         )
+
+
+class _Observed(NamedTuple):
+    prompts: int | None
+    parts: csr_array
+    """[observation, item]: what it adds to the win rate, beyond an average observation."""
+    effective: Floats
+    """Each item's number of observations. Unequal ones count as fewer."""
+    hidden: Floats
+    """A verdict pulls its pair's mean towards itself, and so hides this much variance."""
+
+
+def _by_observation(filled: FilledTable) -> _Observed:
+    strata, prompt, _, weight, score, _ = filled.cells()
+    # Counted only now, since prompts that are not listed get their numbers in `cells`.
+    table, prompts = filled.table, len(filled.table.labels.prompts)
+    alone = prompt == NONE
+    observation = np.where(alone, prompts + np.cumsum(alone) - 1, prompt)
+    shape = prompts + alone.sum(), table.items
+
+    def by_answer(values: Floats, side: Ints) -> csr_array:
+        return csr_array((values, (observation, side[strata])), shape)
+
+    masses = by_answer(weight, table.left) + by_answer(weight, table.right)
+    excess = weight * (score - filled.head_to_head.ravel()[table.pair[strata]])
+    parts = by_answer(excess, table.left) - by_answer(excess, table.right)
+    hidden = weight**3 * (table.items - 1) / 4
+    return _Observed(
+        None if alone.any() else prompts,
+        parts,
+        1 / np.maximum((masses**2).sum(axis=0), 1e-300),
+        table.by_item(hidden, hidden, strata),
+    )
 
 
 def stakes(win_rates: Floats, error: Floats, top: int | None) -> Floats:

@@ -11,7 +11,7 @@ from math import ceil
 import numpy as np
 
 from rmo_async.methods.failed_cells import FailedCells
-from rmo_async.methods.win_rate.filled import FilledTable
+from rmo_async.methods.win_rate.filled import FilledTable, Rates
 from rmo_async.methods.win_rate.joint import JointModel
 from rmo_async.methods.win_rate.joint_filled import JointFilled, RemainingError
 from rmo_async.methods.win_rate.planning import calls_to_prove, calls_to_survey
@@ -59,13 +59,13 @@ class Survey:
         self._outstanding: dict[tuple[int | None, ...], Request] = {}
         self._for_tournament: deque[Request] = deque()
         self.model = JointModel(table)
-        self._filled: JointFilled | None = None
+        self._rates: Rates | None = None
         # The jitter breaks ties between cells that look alike.
         self._appeal = (1 + table.key % 1024 / 50_000) / relative_prices(problem)[table.oracle]
 
     @property
-    def filled(self) -> FilledTable:
-        return self._filled or self._tournament.filled
+    def rates(self) -> Rates:
+        return self._rates or self._tournament.filled.rates
 
     def next_step(self) -> Step | None:
         # Proofs are about the plain order, and settle nothing of the controlled one.
@@ -130,9 +130,9 @@ class Survey:
         if self._slow and self._rounds == len(_SLOW_OPENING) + 2:
             return None
         table, votes = self._table, self._verdicts.votes(self._table, trust_retried=True)
-        self._filled = None
         self.model.fit(votes)
-        self._filled = filled = JointFilled(table, votes, self.model)
+        filled = JointFilled(table, votes, self.model)
+        self._rates = filled.rates
         # Buying around a failure is futile, since claims must allow for it all the same.
         coming = np.union1d(np.flatnonzero(votes.failed), self._strata(self._outstanding.values()))
         remaining = RemainingError(filled, coming)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from itertools import permutations
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,12 +57,14 @@ class CellTable:
 
         routes = np.nonzero(cells)
         strata = np.where(listed[routes[0]], cells[routes], 1).astype(np.intp)
-        self.oracle, self.left, self.right = (np.repeat(part, strata) for part in routes)
+        self.oracle = _repeated(routes[0], strata)
+        self.sides: Ints = np.repeat(routes[1:], strata, axis=1)
+        self.left, self.right = self.sides
         self._first = np.zeros(cells.shape, np.intp)
         self._first[routes] = np.cumsum(strata) - strata
         self._listed = listed
         self.pair = self.left * self.items + self.right
-        self.size = np.repeat(cells[routes] / strata, strata)
+        self.size = _repeated(cells[routes] / strata, strata)
         self.finite = np.array([view.finite for view in views])[self.oracle]
         self.cells = self.size.sum() if self.finite.all() else np.inf
 
@@ -73,16 +76,17 @@ class CellTable:
         self.missing: NDArray[np.bool_] = (present == 0) & ~np.eye(self.items, dtype=bool)
         """Pairs that no oracle with a weight can judge."""
         share = 1 / (both_orders[routes] * (self.items - 1))
-        self.share = np.repeat(share, strata)
+        self.share = _repeated(share, strata)
         """One cell's part in either item's win rate under its oracle alone."""
         weights /= np.where(present, present, 1)
-        self.weight = np.repeat(share * weights[routes], strata)
+        self.weight = _repeated(share * weights[routes], strata)
         """One cell's part in either item's win rate."""
 
-        self.case, self.prompt, self.task = np.full((3, len(self.size)), NONE)
+        self.case, self.prompt, self.task = (np.full(len(self.size), NONE) for _ in range(3))
         self.key = np.zeros(len(self.size), np.uint64)
         """Hashed from names, never positions, so that it outlasts a new item or prompt."""
         self._name_strata(problem, routes, strata, listed)
+        self.task = _repeated(self.task, 1)
 
     def _name_strata(
         self, problem: Problem, routes: tuple[Ints, ...], strata: Ints, listed: NDArray[np.bool_]
@@ -120,7 +124,7 @@ class CellTable:
                 codes = [numbers.setdefault((oracle, one), len(numbers)) for one in cases]
                 numbered[shared] = cases, codes
             case[start : start + len(cases)] = numbered[shared][1]
-        return np.asarray(case * self.items + np.stack((self.left, self.right)))
+        return np.asarray(case * self.items + self.sides)
 
     def labels_of(self, strata: Ints, cases: Ints) -> Ints:
         """Rows of prompts and tasks, for cells that are not listed."""
@@ -133,8 +137,13 @@ class CellTable:
 
     def in_blocks(self, rows_of: Callable[[slice], Sequence[Floats]]) -> Floats:
         """Rows with an entry for each stratum. Blocks keep the arrays on the way in the cache."""
-        starts = range(0, len(self.size) or 1, _BLOCK)
-        return np.hstack([rows_of(slice(start, start + _BLOCK)) for start in starts])
+        first = rows_of(slice(_BLOCK))
+        rows = np.empty((len(first), len(self.size)))
+        rows[:, :_BLOCK] = first
+        for start in range(_BLOCK, len(self.size), _BLOCK):
+            part = slice(start, start + _BLOCK)
+            rows[:, part] = rows_of(part)
+        return rows
 
     def by_pair(self, values: Floats, strata: Ints | slice = slice(None)) -> Floats:
         """Sums by [left, right]."""
@@ -145,6 +154,13 @@ class CellTable:
         """Sums of what falls to each stratum's left item and to its right one."""
         sums: Floats = np.bincount(self.left[strata], left, self.items).astype(float)
         return sums + np.bincount(self.right[strata], right, self.items)
+
+
+def _repeated(values: NDArray[Any], counts: Ints | int) -> NDArray[Any]:
+    """Read-only. A column is often constant, and then it takes no memory."""
+    if len(values) and (values == values[0]).all():
+        return np.broadcast_to(values[0], np.broadcast_to(counts, len(values)).sum())
+    return np.repeat(values, counts)
 
 
 def _has_prompts(view: OracleView, cells: Floats) -> bool:

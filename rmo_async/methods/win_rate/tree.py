@@ -33,7 +33,7 @@ class Tree:
         self.item_spread = 0.5
         """The variance of the items' strengths."""
         self.levels: list[Level] = []
-        self.leaves = np.stack((table.left, table.right))
+        self.leaves: Ints = table.sides.copy()
         """For each stratum, the nodes that meet in it. With no prompt, those are the items."""
         prompted = np.flatnonzero(table.prompt != NONE)
         prompt, oracle = table.prompt[prompted], table.oracle[prompted]
