@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from rmo_async.budget import Spend
 from rmo_async.check.labels import LabelledPair
 from rmo_async.check.measures import (
     Agreement,
@@ -18,7 +19,7 @@ from rmo_async.check.measures import (
     measure_labellers,
 )
 from rmo_async.check.method import Check
-from rmo_async.journal.reader import read_check_votes, read_texts
+from rmo_async.journal.reader import read_check_votes, read_prices, read_texts
 from rmo_async.protocol import Request
 from rmo_async.ranking import Ranking, Stopped
 from rmo_async.scheduler.job import Job
@@ -31,8 +32,11 @@ class JudgeResult(JudgeAgreement):
     calls: int
     usd: float
     """By this run, as `calls` is."""
+    calls_unknown: int
+    usd_unknown: float
+    """The part of those that is only reserved."""
     usd_per_call: float | None
-    """Over the journal's whole life."""
+    """Of the calls that gave a verdict, over the journal's whole life."""
 
 
 @dataclass(frozen=True)
@@ -74,15 +78,17 @@ def check_result(
     names, notes = [oracle.name for oracle in job.oracles], list(ranking.notes)
     named = pairs[0].labels[0].voter is not None
     evidence = _evidence(job, pairs, check, named)
-    judges = {}
+    judges, prices = {}, read_prices(journal)
     for judge, name in enumerate(names):
-        now, ever = (spent.oracles.get(name) for spent in (ranking.spent, ranking.spent_in_journal))
+        now = ranking.spent.oracles.get(name, Spend())
         judges[name] = JudgeResult(
             **vars(measure_judge(evidence, judge)),
             failures=sum(request.oracle == judge for request in check.failed),
-            calls=now.calls if now else 0,
-            usd=now.usd if now else 0.0,
-            usd_per_call=ever.usd / ever.calls if ever and ever.calls else None,
+            calls=now.calls,
+            usd=now.usd,
+            calls_unknown=now.calls_unknown,
+            usd_unknown=now.usd_unknown,
+            usd_per_call=prices.get(name),
         )
     labellers = measure_labellers(evidence)
     if labellers.pairs and not named:

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
+from rmo_async.budget import Spend
 from rmo_async.check.result import CheckResult, JudgeResult
 from rmo_async.findings import Interval
 from rmo_async.report.document import Alert, Block, Footnote, Heading, Table
+from rmo_async.report.wording import bill
 from rmo_async.text import counted, dollars, listed, percent, shortened
 
 MOST_DISAGREEMENTS = 10
@@ -14,6 +16,11 @@ _LABELLERS = "(the labellers)"
 def check_document(result: CheckResult) -> list[Block]:
     judges, people = result.judges, result.labellers
     agreements = {**judges, **({_LABELLERS: people} if people.pairs else {})}
+    bills = (
+        Spend(x.calls, x.usd, calls_unknown=x.calls_unknown, usd_unknown=x.usd_unknown)
+        for x in judges.values()
+    )
+    spent = sum(bills, Spend())
     blocks: list[Block] = [
         *_answer(result),
         *_alerts(result),
@@ -37,9 +44,7 @@ def check_document(result: CheckResult) -> list[Block]:
         *_disagreements(result),
         *result.notes,
         f"{counted(round(result.labels), 'label')} on {counted(result.pairs, 'pair')} of answers, "
-        f"from {counted(result.prompts, 'prompt')}. This run made "
-        f"{counted(sum(x.calls for x in judges.values()), 'call')}, for "
-        f"{dollars(sum(x.usd for x in judges.values()))}.",
+        f"from {counted(result.prompts, 'prompt')}. This run took {bill(spent)}.",
         Footnote(
             "Agreement is between one verdict and one label. Kappa is the same, where chance is 0 "
             "and the best is 1. In brackets are 95% intervals, for new prompts like these."
@@ -77,7 +82,8 @@ def _answer(result: CheckResult) -> Iterator[Block]:
 
 def _alerts(result: CheckResult) -> Iterator[Alert]:
     if result.stopped != "done":
-        yield Alert(f"The check stopped early. {result.cause or ''} Run it again to go on.")
+        advice = "" if result.stopped == "budget" else " Run it again to go on."
+        yield Alert(f"The check stopped early. {result.cause or ''}{advice}")
     for name, judge in result.judges.items():
         if judge.kappa and judge.kappa.low <= 0:
             yield Alert(f"{name} is not shown to agree with the labels more than chance would.")

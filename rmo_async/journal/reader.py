@@ -135,6 +135,16 @@ def read_spend(path: str | PathLike[str]) -> TotalSpend:
         return TotalSpend.of(spend_by_service(database))
 
 
+def read_prices(path: str | PathLike[str]) -> dict[str, float]:
+    """Each service's mean dollars for a call that it answered. An outage changes none."""
+    query = (
+        "SELECT service, total(picodollars) / total(calls) FROM attempts "
+        "WHERE outcome = 'ok' AND calls > 0 GROUP BY 1"
+    )
+    with reading(Path(path)) as database:
+        return {name: units / UNITS_PER_USD for name, units in database.execute(query)}
+
+
 def spend_by_service(database: sqlite3.Connection) -> dict[str, Spend]:
     failures = dict(
         database.execute("SELECT service, count(*) FROM results WHERE total IS NULL GROUP BY 1")

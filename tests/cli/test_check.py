@@ -9,6 +9,7 @@ import pytest
 from benchmarks.view import Scripted, serving
 from rmo_async import Verdict, load_dataset, rank_sync
 from rmo_async.oracle import Ballot
+from tests.llm.batch_server import BatchServer
 from tests.llm.server import JudgeServer, error, longer_wins, verdict
 from tests.test_docs import ROOT, blocks
 
@@ -86,6 +87,27 @@ def test_failures_are_shown_and_asked_again_and_a_dead_judge_is_an_error(rmo, se
     server.reply = reply
     large = rmo(*CHECK, "--json").json["judges"]["large"]
     assert (large["failures"], large["pairs"], large["calls"]) == (0, 20, 2)
+
+
+def test_batches_give_the_same_result_at_half_the_price(rmo, server, monkeypatch):
+    direct = rmo(*CHECK, "--json", "--out", "direct").json["judges"]
+    settings = SETTINGS.replace("base_url", "batch = true\npoll_seconds = 0.01\nbase_url")
+    with BatchServer(reply) as batches:
+        monkeypatch.setenv("API_URL", batches.url)
+        for _ in range(2):
+            batched = rmo(*CHECK, "--json", settings=settings).json["judges"]
+    assert (len(batches.batches), batches.submitted.total()) == (2, 80)
+    for name, judge in direct.items():
+        assert batched[name]["kappa"] == judge["kappa"]
+        assert batched[name]["usd_per_call"] == pytest.approx(judge["usd_per_call"] / 2)
+
+
+def test_an_outage_changes_no_price_and_its_reservations_are_shown_apart(rmo, server):
+    calm = rmo(*CHECK, "--json", "--out", "calm").json["judges"]
+    server.reply = lambda call: error(502) if call.number in (90, 100) else reply(call)
+    struck = rmo(*CHECK, "--json").json["judges"]
+    assert all(struck[name]["usd_per_call"] == calm[name]["usd_per_call"] for name in calm)
+    assert "for 2 calls of unknown outcome" in Path("rmo-out/check.md").read_text()
 
 
 def test_markup_in_names_stays_text(rmo, server):
