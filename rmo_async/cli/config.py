@@ -67,7 +67,7 @@ def parse_config(text: str, folder: Path) -> Config:
             with errors_in(f"[{name}]"):
                 table[name] = expanded(table[name])
     if isinstance(data := table.get("data"), dict):
-        sources["[data]"] = {key: data[key] for key in data if key != "texts"}
+        sources["[data]"] = {key: data[key] for key in data if key != "texts"} | paths_in(data)
     for array in ("oracles", "candidates"):
         if not isinstance(tables := table.get(array, []), list):
             raise InputError(f"start each of the {array} with [[{array}]], in double brackets.")

@@ -20,6 +20,7 @@ from rmo_async.report.document import (
     table_lines,
 )
 from rmo_async.report.views import document
+from rmo_async.report.voters import anonymous
 from rmo_async.report.wording import nothing_judged
 from rmo_async.text import printable, short_names
 
@@ -79,6 +80,8 @@ def _width(table: Table) -> int:
 
 
 def print_ranking(ranking: Ranking, args: argparse.Namespace) -> None:
+    if args.json or args.markdown:
+        ranking = anonymous(ranking)
     if args.json:
         print_json(ranking.to_dict())
     elif args.markdown or not nothing_judged(ranking):

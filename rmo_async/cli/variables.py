@@ -5,6 +5,7 @@ Prompts, templates and other texts are left alone, since a dollar sign there is 
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from string import Template
 from typing import Any
 
@@ -19,16 +20,25 @@ _ESCAPES = set("\b\t\n\f\r")
 
 def expanded(table: Mapping[str, Any]) -> dict[str, Any]:
     return {
-        key: _expanded(key, value) if _final_answer(key) in _EXPANDED else value
+        key: _expanded(key, value) if _last_word(key) in _EXPANDED else value
         for key, value in table.items()
     }
 
 
 def paths_in(table: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in table.items() if _final_answer(key) in _PATHS}
+    """For the report, which may be published: of an absolute path, only its last part."""
+    return {key: _shown(value) for key, value in table.items() if _last_word(key) in _PATHS}
 
 
-def _final_answer(key: str) -> str:
+def _shown(path: Any) -> Any:
+    if isinstance(path, list):
+        return list(map(_shown, path))
+    if isinstance(path, dict):
+        return {name: _shown(one) for name, one in path.items()}
+    return f".../{Path(path).name}" if isinstance(path, str) and Path(path).is_absolute() else path
+
+
+def _last_word(key: str) -> str:
     return key.rpartition("_")[2]
 
 
@@ -39,7 +49,7 @@ def _expanded(key: str, value: Any) -> Any:
         return {name: _expanded(key, one) for name, one in value.items()}
     if not isinstance(value, str):
         return value
-    if _final_answer(key) in _PATHS and _ESCAPES & set(value):
+    if _last_word(key) in _PATHS and _ESCAPES & set(value):
         raise InputError(f"{key}: a backslash in a path needs single quotes: 'data\\votes.csv'.")
     template = Template(value)
     if not template.is_valid():

@@ -6,6 +6,7 @@ from rmo_async.findings import GateResult
 from rmo_async.ranking import Ranking
 from rmo_async.report import wording
 from rmo_async.report.document import Alert, Block, Footnote, Heading, Table
+from rmo_async.report.voters import anonymous
 from rmo_async.text import counted, roughly, shortened
 
 _MOST_TASKS = 20
@@ -23,7 +24,7 @@ def is_incomplete(ranking: Ranking) -> bool:
 
 def gate_values(ranking: Ranking) -> dict[str, Any]:
     """For JSON, with the answer and the question first."""
-    values = ranking.to_dict()
+    values = anonymous(ranking).to_dict()
     question = {key: values["gate"][key] for key in ("candidate", "baseline", "margin")}
     return {
         "decision": ranking.decision,

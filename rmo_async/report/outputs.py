@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import chain, starmap
 from pathlib import Path
 from typing import TextIO
@@ -20,6 +21,7 @@ from rmo_async.report.gate import gate_values
 from rmo_async.report.grids import items_shown
 from rmo_async.report.page import render
 from rmo_async.report.table import records
+from rmo_async.report.voters import Aliases
 from rmo_async.text import printable
 
 _LONGEST_INDENTED_LIST = 1_000
@@ -33,13 +35,15 @@ def write_outputs(folder: Path) -> None:
     """
     folder = Path(folder)
     journal = folder / JOURNAL
-    run = read_run(journal)
+    run, aliases = read_run(journal), Aliases()
+    run = replace(run, ranking=aliases.in_ranking(run.ranking))
     evidence = Evidence(items_shown(run.ranking))
     with _replacing(folder / "leaderboard.json") as file:
         _write_json(run.ranking.to_dict(), file)
     exports = Exports(read_texts(journal))
     with _replacing(folder / "battles.jsonl") as file:
-        _write_lines(exports.battles(evidence.watch(read_votes(journal))), file)
+        votes = map(aliases.in_vote, read_votes(journal))
+        _write_lines(exports.battles(evidence.watch(votes)), file)
     _write_answers(exports.answers(), folder / "answers.jsonl")
     with _replacing(folder / "leaderboard.csv") as file:
         _write_csv(run.ranking, file)

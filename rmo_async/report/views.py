@@ -7,7 +7,7 @@ from rmo_async.ranking import Ranking
 from rmo_async.report import table, wording
 from rmo_async.report.document import Alert, Block, Footnote, Heading, as_html, as_markdown, as_text
 from rmo_async.report.gate import gate_document
-from rmo_async.report.voters import EXPLANATION, voters_table
+from rmo_async.report.voters import EXPLANATION, anonymous, voters_table
 
 MOST_ROWS = 200
 
@@ -36,7 +36,7 @@ def to_text(ranking: Ranking) -> str:
 
 
 def to_markdown(ranking: Ranking) -> str:
-    return as_markdown(document(ranking))
+    return as_markdown(document(anonymous(ranking)))
 
 
 def to_html(ranking: Ranking) -> str:

@@ -1,15 +1,47 @@
 """Who voted how much, for the organiser's page, the terminal and the report."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from rmo_async.findings import Voter
+from rmo_async.ranking import Ranking
 from rmo_async.report.document import Block, Footnote, Table, as_html
 from rmo_async.text import percent
+
+if TYPE_CHECKING:
+    from rmo_async.journal.records import Vote
 
 EXPLANATION = (
     "Seconds is the median for a vote. Agreement is how often others chose the same on the same "
     "two answers, and in brackets, on how many of this person's votes."
 )
+
+
+class Aliases(dict[str, str]):
+    """Numbers the voters, in the order of `annotators`, for whatever may be published."""
+
+    def __missing__(self, name: str) -> str:
+        self[name] = f"voter {len(self) + 1}"
+        return self[name]
+
+    def in_ranking(self, ranking: Ranking) -> Ranking:
+        health = {
+            oracle: replace(one, voters={self[name]: voter for name, voter in one.voters.items()})
+            for oracle, one in ranking.health.items()
+        }
+        return replace(ranking, health=health)
+
+    def in_vote(self, vote: "Vote") -> "Vote":
+        if not vote.ballots:
+            return vote
+        ballots = tuple(one._replace(voter=self[one.voter]) for one in vote.ballots)
+        reasons = "\n".join(f"{one.voter}: {one.reason}" for one in ballots if one.reason)
+        return vote._replace(ballots=ballots, text=reasons or None)
+
+
+def anonymous(ranking: Ranking) -> Ranking:
+    return Aliases().in_ranking(ranking)
 
 
 def voters_table(voters: Mapping[str, Voter]) -> Table:

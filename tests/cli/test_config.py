@@ -118,6 +118,11 @@ def test_variables_are_expanded_in_versions_models_addresses_and_paths_only(tmp_
         "[data]": {"answers": ["b7/a.csv", "$5.csv"]},
         "[[oracles]] number 1": {"template_file": "b7.jinja"},
     }
+    monkeypatch.setenv("BUILD", "/home/ana/b7")
+    assert parse_config(text, tmp_path).sources == {
+        "[data]": {"answers": [".../a.csv", "$5.csv"]},
+        "[[oracles]] number 1": {"template_file": ".../b7.jinja"},
+    }
     monkeypatch.setenv("BUILD", "")
     with pytest.raises(InputError, match="BUILD is not set, or is empty"):
         parse_config(text, tmp_path)

@@ -1,6 +1,7 @@
 """Taking and answering tasks from Python, through the real scheduler and journal."""
 
 import asyncio
+import json
 import re
 import subprocess
 import sys
@@ -250,7 +251,11 @@ async def test_a_careless_voter_is_seen_and_can_be_left_out(journal):
     assert sorted(vote.score for vote in votes_in(journal)) == [0, 0, 0, 1, 1, 1]
     assert ranking.health["people"].voters["ana"].agreement == 1
     write_outputs(journal.parent)
-    assert "cho (left out)" in (journal.parent / "report.html").read_text("utf-8")
+    files = {x.name: x.read_text("utf-8") for x in journal.parent.iterdir() if x.stem != "journal"}
+    assert re.search(r"voter \d \(left out\)", files["report.html"])
+    assert len({json.loads(line)["voter"] for line in files["battles.jsonl"].splitlines()}) == 3
+    for published in *files.values(), ranking.to_markdown():
+        assert not re.search(r"\b(ana|ben|cho|dev)\b", published)
     with pytest.raises(InputError, match="Did you mean 'cho'"):
         await rank(MODELS, [HumanQueue("people", dataset(), exclude=["choo"])], journal=journal)
 

@@ -211,7 +211,7 @@ class HumanQueue(AnswerOracle):
             "question": self.question,
             "annotators": len(self.annotators),
             "votes_per_task": self.rules.votes_per_task,
-            "exclude": sorted(self.rules.excluded) or None,
+            "excluded": len(self.rules.excluded) or None,
             "lease_seconds": self.rules.lease_seconds,
             "max_skips": self.rules.max_skips,
         }
