@@ -2,18 +2,23 @@
 
 import argparse
 import json
+import os
 import random
 import shutil
+import signal
 import sqlite3
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, redirect_stdout
 from pathlib import Path
+from urllib.request import urlopen
 
 from benchmarks.shared_data import SHARED_DATA
 from rmo_async import Dataset, Verdict, load_dataset, rank_sync
+from rmo_async.cli.main import main as rmo
 from rmo_async.data import AnswerOracle, Prompt
 
 PRD = SHARED_DATA / "native" / "prd"
@@ -125,6 +130,23 @@ def serving(folder):
             yield process.stdout.readline().strip()
         finally:
             process.terminate()
+
+
+def browse():
+    """Runs the command in this process, on this folder, until each view has been fetched."""
+
+    def fetch(printed):
+        try:
+            url = printed.readline().strip()
+            fetched.extend(urlopen(url + view).read() for view in VIEWS)
+        finally:
+            os.kill(os.getpid(), signal.SIGINT)
+
+    fetched, (reading, writing) = [], os.pipe()
+    threading.Thread(target=fetch, args=(os.fdopen(reading),), daemon=True).start()
+    with redirect_stdout(os.fdopen(writing, "w")):
+        rmo(["view", ".", "--port", "0"])
+    assert len(fetched) == len(VIEWS)
 
 
 def main():

@@ -16,7 +16,7 @@ from pathlib import Path
 import aiohttp
 
 from rmo_adapters import HumanQueue
-from rmo_async import Budget, rank_sync
+from rmo_async import Budget, rank, rank_sync
 from rmo_async.data.dataset import Dataset, Prompt
 from rmo_async.journal.reader import read_run, read_votes
 from rmo_async.methods.steps import ask
@@ -32,17 +32,21 @@ def every_cell(problem):
     return [0, 1]
 
 
+def two_models(prompts):
+    ids = list(map(str, range(prompts)))
+    answers = {model: {id: (f"{model}{id}",) for id in ids} for model in "ab"}
+    return Dataset({id: Prompt(id, (id,)) for id in ids}, answers)
+
+
 def serve(folder, prompts):
     def keep_the_first(links):
         if not (folder / "links").exists():
             (folder / "draft").write_text(json.dumps(links))
             (folder / "draft").rename(folder / "links")
 
-    ids = list(map(str, range(prompts)))
-    answers = {model: {id: (f"{model}{id}",) for id in ids} for model in "ab"}
     people = HumanQueue(
         "people",
-        Dataset({id: Prompt(id, (id,)) for id in ids}, answers),
+        two_models(prompts),
         annotators=ANNOTATORS,
         votes_per_task=VOTES_PER_TASK,
         undo_seconds=0.5,
@@ -51,6 +55,22 @@ def serve(folder, prompts):
     )
     options = {"budget": Budget(usd=10**6), "journal": folder / "journal.db"}
     rank_sync(["a", "b"], [people], method=every_cell, **options)
+
+
+def cast_votes(votes):
+    """This many votes from eight people, through the queue with no page."""
+    people = HumanQueue("people", two_models(votes // 2))
+
+    async def work(name):
+        while task := await people.take(name):
+            await people.vote(name, task.id, "left")
+
+    async def run():
+        ranking = rank(["a", "b"], [people], method=every_cell, journal="journal.db")
+        done, *_ = await asyncio.gather(ranking, *map(work, "abcdefgh"))
+        assert done.spent.calls == votes
+
+    asyncio.run(run())
 
 
 async def annotate(session, name, link, cast, events):
