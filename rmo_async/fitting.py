@@ -19,9 +19,8 @@ from rmo_async.errors import InputError
 from rmo_async.findings import Interval
 from rmo_async.stats.arrays import Floats, Mask
 from rmo_async.stats.bradley_terry import ELO_PER_LOGIT, fit_strengths, to_elo
-from rmo_async.stats.games import Games
+from rmo_async.stats.games import Games, style_covariates
 from rmo_async.stats.rating_intervals import RatingErrors, errors_of_games, errors_of_scores
-from rmo_async.stats.style_control import style_covariates
 from rmo_async.style import Style
 
 _MOST_PAIRS_OF_SCORES = 10_000_000

@@ -8,7 +8,7 @@ from scipy.stats import chisquare
 
 from benchmarks.win_rate.traps import Scores
 from rmo_adapters import Bernoulli, Replay
-from rmo_async.methods.win_rate.model import Forecast
+from rmo_async.methods.win_rate.probit import Forecast
 from rmo_async.methods.win_rate.proofs import Proofs
 from rmo_async.methods.win_rate.rounds import Round
 from rmo_async.methods.win_rate.sampler import CellSampler

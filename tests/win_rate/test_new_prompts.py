@@ -12,7 +12,7 @@ from benchmarks.win_rate.sampled_traps import SAMPLED_TRAPS, judged
 from rmo_adapters import families
 from rmo_async import Budget, rank_sync, simulate
 from rmo_async.faults import NoVerdict
-from rmo_async.methods.win_rate import WinRate, filled, spread
+from rmo_async.methods.win_rate import WinRate, filled, prompt_variance
 from rmo_async.stats import separation
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -168,7 +168,7 @@ def test_clear_gaps_end_the_run_as_soon_as_proving_would():
 def test_votes_with_no_prompts_stop_before_the_table_runs_out(monkeypatch):
     judge = Judge(sampled_traps.equal(0, 400, 3, noise=1e9), prompts=[None] * 400)
     stable = ranked([judge], 0, tolerance=0.001)
-    monkeypatch.setattr(spread, "_EXTRA_VARIANCE", 0)
+    monkeypatch.setattr(prompt_variance, "_EXTRA_VARIANCE", 0)
     assert stable.spent.calls < ranked([judge], 0, tolerance=0.001).spent.calls
     assert (stable.prompts, stable.leads_with) == (None, "separated")
 

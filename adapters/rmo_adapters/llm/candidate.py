@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Unpack
 
-from rmo_adapters.llm.chat import Chat, ChatOptions, ChatReply, ChatRequest, naming, split_options
+from rmo_adapters.llm.chat import Chat, ChatOptions, ChatReply, ChatRequest, split_options
 from rmo_adapters.llm.chat_service import ChatService
 from rmo_adapters.llm.token_bounds import TYPICAL_ANSWER_TOKENS
 from rmo_async import Cost, NoVerdict
 from rmo_async.data import Candidate, Prompt, Turns, without_opening_thoughts
-from rmo_async.plugins import RunContext, ServiceOptions
+from rmo_async.plugins import RunContext, ServiceOptions, errors_in
 
 
 class CandidateOptions(ChatOptions, ServiceOptions, total=False):
@@ -39,7 +39,7 @@ class LLMCandidate(ChatService, Candidate):
         chat_options, service_options = split_options(options)
         super().__init__(name, **service_options)
         self.system = system
-        with naming(name):
+        with errors_in(name):
             chat = Chat(chat_options, self.usd_per_call, concurrency=self.concurrency)
             typical = TYPICAL_ANSWER_TOKENS
             # Asking again for the long answers alone would favour short ones.

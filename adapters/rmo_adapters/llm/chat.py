@@ -1,8 +1,7 @@
 """A chat model as judges and candidates use it: messages in, a reply and its cost out."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any, NamedTuple, Required, TypedDict
 
@@ -109,6 +108,7 @@ class Chat:
         self._concurrency = concurrency
         self._connection: Connection | None = None
         self._overrun: str | None = None
+        self._key = ""
 
     @property
     def limit(self) -> int | None:
@@ -173,7 +173,7 @@ class Chat:
         body = self.body(request, worst_case)
         outcome = await self._post(body, worst_case)
         if isinstance(outcome, Refusal):
-            raise self.fault(outcome, body, worst_case) or await self._blame(outcome)
+            raise self.fault(outcome, body, worst_case) or await self._diagnose(outcome)
         completion, cost = outcome
         reply = self.read(request, completion, cost)
         self_hosted = self.endpoint.self_hosted or completion.system_fingerprint == "fp_ollama"
@@ -227,7 +227,7 @@ class Chat:
             f"The server refused this prompt ({refusal.said(self.endpoint)})", cost=cost
         )
 
-    async def _blame(self, refusal: Refusal) -> Fault:
+    async def _diagnose(self, refusal: Refusal) -> Fault:
         """Tell the cell's trouble from the account's. The unused reservation pays for it."""
         if refusal.billed:
             return self.refused(refusal, refusal.billed)
@@ -299,12 +299,3 @@ def split_options(options: Mapping[str, Any]) -> tuple[ChatOptions, dict[str, An
     rest: dict[str, Any] = dict(options)
     ours: Any = {key: rest.pop(key) for key in ChatOptions.__annotations__ if key in rest}
     return ours, rest
-
-
-@contextmanager
-def naming(service: str) -> Iterator[None]:
-    """Say which judge or candidate a bad setting belongs to."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{service}: {error}") from None

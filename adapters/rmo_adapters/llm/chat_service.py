@@ -3,9 +3,9 @@
 from typing import Any
 
 from rmo_adapters.llm.batches import ChatBatcher
-from rmo_adapters.llm.chat import Chat, ChatOptions, ChatReply, ChatRequest, naming
+from rmo_adapters.llm.chat import Chat, ChatOptions, ChatReply, ChatRequest
 from rmo_async import InputError, Verdict
-from rmo_async.plugins import Service, check_amount
+from rmo_async.plugins import Service, check_amount, errors_in
 
 
 class ChatService(Service):
@@ -46,7 +46,7 @@ class ChatService(Service):
         raise NotImplementedError
 
     async def _connect(self) -> None:
-        with naming(self.name):
+        with errors_in(self.name):
             self._chat.connect()
             if isinstance(self.batcher, ChatBatcher):
                 await self.batcher.check_server()
@@ -64,7 +64,7 @@ class ChatService(Service):
     def notes(self) -> list[str]:  # type: ignore[override]
         """For a dry run, which opens nothing: the error that a real run would meet."""
         try:
-            with naming(self.name):
+            with errors_in(self.name):
                 self._chat.endpoint.check_key()
         except InputError as error:
             return [*super().notes, str(error)]

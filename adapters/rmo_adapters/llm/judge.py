@@ -5,15 +5,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Literal, Unpack
 
-from rmo_adapters.llm.chat import (
-    Chat,
-    ChatOptions,
-    ChatReply,
-    ChatRequest,
-    Messages,
-    naming,
-    split_options,
-)
+from rmo_adapters.llm.chat import Chat, ChatOptions, ChatReply, ChatRequest, Messages, split_options
 from rmo_adapters.llm.chat_service import ChatService
 from rmo_adapters.llm.modes import MODES
 from rmo_adapters.llm.prompting import CRITERIA, DEFAULT_TEMPLATE, JudgePrompt, check_numbering
@@ -21,7 +13,7 @@ from rmo_adapters.llm.reading import VerdictReader
 from rmo_adapters.llm.token_bounds import CHARACTERS_PER_TOKEN, TYPICAL_ANSWER_TOKENS
 from rmo_async import Cost, Dataset, InputError, NoVerdict, Query, Verdict
 from rmo_async.data import AnswerOracle, Prompt
-from rmo_async.plugins import OracleOptions, RunContext, suggest
+from rmo_async.plugins import OracleOptions, RunContext, errors_in, suggest
 
 _PROMPTS_SAMPLED = 200
 _SHOWN_OF_A_REPLY = 500
@@ -57,7 +49,7 @@ class LLMJudge(ChatService, AnswerOracle):
         self.verdict = verdict
         self._own_template = bool(template)
         self._reading = {"pattern": pattern, "labels": dict(labels or {})}
-        with naming(name):
+        with errors_in(name):
             if verdict not in MODES:
                 raise InputError(f"unknown verdict {verdict!r}. {suggest(str(verdict), MODES)}")
             self._mode = mode = MODES[verdict]

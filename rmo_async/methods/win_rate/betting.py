@@ -24,7 +24,7 @@ _RUNG = 2 ** (1 / 6)
 _RUNGS = 144
 
 
-class Terms(NamedTuple):
+class StakeInputs(NamedTuple):
     """What sets the stakes. All go by [item, opponent], and are fixed before the draws."""
 
     worst_fall: Floats
@@ -61,7 +61,7 @@ class Bets:
         self._winnings = np.log(shares / shares.sum())[:, None, None] - np.log(claims / delta)
         self._staked = np.zeros_like(self._winnings)
 
-    def place(self, terms: Terms) -> None:
+    def place(self, terms: StakeInputs) -> None:
         """Set the stakes: Kelly's for each gap, or the largest safe one if that is less."""
         fall, variance, traffic = (np.pad(matrix, (0, 1)) for matrix in terms)
         worst = np.maximum(fall.max(axis=1)[:, None], fall.max(axis=0))

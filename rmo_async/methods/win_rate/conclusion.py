@@ -5,21 +5,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from rmo_async.methods.win_rate.filled import FilledTable, TreeFilled
-from rmo_async.methods.win_rate.joint import JointModel
+from rmo_async.methods.win_rate.filled import FilledTable
 from rmo_async.methods.win_rate.joint_filled import JointFilled
+from rmo_async.methods.win_rate.joint_model import JointModel
+from rmo_async.methods.win_rate.known_replies import KnownReplies
 from rmo_async.methods.win_rate.leaderboard import final_estimate
-from rmo_async.methods.win_rate.model import Model
 from rmo_async.methods.win_rate.planning import surveys
 from rmo_async.methods.win_rate.style_control import with_style
 from rmo_async.methods.win_rate.tallies import Tallies
 from rmo_async.methods.win_rate.tournament import LAST_SWEEPS, Tournament
-from rmo_async.methods.win_rate.verdicts import Verdicts
+from rmo_async.methods.win_rate.tree_filled import TreeFilled
+from rmo_async.methods.win_rate.tree_model import TreeModel
 from rmo_async.protocol import Estimate, OracleView, Problem
 from rmo_async.stats.closure import pairs_of
 
 
-def conclude(tournament: Tournament, verdicts: Verdicts, fitted: JointModel | None) -> Estimate:
+def conclude(tournament: Tournament, verdicts: KnownReplies, fitted: JointModel | None) -> Estimate:
     """This refits the models, so the run cannot go on after it."""
     problem, table = tournament.problem, tournament.table
     judged = verdicts.judged_items()
@@ -29,7 +30,7 @@ def conclude(tournament: Tournament, verdicts: Verdicts, fitted: JointModel | No
         return replace(
             estimate, undecidable=[*estimate.undecidable, *pairs_of(np.triu(undecidable))]
         )
-    model: Model | JointModel = tournament.model
+    model: TreeModel | JointModel = tournament.model
     if surveys(problem, table):
         model = fitted or JointModel(table)
 
@@ -42,15 +43,15 @@ def conclude(tournament: Tournament, verdicts: Verdicts, fitted: JointModel | No
 
     sure = verdicts.votes(table, trust_retried=False)
     tournament.proofs.update(sure)
-    filled = wary = refitted(sure)
+    filled = for_claims = refitted(sure)
     if verdicts.any_retried:
         model = deepcopy(model, {id(table): table})
         filled = refitted(verdicts.votes(table, trust_retried=True))
-    estimate = final_estimate(problem, filled, wary, tournament.proofs)
-    return with_style(problem, estimate, filled, wary)
+    estimate = final_estimate(problem, filled, for_claims, tournament.proofs)
+    return with_style(problem, estimate, filled, for_claims)
 
 
-def _among(problem: Problem, judged: list[int], verdicts: Verdicts) -> Estimate:
+def _among(problem: Problem, judged: list[int], verdicts: KnownReplies) -> Estimate:
     """An item with no verdict is left out of the field, so that it moves no one's win rate."""
     rest = sorted(set(range(problem.size)).difference(judged))
     estimate = Estimate([], basis="win-rate")

@@ -1,4 +1,4 @@
-"""The joint model's view of the table: the doubt that is left, and what each verdict would lift."""
+"""The joint model's view of the table: the doubt left, and how much each verdict would remove."""
 
 from functools import cached_property
 
@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from rmo_async.methods.win_rate.filled import FilledTable
-from rmo_async.methods.win_rate.joint import JointModel
+from rmo_async.methods.win_rate.joint_model import JointModel
 from rmo_async.methods.win_rate.table import CellTable
 from rmo_async.methods.win_rate.tallies import Tallies
 from rmo_async.stats.arrays import Floats, Ints
@@ -113,21 +113,21 @@ class RemainingError:
         )
         """Of each win rate about the full table's."""
 
-    def gains(self, stakes: Floats) -> Floats:
-        """How much each cell's verdict would take off `stakes @ variance`."""
+    def gains(self, importance: Floats) -> Floats:
+        """How much each cell's verdict would take off `importance @ variance`."""
         filled, plain = self._filled, self._with_answers
         table, model, slope = filled.table, filled.model, filled.forecast.slope
-        staked = stakes[:, None] * plain
-        squares = plain.swapaxes(1, 2) @ staked
+        weighted = importance[:, None] * plain
+        squares = plain.swapaxes(1, 2) @ weighted
 
         def of(part: slice) -> list[Floats]:
             prompt, sides = table.prompt[part], (table.left[part], table.right[part])
             moved = slope[part] ** 2 * model.of_gaps(squares, part)
             for side, sign in enumerate((1, -1)):
                 one, other, direct = sides[side], sides[1 - side], self._direct[side, part]
-                own = staked[prompt, one, one] - staked[prompt, one, other]
-                own += sign * staked[prompt, one, -1]
-                moved += direct * (2 * slope[part] * own + stakes[one] * direct)
+                own = weighted[prompt, one, one] - weighted[prompt, one, other]
+                own += sign * weighted[prompt, one, -1]
+                moved += direct * (2 * slope[part] * own + importance[one] * direct)
             variance = filled.noise[part] + slope[part] ** 2 * model.of_gaps(self._within, part)
             return [filled.misfit * moved / variance]
 

@@ -10,9 +10,9 @@ from scipy.special import expit, logit, ndtri, stdtrit
 
 from rmo_async.findings import Interval, Standing
 from rmo_async.methods.win_rate.breakdown import Breakdown, GroupRates
-from rmo_async.methods.win_rate.filled import FilledTable, Rates
+from rmo_async.methods.win_rate.filled import FilledTable, FitSummary
+from rmo_async.methods.win_rate.prompt_variance import PromptVariance
 from rmo_async.methods.win_rate.proofs import Proofs
-from rmo_async.methods.win_rate.spread import Spread
 from rmo_async.methods.win_rate.table import MAX_LISTED_CELLS, CellTable
 from rmo_async.protocol import Estimate, Pair, Problem
 from rmo_async.stats.arrays import Floats
@@ -24,6 +24,7 @@ from rmo_async.stats.bradley_terry import (
 )
 from rmo_async.stats.closure import pairs_of
 from rmo_async.stats.separation import Separation
+from rmo_async.text import counted
 
 # Every score is drawn this far towards a tie, so that an unbeaten item has a finite rating.
 _TOWARDS_A_TIE = 1e-4
@@ -42,15 +43,15 @@ def lone_estimate(problem: Problem) -> Estimate:
     )
 
 
-def live_estimate(problem: Problem, rates: Rates, proofs: Proofs) -> Estimate:
+def live_estimate(problem: Problem, fitted: FitSummary, proofs: Proofs) -> Estimate:
     """From the latest fit. It changes nothing, and passes over no cells."""
-    win_rates = proofs.reconciled(rates.win_rates)
+    win_rates = proofs.reconciled(fitted.win_rates)
     order = np.argsort(-win_rates, kind="stable").tolist()
     shown = np.stack(
         (win_rates, np.minimum(proofs.low, win_rates), np.maximum(proofs.high, win_rates))
     )
     shown = np.clip(shown, 0, 1)
-    rows = list(map(Standing, _intervals(shown), _intervals(_ratings(rates, shown))))
+    rows = list(map(Standing, _intervals(shown), _intervals(_ratings(fitted, shown))))
     return Estimate(
         order,
         list(pairs_of(proofs.proven)),
@@ -63,12 +64,14 @@ def live_estimate(problem: Problem, rates: Rates, proofs: Proofs) -> Estimate:
 
 
 def final_estimate(
-    problem: Problem, filled: FilledTable, wary: FilledTable, proofs: Proofs
+    problem: Problem, filled: FilledTable, for_claims: FilledTable, proofs: Proofs
 ) -> Estimate:
-    """`wary` leaves out the verdicts that claims may not trust."""
-    estimate, names = live_estimate(problem, filled.rates, proofs), problem.items
+    """`for_claims` is `filled` without the verdicts that came from retries."""
+    estimate, names = live_estimate(problem, filled.summary, proofs), problem.items
     if problem.finite:
-        estimate = with_new_prompts(problem, estimate, Spread(wary), wary.win_rates, wary.slack())
+        estimate = with_new_prompts(
+            problem, estimate, PromptVariance(for_claims), for_claims.win_rates, for_claims.slack()
+        )
     order = list(estimate.order)
     sampled = any(standing.new_prompts for standing in estimate.standings.values())
     apart = estimate.separated if sampled else estimate.proven
@@ -100,38 +103,40 @@ def final_estimate(
 def with_new_prompts(
     problem: Problem,
     estimate: Estimate,
-    spread: Spread,
+    over_prompts: PromptVariance,
     win_rates: Floats,
     slack: tuple[Floats, Floats],
 ) -> Estimate:
     names, order = problem.items, list(estimate.order)
-    if spread.prompts == 1:
+    if over_prompts.prompts == 1:
         return estimate
-    observations, (falls, rises) = spread.observations, slack
-    test = Separation(win_rates, spread.covariance, observations, (falls, rises), problem.delta)
+    observations, (falls, rises) = over_prompts.observations, slack
+    test = Separation(
+        win_rates, over_prompts.covariance, observations, (falls, rises), problem.delta
+    )
     places = np.argsort(order)
     separated = test.separated & (places[:, None] < places)
 
     # The last term is one more prompt gone the other way, so that a clean sweep has a width.
-    error = np.sqrt(spread.variance + 1 / (observations + 1) ** 2)
+    error = np.sqrt(over_prompts.variance + 1 / (observations + 1) ** 2)
     reach = error * stdtrit(np.maximum(observations - 1, 1), 1 - problem.delta / 2)
     values = np.array([estimate.standings[name].win_rate.value for name in names])
     low = np.minimum(values, win_rates - falls) - reach
     high = np.maximum(values, win_rates + rises) + reach
     intervals = _intervals(np.clip((values, low, high), 0, 1))
-    chances = _top_chances(problem, values, spread.covariance)
+    chances = _top_chances(problem, values, over_prompts.covariance)
 
-    settled = spread.once_stable() / spread.variance
+    settled = over_prompts.once_stable() / over_prompts.variance
     leader, needed = order[(problem.top or 1) - 1], {}
     for rival in order[problem.top or 1 :]:
-        if spread.prompts and not separated[leader, rival]:
+        if over_prompts.prompts and not separated[leader, rival]:
             growth = test.growth_needed(leader, rival, min(settled[[leader, rival]].mean(), 1))
-            needed[names[rival]] = None if growth is None else ceil(growth * spread.prompts)
+            needed[names[rival]] = None if growth is None else ceil(growth * over_prompts.prompts)
     return replace(
         estimate,
         separated=list(pairs_of(separated)),
         leads_with="separated" if problem.until == "stable" else "proven",
-        prompts=spread.prompts,
+        prompts=over_prompts.prompts,
         prompts_needed=needed,
         standings={
             names[item]: replace(
@@ -168,7 +173,7 @@ def _intervals(rows: Floats) -> list[Interval]:
     return list(starmap(Interval, rows.T.tolist()))
 
 
-def _ratings(fitted: Rates, win_rates: Floats) -> Floats:
+def _ratings(fitted: FitSummary, win_rates: Floats) -> Floats:
     """Bradley-Terry's fit to the estimated table, and each interval on the same scale."""
     size = win_rates.shape[1]
     shift = (win_rates[0] - fitted.win_rates) * (size - 1) / size
@@ -220,20 +225,20 @@ def _disagreements(problem: Problem, boards: dict[str, GroupRates]) -> list[str]
         f"{names[i]} leads {names[j]} on {labels[where[i, j]]} and trails on {labels[where[j, i]]}"
         for i, j in pairs[:_MOST_NAMED]
     )
-    return [f"Tasks or oracles disagree on {_pairs(len(pairs))}: {examples}."]
+    return [f"Tasks or oracles disagree on {counted(len(pairs), 'pair')}: {examples}."]
 
 
 def _gaps_in_the_table(table: CellTable, proofs: Proofs) -> list[str]:
     notes = []
     if missing := table.missing.sum() // 2:
         notes.append(
-            f"No oracle can judge {_pairs(missing)}. The win rates use predictions there, and the "
-            "claims hold whatever those verdicts would be."
+            f"No oracle can judge {counted(missing, 'pair')}. The win rates use predictions "
+            "there, and the claims hold whatever those verdicts would be."
         )
     if undecidable := proofs.undecidable.sum() // 2:
         notes.append(
-            f"Failed or missing verdicts leave {_pairs(undecidable)} undecidable, since a proof "
-            "counts each against its claim."
+            f"Failed or missing verdicts leave {counted(undecidable, 'pair')} undecidable, since "
+            "a proof counts each against its claim."
         )
     if table.too_large:
         notes.append(
@@ -241,7 +246,3 @@ def _gaps_in_the_table(table: CellTable, proofs: Proofs) -> list[str]:
             "only the pairs were steered."
         )
     return notes
-
-
-def _pairs(count: int) -> str:
-    return f"{count:,} pair{'' if count == 1 else 's'}"

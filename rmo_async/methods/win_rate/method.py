@@ -1,4 +1,10 @@
-"""The generator: how far to ask ahead, and when to stop."""
+"""The method's options, the choice of who buys the verdicts, and how far to ask ahead.
+
+Very many items go to `many`. Otherwise the `Tournament` draws cells at random, and its bets prove.
+By default a `Survey` buys beside it, and stops once more calls would add little about new prompts.
+`Proving` lets the tournament buy alone. Either way, `conclusion` fits a model to every known
+verdict, fills the rest of the table with its predictions, and reads the leaderboard off that.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,13 +19,13 @@ from rmo_async.errors import InputError
 from rmo_async.methods.failed_cells import FailedCells
 from rmo_async.methods.win_rate import many
 from rmo_async.methods.win_rate.conclusion import conclude
+from rmo_async.methods.win_rate.known_replies import KnownReplies
 from rmo_async.methods.win_rate.leaderboard import live_estimate, lone_estimate
 from rmo_async.methods.win_rate.planning import RunForecast, plan, surveys
 from rmo_async.methods.win_rate.proving import Proving
 from rmo_async.methods.win_rate.style_control import check_style_control
 from rmo_async.methods.win_rate.survey import Survey
 from rmo_async.methods.win_rate.tournament import Tournament
-from rmo_async.methods.win_rate.verdicts import Verdicts
 from rmo_async.protocol import Estimate, Problem, Reply, Routine, RunEnded, Step
 
 MAX_ITEMS = 1_024
@@ -57,7 +63,7 @@ class WinRate:
         whole = problem.top == problem.size
         tournament = Tournament(replace(problem, top=None) if whole else problem)
         check_style_control(problem, tournament.table)
-        verdicts = Verdicts(problem.stored)
+        verdicts = KnownReplies(problem.stored)
         prove = partial(self.next_step, tournament)
         buyer: Survey | Proving
         if surveys(tournament.problem, tournament.table):
@@ -67,24 +73,24 @@ class WinRate:
         finished: Estimate | None = None
 
         def so_far() -> Estimate:
-            return live_estimate(tournament.problem, buyer.rates, tournament.proofs)
+            return live_estimate(tournament.problem, buyer.summary, tournament.proofs)
 
-        def last_word(unasked: Sequence[Reply]) -> Estimate:
-            # Once all is settled, which spare calls came back is chance, and must not show.
+        def final_answer(unasked: Sequence[Reply]) -> Estimate:
+            # A run that finished ignores its look-ahead: which of those calls came back is chance.
             if finished:
                 return finished
             verdicts.add_unasked(unasked)
             return conclude(tournament, verdicts, buyer.model)
 
         problem.publish(so_far)
-        problem.conclude_with(last_word)
+        problem.conclude_with(final_answer)
         try:
             while step := buyer.next_step():
                 buyer.absorb((yield step))
         except RunEnded as ended:
             buyer.absorb(ended.replies)
             return so_far()
-        finished = last_word([])
+        finished = final_answer([])
         return finished
 
     def forecast(self, problem: Problem) -> RunForecast | None:

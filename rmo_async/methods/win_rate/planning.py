@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from rmo_async.methods.win_rate import joint
+from rmo_async.methods.win_rate.joint_model import suits_joint_model
 from rmo_async.methods.win_rate.proofs import tolerance_of
 from rmo_async.methods.win_rate.table import CellTable
 from rmo_async.protocol import Problem
@@ -28,12 +28,12 @@ class RunForecast(NamedTuple):
 def surveys(problem: Problem, table: CellTable) -> bool:
     """Whether a survey should buy the verdicts. The tournament finds the best few sooner."""
     whole_order = problem.top in (None, problem.size) or problem.style_control
-    return problem.until == "stable" and (whole_order or problem.slow) and joint.suits(table)
+    return problem.until == "stable" and (whole_order or problem.slow) and suits_joint_model(table)
 
 
 def plan(problem: Problem) -> RunForecast | None:
     table, size = CellTable(problem), problem.size
-    if problem.until != "stable" or not joint.suits(table):
+    if problem.until != "stable" or not suits_joint_model(table):
         return None
     calls = min(calls_to_survey(table), calls_to_prove(table, tolerance_of(problem)))
     prompts = len(table.labels.prompts)

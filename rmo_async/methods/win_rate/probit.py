@@ -1,11 +1,21 @@
 """Thurstone's model with ties: left wins if its lead, plus standard noise, passes a margin."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
 
 from rmo_async.stats.arrays import Floats
+
+
+class Forecast(NamedTuple):
+    """For one unseen verdict of each stratum."""
+
+    mean: Floats
+    variance: Floats
+    slope: Floats
+    """Of the mean, by the left item's lead."""
 
 
 class Outcomes:

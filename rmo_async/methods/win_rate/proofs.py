@@ -1,18 +1,13 @@
 """What is proven, from the bets and from the sure bounds that the judged cells give."""
 
-from typing import TypeAlias
-
 import numpy as np
-from numpy.typing import NDArray
 
 from rmo_async.methods.win_rate.betting import Bets, Surprises
 from rmo_async.methods.win_rate.rounds import Round
 from rmo_async.methods.win_rate.table import CellTable
 from rmo_async.methods.win_rate.tallies import Tallies
 from rmo_async.protocol import DEFAULT_TOLERANCE, Problem
-from rmo_async.stats.arrays import Floats
-
-Pairs: TypeAlias = NDArray[np.bool_]
+from rmo_async.stats.arrays import Floats, Mask
 
 # Sums of many cells round, and an exact tie must not pass for a lead.
 _ROUNDING = 1e-10
@@ -77,10 +72,10 @@ class Proofs:
         self.lead: Floats = bounds[:-1, :-1]
         """[i, j]: i's win rate exceeds j's by at least this."""
 
-        self.proven: Pairs = self.lead > _ROUNDING
+        self.proven: Mask = self.lead > _ROUNDING
         unproven = ~(self.proven | self.proven.T | np.eye(len(won), dtype=bool))
         within = self.lead >= -self.tolerance - _ROUNDING
-        self.too_close: Pairs = unproven & within & within.T
+        self.too_close: Mask = unproven & within & within.T
         lost = votes.lost_cells
         failing = self._sampled_failures / np.maximum(self._sampled, 1e-300)
         lost = lost + failing * (most - least - lost)
@@ -88,8 +83,8 @@ class Proofs:
         slack = lost[:, None] + lost
         reducible = -(self.lead + self.lead.T) - slack
         futile = reducible <= np.clip(slack, self.tolerance / 2, self.tolerance) + _ROUNDING
-        self.undecidable: Pairs = unproven & ~self.too_close & futile
-        self.open: Pairs = unproven & ~self.too_close & ~futile
+        self.undecidable: Mask = unproven & ~self.too_close & futile
+        self.open: Mask = unproven & ~self.too_close & ~futile
 
     def reconciled(self, win_rates: Floats) -> Floats:
         """The estimates, moved where they must be to agree with the bounds and the proofs."""

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 
 from rmo_async.methods.failed_cells import FailedCells
-from rmo_async.methods.win_rate.filled import Rates, TreeFilled
-from rmo_async.methods.win_rate.spread import Spread, stakes
+from rmo_async.methods.win_rate.filled import FitSummary
+from rmo_async.methods.win_rate.known_replies import KnownReplies
+from rmo_async.methods.win_rate.prompt_variance import PromptVariance, importance
 from rmo_async.methods.win_rate.tournament import Tournament
-from rmo_async.methods.win_rate.verdicts import Verdicts
+from rmo_async.methods.win_rate.tree_filled import TreeFilled
 from rmo_async.protocol import Reply, Step
 
 _GROWTH_BETWEEN_LOOKS = 1.1
@@ -18,7 +19,7 @@ class Proving:
     def __init__(
         self,
         tournament: Tournament,
-        verdicts: Verdicts,
+        verdicts: KnownReplies,
         prove: Callable[[FailedCells], Step | None],
     ) -> None:
         self._tournament, self._verdicts, self._prove = tournament, verdicts, prove
@@ -28,8 +29,8 @@ class Proving:
         self._next_look = 0.0
 
     @property
-    def rates(self) -> Rates:
-        return self._tournament.filled.rates
+    def summary(self) -> FitSummary:
+        return self._tournament.filled.summary
 
     def next_step(self) -> Step | None:
         tournament = self._tournament
@@ -48,7 +49,7 @@ class Proving:
         tournament = self._tournament
         # The tournament's own view is as old as its last plan, and its votes have moved on.
         filled = TreeFilled(tournament.table, tournament.votes, tournament.model)
-        spread = Spread(filled)
+        over_prompts = PromptVariance(filled)
         error = filled.error(tournament.in_flight + tournament.votes.failed)
-        weights = stakes(filled.win_rates, error, tournament.problem.top)
-        return spread.prompts != 1 and bool(weights @ (error - spread.enough()) <= 0)
+        weights = importance(filled.win_rates, error, tournament.problem.top)
+        return over_prompts.prompts != 1 and bool(weights @ (error - over_prompts.enough()) <= 0)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from rmo_async.methods.win_rate.betting import Terms
-from rmo_async.methods.win_rate.model import Forecast
+from rmo_async.methods.win_rate.betting import StakeInputs
+from rmo_async.methods.win_rate.probit import Forecast
 from rmo_async.methods.win_rate.sampler import CellSampler
 from rmo_async.methods.win_rate.table import CellTable
 from rmo_async.stats.arrays import Floats
@@ -27,7 +27,9 @@ class Round:
         left, right = falls.reshape(2, table.items, table.items)
         variance = table.by_pair(weight * scale * forecast.variance)
         traffic = table.by_pair(rates * undrawn * (table.weight > 0))
-        self.terms = Terms(np.maximum(left, right.T), variance + variance.T, traffic + traffic.T)
+        self.terms = StakeInputs(
+            np.maximum(left, right.T), variance + variance.T, traffic + traffic.T
+        )
 
         self.strata, self.times = clocks.run(rates)
         self.predicted, self.scale = mean[self.strata], scale[self.strata]

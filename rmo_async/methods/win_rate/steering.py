@@ -7,13 +7,11 @@ greedy part goes to the cells that the model says would best mend the order.
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rmo_async.methods.win_rate.filled import TreeFilled
-from rmo_async.methods.win_rate.proofs import Pairs
 from rmo_async.methods.win_rate.table import CellTable
+from rmo_async.methods.win_rate.tree_filled import TreeFilled
 from rmo_async.protocol import Problem
-from rmo_async.stats.arrays import Floats
+from rmo_async.stats.arrays import Floats, Mask
 
 _CHEAPEST = 0.01
 _HELPER_PRICE = 0.05
@@ -24,27 +22,27 @@ _GREED = 8
 _LEAST_NEED = 0.02
 
 
-class _Aim(NamedTuple):
+class _Goal(NamedTuple):
     most_greedy: float
     """The greedy part's largest share of the spending."""
     reach: float
     """A pair matters little when its gap is well over this many standard errors."""
 
 
-_WHOLE_ORDER = _Aim(most_greedy=0.42, reach=1.5)
-_BEST_FEW = _Aim(most_greedy=0.95, reach=0.8)
+_WHOLE_ORDER = _Goal(most_greedy=0.42, reach=1.5)
+_BEST_FEW = _Goal(most_greedy=0.95, reach=0.8)
 
 
 class Steering:
     def __init__(self, problem: Problem, table: CellTable, answers: int, tolerance: float) -> None:
         """`answers` counts the model's strengths on single prompts."""
         self._table, self._answers, self._tolerance = table, answers, tolerance
-        self._aim = _BEST_FEW if problem.top else _WHOLE_ORDER
+        self._goal = _BEST_FEW if problem.top else _WHOLE_ORDER
         self._helps = table.weight == 0
         self._prices = relative_prices(problem)
 
     def rates(
-        self, filled: TreeFilled, open: Pairs, undrawn: Floats, in_flight: Floats, calls: float
+        self, filled: TreeFilled, open: Mask, undrawn: Floats, in_flight: Floats, calls: float
     ) -> Floats | None:
         """Rates at which about `calls` cells ring in a round. None if no cell could help."""
         table = self._table
@@ -60,9 +58,9 @@ class Steering:
         cost = undrawn * price
         even /= even @ cost
 
-        surprise = np.where(open, (gaps / error / self._aim.reach) ** 2, np.inf)
-        stakes = np.exp((surprise.min() - surprise) / 2) / error
-        gain = self._gains(filled, stakes, covariance) / price * (undrawn > 0)
+        surprise = np.where(open, (gaps / error / self._goal.reach) ** 2, np.inf)
+        importance = np.exp((surprise.min() - surprise) / 2) / error
+        gain = self._gains(filled, importance, covariance) / price * (undrawn > 0)
         greedy, advantage = self._greedy(gain, ~self._helps, even, cost)
         share = self._greedy_share(
             advantage, sureness=(margins / error)[open].min(), drawn=(table.size - undrawn).sum()
@@ -70,7 +68,7 @@ class Steering:
         even, greedy = (1 - share) * even, share * greedy
         if self._helps.any():
             # A helper serves the proofs too, so it is weighed against an even draw.
-            if self._aim is _WHOLE_ORDER:
+            if self._goal is _WHOLE_ORDER:
                 gain = self._gains(filled, open / error, covariance) / price * (undrawn > 0)
             helped, advantage = self._greedy(gain, self._helps, even / (1 - share), cost)
             greedy += helped * _MOST_FOR_HELPERS * np.clip(advantage - 1, 0, 1)
@@ -81,7 +79,7 @@ class Steering:
         )
 
     def _greedy(
-        self, gain: Floats, among: NDArray[np.bool_], even: Floats, cost: Floats
+        self, gain: Floats, among: Mask, even: Floats, cost: Floats
     ) -> tuple[Floats, float]:
         """Rates that cost 1 and favour the best cells, and their gain over that of even rates."""
         offered = gain * among
@@ -91,10 +89,10 @@ class Steering:
 
     def _greedy_share(self, advantage: float, sureness: float, drawn: float) -> float:
         """Greed costs proofs, so it must promise a better order than even draws would give."""
-        share = self._aim.most_greedy * np.clip((advantage - 1.1) / 0.2, 0, 1)
+        share = self._goal.most_greedy * np.clip((advantage - 1.1) / 0.2, 0, 1)
         # Once the least sure pair is four standard errors clear, only its proof is wanting.
         share *= np.clip((4 - sureness) / 3, 0, 1)
-        if self._aim is _WHOLE_ORDER and self._answers:
+        if self._goal is _WHOLE_ORDER and self._answers:
             # Until each answer has been judged, the model can tell little about any one cell.
             share *= 0.4 + 0.6 * min(drawn / (0.75 * self._answers), 1)
         return float(share)
@@ -102,7 +100,7 @@ class Steering:
     def _even(self, filled: TreeFilled, hardness: Floats) -> Floats:
         """By weight, times each oracle's noise over the root of its price (Neyman's rule)."""
         table, need = self._table, hardness.max(axis=1)
-        if self._aim is _BEST_FEW and need.any():
+        if self._goal is _BEST_FEW and need.any():
             need = np.maximum(need / need.max(), _LEAST_NEED) * (need > 0)
         else:
             need = np.sign(need)
@@ -112,12 +110,12 @@ class Steering:
         needs = np.maximum(need[:, None], need).ravel()
         return np.asarray(table.weight * effort[table.oracle] * needs[table.pair])
 
-    def _gains(self, filled: TreeFilled, stakes: Floats, covariance: Floats) -> Floats:
-        """How much one verdict would shrink the differences' variances, times their stakes."""
+    def _gains(self, filled: TreeFilled, importance: Floats, covariance: Floats) -> Floats:
+        """How much one verdict would shrink the differences' variances, times their importance."""
         table, variance, (left, right) = self._table, filled.forecast.variance, covariance
-        totals = stakes.sum(axis=1)
+        totals = importance.sum(axis=1)
         moved = totals[table.left] * left**2 + totals[table.right] * right**2
-        moved += 2 * stakes.ravel()[table.pair] * left * right
+        moved += 2 * importance.ravel()[table.pair] * left * right
         return np.asarray(np.abs(moved) / variance)
 
 

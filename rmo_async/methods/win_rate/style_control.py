@@ -9,17 +9,16 @@ from scipy.special import stdtrit
 from rmo_async.errors import InputError
 from rmo_async.findings import Interval, Standing, StyleEffect
 from rmo_async.methods.win_rate.filled import FilledTable
-from rmo_async.methods.win_rate.joint import JointModel, Slopes, suits
 from rmo_async.methods.win_rate.joint_filled import JointFilled
+from rmo_async.methods.win_rate.joint_model import JointModel, Slopes, suits_joint_model
 from rmo_async.methods.win_rate.leaderboard import tiers, with_new_prompts
-from rmo_async.methods.win_rate.spread import Spread
+from rmo_async.methods.win_rate.prompt_variance import PromptVariance
 from rmo_async.methods.win_rate.table import MAX_LISTED_CELLS, NONE, CellTable
 from rmo_async.protocol import Estimate, Problem
 from rmo_async.stats.arrays import Floats, Ints
 from rmo_async.stats.bradley_terry import ELO_PER_LOGIT, to_elo, win_chances
-from rmo_async.stats.games import Games
+from rmo_async.stats.games import Games, style_covariates
 from rmo_async.stats.rating_intervals import covariance_over_prompts
-from rmo_async.stats.style_control import style_covariates
 from rmo_async.style import Style
 
 # As in `rmo fit`: one imaginary tie keeps an unbeaten item's rating finite.
@@ -38,13 +37,13 @@ def check_style_control(problem: Problem, table: CellTable) -> None:
 
 
 def with_style(
-    problem: Problem, estimate: Estimate, filled: FilledTable, wary: FilledTable
+    problem: Problem, estimate: Estimate, filled: FilledTable, for_claims: FilledTable
 ) -> Estimate:
     """Adds the controlled standings. With `style_control`, they take the plain ones' place."""
     known = _known_styles(problem, filled) if _can_control(filled.table) else None
     if known is None:
         return replace(estimate, notes=estimate.notes + [_NOT_CONTROLLED] * problem.style_control)
-    controlled, coefficients = _controlled(problem, *_games(filled, *known), wary)
+    controlled, coefficients = _controlled(problem, *_games(filled, *known), for_claims)
     effect = StyleEffect(estimate.standings, controlled.standings, coefficients)
     if problem.style_control:
         return replace(controlled, style=effect, style_control=True)
@@ -66,7 +65,7 @@ def _known_styles(problem: Problem, filled: FilledTable) -> tuple[Ints, Floats] 
     side, cell = np.divmod(first, max(len(judged), 1))
     styles = np.full((answers.max() + 1, len(Style._fields)), np.nan)
     for answer, request, is_right in zip(found, table.requests(judged[cell]), side, strict=True):
-        view, pair = problem.oracles[request.oracle], request[1:3]
+        view, pair = problem.oracles[request.oracle], request.pair
         styles[answer] = view.style(pair[is_right], view.cases(*pair)[request.case or 0]) or np.nan
     known = np.isfinite(styles.sum(axis=1))[answers].all(axis=0) & (table.weight > 0)
     verdicts = filled.votes.count * known
@@ -81,7 +80,7 @@ def _games(filled: FilledTable, cells: Ints, covariates: Floats) -> tuple[Games,
     """The rows to fit, and a 1 for each that is a verdict and not a prediction."""
     table, votes = filled.table, filled.votes
     judged, score = votes.count[cells], filled.means[cells]
-    if not suits(table):
+    if not suits_joint_model(table):
         # Predictions that know nothing of style would hide its effect, so only verdicts count.
         kept = judged > 0
         cells, covariates, score, judged = cells[kept], covariates[kept], score[kept], judged[kept]
@@ -95,20 +94,20 @@ def _games(filled: FilledTable, cells: Ints, covariates: Floats) -> tuple[Games,
 
 
 def _controlled(
-    problem: Problem, games: Games, judged: Floats, wary: FilledTable
+    problem: Problem, games: Games, judged: Floats, for_claims: FilledTable
 ) -> tuple[Estimate, dict[str, Interval]]:
-    size, names, plain = problem.size, problem.items, Spread(wary)
+    size, names, plain = problem.size, problem.items, PromptVariance(for_claims)
     parameters = games.fit(_PRIOR)
     of_prompts, of_predictions = _covariances(games, judged, parameters)
     covariance = of_prompts + _share_unexplained(games, judged, plain) * of_predictions
     scores = win_chances(parameters[:size])
     win_rates, slopes = (scores.sum(axis=1) - 0.5) / (size - 1), _win_rate_slopes(scores)
-    spread = copy(plain)
-    spread.covariance = slopes @ covariance[:size, :size] @ slopes.T
-    spread.variance = np.maximum(np.diag(spread.covariance), 0)
+    over_prompts = copy(plain)
+    over_prompts.covariance = slopes @ covariance[:size, :size] @ slopes.T
+    over_prompts.variance = np.maximum(np.diag(over_prompts.covariance), 0)
     # Failed cells have as much more sway on the controlled rates as judged ones do.
-    sway = np.sqrt(np.maximum(spread.variance / np.maximum(plain.variance, 1e-12), 1))
-    falls, rises = wary.slack()
+    sway = np.sqrt(np.maximum(over_prompts.variance / np.maximum(plain.variance, 1e-12), 1))
+    falls, rises = for_claims.slack()
 
     centring = np.eye(len(parameters))
     centring[:size, :size] -= 1 / size
@@ -128,7 +127,9 @@ def _controlled(
         },
         head_to_head={names[i]: {names[j]: chances[i][j] for j in order if j != i} for i in order},
     )
-    estimate = with_new_prompts(problem, estimate, spread, win_rates, (sway * falls, sway * rises))
+    estimate = with_new_prompts(
+        problem, estimate, over_prompts, win_rates, (sway * falls, sway * rises)
+    )
     places = tiers(estimate.separated, order)
     standings = {
         name: replace(one, win_rate=one.new_prompts or one.win_rate, tier=tier)
@@ -152,7 +153,7 @@ def _covariances(games: Games, judged: Floats, parameters: Floats) -> tuple[Floa
     return of_prompts, np.linalg.inv(of_judged) - inverse @ of_judged @ inverse
 
 
-def _share_unexplained(games: Games, judged: Floats, plain: Spread) -> float:
+def _share_unexplained(games: Games, judged: Floats, plain: PromptVariance) -> float:
     """How much of the coins' doubt is real: the share that gives the plain rates their own."""
     if judged.all():
         return 0.0

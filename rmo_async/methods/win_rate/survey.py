@@ -11,16 +11,16 @@ from math import ceil
 import numpy as np
 
 from rmo_async.methods.failed_cells import FailedCells
-from rmo_async.methods.win_rate.filled import FilledTable, Rates
-from rmo_async.methods.win_rate.joint import JointModel
+from rmo_async.methods.win_rate.filled import FilledTable, FitSummary
 from rmo_async.methods.win_rate.joint_filled import JointFilled, RemainingError
+from rmo_async.methods.win_rate.joint_model import JointModel
+from rmo_async.methods.win_rate.known_replies import KnownReplies
 from rmo_async.methods.win_rate.planning import calls_to_prove, calls_to_survey
-from rmo_async.methods.win_rate.spread import Spread, stakes
+from rmo_async.methods.win_rate.prompt_variance import PromptVariance, importance
 from rmo_async.methods.win_rate.steering import relative_prices
 from rmo_async.methods.win_rate.table import CellTable
 from rmo_async.methods.win_rate.tournament import Tournament
-from rmo_async.methods.win_rate.verdicts import Verdicts
-from rmo_async.protocol import Reply, Request, Step
+from rmo_async.protocol import CellId, Reply, Request, Step
 from rmo_async.stats.arrays import Floats, Ints
 
 _TOURNAMENT_SHARE = 0.15
@@ -41,7 +41,7 @@ class Survey:
     def __init__(
         self,
         tournament: Tournament,
-        verdicts: Verdicts,
+        verdicts: KnownReplies,
         prove: Callable[[FailedCells], Step | None],
         look_ahead: float,
     ) -> None:
@@ -54,18 +54,18 @@ class Survey:
         self._slow = problem.slow
         self._opening = not self._slow
         self._rounds = 0
-        self._stakes, self._enough = np.ones((2, table.items))
+        self._importance, self._enough = np.ones((2, table.items))
         self._next_aim = 0.0
-        self._outstanding: dict[tuple[int | None, ...], Request] = {}
+        self._outstanding: dict[CellId, Request] = {}
         self._for_tournament: deque[Request] = deque()
         self.model = JointModel(table)
-        self._rates: Rates | None = None
+        self._summary: FitSummary | None = None
         # The jitter breaks ties between cells that look alike.
         self._appeal = (1 + table.key % 1024 / 50_000) / relative_prices(problem)[table.oracle]
 
     @property
-    def rates(self) -> Rates:
-        return self._rates or self._tournament.filled.rates
+    def summary(self) -> FitSummary:
+        return self._summary or self._tournament.filled.summary
 
     def next_step(self) -> Step | None:
         # Proofs are about the plain order, and settle nothing of the controlled one.
@@ -85,7 +85,7 @@ class Survey:
         self._failures.note(replies)
         self._verdicts.add(replies)
         for reply in replies:
-            del self._outstanding[reply.request[:4]]
+            del self._outstanding[reply.request.cell]
         ready, waiting = [], self._for_tournament
         while waiting and (known := self._verdicts.reply_to(waiting[0])):
             ready.append(known)
@@ -94,7 +94,7 @@ class Survey:
             self._tournament.absorb(ready)
 
     def _register(self, requests: list[Request]) -> list[Request]:
-        self._outstanding.update((request[:4], request) for request in requests)
+        self._outstanding.update((request.cell, request) for request in requests)
         return requests
 
     def _unbought(self, draws: Sequence[Request]) -> list[Request]:
@@ -103,7 +103,7 @@ class Survey:
         return [
             draw
             for draw in draws
-            if not (self._verdicts.reply_to(draw) or draw[:4] in self._outstanding)
+            if not (self._verdicts.reply_to(draw) or draw.cell in self._outstanding)
         ]
 
     def _opening_step(self) -> Step | None:
@@ -132,16 +132,16 @@ class Survey:
         table, votes = self._table, self._verdicts.votes(self._table, trust_retried=True)
         self.model.fit(votes)
         filled = JointFilled(table, votes, self.model)
-        self._rates = filled.rates
+        self._summary = filled.summary
         # Buying around a failure is futile, since claims must allow for it all the same.
         coming = np.union1d(np.flatnonzero(votes.failed), self._strata(self._outstanding.values()))
         remaining = RemainingError(filled, coming)
         error = remaining.variance
         top = None if self._problem.style_control else self._problem.top
-        self._stakes = weights = stakes(filled.win_rates, error, top)
+        self._importance = weights = importance(filled.win_rates, error, top)
         # The aim drifts slowly, so it is worked out again only now and then, and before stopping.
         if len(self._verdicts) >= self._next_aim or weights @ (error - self._enough) <= 0:
-            self._enough = Spread(filled).enough()
+            self._enough = PromptVariance(filled).enough()
             self._next_aim = _GROWTH_BETWEEN_AIMS * len(self._verdicts)
         excess = float(weights @ error) / max(float(weights @ self._enough), 1e-300)
         if excess <= 1 or not (filled.unseen.sum() - len(coming)):
@@ -182,10 +182,10 @@ class Survey:
             taken = np.concatenate((coming, picks))
             if len(picks):
                 remaining = RemainingError(filled, taken)
-            wanting = self._stakes @ (remaining.variance - self._enough)
+            wanting = self._importance @ (remaining.variance - self._enough)
             if wanting <= 0:
                 break
-            gains = remaining.gains(self._stakes) * filled.unseen
+            gains = remaining.gains(self._importance) * filled.unseen
             gains[taken] = 0
             count = ceil(min(most - len(picks), _PICKS_AT_ONCE * self._answers))
             best = _disjoint(table, gains * self._appeal, count)
@@ -196,12 +196,12 @@ class Survey:
         return picks
 
     def _strata(self, requests: Iterable[Request]) -> Ints:
-        cells = np.array([request[:4] for request in requests], np.intp).reshape(-1, 4)
+        cells = np.array([request.cell for request in requests], np.intp).reshape(-1, 4)
         return self._table.strata_of(*cells.T)
 
 
 def _disjoint(table: CellTable, gains: Floats, count: int) -> Ints:
-    """Up to `count` of the best cells, no two of which share an answer, and so a lesson."""
+    """Up to `count` of the best cells, no two of which share an answer, as those would overlap."""
     considered = min(3 * count * table.items, len(gains))
     cells = np.argpartition(-gains, considered - 1)[:considered]
     cells = cells[np.argsort(-gains[cells], kind="stable")]

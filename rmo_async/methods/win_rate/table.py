@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rmo_async.protocol import OracleView, Problem, Request
 from rmo_async.seeds import hash_seed
-from rmo_async.stats.arrays import Floats, Ints
+from rmo_async.stats.arrays import Floats, Ints, Mask
 
 MAX_LISTED_CELLS = 2_000_000
 """Up to this many cells with prompts are predicted and steered one by one."""
@@ -73,7 +73,7 @@ class CellTable:
             both_orders > 0
         )
         present = weights.sum(axis=0)
-        self.missing: NDArray[np.bool_] = (present == 0) & ~np.eye(self.items, dtype=bool)
+        self.missing: Mask = (present == 0) & ~np.eye(self.items, dtype=bool)
         """Pairs that no oracle with a weight can judge."""
         share = 1 / (both_orders[routes] * (self.items - 1))
         self.share = _repeated(share, strata)
@@ -89,7 +89,7 @@ class CellTable:
         self.task = _repeated(self.task, 1)
 
     def _name_strata(
-        self, problem: Problem, routes: tuple[Ints, ...], strata: Ints, listed: NDArray[np.bool_]
+        self, problem: Problem, routes: tuple[Ints, ...], strata: Ints, listed: Mask
     ) -> None:
         described: dict[tuple[int, int], tuple[Ints, NDArray[np.uint64]]] = {}
         names, start = problem.items, 0

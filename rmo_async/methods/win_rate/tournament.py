@@ -5,16 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rmo_async.methods.win_rate.filled import TreeFilled
-from rmo_async.methods.win_rate.model import Model
-from rmo_async.methods.win_rate.proofs import Pairs, Proofs
+from rmo_async.methods.win_rate.proofs import Proofs
 from rmo_async.methods.win_rate.rounds import Round
 from rmo_async.methods.win_rate.sampler import CellSampler
 from rmo_async.methods.win_rate.steering import Steering
 from rmo_async.methods.win_rate.table import NONE, CellTable
 from rmo_async.methods.win_rate.tallies import Tallies
-from rmo_async.protocol import Problem, Reply, Request
-from rmo_async.stats.arrays import Floats, Ints
+from rmo_async.methods.win_rate.tree_filled import TreeFilled
+from rmo_async.methods.win_rate.tree_model import TreeModel
+from rmo_async.protocol import CellId, Problem, Reply, Request
+from rmo_async.stats.arrays import Floats, Ints, Mask
 
 # Planning passes over all strata and all verdicts, so rounds grow with both.
 _STRATA_PER_CALL = 500
@@ -28,7 +28,7 @@ class Tournament:
         self.problem = problem
         self.table = table = CellTable(problem)
         self.votes = Tallies(table)
-        self.model = Model(table)
+        self.model = TreeModel(table)
         self.proofs = Proofs(problem, table, self.votes)
         self.filled = TreeFilled(table, self.votes, self.model)
         self._clocks = CellSampler(table)
@@ -38,7 +38,7 @@ class Tournament:
         # A round, or the strata of failed cells that are asked again and carry no bet.
         self._unanswered: deque[Round | Ints] = deque()
         self._place = 0
-        self._failed: dict[tuple[int | None, ...], int] = {}
+        self._failed: dict[CellId, int] = {}
         self.closed = False
         """Set it to plan no more rounds."""
 
@@ -47,7 +47,7 @@ class Tournament:
         return self.proofs.reconciled(self.filled.win_rates)
 
     @property
-    def open(self) -> Pairs:
+    def open(self) -> Mask:
         """The unsettled pairs that matter: with `top`, those across the edge of the best K."""
         if self.problem.top is None:
             return self.proofs.open
@@ -77,7 +77,7 @@ class Tournament:
     def retry(self, requests: Sequence[Request]) -> None:
         if requests:
             self._unasked += requests
-            self._unanswered.append(np.array([self._failed[request[:4]] for request in requests]))
+            self._unanswered.append(np.array([self._failed[request.cell] for request in requests]))
 
     def absorb(self, replies: Sequence[Reply]) -> None:
         """Take in the next replies, in the order asked."""
@@ -101,7 +101,7 @@ class Tournament:
             else:
                 self.votes.replace_failures(strata, cases, scores)
             for place in np.flatnonzero(np.isnan(scores) & self.table.finite[strata]).tolist():
-                self._failed[mine[place].request[:4]] = strata[place]
+                self._failed[mine[place].request.cell] = strata[place]
             self._place = part.stop
             if part.stop == len(everything):
                 self._unanswered.popleft()

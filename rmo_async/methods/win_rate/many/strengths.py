@@ -13,8 +13,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import ndtri
 
-from rmo_async.methods.win_rate.model import Forecast
-from rmo_async.methods.win_rate.probit import Outcomes
+from rmo_async.methods.win_rate.probit import Forecast, Outcomes
+from rmo_async.methods.win_rate.propagation import SIGNS
 from rmo_async.protocol import Reply
 from rmo_async.stats.arrays import Floats, Ints
 
@@ -29,7 +29,6 @@ _LEAST_NOISE, _MOST_NOISE = 1e-4, 1e3
 # A soft score says no more for being nearer than this to 0 or 1.
 _SUREST = 1e-4
 PLACES = np.array([[0], [1]])
-_SIDES = np.array([[1.0], [-1.0]])
 
 
 class Strengths:
@@ -107,7 +106,7 @@ class Strengths:
         moved = slope - curvature * step[self.oracle]
         slope, squared = moved, squared + moved**2 - slope**2
         shrink = 1 / (1 - curvature * variance)
-        fresh = np.stack((curvature * shrink, (_SIDES * slope + curvature * mean) * shrink))
+        fresh = np.stack((curvature * shrink, (SIGNS * slope + curvature * mean) * shrink))
         messages += np.where(messages[0] == 0, 1, _DAMPING) * (fresh - messages)
         self._believe(*map(self.by_place, messages * self.count))
 
@@ -127,9 +126,9 @@ class Strengths:
         self.variance, variance, joint = np.array([firm_shift, firm, -apart]) / determinant
         pull, tilt = evidence.sum(axis=0), evidence[0] - evidence[1]
         self.mean, shift = self.variance * pull + joint * tilt, joint * pull + variance * tilt
-        self.placed_mean = self.mean + _SIDES * shift
-        self.placed_variance = self.variance + variance + 2 * _SIDES * joint
-        self.covariance = self.variance + _SIDES * joint
+        self.placed_mean = self.mean + SIGNS * shift
+        self.placed_variance = self.variance + variance + 2 * SIGNS * joint
+        self.covariance = self.variance + SIGNS * joint
         # MacKay's update: the shifts' squares, over how many of them the verdicts determine.
         found = shift @ shift + _IMAGINED_ITEMS * _USUAL_SHIFT * min(self.noise, 1)
         known = (1 - variance / self.shift_variance).sum() + _IMAGINED_ITEMS

@@ -6,12 +6,10 @@ Expectation propagation (Minka, 2001) fits the strengths. All else is fitted to 
 verdict is predicted by the others, so prompts that carry no signal come to count for nothing.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
-from rmo_async.methods.win_rate.messages import Messages
-from rmo_async.methods.win_rate.probit import Outcomes
+from rmo_async.methods.win_rate.probit import Forecast, Outcomes
+from rmo_async.methods.win_rate.propagation import SIGNS, Messages, variance_factor
 from rmo_async.methods.win_rate.table import NONE, CellTable
 from rmo_async.methods.win_rate.tallies import Tallies
 from rmo_async.methods.win_rate.tree import Tree, TreeBeliefs
@@ -21,16 +19,6 @@ _DAMPING = 0.7
 _LEAST_NOISE = 0.02
 _LEAST_SPREAD = 1e-3
 _LEAN_VARIANCE = 0.1
-_SIDES = np.array([[1.0], [-1.0]])
-
-
-class Forecast(NamedTuple):
-    """For one unseen verdict of each stratum."""
-
-    mean: Floats
-    variance: Floats
-    slope: Floats
-    """Of the mean, by the left item's lead."""
 
 
 class _Seen:
@@ -51,7 +39,7 @@ class _Seen:
         return np.bincount(self.oracle, self.count * values, self._oracles).astype(float)
 
 
-class Model:
+class TreeModel:
     def __init__(self, table: CellTable) -> None:
         self._table = table
         self.tree = Tree(table)
@@ -60,7 +48,7 @@ class Model:
         self.sharpness = np.ones(oracles)
         self._margin = np.full(oracles, 0.2)
         # By prompt, with a last place for none: on an easy prompt nearly every pair ties.
-        self._evenness = np.ones(len(table.labels.prompts) + 1)
+        self._tie_factor = np.ones(len(table.labels.prompts) + 1)
         self._prompted = np.bincount(table.oracle, table.prompt != NONE, oracles) > 0
         self._noise = np.where(self._prompted, 1 - 2 * self.tree.spreads.sum(), 1.0)
         self._taste = np.zeros(oracles * table.items)
@@ -99,7 +87,7 @@ class Model:
             lead = sharpness * (beliefs.mean[first] - beliefs.mean[second]) + offsets.ravel()[route]
             doubt = beliefs.variance[first] + beliefs.variance[second]
             scale = (self._noise[oracle] + sharpness**2 * doubt) ** -0.5
-            margin = self._margin[oracle] * self._evenness[table.prompt[part]]
+            margin = self._margin[oracle] * self._tie_factor[table.prompt[part]]
             outcomes = Outcomes(lead * scale, margin * scale)
             return Forecast(
                 np.clip(outcomes.mean + self._pair_effect.ravel()[route], 0, 1),
@@ -125,14 +113,11 @@ class Model:
         oracle, precision = seen.oracle, 1 / self.beliefs.variance[seen.leaves]
         variance = 1 / (precision - messages[0])
         mean = variance * (precision * self.beliefs.mean[seen.leaves] - messages[1])
-        gap, sharpness, tastes = (
-            mean[0] - mean[1],
-            self.sharpness[oracle],
-            self._taste[seen.tastes],
-        )
+        gap = mean[0] - mean[1]
+        sharpness, tastes = self.sharpness[oracle], self._taste[seen.tastes]
         lead = sharpness * gap + tastes[0] - tastes[1] + self._lean[oracle]
         scale = (self._noise[oracle] + sharpness**2 * (variance[0] + variance[1])) ** -0.5
-        margin = self._margin[oracle] * self._evenness[seen.prompt]
+        margin = self._margin[oracle] * self._tie_factor[seen.prompt]
         outcomes = Outcomes(lead * scale, margin * scale)
         slope, squared, curvature = outcomes.derivatives(seen.shares)
         slope, squared, curvature = slope * scale, squared * scale**2, curvature * scale**2
@@ -140,7 +125,7 @@ class Model:
         firmness = sharpness**2 * curvature
         shrink = 1 / (1 - firmness * variance)
         fresh = np.stack(
-            (firmness * shrink, (_SIDES * sharpness * slope + firmness * mean) * shrink)
+            (firmness * shrink, (SIGNS * sharpness * slope + firmness * mean) * shrink)
         )
         messages += np.where(messages[0] == 0, 1, _DAMPING) * (fresh - messages)
         self._believe(seen, messages)
@@ -150,7 +135,7 @@ class Model:
             self._fit_differences(seen, gap, slope, curvature)
         if self.tree.levels:
             self._fit_spreads(seen, squared, curvature)
-            self._fit_evenness(seen, outcomes)
+            self._fit_tie_factors(seen, outcomes)
         return outcomes.mean
 
     def _fit_habits(
@@ -172,7 +157,7 @@ class Model:
         self.sharpness += 0.3 * pull / (seen.by_oracle(curvature * gap**2) + 4)
         # The strengths set the common scale.
         self.sharpness /= np.sqrt(np.mean(self.sharpness**2))
-        pulls = np.bincount(slots, (_SIDES * seen.count * slope).ravel(), len(self._taste))
+        pulls = np.bincount(slots, (SIGNS * seen.count * slope).ravel(), len(self._taste))
         firmness = np.bincount(slots, np.tile(seen.count * curvature, 2), len(self._taste))
         spread = np.repeat(self._taste_spread, items)
         self.taste_precision = firmness + 1 / spread
@@ -187,8 +172,8 @@ class Model:
             return
         tree, oracles = self.tree, seen.oracle[seen.prompted]
         found, expected = tree.spread_evidence(self.beliefs)
-        tree.spreads *= growth(found / self._softness[oracles].mean(), expected)
-        noise = self._noise * growth(seen.by_oracle(squared), seen.by_oracle(curvature))
+        tree.spreads *= variance_factor(found / self._softness[oracles].mean(), expected)
+        noise = self._noise * variance_factor(seen.by_oracle(squared), seen.by_oracle(curvature))
         # Verdicts fix only the ratios. Holding the sum at 1 leaves the items' scale alone.
         totals = noise + 2 * self.sharpness**2 * tree.spreads.sum()
         total = totals[oracles].mean()
@@ -196,13 +181,13 @@ class Model:
         self._noise = np.where(self._prompted, np.maximum(noise / totals, _LEAST_NOISE), 1)
         self.sharpness *= np.where(self._prompted, np.sqrt(total / totals), 1)
 
-    def _fit_evenness(self, seen: _Seen, outcomes: Outcomes) -> None:
-        prompt, evenness = seen.prompt[seen.prompted], self._evenness[:-1]
+    def _fit_tie_factors(self, seen: _Seen, outcomes: Outcomes) -> None:
+        prompt, factors = seen.prompt[seen.prompted], self._tie_factor[:-1]
         found, expected = (
-            np.bincount(prompt, ties[seen.prompted], len(evenness))
+            np.bincount(prompt, ties[seen.prompted], len(factors))
             for ties in (seen.shares[2], outcomes.tie)
         )
-        evenness *= np.sqrt((found + 3) / (expected + 3 * evenness))
+        factors *= np.sqrt((found + 3) / (expected + 3 * factors))
 
     def _fit_pairs(self, seen: _Seen, predicted: Floats) -> None:
         """What strengths cannot explain of a pair, as in a cycle, shrunk by how common that is."""
@@ -218,8 +203,3 @@ class Model:
         shared = ((sums**2).sum() / 2 - squares) / ((counts * (counts - 1)).sum() / 2 + 100)
         noise = max(squares / seen.count.sum() - shared, 1e-6)
         self._pair_effect = sums / (counts + noise / max(shared, 1e-5))
-
-
-def growth(found: Floats, expected: Floats) -> Floats:
-    """The factor for a variance, from its squared residuals and what it would explain."""
-    return np.asarray(np.clip((found + 10) / (expected + 10), 0.7, 1.4) ** 2)

@@ -19,10 +19,10 @@ _LEANING = 0.07
 """How far an item's predictions may be off on average, as a share of their variance."""
 _REACH = 1.0
 """With `top`, an item matters little when it is well over this many errors from the edge."""
-_LEAST_STAKE = 0.02
+_LEAST_IMPORTANCE = 0.02
 
 
-class Spread:
+class PromptVariance:
     """An observation is a prompt, with all its copies, orders and judges; or a vote with none."""
 
     def __init__(self, filled: FilledTable) -> None:
@@ -101,11 +101,11 @@ def _by_observation(filled: FilledTable) -> _Observed:
     )
 
 
-def stakes(win_rates: Floats, error: Floats, top: int | None) -> Floats:
+def importance(win_rates: Floats, error: Floats, top: int | None) -> Floats:
     """How much each item's error matters, from 0 to 1."""
     if top is None:
         return np.ones(len(win_rates))
     best = np.argsort(np.argsort(-win_rates, kind="stable")) < top
     gaps = (win_rates[:, None] - win_rates) ** 2 / (error[:, None] + error + 1e-14)
     nearest = np.where(best[:, None] != best, gaps, np.inf).min(axis=1) / _REACH**2
-    return np.asarray(np.maximum(np.exp((nearest.min() - nearest) / 2), _LEAST_STAKE))
+    return np.asarray(np.maximum(np.exp((nearest.min() - nearest) / 2), _LEAST_IMPORTANCE))

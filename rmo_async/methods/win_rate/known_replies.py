@@ -7,17 +7,16 @@ import numpy as np
 
 from rmo_async.methods.win_rate.table import CellTable
 from rmo_async.methods.win_rate.tallies import Tallies
-from rmo_async.protocol import Reply, Request
-
-_Key = tuple[int, int, int, int]
+from rmo_async.protocol import CellId, Reply, Request
 
 
-class Verdicts:
+class KnownReplies:
     def __init__(self, stored: Iterable[Reply] = ()) -> None:
-        self._replies: dict[_Key, Reply] = {}
+        self._replies: dict[CellId, Reply] = {}
+        """An unlimited oracle's nth draw of a pair has −n for its case."""
         self._draws: Counter[tuple[int, ...]] = Counter()
         # A failure from another job is asked again, so it is not known.
-        self.add(reply for reply in stored if reply.verdicts or reply.retried)
+        self.add(reply for reply in stored if reply.has_verdict)
         # An unlimited oracle's stored draws are the first that this run will be given.
         self._draws.clear()
 
@@ -26,7 +25,7 @@ class Verdicts:
 
     def add(self, replies: Iterable[Reply]) -> None:
         for reply in replies:
-            oracle, left, right, case = reply.request[:4]
+            oracle, left, right, case = reply.request.cell
             if case is not None:
                 self._replies[oracle, left, right, case] = reply
                 continue
@@ -36,19 +35,19 @@ class Verdicts:
 
     def add_unasked(self, replies: Iterable[Reply]) -> None:
         """Replies that are neither stored nor among those that this run was given."""
-        self._draws = Counter(key[:3] for key in self._replies if key[3] < 0)
+        self._draws = Counter(key[:3] for key in self._replies if (key[3] or 0) < 0)
         self.add(replies)
 
     def reply_to(self, request: Request) -> Reply | None:
-        return self._replies.get(request[:4])  # type: ignore[arg-type]
+        return self._replies.get(request.cell)
 
     def judged_items(self) -> list[int]:
-        judged = (key for key, reply in self._replies.items() if reply.verdicts or reply.retried)
+        judged = (key for key, reply in self._replies.items() if reply.has_verdict)
         return sorted({item for key in judged for item in key[1:3]})
 
-    def among(self, items: Sequence[int]) -> "Verdicts":
+    def among(self, items: Sequence[int]) -> "KnownReplies":
         """Those between these items, renumbered by their places."""
-        places, kept = {item: place for place, item in enumerate(items)}, Verdicts()
+        places, kept = {item: place for place, item in enumerate(items)}, KnownReplies()
         kept._replies = {
             (oracle, places[left], places[right], case): reply
             for (oracle, left, right, case), reply in self._replies.items()

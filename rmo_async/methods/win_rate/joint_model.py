@@ -6,7 +6,7 @@ some prompts a judge nearly always picks the first, and on others the second.
 
 Expectation propagation (Minka, 2001) keeps the full covariance of each prompt. That is what lets
 verdicts be chosen greedily: if a beats b and b beats c, the belief knows how little is left to
-learn of a and c. The tree in model.py is cheaper and fits any table, but its estimates drift under
+learn of a and c. `TreeModel` is cheaper and fits any table, but its estimates drift under
 such choices.
 """
 
@@ -14,9 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rmo_async.methods.win_rate.messages import Messages
-from rmo_async.methods.win_rate.model import Forecast, growth
-from rmo_async.methods.win_rate.probit import Outcomes
+from rmo_async.methods.win_rate.probit import Forecast, Outcomes
+from rmo_async.methods.win_rate.propagation import SIGNS, Messages, variance_factor
 from rmo_async.methods.win_rate.table import NONE, CellTable
 from rmo_async.methods.win_rate.tallies import Tallies
 from rmo_async.stats.arrays import Floats, Ints
@@ -31,7 +30,6 @@ _LEAST_NOISE = 0.01
 _PRIOR_PROMPTS = 30
 """The covariance starts as if this many prompts had shown unrelated models."""
 _SLOPE_VARIANCE = 4.0
-_SIDES = np.array([[1.0], [-1.0]])
 
 
 class JointBeliefs(NamedTuple):
@@ -48,7 +46,7 @@ class Effect:
 
     def __init__(self, slots: Ints, variance: float, *, prior_slots: float) -> None:
         """`slots` has one row, or two: the left item's, and the right's, which counts against."""
-        self.slots, self._signs = slots, _SIDES[: len(slots)]
+        self.slots, self._signs = slots, SIGNS[: len(slots)]
         self._prior = variance, prior_slots
         self._variance = variance
         self._values = np.zeros(slots.max() + 1)
@@ -107,7 +105,7 @@ class Slopes:
             values += 0.5 * self._covariance[oracle] @ (slope[own] @ rows - prior @ values)
 
 
-def suits(table: CellTable) -> bool:
+def suits_joint_model(table: CellTable) -> bool:
     """Whether every cell counts and is listed, and the prompts are full enough for matrices."""
     prompts, items = len(table.labels.prompts), table.items
     return bool(
@@ -131,7 +129,7 @@ class JointModel:
         self._noise = np.full(table.oracles, 0.4)
         self._margin = np.full(table.oracles, 0.2)
         # On an easy prompt nearly every pair ties.
-        self._evenness = np.ones(self._shape[0])
+        self._tie_factor = np.ones(self._shape[0])
         self.shared = [Effect((oracle * items**2 + table.pair)[None], 0.003, prior_slots=4)]
         """The effects whose errors add up over prompts: each ordered pair's, each judge's taste."""
         if table.oracles > 1:
@@ -194,9 +192,8 @@ class JointModel:
     def gaps(self, cells: Ints | slice) -> tuple[Floats, Floats]:
         """The mean and variance of the left answer's strength less the right's, plus the lean."""
         left, right = self._strengths[self._table.prompt[cells], self._table.sides[:, cells]]
-        return left - right + self._strengths[self._table.prompt[cells], -1], self.of_gaps(
-            self._covariances, cells
-        )
+        lean = self._strengths[self._table.prompt[cells], -1]
+        return left - right + lean, self.of_gaps(self._covariances, cells)
 
     def _probit(
         self, cells: Ints | slice, gap: Floats, variance: Floats
@@ -205,7 +202,7 @@ class JointModel:
         oracle = self._table.oracle[cells]
         lead = sum((effect.lead(cells) for effect in self._effects), gap)
         scale = (self._noise[oracle] + variance) ** -0.5
-        margin = self._margin[oracle] * self._evenness[self._table.prompt[cells]]
+        margin = self._margin[oracle] * self._tie_factor[self._table.prompt[cells]]
         return lead * scale, scale, margin * scale
 
     def _beliefs(self, precision: Floats) -> JointBeliefs:
@@ -223,7 +220,7 @@ class JointModel:
         self.beliefs = within, inherited, of_means = self._beliefs(self._precision)
         of_leans = np.bincount(self._table.prompt[seen], evidence, prompts)
         answers = self._table.prompt[seen] * items + self._table.sides[:, seen]
-        evidence = np.bincount(answers.ravel(), (_SIDES * evidence).ravel(), prompts * items)
+        evidence = np.bincount(answers.ravel(), (SIGNS * evidence).ravel(), prompts * items)
         evidence = np.column_stack((evidence.reshape(prompts, items), of_leans))
         self._means = of_means @ np.einsum("pij,pi->j", inherited, evidence)
         self._strengths = inherited @ self._means + np.einsum("pij,pj->pi", within, evidence)
@@ -252,15 +249,19 @@ class JointModel:
         oracle = self._table.oracle[seen]
         self._fit_ties(oracle, self._table.prompt[seen], shares[2], outcomes.tie)
         if self.prompt_pulls.any():
-            self._fit_spreads(growth(*_sums(oracle, self._table.oracles, squared, curvature)))
+            self._fit_spreads(
+                variance_factor(*_sums(oracle, self._table.oracles, squared, curvature))
+            )
         self._believe(seen, messages)
 
     def _fit_ties(self, oracle: Ints, prompt: Ints, found: Floats, expected: Floats) -> None:
         ties, predicted = _sums(oracle, len(self._margin), found, expected)
         change = np.clip((ties + 0.3) / (predicted + 0.3), 0.5, 1.5)
         self._margin = np.clip(self._margin * change, 1e-3, 4)
-        ties, predicted = _sums(prompt, len(self._evenness), found, expected)
-        self._evenness *= np.sqrt((ties + _PRIOR_TIES) / (predicted + _PRIOR_TIES * self._evenness))
+        ties, predicted = _sums(prompt, len(self._tie_factor), found, expected)
+        self._tie_factor *= np.sqrt(
+            (ties + _PRIOR_TIES) / (predicted + _PRIOR_TIES * self._tie_factor)
+        )
 
     def _fit_spreads(self, noise_growth: Floats) -> None:
         """Grow the covariance where the prompts pull harder than it explains (MacKay, 1992)."""
