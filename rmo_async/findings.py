@@ -110,6 +110,8 @@ class GateResult:
     """All distinct prompts. None if every oracle is unlimited."""
     failures_hide_worse: bool = False
     """It is undecided, but would be "worse" if the failed verdicts were losses."""
+    position_hides_worse: bool = False
+    """It is undecided, because every oracle mostly picks an answer by its position."""
     tasks: dict[str, TaskScore] = field(default_factory=dict)
     """Worst first."""
     worst_prompts: list[PromptScore] = field(default_factory=list)

@@ -19,7 +19,8 @@ def is_incomplete(ranking: Ranking) -> bool:
     if gate is None or ranking.decision != "undecided":
         return False
     untested = ranking.prompts == 0 or not gate.judged
-    return ranking.stopped != "done" or gate.failures_hide_worse or untested
+    hidden = gate.failures_hide_worse or gate.position_hides_worse
+    return ranking.stopped != "done" or hidden or untested
 
 
 def gate_values(ranking: Ranking) -> dict[str, Any]:
@@ -38,6 +39,9 @@ def gate_document(ranking: Ranking, gate: GateResult) -> list[Block]:
     blocks: list[Block] = [Heading(_headline(ranking, gate)), *map(Alert, wording.alerts(ranking))]
     if gate.failures_hide_worse:
         blocks.append(Alert(f"If the failed verdicts were losses, {gate.candidate} is worse."))
+    if gate.position_hides_worse:
+        cause = "Position decides most verdicts, so a worse candidate would also score near 50%."
+        blocks.append(Alert(f"{cause} Try another judge or template."))
     blocks += [_win_rate(ranking, gate), _prompts_needed(ranking)]
     if len(gate.tasks) > 1:
         rows = [

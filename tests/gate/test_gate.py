@@ -36,6 +36,21 @@ def test_no_worse_by_a_margin_is_never_proven_better():
     assert "above 40%" in ranking.guarantee
 
 
+@pytest.mark.parametrize("margin", [0, 0.1])
+@pytest.mark.parametrize("first", [1.0, 0.6, 0.0])
+def test_a_judge_that_goes_by_position_passes_nothing(first, margin):
+    ranking = decide([Table("judge", np.tile([first, 1 - first], (80, 1)))], margin=margin)
+    assert (ranking.decision, ranking.gate.position_hides_worse) == ("undecided", True)
+    assert not ranking.prompts_needed and not any("Too few" in note for note in ranking.notes)
+
+
+def test_position_does_not_block_a_judge_that_mostly_ties_or_has_a_fair_partner():
+    by_position = np.tile([1.0, 0.0], (80, 1))
+    mostly_ties = np.where(np.arange(80)[:, None] % 4, 0.5, by_position)
+    for judges in [Table("judge", mostly_ties)], [Table("biased", by_position), always(0.5)]:
+        assert decide(judges, margin=0.1).decision == "better"
+
+
 def test_worse_with_a_margin_means_behind_by_more_than_it():
     assert decide([always(0.2)], margin=0.1).proven == {("old", "new")}
 

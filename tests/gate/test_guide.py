@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.llm.server import JudgeServer, longer_wins
+from tests.llm.server import JudgeServer, longer_wins, verdict
 from tests.test_docs import ROOT, blocks
 
 GUIDE = ROOT / "docs" / "guides" / "gate-a-release.md"
@@ -23,9 +23,9 @@ def test_the_workflow_passes_a_good_build_and_blocks_a_bad_undecided_or_unfinish
     (tmp_path / "release.csv").write_text("id,model,response\n" + answers)
     summary = tmp_path / "summary.md"
 
-    def step(command, commit, answer):
+    def step(command, commit, answer, judge=longer_wins):
         server.reply = lambda call: (
-            answer(int(call.prompt[1:])) if call.body["model"] == "my-model" else longer_wins(call)
+            answer(int(call.prompt[1:])) if call.body["model"] == "my-model" else judge(call)
         )
         summary.write_text("")
         variables = {
@@ -46,5 +46,7 @@ def test_the_workflow_passes_a_good_build_and_blocks_a_bad_undecided_or_unfinish
             11,
             "### UNDECIDED",
         )
+        by_position = step(gate, "e", lambda n: "Bad.", lambda call: verdict(call, "A"))
+        assert by_position == (12, "### INCOMPLETE")
         (tmp_path / "rmo.toml").write_text(settings.replace("usd = 5", "calls = 9"))
         assert step(gate, "c", lambda n: "Eh.") == (12, "### INCOMPLETE")

@@ -13,6 +13,7 @@ from rmo_async.findings import GateResult, Interval
 from rmo_async.methods.gate.decision import SequentialTest
 from rmo_async.methods.gate.history import Stage, earlier_stages, memo_of
 from rmo_async.methods.gate.observations import Observation, Observations
+from rmo_async.methods.gate.position import PositionBias
 from rmo_async.methods.gate.scores import MeanScores
 from rmo_async.methods.unread import UnreadVerdicts
 from rmo_async.protocol import Estimate, Pair, Problem, Reply, Routine, RunEnded, Step
@@ -72,6 +73,7 @@ class _GateRun:
         self._earlier, self._abandoned = earlier or [], earlier is None
         self._stages: list[Stage] = []
         self._test = SequentialTest(self._gate.margin, self._problem.delta, self._problem.tolerance)
+        self._position = PositionBias(self._pair[0])
 
     def play(self) -> Routine[Estimate]:
         self._problem.publish(self._estimate)
@@ -137,6 +139,7 @@ class _GateRun:
         if expected.get(prompt, observation) != observation:
             raise _VerdictsChanged
         self._test.add(observation)
+        self._position.add(replies)
         if self._stages:
             self._stages[-1].seen[prompt] = observation
 
@@ -149,7 +152,8 @@ class _GateRun:
         return self._estimate(final=True)
 
     def _estimate(self, *, final: bool = False) -> Estimate:
-        gate, test, decision = self._gate, self._test, self._test.decision
+        gate, test, by_position = self._gate, self._test, self._position_hides_worse()
+        decision = "undecided" if by_position else test.decision
         mean, judged, tasks, worst_prompts = self._scores.summary()
         strictly = decision == "worse" or (decision == "better" and not gate.margin)
         leads = decision == "better" if strictly else mean is not None and mean > 0.5
@@ -158,7 +162,7 @@ class _GateRun:
         other = {gate.candidate: gate.baseline, gate.baseline: gate.candidate}
         low, high = test.bounds()
         available = len(self._observations.cells) or None
-        forecast = available and test.seen and decision == "undecided"
+        forecast = available and test.seen and decision == "undecided" and not by_position
         rival = gate.baseline if leads else gate.candidate
         return Estimate(
             order,
@@ -175,6 +179,7 @@ class _GateRun:
                 judged=judged,
                 available=available,
                 failures_hide_worse=test.failures_hide_worse,
+                position_hides_worse=by_position,
                 tasks=tasks,
                 worst_prompts=worst_prompts,
             ),
@@ -183,9 +188,15 @@ class _GateRun:
             "under these judges. The chance of a wrong decision is at most "
             f"{100 * self._problem.delta:.4g}%.",
             head_to_head={item: {other[item]: score} for item, score in scores.items()},
-            notes=self._notes(),
+            notes=self._notes(by_position),
             memo=self._memo() if final else self._problem.memo,
         )
+
+    def _position_hides_worse(self) -> bool:
+        """Such judges pull any build's score to ½, which would pass with a margin."""
+        test = self._test
+        within_margin = test.decision == "better" and test.line < 0.5 and test.bounds()[0] < 0.5
+        return (within_margin or test.decision == "undecided") and self._position.rules_every_oracle
 
     def _memo(self) -> str:
         test = self._test
@@ -194,7 +205,7 @@ class _GateRun:
         finished = test.decision != "undecided" or test.within_tolerance
         return memo_of(self._problem, self._observations, self._stages, finished=finished)
 
-    def _notes(self) -> list[str]:
+    def _notes(self, by_position: bool) -> list[str]:
         test, notes = self._test, []
         available = len(self._observations.cells) or math.inf
         if self._abandoned:
@@ -216,7 +227,7 @@ class _GateRun:
                 f"The score is within the tolerance, {test.tolerance:g}, of {test.line:g}"
                 + (", or failures hide on which side it lies." if test.share_failed else ".")
             )
-        elif test.decision == "undecided" and test.settled:
+        elif test.decision == "undecided" and test.settled and not by_position:
             rest = ", whatever the verdicts on the rest" if test.seen < available else ""
             notes.append(f"Too few prompts to tell: {available:,} cannot decide it{rest}.")
         if self._observations.promptless:
