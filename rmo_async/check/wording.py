@@ -61,7 +61,11 @@ def _answer(result: CheckResult) -> Iterator[Block]:
         yield Heading("No verdicts, so nothing to check")
         return
     agrees = f"agrees with a label {percent(best.agreement.value)} of the time"
-    if not others:
+    if not _any_beats_chance(result):
+        who = "No judge is" if others else f"{name} is not"
+        yield Heading(f"{who} shown to agree with the labels more than chance would")
+        yield f"{name} {agrees}."
+    elif not others:
         yield Heading(f"{name} {agrees}")
     elif rivals:
         yield Heading(
@@ -80,12 +84,16 @@ def _answer(result: CheckResult) -> Iterator[Block]:
         yield "No pair has labels by two people, so how far labellers agree is unknown."
 
 
+def _any_beats_chance(result: CheckResult) -> bool:
+    return any(judge.kappa and judge.kappa.low > 0 for judge in result.judges.values())
+
+
 def _alerts(result: CheckResult) -> Iterator[Alert]:
     if result.stopped != "done":
         advice = "" if result.stopped == "budget" else " Run it again to go on."
         yield Alert(f"The check stopped early. {result.cause or ''}{advice}")
     for name, judge in result.judges.items():
-        if judge.kappa and judge.kappa.low <= 0:
+        if judge.kappa and judge.kappa.low <= 0 and _any_beats_chance(result):
             yield Alert(f"{name} is not shown to agree with the labels more than chance would.")
         if (first := judge.first_wins) and not first.low <= 0.5 <= first.high:
             side, share = (

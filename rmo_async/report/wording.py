@@ -72,6 +72,13 @@ def _about_the_leader(ranking: Ranking, leader: str, others: list[str]) -> Concl
             every = _listed([leader, *rivals], names)
             return Conclusion(f"{every} are too close to call", f"{name} leads, by estimate.")
         return Conclusion(f"{name} comes first, by estimate", f"It is not proven above {named}.")
+    if _all_level(ranking, [leader, *rivals]):
+        every = _listed([leader, *rivals], names)
+        advice = _prompts_needed(ranking, name, [])
+        return Conclusion(
+            f"{every} can't be told apart {_so_far(ranking)}",
+            f"They score the same. {advice}".strip(),
+        )
     luck = "a lead this small can be luck"
     if len(rivals) > 1:
         return Conclusion(
@@ -141,6 +148,12 @@ def _chances(ranking: Ranking, items: Sequence[str]) -> list[float]:
     return [one.top_chance for one in standings if one.top_chance is not None]
 
 
+def _all_level(ranking: Ranking, items: Sequence[str]) -> bool:
+    """To the precision that the table shows."""
+    standings = list(map(ranking.standings.get, items))
+    return all(standings) and len({f"{x.win_rate.value:.1%}" for x in standings if x}) == 1
+
+
 def _too_close(ranking: Ranking, one: str, other: str) -> bool:
     return (one, other) in ranking.too_close or (other, one) in ranking.too_close
 
@@ -151,20 +164,33 @@ def _of_those_judged(ranking: Ranking) -> str:
 
 
 def _so_far(ranking: Ranking) -> str:
-    """After an early stop it may be calls that are lacking, and not prompts."""
+    """What is lacking may be a better judge, or after an early stop calls, and not prompts."""
+    if _goes_by_position(ranking):
+        who = "a judge that goes" if len(ranking.health) == 1 else "judges that go"
+        return f"by {who} mostly by position"
     if ranking.stopped != "done":
         return "yet"
     return f"on {counted(ranking.prompts, 'prompt')}" if ranking.prompts else "on these votes"
 
 
+def _goes_by_position(ranking: Ranking) -> bool:
+    """Whether position clearly decides most of every oracle's verdicts, ties included."""
+    return bool(ranking.health) and all(
+        x.verdicts > x.ties and leans(x, _SEVERE_LEAN * x.verdicts / (x.verdicts - x.ties))
+        for x in ranking.health.values()
+    )
+
+
 def _needed(ranking: Ranking, rival: str) -> int | None:
     needed = ranking.prompts_needed.get(rival)
-    if needed and ranking.stopped == "done":
+    if needed and ranking.stopped == "done" and not _goes_by_position(ranking):
         return max(roughly(needed), (ranking.prompts or 0) + 1)
     return None
 
 
 def _prompts_needed(ranking: Ranking, leader: str, rivals: Sequence[str]) -> str:
+    if _goes_by_position(ranking):
+        return "Try another judge or template before you add prompts."
     if ranking.stopped != "done":
         return ""
     rivals = [rival for rival in rivals[:_MOST_NAMED] if rival in ranking.prompts_needed]
@@ -271,11 +297,13 @@ def unknown_spend(spent: Spend) -> str:
 
 def spending(ranking: Ranking) -> str:
     spent = ranking.spent
+    verdicts = sum(x.reused for name, x in spent.oracles.items() if name in ranking.health)
+    answers = f" and {counted(spent.reused - verdicts, 'answer')}" * (spent.reused > verdicts)
     parts = [
         bill(spent),
         f"{spent.retries:,} retried" if spent.retries else "",
         f"{spent.failures:,} with no verdict" if spent.failures else "",
-        f"{counted(spent.reused, 'verdict')} reused",
+        f"{counted(verdicts, 'verdict')}{answers} reused",
     ]
     return f"This run: {', '.join(filter(None, parts))}."
 

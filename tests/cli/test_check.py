@@ -72,6 +72,13 @@ def test_the_guide(rmo, server):
         assert "Last leaderboard" in client.get(url + "prompts?run=check").text
 
 
+def test_no_judge_leads_when_none_beats_chance(rmo, server):
+    server.reply = lambda call: verdict(call, "A")
+    out = rmo(*CHECK).out
+    assert out.startswith("No judge is shown to agree with the labels more than chance would")
+    assert out.count("more than chance") == 1
+
+
 def test_a_spent_budget_gives_a_partial_result_which_resumes(rmo, server):
     first = rmo(*CHECK, "--json", settings=SETTINGS.replace("usd = 5", "calls = 24")).json
     assert first["stopped"] == "budget" and [x["pairs"] for x in first["judges"].values()] == [6, 6]
@@ -113,7 +120,7 @@ def test_an_outage_changes_no_price_and_its_reservations_are_shown_apart(rmo, se
 def test_markup_in_names_stays_text(rmo, server):
     head, _, small = SETTINGS.split("[[oracles]]")
     out = rmo(*CHECK, "--markdown", settings=f"{head}[[oracles]]{small}").out
-    assert out.startswith("### small agrees") and "\\<b\\>y" in out and "<b>" not in out
+    assert out.startswith("### small is not") and "\\<b\\>y" in out and "<b>" not in out
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from rmo_async import load_dataset
-from tests.llm.server import JudgeServer, longer_wins
+from tests.llm.server import JudgeServer, longer_wins, verdict
 from tests.report.rankings import section
 from tests.test_docs import ROOT, blocks
 
@@ -42,3 +42,25 @@ def test_the_better_system_prompt_is_named_and_nothing_is_bought_twice(rmo, monk
         )
         assert rmo(*run, settings=f"{settings}\n{third}").out.startswith("both is best")
     assert len({repr(call.body) for call in server.calls}) == server.count
+
+
+def judging(call, letter):
+    return verdict(call, letter) if call.body["model"] == "gpt-4o" else reply(call)
+
+
+def test_a_judge_that_goes_by_position_is_blamed_and_its_successor_reuses_the_answers(
+    rmo, monkeypatch
+):
+    [settings] = (block.content for block in blocks(GUIDE, "toml"))
+    Path("prompts.csv").write_text("id,prompt\n" + "".join(f"{n},Q{n}\n" for n in range(20)))
+    with JudgeServer(lambda call: judging(call, "A")) as server:
+        monkeypatch.setenv("API_URL", server.url)
+        headline, advice, *_ = rmo("run", settings=settings).out.splitlines()
+        assert headline.endswith("can't be told apart by a judge that goes mostly by position")
+        assert advice.endswith("Try another judge or template before you add prompts.")
+        server.reply = lambda call: judging(call, "C")
+        ties = rmo("run", settings=settings + 'criterion = "correctness"').out
+        assert "They score the same." in ties and "leads" not in ties
+        server.reply = reply
+        out = rmo("run", settings=settings + 'criterion = "honesty"').out
+    assert out.startswith("steps is best") and re.search(r" 0 verdicts and \d+ answers reused", out)
