@@ -47,14 +47,12 @@ def test_a_bad_file_names_its_row_and_cause(tmp_path, content, columns, message)
 def test_the_guide_runs_the_example(tmp_path, monkeypatch, capsys):
     guide, example = ROOT / "docs/guides/find-the-best-texts.md", Path("examples/best_texts")
     shutil.copytree(ROOT / example, tmp_path / example)
-    monkeypatch.chdir(tmp_path)
-    settings = (example / "rmo.toml").read_text()
+    monkeypatch.chdir(tmp_path / example)
+    settings = Path("rmo.toml").read_text()
     assert blocks(guide, "toml")[0].content in settings
-    texts = load_texts(example / "reviews.csv", columns={"text": "review"}).answers
+    texts = load_texts("reviews.csv", columns={"text": "review"}).answers
     with JudgeServer() as longer_wins:
-        (example / "rmo.toml").write_text(
-            settings.replace("http://127.0.0.1:8080/v1", longer_wins.url)
-        )
+        Path("rmo.toml").write_text(settings.replace("http://127.0.0.1:8080/v1", longer_wins.url))
         for command in blocks(guide, "sh")[0].content.splitlines():
             assert main(command.partition("#")[0].split()[1:]) == 0
     shown = capsys.readouterr().out
