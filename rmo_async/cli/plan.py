@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from rmo_async.cli.config import Config, ObjectReference, parse_config, place_of
 from rmo_async.cli.toml_file import read_text
 from rmo_async.cli.user_objects import user_candidate, user_method, user_oracles
@@ -24,6 +26,7 @@ class Plan:
     data: Dataset
     notes: Sequence[str]
     sources: Mapping[str, Any]
+    inputs: Sequence[Path]
 
 
 def load_plan(path: Path) -> Plan:
@@ -56,7 +59,15 @@ def make_plan(config: Config) -> Plan:
     )
     notes = [*data.notes, *job.notes]
     method = user_method(method, folder) if isinstance(method, ObjectReference) else method
-    return Plan(job, method, data, list(dict.fromkeys(notes)), config.sources)
+    return Plan(job, method, data, list(dict.fromkeys(notes)), config.sources, _inputs(config))
+
+
+def _inputs(config: Config) -> list[Path]:
+    tables = (
+        vars(table) for table in (config.keys.data, *config.oracles) if isinstance(table, BaseModel)
+    )
+    values = (x if isinstance(x, list) else [x] for table in tables for x in table.values())
+    return [path for value in values for path in value if isinstance(path, Path)]
 
 
 def _data(config: Config) -> Dataset:

@@ -84,7 +84,7 @@ def print_ranking(ranking: Ranking, args: argparse.Namespace) -> None:
         ranking = anonymous(ranking)
     if args.json:
         print_json(ranking.to_dict())
-    elif args.markdown or not nothing_judged(ranking):
+    elif args.markdown or ranking.gate or not nothing_judged(ranking):
         print_document(document(ranking), markdown=args.markdown)
 
 

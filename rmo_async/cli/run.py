@@ -1,8 +1,10 @@
 """`rmo run`."""
 
 import argparse
+from pathlib import Path
 
 from rmo_async.cli.arguments import add_run_arguments, out_folder
+from rmo_async.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +22,15 @@ def run(args: argparse.Namespace) -> int:
     from rmo_async.cli.execution import make_leaderboard
     from rmo_async.cli.plan import load_plan
 
-    plan = load_plan(args.settings)
+    plan, out = load_plan(args.settings), out_folder(args)
+    # The report's code is slow to load, and a dry run has no other use for it.
+    if any(path.resolve().parent == out.resolve() for path in plan.inputs):
+        from rmo_async.report.outputs import export_paths
+
+        for path in {*map(Path.resolve, plan.inputs)} & {*map(Path.resolve, export_paths(out))}:
+            raise InputError(
+                f"The run reads {path}, and would write over it. Move it, or choose another --out."
+            )
     if args.dry_run:
-        return dry_run(plan, out_folder(args), as_json=args.json, markdown=args.markdown)
-    return make_leaderboard(plan, out_folder(args), args)
+        return dry_run(plan, out, as_json=args.json, markdown=args.markdown)
+    return make_leaderboard(plan, out, args)

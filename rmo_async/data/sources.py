@@ -16,6 +16,7 @@ from rmo_async.data.eval_logs import as_tables
 from rmo_async.data.json_file import read_json
 from rmo_async.data.text_file import open_text
 from rmo_async.errors import InputError
+from rmo_async.journal import JOURNAL
 
 Source: TypeAlias = str | os.PathLike[str] | Iterable[Any]
 """A path, a folder, a glob, a pandas DataFrame, a list of dicts, or a list of those."""
@@ -98,7 +99,12 @@ def _paths(source: str | os.PathLike[str]) -> list[Path]:
 
 def _files_under(top: Path) -> Iterator[Path]:
     for folder, folders, names in os.walk(top):
-        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
+        # A folder with a journal holds a run's outputs.
+        folders[:] = [
+            name
+            for name in folders
+            if not (name.startswith((".", "__MACOSX")) or Path(folder, name, JOURNAL).exists())
+        ]
         skipped = _INSPECT_LISTINGS if any(name.endswith(".eval") for name in names) else ()
         for name in names:
             if (

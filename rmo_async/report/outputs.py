@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -25,6 +26,10 @@ from rmo_async.report.voters import Aliases
 from rmo_async.text import printable
 
 _LONGEST_INDENTED_LIST = 1_000
+_SIGNS_OF_AN_EXPORT = {
+    "answers.jsonl": re.compile(rb', "text_id": '),
+    "battles.jsonl": re.compile(rb'^$|, "score_a": [^,]+, "count": '),
+}
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
@@ -41,10 +46,10 @@ def write_outputs(folder: Path) -> None:
     with _replacing(folder / "leaderboard.json") as file:
         _write_json(run.ranking.to_dict(), file)
     exports = Exports(read_texts(journal))
-    with _replacing(folder / "battles.jsonl") as file:
+    with _replacing(_export_path(folder, "battles.jsonl")) as file:
         votes = map(aliases.in_vote, read_votes(journal))
         _write_lines(exports.battles(evidence.watch(votes)), file)
-    _write_answers(exports.answers(), folder / "answers.jsonl")
+    _write_answers(exports.answers(), _export_path(folder, "answers.jsonl"))
     with _replacing(folder / "leaderboard.csv") as file:
         _write_csv(run.ranking, file)
     with _replacing(folder / "report.html") as file:
@@ -95,9 +100,6 @@ def _write_lines(records: Iterable[object], file: TextIO) -> None:
 
 
 def _write_answers(answers: Iterator[object], path: Path) -> None:
-    """A file of that name is often the user's own input, which must be left as it is."""
-    if path.exists() and not _is_an_export(path):
-        path = path.with_name("rmo-answers.jsonl")
     if (first := next(answers, None)) is None:
         path.unlink(missing_ok=True)
         return
@@ -105,9 +107,18 @@ def _write_answers(answers: Iterator[object], path: Path) -> None:
         _write_lines(chain([first], answers), file)
 
 
-def _is_an_export(path: Path) -> bool:
-    with path.open("rb") as file:
-        return b', "text_id": ' in file.readline()
+def export_paths(folder: Path) -> list[Path]:
+    """The outputs that a run could also be given as its data."""
+    return [_export_path(folder, name) for name in _SIGNS_OF_AN_EXPORT]
+
+
+def _export_path(folder: Path, name: str) -> Path:
+    """A file of that name is often the user's own input, which must be left as it is."""
+    if (folder / name).is_file():
+        with (folder / name).open("rb") as file:
+            if not _SIGNS_OF_AN_EXPORT[name].search(file.readline()):
+                return folder / f"rmo-{name}"
+    return folder / name
 
 
 @contextmanager

@@ -27,6 +27,22 @@ def test_run_writes_its_files_beside_the_settings_and_report_writes_them_again(r
     assert {path.name for path in out.iterdir()} >= FILES
 
 
+def test_a_run_writes_over_none_of_its_data_and_reads_none_of_its_outputs(rmo):
+    vote = {"model_a": "a", "model_b": "b", "winner": "model_a"}
+    votes = "".join(json.dumps(vote | {"question_id": n}) + "\n" for n in range(200))
+    Path("battles.jsonl").write_text(votes)
+    replay = '[[oracles]]\ntype = "replay"\nfile = "{}"\n'.format
+    first, again = (rmo("run", "--json", settings=replay(".")).json for _ in range(2))
+    assert again["cells"] == first["cells"] == 200
+
+    exported = Path("rmo-out/battles.jsonl").read_text()
+    refused = rmo("run", settings=replay("rmo-out/battles.jsonl"))
+    assert refused.code == 2 and "would write over it" in " ".join(refused.err.split())
+    assert rmo("run", "--out", ".", settings=replay("battles.jsonl")).code == 0
+    assert Path("battles.jsonl").read_text() == votes
+    assert Path("rmo-battles.jsonl").read_text() == exported
+
+
 def test_a_larger_budget_goes_on_from_where_the_run_stopped(rmo):
     first = rmo("run", "--json", settings="[budget]\ncalls = 10\n" + SIMULATED)
     assert (first.code, first.json["stopped"], first.json["spent"]["calls"]) == (0, "budget", 10)
