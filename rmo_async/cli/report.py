@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
     from rmo_async.journal.reader import has_only_gates, read_run, read_spend
     from rmo_async.report.gate import gate_values
     from rmo_async.report.outputs import write_gate
-    from rmo_async.report.wording import bill
+    from rmo_async.report.spending import bill
 
     folder = args.folder.parent if args.folder.name == JOURNAL else args.folder
     journal = folder / JOURNAL

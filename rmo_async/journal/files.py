@@ -18,7 +18,8 @@ from pathlib import Path
 from typing import Any
 
 from rmo_async.errors import JournalError
-from rmo_async.journal.format import FORMAT_VERSION, explained, format_of, in_use, migrate
+from rmo_async.journal.errors import explained, in_use
+from rmo_async.journal.format import FORMAT_VERSION, format_of, migrate
 
 SPARE_BYTES = 2**20
 BUSY_SECONDS = 3.0

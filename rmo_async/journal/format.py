@@ -1,8 +1,6 @@
-"""The journal's tables, their migration from format 1, and the messages for a bad file."""
+"""The journal's tables, and their migration from format 1."""
 
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -89,7 +87,7 @@ _TO_FORMAT_2 = """
 PRAGMA user_version = 2;
 ALTER TABLE runs ADD job TEXT;              -- a hash of the path and of all that is judged
 ALTER TABLE runs ADD last_result INTEGER;   -- when the run began
-ALTER TABLE runs ADD gate INTEGER;          -- NULL if it never ended in order
+ALTER TABLE runs ADD gate INTEGER;          -- its kind, or NULL if it never ended in order
 ALTER TABLE runs ADD memo TEXT;
 ALTER TABLE results ADD flags INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE results ADD left_item TEXT;     -- the cell that it was bought for
@@ -163,34 +161,3 @@ def format_of(database: sqlite3.Connection, path: Path | None) -> int:
 def migrate(database: sqlite3.Connection, version: int) -> None:
     """The transaction is left open, for the caller to commit once the rows prove intact."""
     database.executescript("".join(["BEGIN;", *(_FORMAT_1, _TO_FORMAT_2)[version:]]))
-
-
-def damaged(path: Path | None, detail: object) -> JournalError:
-    return JournalError(
-        f"{path} is damaged, or is not a journal ({detail!s:.200}). Restore a copy, or move it "
-        "aside to start afresh. Nothing in it was changed."
-    )
-
-
-def in_use(path: Path | None) -> JournalError:
-    return JournalError(f"{path} is in use by another run. Wait for it to end.")
-
-
-@contextmanager
-def explained(path: Path | None) -> Iterator[None]:
-    """Turn SQLite's errors into messages that say what to do."""
-    try:
-        yield
-    except sqlite3.DatabaseError as error:
-        kind = getattr(error, "sqlite_errorname", "")
-        if kind.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
-            raise in_use(path) from error
-        if kind.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
-            raise JournalError(
-                f"{path} cannot be written ({error}). Free some disk space, and run again."
-            ) from error
-        if kind.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_PERM")):
-            raise JournalError(f"{path} cannot be opened as a journal: {error}.") from error
-        raise damaged(path, error) from error
-    except UnicodeDecodeError as error:
-        raise damaged(path, error) from error

@@ -10,14 +10,15 @@ from typing import Any
 
 from rmo_async.budget import UNITS_PER_USD, Spend, TotalSpend
 from rmo_async.errors import JournalError
+from rmo_async.journal.errors import damaged
 from rmo_async.journal.files import reading
-from rmo_async.journal.format import CHECK, CHECK_METHOD, GATE, LEADERBOARD, damaged
+from rmo_async.journal.format import CHECK, CHECK_METHOD, GATE, LEADERBOARD
 from rmo_async.journal.records import Checkpoint, RunRecord, Vote
 from rmo_async.oracle import Ballot
 from rmo_async.ranking import Ranking
 
-# A run that judged nothing does not hide an earlier leaderboard. An earlier gate, though, was
-# about another build.
+# A leaderboard that judged nothing does not hide an earlier one. A gate does, since the earlier one
+# was about another build.
 _LAST_RUN = "SELECT id FROM runs WHERE gate = :gate ORDER BY informed OR gate DESC, id DESC LIMIT 1"
 
 

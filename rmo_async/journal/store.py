@@ -15,14 +15,15 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from rmo_async.budget import FREE, Cost
 from rmo_async.errors import JournalError
+from rmo_async.journal.errors import damaged, explained
 from rmo_async.journal.files import BUSY_SECONDS, ReservedSpace, WriteAheadLog, locked, reading
 from rmo_async.journal.format import (
     CHECK,
     CHECK_METHOD,
     FINAL,
+    GATE,
+    LEADERBOARD,
     Row,
-    damaged,
-    explained,
     format_of,
     migrate,
 )
@@ -136,7 +137,7 @@ class Journal:
                 journal = cls(database, path)
                 with database:
                     migrate(database, version)
-                    journal._take_back(spare and spare.read())
+                    journal._recover_from_spare(spare and spare.read())
                     journal._load()
                 if log and spare:
                     stack.callback(journal._close, log, spare)
@@ -195,7 +196,10 @@ class Journal:
     # Runs
 
     def start_of(self, job: str, path: str, settings: Mapping[str, Any], now: Start) -> Start:
-        """That of the job's first run to pay for a call or to finish, or else `now` completed."""
+        """The start of the job's first run that paid for a call or finished.
+
+        If there is none, it is `now`, with the journal's last result and memo filled in.
+        """
         first = self.rows(
             "SELECT id, planned_calls, timed, last_result FROM runs "
             "WHERE (job = ? OR job IS NULL AND path = ?) "
@@ -237,13 +241,14 @@ class Journal:
             return
         silent = [name for name, health in ranking.health.items() if not health.verdicts]
         informed = ranking.stopped == "done" or len(silent) < len(ranking.health)
-        gate = CHECK if self._method == CHECK_METHOD else int(ranking.decision is not None)
+        kind = LEADERBOARD if ranking.decision is None else GATE
+        kind = CHECK if self._method == CHECK_METHOD else kind
         with explained(self.path), self._database as database:
             if informed:
                 database.execute(
                     "DELETE FROM votes WHERE run IN "
                     "(SELECT id FROM runs WHERE method = ? AND gate = ?)",
-                    (self._method, gate),
+                    (self._method, kind),
                 )
             self._write(self.votes)
             # It was down, or badly set up. Nothing was learned from it, so starting afresh
@@ -259,7 +264,7 @@ class Journal:
             database.execute(
                 "UPDATE runs SET (stopped, informed, ranking, gate, memo) = (?, ?, ?, ?, ?) "
                 "WHERE id = ?",
-                (ranking.stopped, informed, json.dumps(ranking.to_dict()), gate, memo, self.run),
+                (ranking.stopped, informed, json.dumps(ranking.to_dict()), kind, memo, self.run),
             )
         self._written(self.votes)
 
@@ -402,7 +407,7 @@ class Journal:
             ("results", 12, self._results),
             ("votes", 14, votes),
         ):
-            # A row may stop short, since Python is slow to bind a None.
+            # Rows leave off their last columns where those are NULL: Python is slow to bind a None.
             for length, alike in groupby(rows, len):
                 values = ", ".join(["?"] * length + ["NULL"] * (width - length))
                 write(f"REPLACE INTO {table} VALUES ({values})", alike)
@@ -441,7 +446,7 @@ class Journal:
         spare.remove()
         log.finish(self._database)
 
-    def _take_back(self, spared: Any) -> None:
+    def _recover_from_spare(self, spared: Any) -> None:
         if spared and spared["started"] == self._value("SELECT started FROM runs ORDER BY id DESC"):
             self._attempts = {row[0]: row for row in spared["attempts"]}
             self._changes = spared.get("changes", [])

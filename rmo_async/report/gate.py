@@ -6,6 +6,7 @@ from rmo_async.findings import GateResult
 from rmo_async.ranking import Ranking
 from rmo_async.report import wording
 from rmo_async.report.document import Alert, Block, Footnote, Heading, Table
+from rmo_async.report.spending import this_runs_spend
 from rmo_async.report.voters import anonymous
 from rmo_async.text import counted, roughly, shortened
 
@@ -58,7 +59,7 @@ def gate_document(ranking: Ranking, gate: GateResult) -> list[Block]:
         ]
         header = ["Worst prompts", "Score", *["Task"] * tasks]
         blocks.append(Table(header, rows, text_columns=(0, 2) if tasks else (0,)))
-    blocks += [*wording.notes(ranking), wording.spending(ranking), Footnote(ranking.guarantee)]
+    blocks += [*wording.notes(ranking), this_runs_spend(ranking), Footnote(ranking.guarantee)]
     return [block for block in blocks if block]
 
 

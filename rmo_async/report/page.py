@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from rmo_async import text
 from rmo_async.journal.records import RunRecord
 from rmo_async.report import charts, grids, table, voters, wording
+from rmo_async.report.conclusion import conclusion
 from rmo_async.report.evidence import Evidence
 from rmo_async.report.savings import savings
 
@@ -28,7 +29,7 @@ def render(run: RunRecord, evidence: Evidence) -> str:
     return template.render(
         run=run,
         ranking=ranking,
-        conclusion=wording.conclusion(ranking),
+        conclusion=conclusion(ranking),
         names=names,
         labelled=lambda some: [names[item] for item in some],
         rows=rows,

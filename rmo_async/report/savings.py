@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from rmo_async.budget import TotalSpend
 from rmo_async.ranking import Ranking
+from rmo_async.report.spending import bill
 from rmo_async.report.table import is_estimated
-from rmo_async.report.wording import bill, claim_word
+from rmo_async.report.wording import claim_word
 from rmo_async.text import counted, dollars, percent
 
 

@@ -5,8 +5,10 @@ from typing import Any
 from rmo_async.errors import RmoError
 from rmo_async.ranking import Ranking
 from rmo_async.report import table, wording
+from rmo_async.report.conclusion import conclusion
 from rmo_async.report.document import Alert, Block, Footnote, Heading, as_html, as_markdown, as_text
 from rmo_async.report.gate import gate_document
+from rmo_async.report.spending import retries_and_failures, this_runs_spend
 from rmo_async.report.voters import EXPLANATION, anonymous, voters_table
 
 MOST_ROWS = 200
@@ -15,16 +17,14 @@ MOST_ROWS = 200
 def document(ranking: Ranking) -> list[Block]:
     if ranking.gate:
         return gate_document(ranking, ranking.gate)
-    headline, detail = wording.conclusion(ranking)
+    headline, detail = conclusion(ranking)
     blocks: list[Block] = [Heading(headline), detail, *map(Alert, wording.alerts(ranking))]
     if not wording.nothing_judged(ranking):
         rows = table.rows(ranking, MOST_ROWS)
         blocks += [table.leaderboard(ranking, rows), Footnote(wording.caption(ranking, rows))]
     blocks += [*wording.notes(ranking), wording.summary(ranking)]
     resumed = ranking.spent.calls != ranking.spent_in_journal.calls
-    blocks.append(
-        wording.spending(ranking) if resumed else wording.retries_and_failures(ranking.spent)
-    )
+    blocks.append(this_runs_spend(ranking) if resumed else retries_and_failures(ranking.spent))
     blocks.append(Footnote(wording.how_sure(ranking)))
     for voters in (health.voters for health in ranking.health.values() if health.voters):
         blocks += [voters_table(voters), Footnote(EXPLANATION)]

@@ -23,6 +23,7 @@ from rmo_async.errors import JournalError
 from rmo_async.journal.reader import latest_runs, read_run, read_texts
 from rmo_async.ranking import Ranking
 from rmo_async.report import table, wording
+from rmo_async.report.conclusion import conclusion
 from rmo_async.report.document import Table, as_html
 from rmo_async.report.stored_texts import answer_parts, prompt_parts, stored_prompt
 from rmo_async.report.views import document
@@ -136,6 +137,7 @@ class Viewer:
         scores, counts = index.head_to_head(names)
         return {
             "wording": wording,
+            "conclusion": conclusion,
             "gate": ranking and ranking.gate and Markup(as_html(document(ranking))),
             "board": board,
             "names": names,
