@@ -33,11 +33,15 @@ def test_two_clicks_lead_from_prds_leaderboard_to_the_reason_for_a_loss(
             page.wait_for_selector(link)
             assert not page.evaluate(TOO_WIDE)
             page.click(link)
+            page.wait_for_load_state()
         verdict = page.locator(".verdict").first.inner_text()
         assert "chose gpt-4" in verdict and "A, shown first, was bard" in verdict
         assert "Assistant 2" in verdict and not page.evaluate(TOO_WIDE)
         page.set_viewport_size(SCREENS["desktop"])
-        left, right = (one.bounding_box() for one in page.locator(".answer").all())
+        # Both in one look, since the page may be laid out again between two.
+        page.wait_for_function(f"innerWidth == {SCREENS['desktop']['width']}")
+        boxes = "answers => answers.map(one => one.getBoundingClientRect().toJSON())"
+        left, right = page.locator(".answer").evaluate_all(boxes)
         assert left["y"] == right["y"] and left["x"] < right["x"]
 
 
