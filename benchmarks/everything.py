@@ -15,13 +15,13 @@ from benchmarks.features import Feature, features, rmo
 from tests.llm.batch_server import BatchServer
 
 MEASURE = """
-import json, os, resource, sys, time
+import json, os, resource, shutil, sys, time
 sys.path.insert(0, {checkout!r})
 def peak(): return int(next(l for l in open("/proc/self/status") if "VmHWM" in l).split()[1])
 def cpu(): return sum(resource.getrusage(resource.RUSAGE_SELF)[:2])
 start = 0, time.perf_counter(), 0
 if {warm_up!r}:
-    os.chdir({warm_up!r})
+    os.chdir(shutil.copytree({warm_up!r}, os.path.join({folder!r}, "warm-up")))
     exec({code!r}, {{}})
     start = cpu(), time.perf_counter(), peak()
 os.chdir({folder!r})

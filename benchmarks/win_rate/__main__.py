@@ -9,6 +9,7 @@ BENCHMARKS = {
     "top": accuracy.top_3,
     "errors": errors.false_claims,
     "cost": new_prompts.cost,
+    "dollars": new_prompts.dollars,
     "separated": new_prompts.false_pairs_on_tables,
     "separated-traps": new_prompts.false_pairs_on_traps,
     "prompts-needed": new_prompts.prompts_needed,

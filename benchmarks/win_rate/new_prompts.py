@@ -1,5 +1,6 @@
 """What default runs cost and claim, when their prompts are a sample from a known table."""
 
+from dataclasses import replace
 from functools import cache
 from statistics import fmean
 from typing import NamedTuple
@@ -25,6 +26,8 @@ TABLES = {
 }
 OTHER_TABLES = {"vicuna80_prd/claude": 80, "vicuna80_prd/vicuna-13b": 80, "ja_mtbench/GPT-4.1": 80}
 _COMPARED = ("uniform", "one baseline")
+_USD_PER_CALL = 0.0045
+"""The mean at gpt-4o's prices in `benchmarks.batches costs`."""
 _SAMPLES = (20, 80, 400)
 
 
@@ -89,11 +92,10 @@ def run(population, prompts, seed, failing=0.0, **options) -> Run:
     )
 
 
-def _rival_calls(rival, population, prompts, error, seeds) -> str:
-    """The calls an answer at which a rival's squared error falls to ours."""
+def _rival_curve(rival, population, prompts, seeds):
+    """Calls an answer, and the least squared error that a rival has reached by then."""
     answers, curves = prompts * population.shape[1], []
-    most = (~np.isnan(population)).sum() / len(population) / population.shape[1]
-    rates = np.linspace(0.25, most, 24)
+    rates = np.linspace(0.25, _most_calls("uniform", population), 24)
     for seed in seeds:
         scores = sample(population, prompts, seed)
         judge, truth = Judge(scores), win_rates(scores)
@@ -102,7 +104,12 @@ def _rival_calls(rival, population, prompts, error, seeds) -> str:
         )
         found = RIVALS[rival](cells, (rates * answers).astype(int), seed)
         curves.append([((_implied(rival, each) - truth) ** 2).mean() for each in found])
-    curve = np.minimum.accumulate(np.mean(curves, axis=0))
+    return rates, np.minimum.accumulate(np.mean(curves, axis=0))
+
+
+def _rival_calls(rival, population, prompts, error, seeds) -> str:
+    """The calls an answer at which a rival's squared error falls to ours."""
+    rates, curve = _rival_curve(rival, population, prompts, seeds)
     if curve[-1] > error:
         return f"never: {curve[-1] / error:.0f}x ours at best"
     return f"{np.interp(-error, -curve, rates):.2f}"
@@ -138,11 +145,63 @@ def cost(seeds: range) -> None:
             name, f"{size} x {prompts}", len(mine), f"{plain.calls_an_answer:.2f}",
             mean_and_error(one.squared_error / variance for one in runs),
             *(_rival_calls(r, population, prompts, plain.squared_error, mine) for r in _COMPARED),
-            f"{(~np.isnan(population)).sum() / len(population) / size:.1f}",
+            f"{_most_calls('uniform', population):.1f}",
             f"{plain.separated / pairs:.1%}", f"{plain.separable / pairs:.1%}",
             f"{failing.calls_an_answer:.2f}", f"{failing.separated / pairs:.1%}",
             f"{plain.forecast_close:.0%}",
         )  # fmt: skip
+
+
+def in_rounds(problem):
+    """The default method, as it runs when its judge answers in batches."""
+    problem.oracles = [replace(view, slow=True) for view in problem.oracles]
+    return WinRate()(problem)
+
+
+def dollars(seeds: range) -> None:
+    """What each way costs at the default run's error on new prompts, with its own error."""
+    header(
+        "Table", "Models x prompts", "Default", "In batches", "Uniform", "One baseline",
+        "Everything", "Everything, on fewer prompts",
+    )  # fmt: skip
+    for name, prompts in TABLES.items():
+        population = recorded(name)
+        row(name, f"{population.shape[1]} x {prompts}", *_dollars(population, prompts, seeds))
+
+
+def _dollars(population, prompts, seeds) -> list[str]:
+    size, variance = population.shape[1], variance_of_prompts(population, prompts)
+    seeds = range(seeds.start, seeds.start + len(seeds) * max(1, 20 // size))
+
+    def shown(calls_an_answer, extra):
+        points = 100 * (variance + extra) ** 0.5
+        return f"${calls_an_answer * size * prompts * _USD_PER_CALL:.2f} ({points:.2f})"
+
+    ours, batched = (
+        _means([run(population, prompts, seed, method=method) for seed in seeds])
+        for method in ("win-rate", in_rounds)
+    )
+    cells = [
+        shown(ours.calls_an_answer, ours.squared_error),
+        shown(batched.calls_an_answer / 2, batched.squared_error),
+    ]
+    for rival in _COMPARED:
+        rates, curve = _rival_curve(rival, population, prompts, seeds)
+        error = max(ours.squared_error, curve[-1])
+        enough = np.argmax(curve <= error) + 1
+        calls = np.interp(-error, -curve[:enough], rates[:enough])
+        cells.append(shown(min(calls, _most_calls(rival, population)), error))
+    everything = _most_calls("uniform", population)
+    # The variance from the choice of prompts goes as one over their number.
+    fewer = everything * variance / (variance + ours.squared_error)
+    return [*cells, shown(everything, 0), shown(fewer, ours.squared_error)]
+
+
+def _most_calls(rival, population) -> float:
+    """For each answer. One baseline meets 2 in every `size` of the cells."""
+    prompts, size, _ = population.shape
+    everything = (~np.isnan(population)).sum() / prompts / size
+    return everything * 2 / size if rival == "one baseline" else everything
 
 
 def false_pairs_on_tables(seeds: range) -> None:
