@@ -72,7 +72,7 @@ def fit(
     confidence: float = 0.95,
     style: bool = False,
 ) -> Fit:
-    """Rate the models in a file, a DataFrame or a list of dicts. Every vote counts equally.
+    """Rate the models in a file, a DataFrame or a list of dicts.
 
     `judge` picks some of the judges. `prior` gives each model that many imaginary ties with an
     average one. With 0 the fit is plain maximum likelihood, and is refused if that is infinite.

@@ -91,6 +91,8 @@ class Replay(Oracle):
                 f"Replay makes a cell of each vote, so counts must be whole and add up to at "
                 f"most {MAX_ROWS:,}. `rmo fit` takes any."
             )
+        if isinstance(recorded, Votes):
+            recorded = recorded.resampled()
         if prompts is not None:
             recorded = _with_prompts(recorded, prompts)
         return [

@@ -64,7 +64,7 @@ OF_VERDICTS = (
 )
 UNLISTED_OF_VERDICTS = (
     *("g1_winner", "g2_winner", "games", "baseline", "judgment", "score_b", "input"),
-    *(*SYSTEM, *CONTEXT, "prompt_key", "voter"),
+    *(*SYSTEM, *CONTEXT, "prompt_key", "voter", "sampling_weight"),
 )
 
 _DECORATION = re.compile(r"^(?:is|was|num|n)_|_(?:text|flag)$")

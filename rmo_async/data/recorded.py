@@ -88,6 +88,8 @@ class Votes(Recorded):
     right: Codes
     count: Floats
     """How many votes the row stands for."""
+    sampling_weight: Floats
+    """From battles.jsonl, where it undoes the run's choice of cells. Elsewhere it is 1."""
 
     def compact(self) -> "Votes":
         """With only the items that have a vote, sorted by name."""
@@ -98,7 +100,21 @@ class Votes(Recorded):
         """The same rows, ready to be summed or fitted. Copies of a prompt share its code."""
         prompt = np.append(self.distinct_prompts(self.prompts), -1)[self.prompt]
         none = np.empty((len(self.left), 0))
-        return Games(len(self.items), self.left, self.right, self.score, self.count, prompt, none)
+        weight = self.count * self.sampling_weight
+        return Games(len(self.items), self.left, self.right, self.score, weight, prompt, none)
+
+    def resampled(self) -> "Votes":
+        """With each vote dropped or repeated, so that whole counts follow the sampling weights."""
+        if (self.sampling_weight == 1).all():
+            return self
+        order = np.lexsort((self.score, self.right, self.left, self.judge))
+        count = np.empty(len(order))
+        running = np.cumsum((self.count * self.sampling_weight)[order]).round()
+        count[order] = np.diff(running, prepend=0)
+        note = "Votes are dropped or repeated by sampling_weight, to undo the run's choice of them."
+        ones = np.ones(len(order))
+        even = replace(self, count=count, sampling_weight=ones, notes=(*self.notes, note))
+        return even.take(count > 0)
 
     def answer_styles(self) -> dict[tuple[str, str], Style]:
         """By item and prompt, where the item gave that prompt one answer."""

@@ -53,6 +53,10 @@ def _loosely(name: str) -> str:
     return normalize("NFKC", name).casefold().strip(".,;:*")
 
 
+def _sampling_weight(cell: object) -> float:
+    return 1.0 if cells.is_absent(cell) or cell == "" else cells.count(cells.optional_number(cell))
+
+
 def _judge_name(cell: object) -> str:
     # MT-Bench writes [model, template], and the template follows from the question.
     if isinstance(cell, list | tuple | np.ndarray) and len(cell):
@@ -189,6 +193,7 @@ class _Reader:
             "prompt": prompt,
             "task": self._column(chunk, chunk.find(*columns.TASK), self._tasks.code),
             "count": self._column(chunk, counted, cells.count) if counted else np.ones(len(prompt)),
+            "sampling_weight": self._column(chunk, "sampling_weight", _sampling_weight),
         }
 
     def _note_new_prompts(self, chunk: Chunk, name: str | None, prompt: Codes) -> None:
@@ -297,7 +302,7 @@ class _Reader:
         if chunk.has("judgment"):
             # MT-Bench's mark for a reply that it could not read.
             score[score == -1] = np.nan
-        del shared["count"]
+        del shared["count"], shared["sampling_weight"]
         part = self._column(chunk, chunk.find(*columns.PART), self._parts.code)
         self._scores.append({**shared, "item": item, "part": part, "score": score})
 

@@ -6,10 +6,11 @@ from os import PathLike
 from typing import Any
 
 from rmo_async.data.messages import Answer
-from rmo_async.errors import RmoError
+from rmo_async.errors import JournalError, RmoError
 from rmo_async.journal import journal_at
-from rmo_async.journal.reader import read_texts, read_votes
+from rmo_async.journal.reader import read_run, read_texts, read_votes
 from rmo_async.journal.records import Vote
+from rmo_async.report.sampling_weights import SamplingWeights
 from rmo_async.report.stored_texts import stored_answer, stored_prompt
 from rmo_async.style import count_style
 
@@ -23,7 +24,7 @@ class Exports:
         self._style = cache(lambda text: count_style(stored_answer(texts[text])))
         self._about = cache(self._about_answer)
 
-    def battles(self, votes: Iterable[Vote]) -> Iterator[dict[str, Any]]:
+    def battles(self, votes: Iterable[Vote], weights: SamplingWeights) -> Iterator[dict[str, Any]]:
         """A record for each verdict, and where people gave it, for each of their votes."""
         for vote in votes:
             about: dict[str, Any] = {}
@@ -45,6 +46,7 @@ class Exports:
                         "category": vote.task,
                         "score_a": score,
                         "count": vote.draws,
+                        "sampling_weight": weights.of(vote),
                         "reason": reason,
                         "voter": voter,
                         "prompt_key": vote.prompt,
@@ -85,7 +87,13 @@ def verdicts_frame(folder: str | PathLike[str], *, gate: bool = False) -> Any:
     journal = journal_at(folder)
     # The votes are read first, so that during a run each finds its texts.
     votes = list(read_votes(journal, gate=gate))
-    return pandas.DataFrame(Exports(read_texts(journal)).battles(votes))
+    try:
+        run = read_run(journal, gate=gate)
+    except JournalError:  # No run has ended yet.
+        run = None
+    return pandas.DataFrame(
+        Exports(read_texts(journal)).battles(votes, SamplingWeights(run, votes))
+    )
 
 
 def _winner(score: float) -> str:

@@ -21,6 +21,7 @@ from rmo_async.report.exports import Exports
 from rmo_async.report.gate import gate_values
 from rmo_async.report.grids import items_shown
 from rmo_async.report.page import render
+from rmo_async.report.sampling_weights import SamplingWeights
 from rmo_async.report.table import records
 from rmo_async.report.voters import Aliases
 from rmo_async.text import printable
@@ -45,10 +46,10 @@ def write_outputs(folder: Path) -> None:
     evidence = Evidence(items_shown(run.ranking))
     with _replacing(folder / "leaderboard.json") as file:
         _write_json(run.ranking.to_dict(), file)
-    exports = Exports(read_texts(journal))
+    exports, weights = Exports(read_texts(journal)), SamplingWeights(run, read_votes(journal))
     with _replacing(_export_path(folder, "battles.jsonl")) as file:
         votes = map(aliases.in_vote, read_votes(journal))
-        _write_lines(exports.battles(evidence.watch(votes)), file)
+        _write_lines(exports.battles(evidence.watch(votes), weights), file)
     _write_answers(exports.answers(), _export_path(folder, "answers.jsonl"))
     with _replacing(folder / "leaderboard.csv") as file:
         _write_csv(run.ranking, file)

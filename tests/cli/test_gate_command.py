@@ -96,6 +96,7 @@ def test_a_report_gives_the_last_gate_where_there_is_no_leaderboard(rmo):
     assert rmo("report", "--markdown").out == printed == Path("rmo-out/gate.md").read_text()
     gate(rmo, "fair", "bad", settings="[budget]\ncalls = 0" + SIMULATED)
     assert rmo("report", "--json").json["incomplete"]
+    assert rmo("report").out.startswith("INCOMPLETE")
 
 
 def test_too_few_prompts_to_judge_are_no_pass(rmo):

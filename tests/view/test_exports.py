@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from benchmarks.view import Scripted
+from rmo_adapters import Replay
 from rmo_async import Verdict, fit, load_dataset, rank_sync
 from rmo_async.oracle import Ballot
 from rmo_async.report.exports import verdicts_frame
@@ -33,6 +34,22 @@ def test_battles_join_their_answers_and_can_be_fitted_with_style(tmp_path):
     assert load_dataset(answers=tmp_path / "answers.jsonl").answers["poor"]["4"] == (
         "**poor** on 4",
     )
+
+
+@pytest.mark.parametrize("name", ["bard", "claude"])
+def test_the_weights_undo_a_runs_choice_of_hard_cells(tmp_path, shared_data, name):
+    votes = shared_data / "vicuna80_prd" / "battles.csv.gz"
+    [judge], whole = Replay.from_file(votes, judge=name), fit(votes, judge=name)
+    rank_sync(judge.items, [judge], journal=tmp_path / "journal.db")
+    write_outputs(tmp_path)
+    battles = tmp_path / "battles.jsonl"
+
+    def worst_error(**options):
+        ratings = fit(battles, **options).ratings
+        return max(abs(ratings[x].rating - whole.ratings[x].rating) for x in ratings)
+
+    assert worst_error() < 25 < 50 < worst_error(columns={"ignore": ["sampling_weight"]})
+    assert Replay.from_file(battles)[0].win_rates() == pytest.approx(judge.win_rates(), abs=0.03)
 
 
 @pytest.mark.parametrize("with_ids", [False, True])

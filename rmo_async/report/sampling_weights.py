@@ -1,0 +1,75 @@
+"""Weights that make a run's verdicts stand for the whole table, in a fit that knows no better.
+
+A run buys the verdicts that are hardest to predict, so the better item wins far fewer of them than
+of all its cells. Within each pair, the weights are linear in the score and average 1, and they move
+the mean score to the leaderboard's estimate. This is calibration, as surveys use it. If every cell
+was judged, they are all 1.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from rmo_async.journal.records import RunRecord, Vote
+from rmo_async.ranking import Ranking
+
+_LEAST_WEIGHT = 0.05
+
+
+@dataclass(slots=True)
+class _Scores:
+    """One oracle's on one pair, for the item whose name comes first."""
+
+    count: int = 0
+    total: float = 0.0
+    squares: float = 0.0
+    slope: float = 0.0
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.count
+
+    def move_mean(self, by: float) -> None:
+        mean, room = self.mean, 1 - _LEAST_WEIGHT
+        if (variance := self.squares / self.count - mean**2) > 1e-12:
+            self.slope = min(max(by / variance, -room / (1 - mean)), room / mean)
+
+
+class SamplingWeights:
+    def __init__(self, run: RunRecord | None, votes: Iterable[Vote]) -> None:
+        self._pairs = defaultdict[tuple[str, str], dict[str, _Scores]](dict)
+        if not (run and run.ranking.leads_with == "separated" and run.ranking.head_to_head):
+            return
+        for vote in votes:
+            if vote.score is not None and vote.prompt is not None:
+                pair, score = _in_order(vote, vote.score)
+                scores = self._pairs[pair].setdefault(vote.oracle, _Scores())
+                scores.count += 1
+                scores.total += score
+                scores.squares += score**2
+        weights = {name: one.get("weight", 1) for name, one in run.settings["oracles"].items()}
+        for pair, by_oracle in self._pairs.items():
+            weight = sum(weights[name] for name in by_oracle)
+            if weight and run.ranking.head_to_head.keys() >= {*pair}:
+                seen = sum(weights[name] * one.mean for name, one in by_oracle.items()) / weight
+                for scores in by_oracle.values():
+                    scores.move_mean(_estimate(run.ranking, *pair) - seen)
+
+    def of(self, vote: Vote) -> float:
+        pair, score = _in_order(vote, vote.score or 0.0)
+        scores = self._pairs.get(pair, {}).get(vote.oracle)
+        return round(1 + scores.slope * (score - scores.mean), 6) if scores else 1.0
+
+
+def _in_order(vote: Vote, score: float) -> tuple[tuple[str, str], float]:
+    if vote.left < vote.right:
+        return (vote.left, vote.right), score
+    return (vote.right, vote.left), 1 - score
+
+
+def _estimate(ranking: Ranking, item: str, opponent: str) -> float:
+    if not (ranking.style_control and ranking.style):
+        return ranking.head_to_head[item][opponent]
+    # The head-to-head scores are then the controlled ones, and verdicts are plain.
+    own, other = (ranking.style.plain[name].rating.value for name in (item, opponent))
+    return float(1 / (1 + 10 ** ((other - own) / 400)))
