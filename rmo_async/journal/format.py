@@ -15,7 +15,7 @@ RETRIED, FINAL = 1, 2
 """A result's flags: an earlier attempt may have hidden a verdict; the failure would recur."""
 
 LEADERBOARD, GATE, CHECK = range(3)
-"""The kinds of run, as the column `runs.gate` has them. Each kind keeps its own last result."""
+"""The kinds of run, as `runs.kind` has them. Each kind keeps its own last result."""
 CHECK_METHOD = "rmo check"
 
 # A new journal is made as format 1 and migrated, so that there is one way to reach each format.
@@ -87,7 +87,7 @@ _TO_FORMAT_2 = """
 PRAGMA user_version = 2;
 ALTER TABLE runs ADD job TEXT;              -- a hash of the path and of all that is judged
 ALTER TABLE runs ADD last_result INTEGER;   -- when the run began
-ALTER TABLE runs ADD gate INTEGER;          -- its kind, or NULL if it never ended in order
+ALTER TABLE runs ADD kind INTEGER;          -- NULL if it never ended in order
 ALTER TABLE runs ADD memo TEXT;
 ALTER TABLE results ADD flags INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE results ADD left_item TEXT;     -- the cell that it was bought for
@@ -130,7 +130,7 @@ CREATE TABLE identities (
 CREATE TABLE log (previous TEXT NOT NULL, current TEXT NOT NULL, whole INTEGER NOT NULL);
 INSERT INTO log VALUES ('', '', 1);
 
-UPDATE runs SET gate = method = 'gate' WHERE stopped IS NOT NULL;
+UPDATE runs SET kind = method = 'gate' WHERE stopped IS NOT NULL;
 UPDATE results SET (left_item, right_item, prompt) = (v.left_item, v.right_item, v.prompt)
     FROM votes AS v WHERE v.result = results.id AND (v.score IS NULL) = (total IS NULL);
 -- Format 1 named a voter only in the verdict's text.

@@ -19,7 +19,7 @@ from rmo_async.ranking import Ranking
 
 # A leaderboard that judged nothing does not hide an earlier one. A gate does, since the earlier one
 # was about another build.
-_LAST_RUN = "SELECT id FROM runs WHERE gate = :gate ORDER BY informed OR gate DESC, id DESC LIMIT 1"
+_LAST_RUN = "SELECT id FROM runs WHERE kind = :kind ORDER BY informed OR kind DESC, id DESC LIMIT 1"
 
 
 def read_run(path: str | PathLike[str], *, gate: bool = False) -> RunRecord:
@@ -27,7 +27,7 @@ def read_run(path: str | PathLike[str], *, gate: bool = False) -> RunRecord:
     with reading(Path(path)) as database:
         row = database.execute(
             f"SELECT id, method, started, settings, ranking FROM runs WHERE id = ({_LAST_RUN})",
-            {"gate": gate},
+            {"kind": gate},
         ).fetchone()
         if not row:
             raise JournalError(
@@ -39,7 +39,7 @@ def read_run(path: str | PathLike[str], *, gate: bool = False) -> RunRecord:
         run, method, started, settings, saved = row
         checkpoints = database.execute(
             "SELECT checkpoints.* FROM checkpoints JOIN runs ON runs.id = run "
-            "WHERE run <= ? AND coalesce(gate = ?, method = ?) ORDER BY checkpoints.rowid",
+            "WHERE run <= ? AND coalesce(kind = ?, method = ?) ORDER BY checkpoints.rowid",
             (run, gate, method),
         )
         try:
@@ -61,7 +61,7 @@ def read_run(path: str | PathLike[str], *, gate: bool = False) -> RunRecord:
 
 def has_only_gates(path: str | PathLike[str]) -> bool:
     with reading(Path(path)) as database:
-        return bool(database.execute("SELECT min(gate) = ? FROM runs", (GATE,)).fetchone()[0])
+        return bool(database.execute("SELECT min(kind) = ? FROM runs", (GATE,)).fetchone()[0])
 
 
 def latest_runs(path: str | PathLike[str]) -> dict[str, tuple[int, bool]]:
@@ -76,19 +76,19 @@ def latest_runs(path: str | PathLike[str]) -> dict[str, tuple[int, bool]]:
         for name, kind in ("leaderboard", LEADERBOARD), ("gate", GATE), ("check", CHECK):
             if going and going[1] == kind:
                 found[name] = going[0], False
-            elif last := database.execute(_LAST_RUN, {"gate": kind}).fetchone():
+            elif last := database.execute(_LAST_RUN, {"kind": kind}).fetchone():
                 found[name] = last[0], True
     return found
 
 
 def read_votes(path: str | PathLike[str], *, gate: bool = False) -> Iterator[Vote]:
     """The votes of the run that `read_run` gives, or else of the latest, in the order asked."""
-    run = f"coalesce(({_LAST_RUN}), (SELECT max(id) FROM runs WHERE gate IS NULL))"
-    return (vote for _, vote in _votes(path, f"run = {run}", gate=gate))
+    run = f"coalesce(({_LAST_RUN}), (SELECT max(id) FROM runs WHERE kind IS NULL))"
+    return (vote for _, vote in _votes(path, f"run = {run}", kind=gate))
 
 
 def read_check_votes(path: str | PathLike[str]) -> Iterator[Vote]:
-    return (vote for _, vote in _votes(path, f"run = ({_LAST_RUN})", gate=CHECK))
+    return (vote for _, vote in _votes(path, f"run = ({_LAST_RUN})", kind=CHECK))
 
 
 def read_votes_after(path: str | PathLike[str], run: int, row: int, most: int) -> dict[int, Vote]:

@@ -247,7 +247,7 @@ class Journal:
             if informed:
                 database.execute(
                     "DELETE FROM votes WHERE run IN "
-                    "(SELECT id FROM runs WHERE method = ? AND gate = ?)",
+                    "(SELECT id FROM runs WHERE method = ? AND kind = ?)",
                     (self._method, kind),
                 )
             self._write(self.votes)
@@ -262,7 +262,7 @@ class Journal:
                     "DELETE FROM faults WHERE service = ? AND run = ?", (name, self.run)
                 )
             database.execute(
-                "UPDATE runs SET (stopped, informed, ranking, gate, memo) = (?, ?, ?, ?, ?) "
+                "UPDATE runs SET (stopped, informed, ranking, kind, memo) = (?, ?, ?, ?, ?) "
                 "WHERE id = ?",
                 (ranking.stopped, informed, json.dumps(ranking.to_dict()), kind, memo, self.run),
             )

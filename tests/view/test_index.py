@@ -78,11 +78,11 @@ def test_it_follows_a_run_and_leaves_the_journal_as_it_was(tmp_path):
     with closing(sqlite3.connect(journal, isolation_level=None)) as database:
         database.executescript(
             "CREATE TEMP TABLE later AS SELECT * FROM votes WHERE rowid > 6;"
-            "DELETE FROM votes WHERE rowid > 6; UPDATE runs SET stopped = NULL, gate = NULL"
+            "DELETE FROM votes WHERE rowid > 6; UPDATE runs SET stopped = NULL, kind = NULL"
         )
         for step in (
             "INSERT INTO votes SELECT * FROM later",
-            "UPDATE runs SET stopped = 'done', gate = 0",
+            "UPDATE runs SET stopped = 'done', kind = 0",
             "",
         ):
             before, state = journal.read_bytes(), viewer.load()
