@@ -14,8 +14,10 @@ BENCHMARKS = {
     "separated-traps": new_prompts.false_pairs_on_traps,
     "prompts-needed": new_prompts.prompts_needed,
     "helper": costs.helper,
-    "reuse": costs.reuse,
-    "slots": lambda seeds: costs.slots(seeds[: max(len(seeds) // 4, 1)]),
+    "reuse": costs.reuse_by_default,
+    "reuse-proven": costs.reuse,
+    "slots": costs.slots_by_default,
+    "slots-proven": lambda seeds: costs.slots(seeds[: max(len(seeds) // 4, 1)]),
     "scale": costs.scale,
 }
 
