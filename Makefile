@@ -9,17 +9,23 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no
 # Bytecode is written as modules are first used, which is quicker than compiling them all.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test bench
+.PHONY: demo test lint pytest bench
 
 demo: .venv/installed
 	$(BIN)/rmo demo
 
 test: .venv/installed-dev
+	$(MAKE) --jobs 2 --no-print-directory lint pytest
+
+lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+# Many tests wait for servers and browsers, so even two cores can keep three workers busy.
+pytest: .venv/installed-dev
+	$(BIN)/pytest -q -n 3 --dist worksteal
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.everything

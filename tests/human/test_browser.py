@@ -27,6 +27,11 @@ CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 RMO = Path(sys.executable).with_name("rmo")
 OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
 PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
+# The page waits a second before it takes a vote, and between polls.
+HASTE = """{
+    const later = setTimeout;
+    window.setTimeout = (act, ms, ...rest) => later(act, ms === 1000 ? 80 : ms, ...rest);
+}"""
 KEYS = {"left": "ArrowLeft", "right": "ArrowRight"}
 
 pytestmark = [
@@ -55,8 +60,10 @@ async def visit(browser):
     """Opens an address as a separate person would."""
     errors = []
 
-    async def visit(url, **device):
+    async def visit(url, *, hasty=False, **device):
         page = await (await browser.new_context(**device)).new_page()
+        if hasty:
+            await page.add_init_script(HASTE)
         page.on("pageerror", lambda error: errors.append(error))
         await page.goto(url)
         return page
@@ -147,7 +154,8 @@ async def test_two_finish_a_ranking_through_a_departure_and_a_kill(visit, tmp_pa
     async with rmo_run(tmp_path) as (server, links):
         cho = await visit(links["cho"])
         abandoned = await shown(cho)
-        ana, ben = await visit(links["ana"]), await visit(links["ben"], **PHONE)
+        ana = await visit(links["ana"], hasty=True)
+        ben = await visit(links["ben"], hasty=True, **PHONE)
         voted = [await vote(ana, 1), await vote(ben, 1)]
         await cho.goto("about:blank")
 
@@ -248,7 +256,7 @@ async def test_each_kind_of_content_is_shown_as_text(visit):
     data = load_dataset([[row] for row in rows])
     unseen = set(KINDS)
     async with served(data, annotators=["ana"]) as site:
-        page = await visit(site.links["ana"])
+        page = await visit(site.links["ana"], hasty=True)
         for votes in count(1):
             await shown(page)
             text = await page.locator("#task").text_content()

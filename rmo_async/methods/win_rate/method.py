@@ -47,8 +47,8 @@ class WinRate:
     name: ClassVar[str] = "win-rate"
 
     look_ahead: float = 1.0
-    """Scales how many requests are kept outstanding. The default keeps 256 slots busy. With few
-    slots, 0.2 loses no time and steers a little better."""
+    """Scales how many requests are kept outstanding. More keeps more slots busy, and takes more
+    calls, since each is chosen on older verdicts."""
 
     def __post_init__(self) -> None:
         check_amount("look_ahead", self.look_ahead)
