@@ -88,18 +88,10 @@ class RemainingError:
         self._filled = filled
         table, model, noise = filled.table, filled.model, filled.noise
         _, variance, slope = filled.forecast
-        within, inherited, of_means = model.beliefs_with(coming, slope[coming] ** 2 / noise[coming])
         weight = table.weight * filled.unseen
         weight[coming] = 0
         sway = weight * slope
-
-        slopes = model.laplacians(_ALL, sway)[:, :-1]
-        by_means, local = (slopes @ inherited).sum(axis=0), slopes @ within
-        self.through_means: Floats = by_means @ of_means
-        """The win rates' covariance with the items' mean strengths."""
-        self._within = within
-        self._with_answers = local + self.through_means @ inherited.swapaxes(1, 2)
-        """[prompt, item, answer]: a win rate's covariance with an answer's strength."""
+        through_strengths = self._follow_strengths(coming, sway)
 
         self._direct, firmness = np.zeros((2, len(weight))), slope[coming] ** 2 / variance[coming]
         for effect in model.shared:
@@ -107,11 +99,24 @@ class RemainingError:
             self._direct += slope * (effect.gather(_ALL, sway) / precision)[effect.slots]
         self._direct += weight * noise
         self.variance: Floats = filled.misfit * (
-            np.einsum("pij,pij->i", local, slopes)
-            + np.einsum("ij,ij->i", self.through_means, by_means)
-            + table.by_item(*(weight * self._direct))
+            through_strengths + table.by_item(*(weight * self._direct))
         )
         """Of each win rate about the full table's."""
+
+    def _follow_strengths(self, coming: Ints, sway: Floats) -> Floats:
+        """Notes how the win rates move with the strengths, and returns the variance from those."""
+        filled = self._filled
+        firmness = filled.forecast.slope[coming] ** 2 / filled.noise[coming]
+        self._within, inherited, of_means = filled.model.beliefs_with(coming, firmness)
+        slopes = filled.model.laplacians(_ALL, sway)[:, :-1]
+        by_means = (slopes @ inherited).sum(axis=0)
+        self.through_means: Floats = by_means @ of_means
+        """The win rates' covariance with the items' mean strengths."""
+        self._with_answers = slopes @ self._within
+        """[prompt, item, answer]: a win rate's covariance with an answer's strength."""
+        local = np.einsum("pij,pij->i", self._with_answers, slopes)
+        self._with_answers += self.through_means @ inherited.swapaxes(1, 2)
+        return np.asarray(local + np.einsum("ij,ij->i", self.through_means, by_means))
 
     def gains(self, importance: Floats) -> Floats:
         """How much each cell's verdict would take off `importance @ variance`."""
