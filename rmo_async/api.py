@@ -53,6 +53,7 @@ async def rank(
     on_progress: Callable[[Progress], object] | None = None,
     notes: Sequence[str] = (),
     wait: bool = True,
+    retry_failed: bool = False,
     sources: Mapping[str, Any] | None = None,
 ) -> Ranking:
     """Rank distinct strings by the verdicts of `oracles`, each an `Oracle` or a function.
@@ -70,6 +71,7 @@ async def rank(
         on_progress: Called on the event loop about four times a second, and once at the end.
         notes: Remarks on the data, to stand first in `Ranking.notes`, before the oracles' own.
         wait: With False, submit batches, collect those that are ready, and stop as "waiting".
+        retry_failed: Pay again for cells that gave no verdict in earlier runs.
         sources: JSON values that say where the data came from, for the report.
     """
     given = list(oracles) if isinstance(oracles, Iterable) else [oracles]
@@ -100,6 +102,7 @@ async def rank(
             identities = Identities(job, store)
             hashes = _job_hashes(job, settings) if path else ("", "")
             start = store.start_of(*hashes, settings, job.start)
+            store.retry_failures(settings["oracles"], asked=retry_failed or job.retries_are_free)
             store.start_run(*hashes, settings, start)
             identities.write()
             run = Run(job, store, identities.keys, start, on_progress, wait=wait)
@@ -223,7 +226,10 @@ def _settings(job: Job, method: Method) -> dict[str, Any]:
         "until": job.until,
         "style_control": job.style_control,
         "budget": asdict(job.budget),
-        "oracles": {service.name: service.settings() for service in job.services},
+        "oracles": {
+            one.name: one.settings() | {"timeout": one.timeout, "attempts": one.retry.attempts}
+            for one in job.services
+        },
     }
 
 

@@ -1,6 +1,6 @@
 """The ways in which a call can fail, by whose trouble it is. Raise them from `compare`."""
 
-from rmo_async.budget import Cost
+from rmo_async.budget import FREE, Cost
 
 
 class Fault(Exception):
@@ -15,7 +15,7 @@ class Fault(Exception):
 
 
 class NoVerdict(Fault):
-    """This cell has no verdict. It is counted and shown, and offered again in the next run.
+    """This cell has no verdict. It is counted and shown, and `retry_failed` asks for it again.
 
     With `final`, the same call would always fail, as at a content filter, and is never repeated.
     """
@@ -40,6 +40,13 @@ class TryAgain(Fault):
 
 class Unavailable(TryAgain):
     """The endpoint is busy or down, as with HTTP 429 or 503. It pauses, and no cell fails."""
+
+
+class Unreachable(Unavailable):
+    """No connection was made. Nothing was sent, so it costs nothing and is not a call."""
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(message, cost=FREE)
 
 
 class OracleDead(Fault):

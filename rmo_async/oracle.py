@@ -106,6 +106,12 @@ class RunContext(Protocol):
         should then leave it out. `state` is saved in the same commit, as by `save`.
         """
 
+    def extra_call(self, service: Service) -> bool:
+        """Count a second request that a call needs. If False, a cap has no room: don't send it.
+
+        Its dollars are part of that call's cost.
+        """
+
     def keep_handle(self, oracle: "Oracle", query: Query, handle: str) -> None:
         """Note where a query that people will answer now stands. Durable on return.
 

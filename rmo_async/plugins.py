@@ -14,7 +14,7 @@ from rmo_async.batcher import Batcher, BatchLine, BatchStatus
 from rmo_async.budget import FREE, check_amount
 from rmo_async.data.dataset import Candidate, Dataset
 from rmo_async.errors import BadVerdict, JournalError, errors_in, suggest
-from rmo_async.faults import Fault
+from rmo_async.faults import Fault, Unreachable
 from rmo_async.findings import Voter
 from rmo_async.oracle import MAX_ORACLES, Ballot, Oracle, OracleOptions, RunContext
 from rmo_async.seeds import digest, hash_seed, nth_uniform
@@ -46,6 +46,7 @@ __all__ = [
     "Service",
     "ServiceOptions",
     "Style",
+    "Unreachable",
     "Voter",
     "check_amount",
     "digest",

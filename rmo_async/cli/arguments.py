@@ -42,6 +42,9 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
         "--dry-run", action="store_true", help="check the inputs and show the cost; call nothing"
     )
     parser.add_argument(
+        "--retry-failed", action="store_true", help="pay again for cells that gave no verdict"
+    )
+    parser.add_argument(
         "-v", "--verbose", action="store_true", help="log each retry and failure to standard error"
     )
 

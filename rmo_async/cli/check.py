@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
     if args.dry_run:
         check_writable(out)
         return _dry_run(plan, list(check.requests), args)
-    ranking = execute(plan, out, verbose=args.verbose)
+    ranking = execute(plan, out, args)
     result = check_result(plan.job, pairs, check, ranking, out / JOURNAL)
     values, blocks = asdict(result), check_document(result)
     for comparison, value in zip(result.comparisons, values["comparisons"], strict=True):

@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--out", type=Path, metavar="DIR", help="also write the journal and the report there"
     )
     add_format_arguments(parser)
-    parser.set_defaults(verbose=False, wait=True)
+    parser.set_defaults(verbose=False, wait=True, retry_failed=False)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -21,7 +21,7 @@ _UNFINISHED = {"interrupted": Exit.INTERRUPTED, "waiting": Exit.WAITING}
 
 
 def make_leaderboard(plan: Plan, out: Path | None, args: argparse.Namespace) -> int:
-    ranking = execute(plan, out, verbose=args.verbose, wait=args.wait)
+    ranking = execute(plan, out, args, wait=args.wait)
     try:
         if out:
             write_files(out, ranking)
@@ -37,7 +37,9 @@ def make_leaderboard(plan: Plan, out: Path | None, args: argparse.Namespace) -> 
     return Exit.OK
 
 
-def execute(plan: Plan, out: Path | None, *, verbose: bool = False, wait: bool = True) -> Ranking:
+def execute(
+    plan: Plan, out: Path | None, args: argparse.Namespace, *, wait: bool = True
+) -> Ranking:
     job = plan.job
     job.check_money()
     for note in plan.notes:
@@ -46,7 +48,7 @@ def execute(plan: Plan, out: Path | None, *, verbose: bool = False, wait: bool =
         check_writable(out)
         out.mkdir(parents=True, exist_ok=True)
     # An oracle's own prints must not land in the result.
-    with watching(job.budget, verbose=verbose) as on_progress, redirect_stdout(sys.stderr):
+    with watching(job.budget, verbose=args.verbose) as on_progress, redirect_stdout(sys.stderr):
         return rank_sync(
             **job.arguments,
             method=plan.method,
@@ -54,6 +56,7 @@ def execute(plan: Plan, out: Path | None, *, verbose: bool = False, wait: bool =
             on_progress=on_progress,
             notes=plan.notes,
             wait=wait,
+            retry_failed=args.retry_failed,
             sources=plan.sources,
         )
 

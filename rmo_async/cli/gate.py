@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
     plan = replace(plan, job=replace(plan.job, items=pair, top=None), method=gate)
     if args.dry_run:
         return dry_run(plan, out, as_json=args.json, markdown=args.markdown)
-    ranking = execute(plan, out, verbose=args.verbose)
+    ranking = execute(plan, out, args)
     write_gate(out, ranking)
     if args.json:
         print_json(gate_values(ranking))

@@ -57,4 +57,5 @@ def write_files(folder: Path, ranking: "Ranking") -> None:
         tell(f"The last run has no verdict, so the files in {folder} are left as they were.")
     else:
         write_outputs(folder)
-        tell(f"Wrote the leaderboard and report.html to {folder}")
+        if not nothing_judged(ranking):
+            tell(f"Wrote the leaderboard and report.html to {folder}")

@@ -89,6 +89,7 @@ ALTER TABLE runs ADD job TEXT;              -- a hash of the path and of all tha
 ALTER TABLE runs ADD last_result INTEGER;   -- when the run began
 ALTER TABLE runs ADD kind INTEGER;          -- NULL if it never ended in order
 ALTER TABLE runs ADD memo TEXT;
+ALTER TABLE runs ADD epoch INTEGER;         -- it asks again for cells that failed in earlier ones
 ALTER TABLE results ADD flags INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE results ADD left_item TEXT;     -- the cell that it was bought for
 ALTER TABLE results ADD right_item TEXT;
@@ -130,6 +131,9 @@ CREATE TABLE identities (
 CREATE TABLE log (previous TEXT NOT NULL, current TEXT NOT NULL, whole INTEGER NOT NULL);
 INSERT INTO log VALUES ('', '', 1);
 
+UPDATE runs SET epoch = (
+    SELECT count(*) FROM runs AS earlier WHERE earlier.id < runs.id AND stopped != 'interrupted'
+);
 UPDATE runs SET kind = method = 'gate' WHERE stopped IS NOT NULL;
 UPDATE results SET (left_item, right_item, prompt) = (v.left_item, v.right_item, v.prompt)
     FROM votes AS v WHERE v.result = results.id AND (v.score IS NULL) = (total IS NULL);

@@ -171,10 +171,7 @@ class Journal:
             if checksum(row[:-1]) != row[-1]:
                 raise damaged(self.path, f"row {row[0]} of attempts fails its checksum")
             self.last_attempt = row[0]
-        # A run that was interrupted, or left its batches to wait, is continued by the next.
-        self.epoch: int = self._value(
-            "SELECT count(*) FROM runs WHERE stopped NOT IN ('interrupted', 'waiting')"
-        )
+        self.epoch: int = self._value("SELECT max(epoch) FROM runs") or 0
         self.spent_before = spend_by_service(self._database)
         self._texts = dict(execute("SELECT digest, id FROM texts"))
         for key, count, hid in execute("SELECT key, count, hid FROM faults"):
@@ -221,6 +218,26 @@ class Journal:
         )
         return Start(calls, bool(timed), last_result, memo or "")
 
+    def retry_failures(self, services: Mapping[str, Mapping[str, Any]], *, asked: bool) -> None:
+        """Begin a new epoch if failed cells may now succeed. Otherwise they are not paid again.
+
+        That is when `asked`, after an oracle has failed, or with settings that no run has tried.
+        """
+        # A run that was interrupted, or left its batches to wait, is continued by the next.
+        ended = self._value(
+            "SELECT stopped FROM runs WHERE epoch = ? "
+            "AND stopped NOT IN ('interrupted', 'waiting') ORDER BY id DESC",
+            self.epoch,
+        )
+        query = "SELECT DISTINCT json_extract(settings, '$.oracles') FROM runs"
+        earlier = [json.loads(text) for (text,) in self.rows(query)]
+        untried = any(
+            not any(name in run and _alike(run[name], settings) for run in earlier)
+            for name, settings in json.loads(json.dumps(services, default=repr)).items()
+        )
+        if (asked and ended) or ended == "oracle-failed" or (untried and self._failures):
+            self.epoch += 1
+
     def start_run(self, job: str, path: str, settings: Mapping[str, Any], start: Start) -> None:
         self._started = datetime.now(UTC).isoformat()
         self._method = storable(settings["method"])
@@ -231,8 +248,8 @@ class Journal:
             )
             cursor = database.execute(
                 "INSERT INTO runs (started, method, settings, job, path, planned_calls, timed, "
-                "last_result) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-                row,
+                "last_result, epoch) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                (*row, self.epoch),
             )
         self.run = cursor.lastrowid or 0
 
@@ -455,6 +472,11 @@ class Journal:
             ]
             self._write([])
             self._written([])
+
+
+def _alike(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
+    """How a call is paid for mends no failure. Format 1 recorded fewer settings."""
+    return all(old[key] == new[key] for key in (old.keys() & new.keys()) - {"price", "batch"})
 
 
 def checksum(row: Row, flags: int = 0) -> int:

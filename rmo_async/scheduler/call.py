@@ -19,7 +19,7 @@ from enum import IntEnum, auto
 from typing import TypeAlias
 
 from rmo_async.budget import FREE, Cost
-from rmo_async.faults import Fault, OracleDead, TryAgain, Unavailable
+from rmo_async.faults import Fault, OracleDead, TryAgain, Unavailable, Unreachable
 from rmo_async.journal.store import NO_CELL, Attempt, CellName, Result
 from rmo_async.oracle import Oracle, Query
 from rmo_async.service import Service
@@ -98,7 +98,7 @@ def as_fault(error: Exception) -> Fault:
     if isinstance(error, Fault):
         return error
     if isinstance(error, ConnectionRefusedError):
-        return Unavailable(repr(error), cost=FREE)
+        return Unreachable(repr(error))
     if isinstance(error, TimeoutError | ConnectionError):
         return TryAgain(repr(error))
     frames = traceback.extract_tb(error.__traceback__)

@@ -9,7 +9,7 @@ import tenacity
 
 from rmo_async.budget import FREE, UNITS_PER_USD, Cost
 from rmo_async.errors import BadVerdict, InputError, JournalError
-from rmo_async.faults import Fault, NoVerdict, OracleDead, TryAgain
+from rmo_async.faults import Fault, NoVerdict, OracleDead, TryAgain, Unreachable
 from rmo_async.journal.format import FINAL, RETRIED
 from rmo_async.journal.store import CellName, Journal, Result
 from rmo_async.oracle import Oracle, Query, Verdict
@@ -287,7 +287,8 @@ class Caller:
             else:
                 raise error
         finally:
-            self._settle(call, state, cost, "unknown" if cost.usd is None else type(fault).__name__)
+            outcome = "unknown" if cost.usd is None else type(fault).__name__
+            self._settle(call, state, cost, _UNSENT if isinstance(fault, Unreachable) else outcome)
         if state is WAITING:
             # Queued before the back-off, so that younger calls can't take its money meanwhile.
             self._ledger.queue(call)

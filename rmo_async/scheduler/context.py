@@ -9,7 +9,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from rmo_async.batcher import Deferred
-from rmo_async.budget import Cost, to_units
+from rmo_async.budget import FREE, Cost, to_units
 from rmo_async.faults import NoVerdict
 from rmo_async.journal.store import Journal, Result
 from rmo_async.oracle import Oracle, Query, Verdict
@@ -125,6 +125,15 @@ class Context:
         self._ledger.accounts[oracle.name].charge(0, units, Cost(usd), answered=False)
         self._journal.new_attempt(oracle.name, 0, 0, units, "part of a verdict")
         self._save_all(oracle, state)
+
+    def extra_call(self, service: Service) -> bool:
+        account = self._ledger.accounts[service.name]
+        if any(cap.calls < 1 for cap in account.caps):
+            return False
+        account.charge(1, 0, FREE, answered=False)
+        self._journal.new_attempt(service.name, 0, 1, 0, "part of a call")
+        self._caller.commit()
+        return True
 
     def keep_handle(self, oracle: Oracle, query: Query, handle: str) -> None:
         if call := self._under_way(oracle, query):

@@ -142,6 +142,11 @@ class Job:
         )
 
     @property
+    def retries_are_free(self) -> bool:
+        """Whatever is paid has a cap, and people are paid only for a vote."""
+        return all(one.by_people or not self.caps(one) for one in self.services)
+
+    @property
     def arguments(self) -> dict[str, Any]:
         """The keywords with which `rank` runs this job."""
         return {field.name: getattr(self, field.name) for field in fields(self)}

@@ -6,7 +6,7 @@ from itertools import count
 
 from rmo_async.budget import to_units
 from rmo_async.errors import RmoError
-from rmo_async.faults import NoVerdict, TryAgain
+from rmo_async.faults import NoVerdict, TryAgain, Unreachable
 from rmo_async.journal.format import RETRIED
 from rmo_async.journal.store import Result
 from rmo_async.oracle import Oracle, Query, Verdict
@@ -113,7 +113,8 @@ class _Caller:
                 if flags:
                     check.recover(query, retried=True)
                 return Result(0, 0, verdict.score, flags)
-            account.charge(draws, units, fault.cost, answered=False)
+            if not isinstance(fault, Unreachable):
+                account.charge(draws, units, fault.cost, answered=False)
             if isinstance(fault, TryAgain) and attempt < oracle.retry.attempts + _LONGEST_OUTAGE:
                 faults += not was_turned_away(fault)
                 flags |= RETRIED * may_hide_a_verdict(oracle, fault)

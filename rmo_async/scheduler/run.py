@@ -46,6 +46,10 @@ _SECONDS_TO_CLOSE = 10
 _HEAVY_SECONDS, _FADING = 0.005, 0.99
 # A pause is only named as the cause of a stop once this many probes have failed.
 _PROBES_OF_AN_OUTAGE = 3
+_HOW_TO_RETRY = (
+    "Running again does not pay for the failed cells again, unless you change an oracle's "
+    "settings or pass --retry-failed (in Python, retry_failed=True)."
+)
 
 
 class Run:
@@ -316,12 +320,15 @@ class Run:
         if (submitted := self._ledger.submitted) and stopped != "waiting":
             left = f"{submitted:,} requests are still in batches{self._batch_ids()}."
             notes = [*notes, f"{left} Run again to collect them."]
+        health = {name: check.health() for name, check in checks.items()}
+        if stopped == "done" and self._journal.path and not self._job.retries_are_free:
+            notes = [*notes, *[_HOW_TO_RETRY] * any(one.failures for one in health.values())]
         ranking = replace(
             self._monitor.with_spend(ranking),
             stopped=stopped,
             cause=cause,
             notes=[*notes, *ranking.notes],
-            health={name: check.health() for name, check in checks.items()},
+            health=health,
             cells=cells,
             usd_for_all_cells=usd_for_all_cells,
         )

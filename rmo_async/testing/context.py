@@ -45,6 +45,9 @@ class MemoryContext:
         for key, value in state.items():
             self.save(oracle, key, value)
 
+    def extra_call(self, service: Service) -> bool:
+        return True
+
     def keep_handle(self, oracle: Oracle, query: Query, handle: str) -> None:
         pass  # No later run could pick it up.
 

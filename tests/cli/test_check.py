@@ -92,7 +92,8 @@ def test_failures_are_shown_and_asked_again_and_a_dead_judge_is_an_error(rmo, se
     server.reply = lambda call: error(401, "Incorrect API key", code="invalid_api_key")
     assert rmo(*CHECK, "--out", "other").code == 3
     server.reply = reply
-    large = rmo(*CHECK, "--json").json["judges"]["large"]
+    assert rmo(*CHECK, "--json").json["judges"]["large"]["calls"] == 0
+    large = rmo(*CHECK, "--json", "--retry-failed").json["judges"]["large"]
     assert (large["failures"], large["pairs"], large["calls"]) == (0, 20, 2)
 
 

@@ -45,6 +45,38 @@ async def test_a_second_run_reuses_verdicts_until_the_judge_changes(run, server)
         assert (again.spent.calls, again.spent.reused) == (first.spent.calls, 0)
 
 
+async def test_failed_cells_are_paid_for_again_only_after_a_change_of_settings(run, server):
+    def reply(call):
+        if "Question 2" in call.prompt and call.limit < 300:
+            return completion("Let me think", finish="length")
+        return longer_wins(call)
+
+    server.reply, failures, calls = reply, [], []
+    for limit, price in ((100, 1), (100, 1), (100, 2), (200, 2), (200, 2), (100, 2), (300, 2)):
+        ranking = await run(graded(), max_tokens=limit, usd_per_call=price / 100)
+        failures.append(ranking.health["judge"].failures)
+        calls.append(ranking.spent.calls)
+        assert any("--retry-failed" in note for note in ranking.notes) == bool(failures[-1])
+    failed = failures[0]
+    assert failed and failures == [failed] * 6 + [0]
+    assert calls[1:] == [0, 0, failed, 0, 0, failed]
+
+
+@pytest.mark.parametrize("cap", [5, 20])
+@pytest.mark.parametrize(
+    "doubtful", [lambda: error(400, "No."), lambda: completion("[[A]]", usage=(2050, 5))]
+)
+async def test_the_request_that_checks_a_reply_counts_as_a_call(run, server, doubtful, cap):
+    def reply(call):
+        return doubtful() if "Question 1" in call.prompt else completion("[[C]]")
+
+    server.reply = reply
+    ranking = await run(graded(words=1000), Budget(calls=cap), concurrency=3)
+    assert server.count == ranking.spent.calls == cap
+    assert ranking.stopped == "budget"
+    assert (await run(graded(words=1000), Budget(calls=cap))).spent_in_journal.calls == cap
+
+
 async def test_an_edited_answer_is_judged_again(run):
     await run(pair())
     assert (await run(pair(first="Now by far the longer of the two."))).order[0] == "zeta-model"

@@ -80,12 +80,13 @@ async def test_live_answers_stop_at_the_cap(usd):
 
 
 @pytest.mark.looptime
-async def test_an_answer_that_failed_is_asked_for_once_in_each_run(tmp_path):
+async def test_an_answer_that_failed_is_asked_for_once_under_each_setting(tmp_path):
     writer = Writer("live", refuses="012")
     first = await live_run(writer, tmp_path / "j")
     assert first.health["judge"].failures
     assert sorted(writer.asked) == sorted(set(writer.asked))
-    second = await live_run(Writer("live"), tmp_path / "j")
+    assert (await live_run(Writer("live"), tmp_path / "j")).spent.calls == 0
+    second = await live_run(Writer("live", timeout=900), tmp_path / "j")
     assert ("live", "cc") in second.proven - first.proven
 
 

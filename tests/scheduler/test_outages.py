@@ -110,9 +110,8 @@ async def test_a_prompt_that_always_crashes_the_server_fails_alone(kind, ahead, 
         server = Server(
             fault=lambda query: OUTAGES[kind]() if query.case == 4 else None, concurrency=slots
         )
-        ranking = await rank(
-            list(items), server, method=script, budget=Budget(usd=50), journal=tmp_path / "j"
-        )
+        options = {"budget": Budget(usd=50), "journal": tmp_path / "j", "retry_failed": True}
+        ranking = await rank(list(items), server, method=script, **options)
         assert {reply.request.case for reply in script.seen if reply.failed} == {4}
         assert (ranking.stopped, ranking.spent.failures) == ("done", 12)
         assert ranking.spent.calls_unknown <= 12 * 8 and anyio.current_time() - began < 600
@@ -173,11 +172,19 @@ async def test_a_final_failure_is_paid_for_once(tmp_path):
         return None
 
     asked = []
-    for _ in range(3):
-        ranking = await run(server := Server(fault=fault), cells(9), journal=tmp_path / "j")
+    for again in (False, True, False, True):
+        server = Server(fault=fault)
+        ranking = await run(server, cells(9), journal=tmp_path / "j", retry_failed=again)
         asked.append(sorted(query.case for query in server.queries))
         assert ranking.health["server"].failures == 2
-    assert asked == [list(range(9)), [3], [3]]
+    assert asked == [list(range(9)), [3], [], [3]]
+
+
+async def test_a_refused_connection_is_not_a_call():
+    server = Server(fault=down("refused", 10, 600))
+    ranking = await rank(PAIR, server, method=cells(100), budget=Budget(calls=100))
+    assert (ranking.stopped, ranking.spent.calls) == ("done", 100)
+    assert len(server.queries) > 110
 
 
 async def test_a_time_out_is_remembered_when_the_run_ends_before_the_retry(tmp_path):

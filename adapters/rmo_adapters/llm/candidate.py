@@ -1,6 +1,7 @@
 """A model that is ranked on answers bought during the run."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Unpack
 
 from rmo_adapters.llm.chat import Chat, ChatOptions, ChatReply, ChatRequest, split_options
@@ -21,12 +22,14 @@ class _Turn:
 
     candidate: "LLMCandidate"
     request: ChatRequest
+    context: RunContext
 
     def worst_case(self) -> Cost:
         return self.candidate._chat.worst_case(self.request)
 
     async def __call__(self) -> tuple[str, Cost]:
-        reply = await self.candidate._chat.ask(self.request)
+        extra_call = partial(self.context.extra_call, self.candidate)
+        reply = await self.candidate._chat.ask(self.request, extra_call)
         return self.candidate._outcome(self, reply), reply.cost
 
 
@@ -50,7 +53,7 @@ class LLMCandidate(ChatService, Candidate):
         for _ in prompt.turns:
             chat = prompt.chat(answers, self.system)
             messages = [(one.role, one.spelled_out) for one in chat]
-            turn = _Turn(self, ChatRequest(messages, [one.to_json() for one in chat]))
+            turn = _Turn(self, ChatRequest(messages, [one.to_json() for one in chat]), context)
             key = self._chat.fingerprint(self.version, self._chat.parameters.given_limit, messages)
             answers.append(await context.buy(self, key, turn.worst_case, turn))
         return tuple(answers)

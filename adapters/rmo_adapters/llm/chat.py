@@ -1,7 +1,7 @@
 """A chat model as judges and candidates use it: messages in, a reply and its cost out."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any, NamedTuple, Required, TypedDict
 
@@ -23,6 +23,7 @@ DEFAULT_MAX_TOKENS = 4096
 _FEW_CONNECTIONS = 32
 _SHORTEST_REAL_KEY = 12
 _PADDING = " and so on" * 4
+_NO_CALL_LEFT = "The reply needs a second request to check it, and the budget has no call left."
 
 
 class ChatOptions(TypedDict, total=False):
@@ -165,7 +166,8 @@ class Chat:
         if connection:
             await connection.close()
 
-    async def ask(self, request: ChatRequest) -> ChatReply:
+    async def ask(self, request: ChatRequest, extra_call: Callable[[], bool]) -> ChatReply:
+        """`extra_call` counts a second request against the caps, if they have room."""
         if self.billing is self.batch_billing:
             raise OracleDead("With batch = true, only a run can send requests.", cost=FREE)
         self.check_bill()
@@ -173,11 +175,13 @@ class Chat:
         body = self.body(request, worst_case)
         outcome = await self._post(body, worst_case)
         if isinstance(outcome, Refusal):
-            raise self.fault(outcome, body, worst_case) or await self._diagnose(outcome)
+            raise self.fault(outcome, body, worst_case) or await self._diagnose(outcome, extra_call)
         completion, cost = outcome
         reply = self.read(request, completion, cost)
         self_hosted = self.endpoint.self_hosted or completion.system_fingerprint == "fp_ollama"
         if self_hosted and may_be_cut(request.texts, cost.input_tokens):
+            if not extra_call():
+                raise Unavailable(_NO_CALL_LEFT, cost=cost, after=0.0)
             return reply._replace(cost=await self._recount(request, worst_case, cost))
         return reply
 
@@ -227,10 +231,12 @@ class Chat:
             f"The server refused this prompt ({refusal.said(self.endpoint)})", cost=cost
         )
 
-    async def _diagnose(self, refusal: Refusal) -> Fault:
+    async def _diagnose(self, refusal: Refusal, extra_call: Callable[[], bool]) -> Fault:
         """Tell the cell's trouble from the account's. The unused reservation pays for it."""
         if refusal.billed:
             return self.refused(refusal, refusal.billed)
+        if not extra_call():
+            return Unavailable(_NO_CALL_LEFT, cost=FREE, after=0.0)
         worst_case = self.worst_case(_TRIVIAL)
         body = self.body(_TRIVIAL, worst_case)
         outcome = await self._post(body, worst_case)

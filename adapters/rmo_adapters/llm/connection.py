@@ -10,8 +10,8 @@ from openai._models import FinalRequestOptions
 
 from rmo_adapters.llm.endpoint import Endpoint
 from rmo_adapters.llm.http_faults import Refusal
-from rmo_async import NoVerdict, OracleDead, TryAgain, Unavailable
-from rmo_async.plugins import FREE, Fault
+from rmo_async import NoVerdict, OracleDead, TryAgain
+from rmo_async.plugins import FREE, Fault, Unreachable
 
 MAX_REPLY_BYTES = 64 * 2**20
 _UNWANTED = ("x-stainless-retry-count", "x-stainless-read-timeout")
@@ -93,8 +93,10 @@ class Connection:
         said, origin = self._endpoint.redact(str(cause))[:200], self._endpoint.origin
         if connected:
             return TryAgain(f"The connection to {origin} broke ({said})")
-        kind = OracleDead if "CERTIFICATE_VERIFY_FAILED" in str(cause) else Unavailable
-        return kind(f"Could not connect to {origin} ({said})", cost=FREE)
+        message = f"Could not connect to {origin} ({said})"
+        if "CERTIFICATE_VERIFY_FAILED" in str(cause):
+            return OracleDead(message, cost=FREE)
+        return Unreachable(message)
 
     async def post(self, body: bytes) -> tuple[bytes, Mapping[str, str]] | Refusal:
         """Not `chat.completions.create`, whose typed conversions double the cost of a call."""

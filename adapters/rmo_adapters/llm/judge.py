@@ -109,7 +109,11 @@ class LLMJudge(ChatService, AnswerOracle):
         return super().dearest_call(items) if self._chat.billing.by_token else self.price
 
     async def compare(self, query: Query) -> Verdict:
-        return self._outcome(query, await self._chat.ask(self._request(query)))
+        return self._outcome(query, await self._chat.ask(self._request(query), self._extra_call))
+
+    def _extra_call(self) -> bool:
+        # Outside a run it has no context, and no cap.
+        return not hasattr(self, "context") or self.context.extra_call(self)
 
     def _request(self, query: Query) -> ChatRequest:
         return ChatRequest(self.messages(query))
