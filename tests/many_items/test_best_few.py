@@ -19,6 +19,7 @@ from benchmarks.many_items.tables import (
 )
 from rmo_adapters import Replay
 from rmo_async import Budget, InputError, NoVerdict, Oracle, rank
+from rmo_async.methods.win_rate import WinRate
 from rmo_async.methods.win_rate.many import win_rates as model
 
 
@@ -177,6 +178,23 @@ async def test_a_resumed_run_ends_as_an_unbroken_one_and_added_texts_reuse_it(tm
     added = await rank(names(61), [judge], **settings)
     assert not added.unranked
     assert added.spent.calls < unbroken.spent.calls / 2
+
+
+async def test_texts_added_after_a_run_that_gave_up_are_forecast_and_judged(tmp_path):
+    scores = np.full((41, 41), 0.5)
+    scores[40], scores[:, 40] = 1, 0
+    judge, settings = Table(scores), {"top": 1, "journal": tmp_path / "run.db"}
+    first = await rank(names(40), [judge], tolerance=0.018, **settings)
+    assert "before the result was steady" in first.notes[0]
+    forecasts = []
+
+    def method(problem):
+        forecasts.append(WinRate().forecast(problem).calls)
+        return WinRate()(problem)
+
+    added = await rank(names(41), [judge], method=method, **settings)
+    assert (added.order, added.unranked) == (["40"], [])
+    assert first.spent.calls < forecasts[0] < first.spent.calls + 100
 
 
 async def test_a_run_in_which_everything_failed_is_tried_again(tmp_path):

@@ -58,6 +58,14 @@ def on_one_prompt(problem: Problem) -> bool:
 
 
 def likely_calls(problem: Problem) -> int:
+    """With the stored verdicts, which do not spare new items their share."""
+    stored = [reply.request.pair for reply in problem.stored if reply.has_verdict]
+    new = 1 - len({item for pair in stored for item in pair}) / problem.size
+    afresh = _calls_afresh(problem)
+    return max(afresh, len(stored) + round(new * afresh))
+
+
+def _calls_afresh(problem: Problem) -> int:
     """Measured with a judge that picks the better of two random items 85% of the time."""
     size, top = problem.size, problem.top or problem.size
     return 20 * size if top == size else 4 * size + round(120 * min(top, size - top) ** 0.8)
@@ -78,10 +86,13 @@ class ManyItems:
         times = (
             _TIMES_LIKELY_CALLS * (DEFAULT_TOLERANCE / max(problem.tolerance_or_default, 1e-6)) ** 2
         )
-        self._most_calls = max(times, 1) * likely_calls(problem)
         stored = [reply for reply in problem.stored if reply.has_verdict]
         self._cells.exclude(reply.request for reply in stored)
         self._learn(stored, _OPENING_SWEEPS)
+        # However many verdicts earlier runs left, items that are new get their calls.
+        earlier = 0 if self._verdicts.all() else self._calls
+        afresh = _calls_afresh(problem)
+        self._most_calls = max(max(times, 1) * afresh, earlier + afresh)
 
     def play(self) -> Routine[Estimate]:
         self._problem.publish(lambda: self._estimate(final=False))
