@@ -23,6 +23,7 @@ _WHOLE = re.compile(r"-?(0|[1-9][0-9]*)\.0")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.ASCII)
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _SHORT_PROMPT = 48
+_NAME_SEPARATORS = re.compile(r"(?<=[^\W\d])[ _-]|[ _-](?=[^\W\d])")
 
 _brief = reprlib.Repr()
 _brief.maxstring, _brief.maxlevel = 80, 2
@@ -94,6 +95,23 @@ def given_id(cell: object) -> str | int:
 def words_of(parts: Iterable[object]) -> tuple[str, ...]:
     """Equal for copies of a prompt, however they are spaced."""
     return tuple(" ".join(_tidy(str(part)).split()) for part in parts)
+
+
+def check_spellings(names: Iterable[str], cases: Callable[[str], set[Any]]) -> list[str]:
+    """Refuses names that differ only as typing does, or notes them if they share a case."""
+    first: dict[str, str] = {}
+    notes = []
+    for name in names:
+        loose = _NAME_SEPARATORS.sub("", normalize("NFKC", name).casefold().strip(".,;:*"))
+        if (other := first.setdefault(loose, name)) == name:
+            continue
+        if not cases(name) & cases(other):
+            raise InputError(
+                f"{shown(other)} and {shown(name)} never meet, and look like one model typed in "
+                "two ways. Spell them alike, or if they are two, give them more distinct names."
+            )
+        notes.append(f"{shown(other)} and {shown(name)} are taken as two models.")
+    return notes
 
 
 def given_names(given: Any) -> list[str]:

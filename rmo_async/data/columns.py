@@ -25,7 +25,7 @@ MESSAGES = ("messages", "conversation", "conversations", "transcript")
 TASK = ("task", "category", "dataset")
 MODEL = ("model", "model_id", "generator", "model_name")
 # Beside a model's own text, "output" and "answer" hold the right answer, and "choices" options.
-ANSWER = ("response", "completion", "prediction", "output", "choices", "answer", "text")
+ANSWER = ("response", "completion", "prediction", "output", "choices", "answer", "text", "reply")
 ANSWERS = ("responses", "completions", "outputs")
 """A list of samples."""
 SAMPLE = ("sample", "sample_id", "sample_index", "sample_idx", "repeat", "trial", "seed")

@@ -104,9 +104,8 @@ def _find_header(source: str, lines: Iterator[str], known: Headings) -> tuple[in
             for separator, cells in splits.items()
         }
         separator, names = max(found.items(), key=lambda one: len(one[1]))
-        # One known name is enough if it is the prompts', or if few are known, but not in a title
-        # such as "Model: x".
-        alone = len(known.fields) <= 2 or not {*PROMPT_ID, *PROMPT_TEXT, "text"}.isdisjoint(names)
+        # One known name is enough if it is the prompts' or the texts', unlike a title's "Model".
+        alone = not {*PROMPT_ID, *PROMPT_TEXT, "text"}.isdisjoint(names)
         if len(names) >= (1 if alone else 2):
             return number, line, separator
     if not top:

@@ -11,7 +11,7 @@ from rmo_async.data import limits
 from rmo_async.data.cells import given_id, id_of_text, shown, some, words_of
 from rmo_async.data.chat_formats import Question
 from rmo_async.data.dataset import Prompt
-from rmo_async.data.messages import Answer, Message, Turns, answer_messages, answer_of
+from rmo_async.data.messages import Turns, answer_messages, answer_of, with_context
 from rmo_async.data.text_rows import TextRow
 from rmo_async.errors import InputError
 
@@ -60,11 +60,6 @@ def _new_context(context: str, turns: Turns) -> str:
         return ""
     closes = f"\n\n{turns[0].strip()}".endswith(f"\n\n{text}")
     return "" if closes or (len(text) >= _LONGER_THAN_CHANCE and text in turns[0]) else context
-
-
-def _with_context(answer: Turns, context: str) -> Turns:
-    first, *rest = answer_messages(answer)
-    return Answer([(Message("context", (context,)), *first), *rest])
 
 
 def _after_history(row: TextRow, prompt: Prompt) -> TextRow:
@@ -305,7 +300,7 @@ class Join:
                 key = row.sample or "", place
                 if answer is not None:
                     _check_turns(row, answer, prompt)
-                    answer = _with_context(answer, context) if own else answer
+                    answer = with_context(answer, context) if own else answer
                 if key not in samples or self._replaces(answer, row, *samples[key], prompt.id):
                     samples[key] = answer, row
         most = max(map(len, by_model.values()))
@@ -333,10 +328,15 @@ class Join:
             return False
         if known is not None:
             if not row.appended or earlier.source != row.source:
+                unlike = [name for name, x in row.others.items() if x != earlier.others.get(name)]
+                hint = (
+                    f" The rows differ in {some(unlike)}: a column that is part of the task, or "
+                    "names the model, goes in `columns` as context or model."
+                )
                 raise row.error(
                     f"{shown(row.model)} has another answer to prompt {shown(id)} in "
                     f"{earlier.source}, row {earlier.row}. Keep one, give each its own model name, "
-                    "or number them in a column named sample."
+                    f"or number them in a column named sample.{hint if unlike else ''}"
                 )
             self._count("Answers replaced by a later row of their file", row.model)
         return True

@@ -1,11 +1,13 @@
 """Makes a data set from files of prompts, answers and references."""
 
+import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, get_args
 
 from rmo_async.data import limits
-from rmo_async.data.cells import given_names, shown, some
+from rmo_async.data.cells import check_spellings, given_names, shown, some
 from rmo_async.data.columns import OwnColumns
 from rmo_async.data.dataset import Candidate, Dataset, Prompt
 from rmo_async.data.join import Join
@@ -16,6 +18,9 @@ from rmo_async.errors import InputError, suggest
 
 Missing: TypeAlias = Literal["error", "drop", "keep", "empty"]
 Answers: TypeAlias = dict[str, dict[str, Turns]]
+
+_LONGEST_LABEL, _FEWEST_LABELS = 40, 4
+_LETTER = re.compile(r"[^\W\d]")
 
 
 def load_dataset(
@@ -52,6 +57,7 @@ def load_dataset(
             read_answers(references, headings, listed=True, references=True)
         )
     headings.check_all_found()
+    headed = [] if picked else _models_of_columns(rows)
     if listed is not None:
         join.add_prompts(listed)
     join.add_answers(rows)
@@ -59,10 +65,16 @@ def load_dataset(
         join.add_references(reference_rows)
     if clash := next((name for name in live if name in join.answers), None):
         raise InputError(f"{clash!r} is both a live candidate and a model in the answers.")
+    spellings = check_spellings(join.answers, lambda model: set(join.answers[model]))
     cases = join.every_case()
     _keep_whole_answers(join, cases)
-    notes = _notes(join)
-    if picked is None and (headed := sorted({row.model for row in rows if row.wide})):
+    notes = _notes(join) + spellings
+    if rows and not live and [*join.answers] == [file_stem(rows[0].source)]:
+        notes.append(
+            "There is one model, named after its file. If a column names the models, give it in "
+            "`columns` as model. If each model has a column, list them in `models`."
+        )
+    if headed:
         names = ", ".join(map(shown, headed))
         notes.append(f"Each of these columns is read as a model: {names}. To choose, set `models`.")
     cases = _settle_gaps(cases, join.answers, missing, notes)
@@ -75,6 +87,29 @@ def _by_name(candidates: Iterable[Candidate]) -> dict[str, Candidate]:
         if named.setdefault(candidate.name, candidate) is not candidate:
             raise InputError(f"Two live candidates are named {candidate.name!r}.")
     return named
+
+
+def _models_of_columns(rows: Iterable[TextRow]) -> list[str]:
+    """The headings that were taken for models. Refuses if some columns look like no answers."""
+    texts = defaultdict[str, list[str]](list)
+    for row in rows:
+        if row.wide:
+            texts[row.model] += ("".join(answer) for answer in row.answers if answer)
+    odd = [model for model, cells in texts.items() if _are_labels(cells)]
+    if 0 < len(odd) < len(texts):
+        raise next(row for row in rows if row.model == odd[0]).error(
+            f"there are only numbers, labels or blanks under {some(odd)}, unlike under "
+            f"{some([model for model in texts if model not in odd])}. List the columns that are "
+            "models in `models`."
+        )
+    return sorted(texts)
+
+
+def _are_labels(cells: Sequence[str]) -> bool:
+    if max(map(len, cells), default=0) > _LONGEST_LABEL:
+        return False
+    repeated = len(cells) >= max(2 * len(set(cells)), _FEWEST_LABELS)
+    return repeated or not any(map(_LETTER.search, cells))
 
 
 class _RowStore:

@@ -174,3 +174,9 @@ def messages_from_json(messages: Iterable[Mapping[str, Any]]) -> tuple[Message, 
         answers = calls.get(fields.get("tool_call_id"))
         read.append(Message(fields["role"], (fields["content"], *own), answers))
     return tuple(read)
+
+
+def with_context(answer: Turns, context: str) -> Turns:
+    """An answer that is shown after material of its own."""
+    first, *rest = answer_messages(answer)
+    return Answer([(Message("context", (context,)), *first), *rest])

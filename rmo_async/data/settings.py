@@ -12,6 +12,7 @@ from rmo_async.data.dataset import Candidate, Dataset
 from rmo_async.data.limits import MAX_TEXT_CHARACTERS
 from rmo_async.data.load import Missing, load_dataset
 from rmo_async.data.plain_texts import load_texts
+from rmo_async.data.sources import is_table_name
 from rmo_async.errors import InputError
 from rmo_async.plugins import ConfigPath
 
@@ -62,6 +63,10 @@ class DataSettings(BaseModel):
 
 
 def _checked_texts(texts: list[str] | dict[str, str], prompt: str) -> Dataset:
+    if isinstance(texts, list) and texts and all(map(is_table_name, texts)):
+        raise InputError(
+            "[data] texts lists files, whose names would be ranked. Give one path, folder or glob."
+        )
     for name, count in Counter(iter(texts)).items():
         if count > 1:
             raise InputError(f"[data] texts holds {shown(name)} {count} times.")

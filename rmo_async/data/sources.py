@@ -47,6 +47,10 @@ def is_file(source: str) -> bool:
     return Path(source).is_file()
 
 
+def is_table_name(name: str) -> bool:
+    return _format(Path(name)) in _READABLE
+
+
 def file_stem(source: str) -> str:
     """A file's name with no folder or format."""
     path = Path(source)
@@ -82,7 +86,8 @@ def _paths(source: str | os.PathLike[str]) -> list[Path]:
     path = Path(source).expanduser()
     try:
         if path.is_dir():
-            found = list(_files_under(path))
+            if not (found := list(_files_under(path))):
+                raise InputError(f"No file in {path} ends in {', '.join(sorted(_READABLE))}.")
         elif path.exists():
             return [path]
         else:
@@ -107,11 +112,7 @@ def _files_under(top: Path) -> Iterator[Path]:
         ]
         skipped = _INSPECT_LISTINGS if any(name.endswith(".eval") for name in names) else ()
         for name in names:
-            if (
-                not name.startswith(".")
-                and name not in skipped
-                and _format(Path(name)) in _READABLE
-            ):
+            if not name.startswith(".") and name not in skipped and is_table_name(name):
                 yield Path(folder, name)
 
 

@@ -22,6 +22,8 @@ from rmo_async.text import storable
 # FastChat's mark of a failed call, and what Excel and Google Sheets leave of a text that they
 # took for a formula, such as a list that starts with a dash.
 _ERROR_MARKS = {"$ERROR$", "#NAME?", "#ERROR!"}
+# Any other object stays whole, since an answer may cite a passage's title or id.
+_TEXT_PARTS = ("text", "input_text")
 
 
 def check_length(texts: Iterable[str]) -> None:
@@ -73,9 +75,11 @@ def filled_turns(cell: object) -> Turns | None:
 
 def read_material(cell: object) -> str:
     """A system message or a context: a text, or a list of passages."""
-    if type(cell) is not str and is_chat(cell) and "text" in as_list(cell)[0]:
-        cell = [one.get("text", one) if isinstance(one, Mapping) else one for one in as_list(cell)]
-    parts = [one for one in as_list(cell) if not is_absent(one)]
+    parts = [
+        one.get("text", one) if isinstance(one, Mapping) and one.get("type") in _TEXT_PARTS else one
+        for one in as_list(cell)
+        if not is_absent(one)
+    ]
     texts = [storable(one) if isinstance(one, str) else as_json(one) for one in parts]
     check_length(texts)
     return "\n\n".join(filter(str.strip, texts))

@@ -35,7 +35,8 @@ _SAYS_ANSWER = re.compile(
 )
 _NO_MODEL = re.compile(
     r"(\w+_)?(id|no|notes?|comments?|remarks?|source|difficulty|level|lang(uage)?|topic|tags?|type|date|time"
-    r"|split|score|rating|latency|cost|tokens|length|winner|label|target|gold|expected|metadata)"
+    r"|split|score|rating|latency|cost|tokens|length|winner|label|target|gold|expected|metadata"
+    r"|article|title|url|rubric|hint|reason|status|error|author|reviewer|annotator)"
     r"|(correct|right|gold|expected|ideal|reference)(_\w+)?"
 )
 """In a table with a column for each model, headings that are no model's name."""
@@ -97,7 +98,7 @@ def read_prompts(source: Source, headings: Headings | None = None) -> Iterator[T
         if not (id or any(questions)):
             raise chunk.lacks("a column named prompt or prompt_id")
         models = chunk.read_repeating(columns.ASKED_OF, lambda cell: optional_label(cell) or "")
-        yield from map(TextRow, *_common(chunk, id, name, questions), _others(chunk), models)
+        yield from map(TextRow, *_common(chunk, id, name, questions), other_cells(chunk), models)
 
 
 def read_answers(
@@ -128,7 +129,7 @@ def read_answers(
             answers = {model: _answers(chunk, column) for model, column in wide.items()}
             questions = _questions(chunk, name, repeat(1))
             samples = chunk.read_repeating(chunk.find(*columns.SAMPLE), prompt_id)
-            common = *_common(chunk, id, name, questions), _others(chunk)
+            common = *_common(chunk, id, name, questions), other_cells(chunk)
             for model, given in answers.items():
                 yield from map(
                     TextRow, *common, repeat(model), samples, given, repeat(False), repeat(True)
@@ -148,6 +149,10 @@ def _long_rows(
         answers = _answers(chunk, own)
         if chat:
             transcribed, answers = _with_transcripts(chunk, chat, answers)
+    for at, error in enumerate(chunk.peek("error") if chunk.has("error") else ()):
+        # A script that catches a failed call writes an empty answer beside the error.
+        if error and _filled(error):
+            answers[at] = [one and _kept(one, typed=False) for one in answers[at]]
     if name == own:
         questions = transcribed
     else:
@@ -166,7 +171,7 @@ def _long_rows(
     samples = chunk.read_repeating(chunk.find(*columns.SAMPLE), prompt_id)
     appended = repeat(chunk.find(*columns.RERUN_MARKS) is not None)
     common = _common(chunk, id, name, questions)
-    return map(TextRow, *common, _others(chunk), models, samples, answers, appended)
+    return map(TextRow, *common, other_cells(chunk), models, samples, answers, appended)
 
 
 def _chat_column(chunk: Chunk) -> str | None:
@@ -284,7 +289,7 @@ def _filled(cell: Any) -> bool:
     return not is_absent(cell) and not (isinstance(cell, str | list) and not cell)
 
 
-def _others(chunk: Chunk) -> Iterable[Mapping[str, Any]]:
+def other_cells(chunk: Chunk) -> Iterable[Mapping[str, Any]]:
     """The cells of every column that is still unread."""
     names = [name for name in chunk.unread if not _BOOKKEEPING.fullmatch(name)]
     for name in filter(_MEDIA.fullmatch, names):
@@ -329,7 +334,8 @@ def _wide_columns(
         return picked
     if any(set(pair) <= set(free.values()) for pair in columns.PAIRS) and not own:
         raise InputError(
-            f"{chunk.source} holds votes on pairs. Read it with a replay or `rmo fit`."
+            f"{chunk.source} holds votes on pairs. Read it with a replay or `rmo fit`. If the "
+            "pair's columns hold answers, list their headings in `models`."
         )
     marked = {
         _SAYS_ANSWER.sub("", one): name for one, name in free.items() if _SAYS_ANSWER.search(one)

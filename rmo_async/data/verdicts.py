@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby, repeat
 from typing import Any
-from unicodedata import normalize
 from zlib import crc32
 
 import numpy as np
@@ -46,11 +45,6 @@ def read_verdicts(
         reader.end_table()
     headings.check_all_found()
     return reader.result()
-
-
-def _loosely(name: str) -> str:
-    """Equal for names that may be one model's, typed in two ways."""
-    return normalize("NFKC", name).casefold().strip(".,;:*")
 
 
 def _sampling_weight(cell: object) -> float:
@@ -367,10 +361,14 @@ class _Reader:
             keep &= ~own & (table["count"] > 0)
         if not keep.any():
             raise InputError(" ".join([f"{self._source} holds no verdict.", *self._notes]))
-        spellings: dict[str, str] = {}
-        for name in self._items.names:
-            if (other := spellings.setdefault(_loosely(name), name)) != name:
-                self._notes[f"{shown(other)} and {shown(name)} are taken as two models."] = None
+
+        def cases(name: str) -> set[int]:
+            item = self._items.code(name)
+            if self._scores:
+                return set(table["prompt"][table["item"] == item].tolist())
+            return set(np.flatnonzero((table["left"] == item) | (table["right"] == item)).tolist())
+
+        self._notes |= dict.fromkeys(cells.check_spellings(self._items.names, cases))
         prompts = self._prompts.names
         tasks = _tasks_of_prompts(prompts, self._tasks.names, table["prompt"], table.pop("task"))
         given = zip(prompts, map(cells.given_id, self._given_ids), strict=True)

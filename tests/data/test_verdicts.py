@@ -380,3 +380,15 @@ def test_a_prompt_with_no_id_goes_by_its_whole_text():
     text = " A long instruction. " * 9
     [oracle] = Replay.from_file([{"instruction": text, "left": "x", "right": "y", "winner": "x"}])
     assert oracle.source_id(*oracle.cases("x", "y")) == text
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "left,right,winner\ngpt-4,y,left\ny,GPT 4,left",
+        "prompt_id,model,score\n1,gpt-4,1\n1,y,2\n2,GPT 4,3\n2,y,4",
+    ],
+)
+def test_a_name_typed_in_two_ways_is_refused_if_the_two_never_meet(write, table):
+    with pytest.raises(InputError, match="'gpt-4' and 'GPT 4' never meet"):
+        read_verdicts(write("v.csv", table))

@@ -125,6 +125,53 @@ def test_thinking_goes_only_from_the_start_and_an_answer_of_thinking_alone_is_mi
     }
 
 
+def test_thinking_that_the_chat_template_opened_goes_too():
+    harmony = "<|channel|>analysis<|message|>Hm.<|end|><|channel|>final<|message|>"
+    kept = ["It ends in:\n```\n</think>\n```", "Write <think>, then\n</think>\nto end."]
+    for text in ["Hm.\n</think>\n\nSo.", f"{harmony}So.", *kept]:
+        data = load_dataset([{"prompt": "p", "model": "x", "response": text}])
+        assert data.answers["x"]["p"] == (text if text in kept else "So.",)
+
+
+def test_an_empty_answer_beside_an_error_has_failed():
+    cells = {"p": ("", "HTTP 429"), "q": ("", None), "r": ("So.", "a typo")}
+    rows = [{"prompt": p, "model": "x", "response": a, "error": e} for p, (a, e) in cells.items()]
+    assert load_dataset(rows, missing="keep").answers == {"x": {"q": ("",), "r": ("So.",)}}
+
+
+def test_a_passage_keeps_its_title():
+    context = [{"type": "page", "title": "Bees", "text": "Buzz."}, {"type": "text", "text": "Moo."}]
+    data = load_dataset([{"prompt": "p", "model": "x", "response": "a", "context": context}])
+    assert data.prompts["p"].context == f"{json.dumps(context[0])}\n\nMoo."
+
+
+@pytest.mark.parametrize("extra", ["1.5 2 30% 4", "Ann Bo Ann Bo", "   "])
+def test_a_column_of_numbers_labels_or_blanks_is_not_taken_for_a_model(write, extra):
+    rows = [f"p{n},a{n},b{n},{cell}" for n, cell in enumerate(extra.split(" "))]
+    sheet = write("a.csv", "\n".join(["prompt,x,y,z", *rows]))
+    with pytest.raises(InputError, match=r"row 2: .* under 'z', unlike under 'x', 'y'.*`models`"):
+        load_dataset(sheet)
+    assert load_dataset(sheet, models=["x", "y"]).unshown_columns == ["z"] * bool(extra.strip())
+
+
+def test_a_layout_that_is_not_understood_is_told_its_cause(write):
+    with pytest.raises(InputError, match=r"No file in .* ends in \.csv"):
+        load_dataset(write("docs/a.md", "Hello").parent)
+    with pytest.raises(InputError, match="The rows differ in 'article'"):
+        load_dataset(write("a.csv", "prompt,article,x,y\nSum up,One,a,b\nSum up,Two,c,d"))
+    with pytest.raises(InputError, match="The rows differ in 'llm'"):
+        load_dataset(write("b.csv", "prompt,llm,reply\np,x,a\np,y,b"))
+    assert (
+        "There is one model" in load_dataset(write("c.csv", "prompt,answer,x,y\np,g,a,b")).notes[0]
+    )
+
+
+def test_a_model_typed_in_two_ways_is_not_taken_for_missing_answers():
+    with pytest.raises(InputError, match="'GPT4' and 'gpt-4' never meet"):
+        load_dataset(table("p gpt-4 a", "q GPT4 b", "p y c", "q y d"), missing="keep")
+    assert len(load_dataset(table("p v1-1 a", "q v11 b"), missing="keep").models) == 2
+
+
 async def test_a_system_message_that_differs_by_model_is_not_shown(bought):
     data = load_dataset(table("p x a Kind", "p y b Curt", heading="prompt model response system"))
     assert "system message of the model's own" in data.notes[0]

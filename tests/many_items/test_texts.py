@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from rmo_async import InputError, load_texts
+from rmo_adapters import LLMJudge
+from rmo_async import InputError, Query, load_texts
 from rmo_async.cli.main import main
+from rmo_async.data.settings import DataSettings
 from tests.llm.server import JudgeServer
 from tests.test_docs import ROOT, blocks
 
@@ -30,18 +32,50 @@ def test_a_column_of_any_table_gives_the_texts(tmp_path):
 @pytest.mark.parametrize(
     ("content", "columns", "message"),
     [
-        ("id,review\n1,x\n", {}, "a column 'text'.* 'review'"),
+        ("id,review\n1,x\n", {}, "'id,review'. A header has names such as text"),
         ("id,text\n1,x\n2,\n", {}, "row 3: text is empty"),
         ("id,text\n1,#NAME?\n", {}, "row 2: .*spreadsheet's error"),
         ("id,text\n1,x\n1,y\n", {}, "row 3: '1' had another text"),
         ("id,text\n,x\n", {}, "row 2: id is empty"),
-        ("id,text\n1,x\n", {"id": "key"}, "a column 'key'"),
+        ("id,text\n1,x\n", {"id": "key"}, "gives 'key' for id, but no file has it"),
+        ("query,text\nq,x\n,y\nr,z\n", {}, "row 4: query is 'r' here and 'q' before"),
+        pytest.param(f"text\n{'x' * 100_001}", {}, "row 2: .*Add a column named id", id="long"),
         ("id,text\n1,x\n", {"txt": "text"}, "Did you mean 'text'"),
     ],
 )
 def test_a_bad_file_names_its_row_and_cause(tmp_path, content, columns, message):
     with pytest.raises(InputError, match=message):
         loaded(tmp_path, content, columns=columns)
+
+
+def test_a_judge_sees_the_query_and_the_context_and_names_the_columns_that_it_does_not():
+    rows = [
+        {"id": id, "query": "Who makes honey?", "title": title, "doc": {"body": body}}
+        for id, title, body in [("a", "Bees", "<think>Hm.</think>We do."), ("b", "Cows", "Not us.")]
+    ]
+
+    def shown(columns=(), prompt="", **options):
+        data = load_texts(rows, prompt=prompt, columns={"text": "doc.body", **dict(columns)})
+        judge = LLMJudge("j", data, model="m", base_url="http://127.0.0.1:1/v1", **options)
+        return str(judge.messages(Query("a", "b", "1"))), " ".join(judge.notes)
+
+    request, notes = shown()
+    assert "Who makes honey?" in request
+    assert "We do." in request
+    assert "Hm." not in request
+    assert "will not see: 'title'." in notes
+    template = "{{ title_a }} {{ answer_a }} {{ title_b }} {{ answer_b }}"
+    for request, notes in (shown({"context": "title"}), shown(template=template)):
+        assert request.index("Bees") < request.index("We do.") < request.index("Cows")
+        assert not notes
+    request, notes = shown({"ignore": "title"}, prompt="Which is shorter?")
+    assert "honey" not in request
+    assert "will not see: 'query'." in notes
+
+
+def test_a_list_of_files_is_not_ranked_by_their_names():
+    with pytest.raises(InputError, match="texts lists files"):
+        DataSettings(texts=["may.csv", "june.jsonl.gz"]).load()
 
 
 def test_the_guide_runs_the_example(tmp_path, monkeypatch, capsys):

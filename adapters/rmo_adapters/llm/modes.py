@@ -42,7 +42,9 @@ def _each_once(fields: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _from_json(reply: ChatReply, reader: VerdictReader, shown: Sequence[str]) -> float | None:
-    text = without_opening_thoughts(reply.text).strip().strip("`").removeprefix("json")
+    # A closing tag alone may be quoted from an answer.
+    spoken = without_opening_thoughts(reply.text, unopened=False)
+    text = spoken.strip().strip("`").removeprefix("json")
     try:
         fields = json.loads(text, object_pairs_hook=_each_once)
     except (ValueError, RecursionError):
