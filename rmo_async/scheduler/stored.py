@@ -5,6 +5,7 @@ bought for, which says where to look, so the work follows the verdicts and not t
 If some are then left over, as when a model is renamed, a small table is searched whole.
 """
 
+import json
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping, Sequence
 from itertools import chain, count, permutations
@@ -83,7 +84,10 @@ class StoredVerdicts:
     ) -> list[StoredVerdict]:
         """The verdicts beyond those `given`, which counts them as `MethodStepper.given` does."""
         self.journal.commit()
-        rows = [row for row in self._rows("total IS NOT NULL") if not is_given(row[0])]
+        # Nearly all are given, so only the others are read whole.
+        verdicts = self.journal.rows("SELECT id FROM results WHERE total IS NOT NULL")
+        others = [result for (result,) in verdicts if not is_given(result)]
+        rows = self._rows("id IN (SELECT value FROM json_each(?))", json.dumps(others))
         later = [row for row in rows if row[0] > after] + self.journal.rows(
             "SELECT NULL, key, service, 1, left_item, right_item, prompt FROM submissions "
             "WHERE reply IS NOT NULL AND left_item IS NOT NULL"
