@@ -20,6 +20,9 @@ Row: TypeAlias = dict[str, Any]
 Field: TypeAlias = str | Callable[[Row], Any]
 """Paths into a row, separated by spaces, of which the first with a value counts. Or a function."""
 
+_SIGNED_THINKING = re.compile(r"\A(?:Redacted Thinking:|Thinking: .*?\nSignature:) \S*\s*", re.S)
+"""How promptfoo puts a block of Anthropic's thinking before the answer."""
+
 
 class _Log(NamedTuple):
     marks: frozenset[str]
@@ -92,7 +95,13 @@ def _promptfoo_answer(row: Row) -> Any:
     if row.get("failureReason") == 2 or output is None:
         return None
     if isinstance(output, str):
-        return output
+        spoken = _SIGNED_THINKING.sub("", output)
+        if spoken.startswith("Thinking: ") and "Thinking:" not in str(dig(row, "prompt.raw")):
+            raise BadCell(
+                "its output opens with the model's thinking, and nothing marks where that ends. "
+                "Run promptfoo with showThinking: false in the provider's config."
+            )
+        return spoken if spoken or not output else None
     calls_tools = is_chat(output) and not {"role", "function", "input"}.isdisjoint(
         as_list(output)[0]
     )
@@ -194,7 +203,9 @@ _OURS = columns.Headings(columns.OF_TEXTS)
 
 
 def _inspect_rows(log: Row, source: str) -> list[Row]:
-    return [{**sample, "eval": log["eval"]} for sample in log.get("samples") or ()]
+    if not log.get("samples"):
+        raise InputError(f"{source} has no samples: its run failed, or did not log them.")
+    return [{**sample, "eval": log["eval"]} for sample in log["samples"]]
 
 
 def _promptfoo_rows(log: Row, source: str) -> list[Row]:

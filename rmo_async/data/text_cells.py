@@ -129,12 +129,13 @@ def read_samples(cell: object) -> list[Turns | None]:
     """A list of answers to one prompt. Each may be a choice of MT-Bench or of OpenAI."""
     answers = []
     for sample in () if is_absent(cell) else as_list(cell):
-        if isinstance(sample, Mapping) and sample.get("finish_reason") == "content_filter":
-            sample = None
+        ended = sample.get("finish_reason") if isinstance(sample, Mapping) else None
         for key in ("turns", "message", "text"):
             if isinstance(sample, Mapping) and key in sample:
                 sample = sample[key]
-        answers.append(read_answer(sample))
+        answer = None if ended == "content_filter" else read_answer(sample)
+        # Hidden thinking can use up the whole limit.
+        answers.append(None if ended == "length" and answer == ("",) else answer)
     return answers or [None]
 
 

@@ -28,7 +28,7 @@ from rmo_async.data.text_cells import (
 from rmo_async.errors import InputError
 
 _MEDIA = re.compile(r"(image|img|audio|video)s?(_(url|path|file|bytes|base64|\d+)s?)?")
-_BOOKKEEPING = re.compile(r"|unnamed.*|index|id|" + "|".join(columns.RERUN_MARKS))
+_BOOKKEEPING = re.compile(r"|unnamed.*|index|_index_level_\d+_|id|" + "|".join(columns.RERUN_MARKS))
 _SAYS_ANSWER = re.compile(
     r"^(response|answer|output|completion)[\s_:-]+|[\s_:-]+(response|answer|output|completion)$",
     re.I,

@@ -182,3 +182,35 @@ def test_openai_batches_join_on_their_ids(write, own_ids):
     assert [*data.answers["y"].values()] == [("y0",), ("y1",)]
     with pytest.raises(InputError, match="give a file of prompts"):
         load_dataset(got.parent)
+
+
+def test_a_log_with_no_samples_does_not_just_lose_its_model(inspect_logs):
+    del inspect_logs[0]["samples"]
+    with pytest.raises(InputError, match="has no samples"):
+        load_dataset(inspect_logs)
+
+
+def test_thinking_that_promptfoo_shows_is_removed_or_refused():
+    row = json.loads((LOGS / "promptfoo/results.json").read_text())["results"]["results"][0]
+
+    def answer(output, prompt="Why?"):
+        data = load_dataset([row | {"response": {"output": output}, "prompt": {"raw": prompt}}])
+        return data.answers[data.models[0]]["0"][0]
+
+    assert answer("Thinking: Hm.\n\nWell.\nSignature: Eq+/=\n\nSo.") == "So."
+    with pytest.raises(InputError, match=r"row 1: .*showThinking: false"):
+        answer("Thinking: Hm.\n\nSo.")
+    assert answer("Thinking: Hm.", "Begin with 'Thinking:'.") == "Thinking: Hm."
+
+
+def test_a_reply_that_was_cut_off_before_it_began_is_missing():
+    rows = [
+        {"prompt": prompt, "model": "x", **completion(text, finish="length")}
+        for prompt, text in [("p", ""), ("q", "So")]
+    ]
+    assert load_dataset(rows, missing="keep").answers == {"x": {"q": ("So",)}}
+
+
+def test_the_index_that_pandas_saves_in_parquet_is_no_model():
+    data = load_dataset([{"prompt": "p", "x": "a", "y": "b", "__index_level_0__": 7}])
+    assert (data.models, data.unshown_columns) == (["x", "y"], [])
