@@ -9,6 +9,8 @@ from benchmarks.gate import PAIR, Table, decide
 from rmo_async import Budget, Gate, rank
 from rmo_async.data.answer_oracle import AnswerOracle
 from rmo_async.data.dataset import Dataset, Prompt
+from rmo_async.methods.steps import ask
+from rmo_async.protocol import Request
 
 GATE = Gate("new", "old")
 
@@ -58,11 +60,29 @@ async def test_other_answers_start_a_new_test_with_its_full_power(gate):
     assert second.prompts == decide([Table("judge", np.full((60, 2), 0.9))]).prompts
 
 
-async def test_the_win_rate_uses_every_stored_verdict(gate):
+def asking_for(cases):
+    def method(problem):
+        yield from ask([Request(0, *pair, case) for case in cases for pair in ((0, 1), (1, 0))])
+        return [0, 1]
+
+    return method
+
+
+async def test_the_win_rate_uses_a_whole_stored_table(gate):
     scores = even_then(1, more=60)
-    await gate(scores, method="win-rate", tolerance=0, delta=1e-30)
+    await gate(scores, method=asking_for(range(80)))
     ranking = await gate(scores, budget=Budget(calls=0, per="run"))
-    assert ranking.prompts < 40 < ranking.gate.judged
+    assert ranking.prompts < 40 and (ranking.gate.judged, ranking.gate.win_rate.value) == (
+        80,
+        7 / 8,
+    )
+
+
+async def test_close_calls_that_a_leaderboard_chose_do_not_move_the_win_rate(gate):
+    scores = even_then(1, more=60)
+    await gate(scores, method=asking_for(range(20)))
+    after, alone = (await gate(scores)).gate, decide([Keyed("judge", scores)]).gate
+    assert after.win_rate.value == pytest.approx(alone.win_rate.value, abs=0.05)
 
 
 def test_copies_of_a_prompt_count_once():

@@ -67,6 +67,7 @@ class _GateRun:
         self._slow = any(view.slow for view in problem.oracles if view.weight)
         self._asked: deque[tuple[int, int]] = deque()
         """Each outstanding prompt, with its number of requests."""
+        self._ever_asked: set[int] = set()
         self._begin(earlier_stages(problem, self._observations))
 
     def _begin(self, earlier: list[Stage] | None) -> None:
@@ -113,6 +114,7 @@ class _GateRun:
         while not test.settled:
             fresh = [(x, self._observations.requests(x)) for x in islice(unasked, self._room())]
             asked.extend((prompt, len(requests)) for prompt, requests in fresh)
+            self._ever_asked.update(prompt for prompt, _ in fresh)
             if not asked:
                 return
             try:
@@ -148,7 +150,7 @@ class _GateRun:
         self._unread.note(replies)
 
     def _final_answer(self, late: Sequence[Reply]) -> Estimate:
-        self._scores.add(self._unread.replies(late))
+        self._scores.add_unread(self._unread.replies(late), self._ever_asked)
         return self._estimate(final=True)
 
     def _estimate(self, *, final: bool = False) -> Estimate:

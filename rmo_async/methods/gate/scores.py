@@ -1,6 +1,6 @@
-"""The candidate's mean scores, over every paid verdict. They describe, and decide nothing."""
+"""The candidate's mean scores, on the prompts asked. They describe, and decide nothing."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 from rmo_async.findings import PromptScore, TaskScore
@@ -39,6 +39,15 @@ class MeanScores:
                 self._draws[cell] = Reply(
                     request, total + reply.total, verdicts + reply.verdicts, 0
                 )
+
+    def add_unread(self, replies: Sequence[Reply], asked: Container[int]) -> None:
+        """Other prompts count only if no cell is missing. A leaderboard stores the close calls,
+        with the weaker answer in the judge's favourite place, and they pull the mean to a half."""
+        known = {cell for cells in self._cells.values() for cell in cells}
+        if not self._prompt_of.keys() <= known | {reply.request.cell for reply in replies}:
+            others = {cell for cell, prompt in self._prompt_of.items() if prompt not in asked}
+            replies = [reply for reply in replies if reply.request.cell not in others]
+        self.add(replies)
 
     def summary(self) -> Summary:
         read, draws = self._observations.read, list(self._draws.values())
