@@ -37,7 +37,9 @@ class StyleEffect:
     controlled: dict[str, Standing]
     """As if both answers of every pair had the same length and Markdown."""
     coefficients: dict[str, Interval]
-    """For each of `Style`'s counts, the Elo points that one standard deviation more is worth."""
+    """For each count that varies, the Elo points that one standard deviation more is worth."""
+    longer_scores: dict[str, float] = field(default_factory=dict)
+    """For each oracle, the longer answer's estimated mean score over all cells, judged or not."""
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,8 @@ class Health:
     first_wins: Interval | None
     """The first answer's share of decided votes, on pairs shown both ways. Fair is 0.5."""
     longer_wins: Interval | None
-    """The longer answer's share of decided votes. It is lower in those that a run chooses, which
-    are the close ones, than over the whole table. Longer may also be better."""
+    """The longer answer's mean score over all cells, judged or not. Longer may also be better.
+    None if the run chose its cells and could not estimate the rest."""
     errors: dict[str, int]
     """The commonest reasons for failures, with their counts."""
     voters: dict[str, Voter] = field(default_factory=dict)

@@ -1,7 +1,7 @@
 """How each oracle has behaved: its leanings, its failures, and whether they end the run."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 
 from rmo_async.findings import Interval
 from rmo_async.oracle import Oracle
@@ -33,15 +33,15 @@ class HealthCheck:
         self._verdicts += draws
         if draws > 1:
             return  # A sum does not tell ties from split votes.
+        if lengths and lengths[0] != lengths[1]:
+            self._longer[0] += score if lengths[0] > lengths[1] else 1 - score
+            self._longer[1] += 1
         if score == 0.5:
             self._ties += 1
             return
         first = self._first[pair]
         first[0] += score > 0.5
         first[1] += 1
-        if lengths and lengths[0] != lengths[1]:
-            self._longer[0] += (score > 0.5) == (lengths[0] > lengths[1])
-            self._longer[1] += 1
 
     def add_failure(self, cell: Hashable, reason: str) -> None:
         self._failures[cell] = reason[:300]
@@ -70,14 +70,13 @@ class HealthCheck:
         asked = failures + self._verdicts
         return f"Oracle {name!r} gave no verdict on {failures} of {asked} cells: {reason}"
 
-    def health(self) -> Health:
-        longer_wins, decided = self._longer
+    def health(self, ranking: Ranking, cells: int | None) -> Health:
         return Health(
             self._verdicts,
             self._ties,
             len(self._failures),
             self._first_wins(),
-            wilson(longer_wins / decided, decided, _Z_95) if decided else None,
+            self._longer_wins(ranking, cells),
             dict(
                 (Counter(self._failures.values()) + self._recovered_errors).most_common(
                     _ERRORS_SHOWN
@@ -86,6 +85,15 @@ class HealthCheck:
             self._oracle.voters(),
             self._recovered,
         )
+
+    def _longer_wins(self, ranking: Ranking, cells: int | None) -> Interval | None:
+        """A ranking's verdicts are the close calls, and their plain mean would read too low."""
+        total, count = self._longer
+        if count and self._verdicts + len(self._failures) == cells:
+            return wilson(total / count, count, _Z_95)
+        score = ranking.style.longer_scores.get(self._oracle.name) if ranking.style else None
+        votes = count or self._verdicts
+        return wilson(score, votes, _Z_95) if score is not None and votes else None
 
     def _first_wins(self) -> Interval | None:
         """A pair's two orders count equally, so that a better item shown first is no bias."""
@@ -97,6 +105,16 @@ class HealthCheck:
                 share += worth * (wins / count + swapped[0] / swapped[1]) / 2
                 votes += worth
         return wilson(share / votes, votes, _Z_95) if votes else None
+
+
+def health_of(
+    checks: Mapping[str, HealthCheck], ranking: Ranking, cells: Sequence[int | None]
+) -> dict[str, Health]:
+    """`cells` has how many each oracle could judge."""
+    return {
+        name: check.health(ranking, count)
+        for (name, check), count in zip(checks.items(), cells, strict=True)
+    }
 
 
 def how_it_ended(

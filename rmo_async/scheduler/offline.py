@@ -13,7 +13,7 @@ from rmo_async.oracle import Oracle, Query, Verdict
 from rmo_async.protocol import CellId, Method, Reply, Request
 from rmo_async.ranking import Ranking, Stopped
 from rmo_async.scheduler.call import as_fault, may_hide_a_verdict, most_faults, was_turned_away
-from rmo_async.scheduler.health import HealthCheck, how_it_ended
+from rmo_async.scheduler.health import HealthCheck, health_of, how_it_ended
 from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.money import Ledger
 from rmo_async.scheduler.queries import Queries, checked_verdict
@@ -56,7 +56,7 @@ def run_offline(job: Job, method: Method, name: str) -> Ranking:
         (stop.stopped, stop.cause) if step and stop else ("done", None)
     )
     stopped, cause = how_it_ended(*ending, ranking, caller.checks)
-    health = {name: check.health() for name, check in caller.checks.items()}
+    health = health_of(caller.checks, ranking, job.cells)
     return replace(
         ranking, spent=spent, spent_in_journal=spent, stopped=stopped, cause=cause, health=health
     )

@@ -26,7 +26,7 @@ from rmo_async.scheduler.batches import BatchQueue
 from rmo_async.scheduler.call import SENT, SUBMITTED, Call
 from rmo_async.scheduler.caller import Caller
 from rmo_async.scheduler.context import Context
-from rmo_async.scheduler.health import how_it_ended
+from rmo_async.scheduler.health import health_of, how_it_ended
 from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.money import Ledger
 from rmo_async.scheduler.monitor import REPORT_EVERY_SECONDS, Events, Monitor
@@ -320,7 +320,7 @@ class Run:
         if (submitted := self._ledger.submitted) and stopped != "waiting":
             left = f"{submitted:,} requests are still in batches{self._batch_ids()}."
             notes = [*notes, f"{left} Run again to collect them."]
-        health = {name: check.health() for name, check in checks.items()}
+        health = health_of(checks, ranking, self._job.cells)
         if stopped == "done" and self._journal.path and not self._job.retries_are_free:
             notes = [*notes, *[_HOW_TO_RETRY] * any(one.failures for one in health.values())]
         ranking = replace(

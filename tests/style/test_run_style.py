@@ -14,6 +14,7 @@ from benchmarks.style import (
 from benchmarks.win_rate.populations import Judge, ranked
 from rmo_async import Budget, Gate, InputError, Ranking, rank_sync
 from rmo_async.methods.win_rate import style_control
+from tests.kit.methods import ask_everything
 
 
 def test_length_alone_separates_no_models_and_would_with_too_little_doubt(monkeypatch):
@@ -39,8 +40,35 @@ def test_a_better_but_briefer_model_leads_once_length_is_out(options):
 def test_knowing_the_styles_changes_nothing_else_in_a_plain_run():
     judge = LengthJudge(1, 4, 100, better=0.9, luck=0.1)
     styled, bare = ranked([judge], 0), ranked([Judge(judge.scores)], 0)
-    assert replace(styled, style=None, seconds=0) == replace(bare, seconds=0)
+    assert replace(styled, style=None, seconds=0, health=bare.health) == replace(bare, seconds=0)
     assert "With length and Markdown taken out, 0 leads; with them left in, 3" in str(styled)
+
+
+class MeasuredJudge(LengthJudge):
+    def lengths(self, query):
+        return tuple(self.sizes[query.case, int(item)] for item in query[:2])
+
+
+def test_the_longer_answers_win_rate_is_that_of_the_whole_table():
+    errors, missed = [], 0
+    for seed in range(8):
+        judge = MeasuredJudge(seed, 6, 40)
+        first_longer = judge.sizes[:, :, None] > judge.sizes[:, None]
+        true = np.nanmean(np.where(first_longer, judge.scores, 1 - judge.scores))
+        ranking = rank_sync(judge.items, [judge], seed=seed)
+        found = ranking.health[judge.name].longer_wins
+        errors.append(found.value - true)
+        missed += not found.low <= true <= found.high
+    assert abs(np.mean(errors)) < 0.015 and missed <= 1
+    assert list(ranking.style.coefficients) == ["characters"]
+
+
+def test_with_no_estimate_it_is_given_only_if_everything_was_judged():
+    def found(**options):
+        judge = MeasuredJudge(0, 3, 4)
+        return rank_sync(judge.items, [judge], **options).health[judge.name].longer_wins
+
+    assert found(budget=Budget(calls=12)) is None and found(method=ask_everything).value > 0.5
 
 
 def test_where_length_never_varies_nothing_is_claimed():

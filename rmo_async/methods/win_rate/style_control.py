@@ -43,8 +43,10 @@ def with_style(
     known = _known_styles(problem, filled) if _can_control(filled.table) else None
     if known is None:
         return replace(estimate, notes=estimate.notes + [_NOT_CONTROLLED] * problem.style_control)
-    controlled, coefficients = _controlled(problem, *_games(filled, *known), for_claims)
-    effect = StyleEffect(estimate.standings, controlled.standings, coefficients)
+    games, judged = _games(filled, *known)
+    controlled, coefficients = _controlled(problem, games, judged, for_claims)
+    longer = _longer_scores(problem, filled.table.oracle[known[0]], games)
+    effect = StyleEffect(estimate.standings, controlled.standings, coefficients, longer)
     if problem.style_control:
         return replace(controlled, style=effect, style_control=True)
     return replace(estimate, style=effect)
@@ -93,6 +95,18 @@ def _games(filled: FilledTable, cells: Ints, covariates: Floats) -> tuple[Games,
     return Games(table.items, *sides, score, weight, table.prompt[cells], covariates), judged
 
 
+def _longer_scores(problem: Problem, oracles: Ints, games: Games) -> dict[str, float]:
+    """From predictions too: in the close calls that a run buys, the longer answer wins less."""
+    if len(games.score) < len(oracles):
+        return {}
+    longer = np.sign(games.covariates[:, 0])
+    leads, cells = (np.bincount(oracles, longer * x) for x in (games.score - 0.5, longer))
+    return {
+        problem.oracles[oracle].name: float(0.5 + leads[oracle] / cells[oracle])
+        for oracle in np.flatnonzero(cells).tolist()
+    }
+
+
 def _controlled(
     problem: Problem, games: Games, judged: Floats, for_claims: FilledTable
 ) -> tuple[Estimate, dict[str, Interval]]:
@@ -135,7 +149,8 @@ def _controlled(
         name: replace(one, win_rate=one.new_prompts or one.win_rate, tier=tier)
         for (name, one), tier in zip(estimate.standings.items(), places, strict=True)
     }
-    coefficients = dict(zip(Style._fields, ratings[size:], strict=True))
+    varying = np.flatnonzero(games.covariates.any(axis=0)).tolist()
+    coefficients = {Style._fields[at]: ratings[size + at] for at in varying}
     return replace(estimate, standings=standings, leads_with="separated"), coefficients
 
 
