@@ -107,6 +107,8 @@ def _learned(ranking: Ranking) -> str:
     if table.is_estimated(ranking) or ranking.method == CHECK_METHOD:
         return ""
     if ranking.decision is None:
+        if ranking.prompts:  # It aims at new prompts, so the share proven is no sign of progress.
+            return ""
         return f"{percent(ranking.share_claimed)} of pairs {claim_word(ranking)}"
     rate = ranking.gate and ranking.gate.win_rate
     return f"The candidate has scored {rate.value:.1%}" if rate else ""

@@ -3,15 +3,19 @@ import pty
 from contextlib import suppress
 from dataclasses import replace
 
+import pytest
 from rich.console import Console
 
 from rmo_async import Budget, Gate, Ranking, rank_sync
 from rmo_async.budget import TotalSpend
 from rmo_async.cli.display import ProgressLines, _Screen
 from rmo_async.cli.printing import styled
+from rmo_async.methods.win_rate import WinRate
 from rmo_async.progress import Pause, Progress
+from rmo_async.protocol import OracleView, Problem
 from rmo_async.report.document import Table
 from rmo_async.report.views import document
+from rmo_async.scheduler.stepper import MethodStepper
 from rmo_async.testing import ScriptedOracle
 from tests.cli.samples import start
 
@@ -64,6 +68,17 @@ def test_a_long_wait_for_batches_does_not_flood_a_log(capsys):
     waiting = replace(QUIET, batches={"one": "in_progress", "two": "in_progress"})
     found = lines(capsys, dict.fromkeys(range(0, 600, 5), waiting))
     assert len(found) == 2 and "one: in_progress" in found[0] and "two: in_progress" in found[0]
+
+
+@pytest.mark.parametrize("until", ["stable", "proven"])
+def test_the_share_proven_is_shown_only_where_it_is_the_aim(capsys, until):
+    judge = ScriptedOracle(["a", "b", "c"], cases=range(20))
+    view = OracleView("judge", 1, 0, True, judge.cases, judge.prompt, judge.task)
+    problem = Problem(judge.items, [view], until=until)
+    stepper = MethodStepper(WinRate(), problem, "win-rate")
+    stepper.advance([])
+    [line] = lines(capsys, {11: replace(QUIET, ranking=stepper.ranking())})
+    assert ("of pairs proven" in line) == (until == "proven")
 
 
 def test_a_gate_shows_its_score_and_no_standings(capsys):

@@ -73,7 +73,9 @@ class WinRate:
         finished: Estimate | None = None
 
         def so_far() -> Estimate:
-            return live_estimate(tournament.problem, buyer.summary, tournament.proofs)
+            estimate = live_estimate(tournament.problem, buyer.summary, tournament.proofs)
+            prompts = len(tournament.table.labels.prompts) * (problem.until == "stable")
+            return replace(estimate, prompts=prompts if prompts > 1 else None)
 
         def final_answer(unasked: Sequence[Reply]) -> Estimate:
             # A run that finished ignores its look-ahead: which of those calls came back is chance.
