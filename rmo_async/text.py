@@ -8,6 +8,7 @@ from itertools import takewhile
 
 # Control characters, line separators, lone surrogates, and marks that reverse the text after them.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_PRIVATE = re.compile(r"(?<=\(HTTP \d{3}): .*|(\b\w+://|\b\d{1,3}(?:\.\d{1,3}){3}\b).*", re.DOTALL)
 
 
 def storable(text: str) -> str:
@@ -18,6 +19,11 @@ def storable(text: str) -> str:
 def printable(text: str, keep: str = "") -> str:
     """`text`, with escapes in place of characters that could break a line or drive a terminal."""
     return _UNPRINTABLE.sub(lambda hit: hit[0] if hit[0] in keep else ascii(hit[0])[1:-1], text)
+
+
+def publishable(fault: str) -> str:
+    """Cut before an address or a server's own words, which can name hosts, accounts and keys."""
+    return _PRIVATE.sub(lambda hit: "(address left out)" if hit[1] else ")", fault)
 
 
 def shortened(text: str, length: int) -> str:

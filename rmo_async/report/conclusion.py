@@ -26,6 +26,8 @@ class Conclusion(NamedTuple):
 def conclusion(ranking: Ranking) -> Conclusion:
     """The answer to the run's question. It says no more than `Ranking.claims` allows."""
     headline, detail = _conclusion(ranking)
+    if "by estimate" in headline and _goes_by_position(ranking):
+        headline += "; but position decides most verdicts"
     controlled = "The effect of length and Markdown is taken out." * ranking.style_control
     return Conclusion(headline, f"{detail} {controlled}".strip())
 

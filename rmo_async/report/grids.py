@@ -51,7 +51,8 @@ def head_to_head(ranking: Ranking, items: Sequence[str], evidence: Evidence) -> 
             return Cell("–", f"few{mark}", title="They never met")
         score = ranking.head_to_head.get(row, {}).get(column, total / verdicts)
         style = _shade(score) if verdicts >= FEW_VERDICTS else "few"
-        title = f"Scored {round(total, 1):,.10g} in {counted(verdicts, 'verdict')}"
+        # Not the raw score: a run buys the close calls, so it would contradict the estimate.
+        title = counted(verdicts, "verdict")
         return Cell(f"{100 * score:z.0f}", style + mark, _compact(verdicts), title)
 
     return _panels(items, items, cell) if len(items) > 1 else []

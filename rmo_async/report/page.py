@@ -1,6 +1,7 @@
 """Fills in report.html: one file, with no script and nothing to fetch."""
 
 import json
+import re
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -14,6 +15,7 @@ from rmo_async.report.savings import savings
 
 MOST_ROWS = 1000
 _NAME_LENGTH = 80
+_URL = re.compile(r'\b\w+://[^\s"]+')
 
 
 def render(run: RunRecord, evidence: Evidence) -> str:
@@ -62,9 +64,15 @@ def _environment() -> Environment:
         printable=text.printable,
         shortened=text.shortened,
         number="{:,}".format,
-        json=lambda value: json.dumps(value, ensure_ascii=False),
+        setting=_setting,
     )
     return environment
+
+
+def _setting(value: Any) -> str:
+    """A server's address can be internal, or hold a key."""
+    shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return _URL.sub("(address left out)", shown)
 
 
 def _printable(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """Who voted how much, for the organiser's page, the terminal and the report."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -7,14 +8,15 @@ from typing import TYPE_CHECKING
 from rmo_async.findings import Voter
 from rmo_async.ranking import Ranking
 from rmo_async.report.document import Block, Footnote, Table, as_html
-from rmo_async.text import percent
+from rmo_async.text import percent, publishable
 
 if TYPE_CHECKING:
     from rmo_async.journal.records import Vote
 
 EXPLANATION = (
     "Seconds is the median for a vote. Agreement is how often others chose the same on the same "
-    "two answers, and in brackets, on how many of this person's votes."
+    "two answers, and in brackets, on how many of this person's votes. A run asks about close "
+    "calls, where everyone agrees less, so compare people with each other."
 )
 
 
@@ -26,11 +28,15 @@ class Aliases(dict[str, str]):
         return self[name]
 
     def in_ranking(self, ranking: Ranking) -> Ranking:
-        health = {
-            oracle: replace(one, voters={self[name]: voter for name, voter in one.voters.items()})
-            for oracle, one in ranking.health.items()
-        }
-        return replace(ranking, health=health)
+        """It also leaves the servers' addresses out of the faults."""
+        health = {}
+        for oracle, one in ranking.health.items():
+            voters = {self[name]: voter for name, voter in one.voters.items()}
+            errors = Counter[str]()
+            for error, count in one.errors.items():
+                errors[publishable(error)] += count
+            health[oracle] = replace(one, voters=voters, errors=dict(errors))
+        return replace(ranking, health=health, cause=ranking.cause and publishable(ranking.cause))
 
     def in_vote(self, vote: "Vote") -> "Vote":
         if not vote.ballots:

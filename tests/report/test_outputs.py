@@ -2,16 +2,19 @@ import csv
 import json
 import re
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
 from rmo_adapters import Bernoulli
-from rmo_async import Budget, NoVerdict, Ranking, RmoError, fit, rank_sync
+from rmo_async import Budget, NoVerdict, Ranking, Retry, RmoError, fit, rank_sync
 from rmo_async.methods.steps import ask
 from rmo_async.protocol import Request
 from rmo_async.report.outputs import write_outputs
 from rmo_async.testing import ScriptedOracle
 from tests.kit.methods import ask_everything
+from tests.llm.judging import graded, judge_at
+from tests.llm.server import DROP, JudgeServer, error, verdict
 from tests.report.rankings import AWKWARD, section
 
 FILES = {"leaderboard.json", "leaderboard.csv", "battles.jsonl", "report.html"}
@@ -47,6 +50,26 @@ def test_the_default_method_s_result_is_in_every_file(tmp_path):
     assert float(rows[0]["win_rate"]) == round(ranking.standings["c"].win_rate.value, 6)
     assert len(battles(tmp_path)) == ranking.spent.calls
     assert re.search("<h1>c is (proven )?best</h1>", (tmp_path / "report.html").read_text("utf-8"))
+
+
+@pytest.mark.parametrize(
+    ("reply", "kept"),
+    [
+        (lambda: DROP, "The connection to (address left out)"),
+        (lambda: error(400, "Too long for /team-7"), "too long for the model (HTTP 400)"),
+    ],
+)
+def test_nothing_that_may_be_published_names_the_server(tmp_path, reply, kept):
+    with JudgeServer(lambda call: verdict(call, "A") if call.number % 3 else reply()) as server:
+        judge = judge_at(
+            server, graded(2), base_url=f"{server.url}/team-7", retry=Retry(attempts=1)
+        )
+        ranking = run(tmp_path, judge.items, judge)
+    stopped = replace(ranking, stopped="oracle-failed", cause=f"No answer from {server.url} (::1)")
+    texts = [(tmp_path / name).read_text("utf-8") for name in FILES]
+    published = "".join([*texts, stopped.to_markdown()])
+    assert kept in published and not re.search(r"127\.0|team-7|::1", published)
+    assert server.url in str(stopped)
 
 
 def test_battles_have_the_arena_s_columns_and_no_failures(tmp_path):

@@ -63,7 +63,7 @@ def full():
         ("cost", "saves 75% of the calls, or about $9.00, and 83% of the pairs are proven"),
         ("cost", "Pairs proven, by calls"),
         ("cost", "Dollars spent or reserved, over time"),
-        ("health", "300 10% 2 7 81% 76–85 – 0.27"),
+        ("health", "300 30 2 7 81% 76–85 – 0.27"),
         ("health", "2 failures: Cut off."),
         ("samples", "c lost to a judge · prompt q17 · math B shows its steps."),
         ("settings", "some-judge"),
@@ -88,7 +88,7 @@ def test_a_cell_shows_its_evidence_and_is_coloured_only_if_there_is_enough():
     cast = votes("a", "b", 1, 3) + votes("a", "c", 1, 9) + votes("c", "a", 1, 3)
     found = cells(ranking_of(ITEMS, head_to_head={}, proven=set()), cast + votes("a", "d", None, 5))
     assert found["ab"][:3] == ("100", "few", "3")
-    assert found["ac"] == ("75", "win s2", "12", "Scored 9 in 12 verdicts")
+    assert found["ac"] == ("75", "win s2", "12", "12 verdicts")
     assert found["ca"][:2] == ("25", "lose s2")
     assert found["ad"] == ("–", "few", "", "They never met")
 
@@ -96,6 +96,11 @@ def test_a_cell_shows_its_evidence_and_is_coloured_only_if_there_is_enough():
 def test_a_curve_of_proofs_is_not_shown_where_new_prompts_lead():
     points = [Checkpoint(1, 5.0, 100, 100, 1.0, 0.5), Checkpoint(1, 9.0, 300, 300, 3.0, 0.8)]
     assert section(report(on_new_prompts(ITEMS), checkpoints=points), "cost").count("svg") == 1
+
+
+def test_the_open_pairs_of_a_large_field_are_those_of_its_leaders():
+    pairs = section(report(on_new_prompts([f"m{n}" for n in range(55)], apart=9)), "open")
+    assert pairs.count("dt") == 12 and "marked corners" in pairs.text
 
 
 def test_tasks_and_judges_have_a_table_each():

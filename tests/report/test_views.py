@@ -100,6 +100,12 @@ def test_a_judge_that_always_picks_the_first_answer_is_flagged(shown):
     assert text.index("judge picks the first answer in 100%") < text.index("80.0%")
 
 
+def test_a_top_that_position_decided_says_so_in_its_headline():
+    health = {"judge": Health(300, 0, 0, Interval(1, 0.98, 1), None, {})}
+    headline = conclusion(on_new_prompts(ITEMS, order=["a", "b"], top=2, health=health)).headline
+    assert headline == "The best 2 of 4, by estimate: a and b; but position decides most verdicts"
+
+
 def test_reservations_of_unknown_outcome_stand_apart_from_money_spent(shown):
     spent = TotalSpend.of({"judge": Spend(300, 19.95, calls_unknown=209, usd_unknown=19.15)})
     text = shown(ranking_of(ITEMS, spent=spent, spent_in_journal=spent, cells=900)).replace(
