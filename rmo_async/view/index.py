@@ -91,14 +91,11 @@ class VoteIndex:
     def verdicts(self) -> int:
         return int(self._judged()[3].sum())
 
-    def mean_scores(self) -> dict[str, tuple[float, int]]:
-        """Each item's, with its number of verdicts, highest first."""
-        (left, right, won, draws), size = self._judged(), len(self.items)
-        totals = np.bincount(left, won, size) + np.bincount(right, draws - won, size)
+    def verdicts_by_item(self) -> dict[str, int]:
+        """In the order of their names."""
+        (left, right, _, draws), size = self._judged(), len(self.items)
         counts = np.bincount(left, draws, size) + np.bincount(right, draws, size)
-        means, names = totals / np.maximum(counts, 1), list(self.items)
-        order = np.argsort(-means, kind="stable").tolist()
-        return {names[i]: (float(means[i]), int(counts[i])) for i in order if counts[i]}
+        return {name: int(counts[code]) for name, code in sorted(self.items.items())}
 
     def head_to_head(self, names: Sequence[str]) -> tuple[Floats, Floats]:
         """[i, j]: the mean score of names[i] against names[j], and their number of verdicts."""

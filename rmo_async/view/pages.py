@@ -130,9 +130,9 @@ class Viewer:
         if ranking and not ranking.gate:
             board = table.leaderboard(ranking, table.rows(ranking, MOST_ROWS))
         else:
-            means = list(index.mean_scores().items())[:MOST_ROWS]
-            rows = [["", name, percent(mean), f"{count:,}"] for name, (mean, count) in means]
-            board = Table(["", "Item", "Mean score", "Verdicts"], rows, (1,))
+            # No means: those of the close calls that a run buys can be in any order.
+            rows = [["", name, f"{count:,}"] for name, count in index.verdicts_by_item().items()]
+            board = Table(["", "Item", "Verdicts"], rows[:MOST_ROWS], (1,))
         names = [row[1] for row in board.rows[:MOST_IN_THE_GRID]]
         scores, counts = index.head_to_head(names)
         return {

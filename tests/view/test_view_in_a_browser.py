@@ -1,4 +1,6 @@
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -7,6 +9,7 @@ from benchmarks.view import SCREENS, Scripted, prd_run, serving
 from rmo_async import Dataset, Gate, Verdict, rank_sync
 from rmo_async.data import Prompt
 from tests.report.rankings import AWKWARD
+from tests.view.runs import small_run
 
 playwright = pytest.importorskip("playwright.sync_api")
 CHROMIUM = shutil.which("chromium")
@@ -89,6 +92,16 @@ def test_no_page_is_served_without_the_printed_secret(page, tmp_path):
         for path in "/", "/prompts", "/match", f"/{secret[:-1]}/prompts":
             reply = page.request.get(site + path)
             assert reply.status == 403 and secret not in reply.text()
+
+
+def test_a_run_that_has_not_ended_shows_counts_and_no_means_of_its_close_calls(page, tmp_path):
+    small_run(tmp_path)
+    with closing(sqlite3.connect(tmp_path / "journal.db", isolation_level=None)) as database:
+        database.execute("UPDATE runs SET stopped = NULL, kind = NULL")
+    with serving(tmp_path) as url:
+        page.goto(url)
+        assert "%" not in page.inner_text("main")
+        assert page.locator("#grid a").all_inner_texts()[:2] == ["20", "18"]
 
 
 def test_a_released_journal_opens(page, tmp_path):
