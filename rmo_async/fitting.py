@@ -157,8 +157,14 @@ def _controlled(plain: Fit, recorded: Votes | Scores) -> Fit:
         np.count_nonzero(games.covariates, axis=0),
         strict=True,
     )
+    chosen = isinstance(recorded, Votes) and (recorded.sampling_weight != 1).any()
+    note = (
+        "These are a run's close calls, which can hide part of the effect of length. "
+        "The run's own leaderboard has a controlled rating that allows for that."
+    )
     return replace(
         plain,
+        notes=[*plain.notes, note] if chosen else plain.notes,
         ratings=_ratings(items, parameters[:size], widths[:size], counts, groups),
         plain=plain.ratings,
         coefficients={name: worth for name, worth, varies in coefficients if varies},

@@ -15,9 +15,9 @@ from rmo_async.data.limits import MAX_NAME_CHARACTERS
 from rmo_async.data.messages import answer_to_json
 from rmo_async.data.recorded import Votes
 from rmo_async.data.verdicts import read_verdicts
-from rmo_async.errors import InputError, suggest
+from rmo_async.errors import InputError, JournalError, suggest
 from rmo_async.journal import journal_at
-from rmo_async.journal.reader import read_texts, read_votes
+from rmo_async.journal.reader import read_run, read_texts, read_votes
 from rmo_async.oracle import Oracle
 from rmo_async.protocol import Request
 from rmo_async.scheduler.job import Job
@@ -39,6 +39,8 @@ class Label(NamedTuple):
     votes: float
     voter: Hashable
     """None if the labels name no one."""
+    chosen: bool = False
+    """Whether a run picked its pair, as a close call."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,7 @@ def read_labels(
     if len(judges := votes.judges_present) > 1:
         notes.append(f"The labels are the votes of {some(judges)}. --labeller picks among them.")
     named = len(judges) > 1 or votes.voter.max() >= 0
+    chosen = bool((votes.sampling_weight != 1).any())
     arrays = (
         votes.prompt,
         votes.left,
@@ -87,6 +90,7 @@ def read_labels(
             score,
             count,
             (judge, voter) if named else None,
+            chosen,
         )
         for prompt, left, right, score, count, judge, voter in zip(
             *(array.tolist() for array in arrays), strict=True
@@ -111,7 +115,7 @@ def _from_journal(
         turns = data.answers.get(item, {}).get(id)
         return not (turns and text) or answer_to_json(turns) == texts[text]
 
-    labels, stale = [], 0
+    labels, stale, chosen = [], 0, not _judged_everything(journal)
     for vote in votes:
         name: Hashable = None if vote.source_id is None else _name(vote.source_id)
         sides = (vote.left, vote.left_text), (vote.right, vote.right_text)
@@ -121,12 +125,21 @@ def _from_journal(
                 continue
             name = _Case(same[0])
         labels += [
-            Label(name, vote.left, vote.right, ballot.score, 1, ballot.voter)
+            Label(name, vote.left, vote.right, ballot.score, 1, ballot.voter, chosen)
             for ballot in vote.ballots
             if not labellers or ballot.voter in labellers
         ]
     note = f"Labels of answers that have since changed, left out: {stale:,}."
     return labels, [note] if stale else []
+
+
+def _judged_everything(journal: Path) -> bool:
+    try:
+        ranking = read_run(journal).ranking
+    except JournalError:  # No run has ended yet.
+        return False
+    asked = sum(one.verdicts + one.failures for one in ranking.health.values())
+    return asked == ranking.cells
 
 
 def labelled_pairs(labels: Sequence[Label], job: Job) -> tuple[list[LabelledPair], list[str]]:

@@ -24,6 +24,7 @@ from rmo_async.protocol import Request
 from rmo_async.ranking import Ranking, Stopped
 from rmo_async.scheduler.job import Job
 from rmo_async.stats.arrays import Floats
+from rmo_async.text import publishable
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class CheckResult:
     pairs: int
     labels: float
     prompts: int
+    close_calls: bool
+    """True if a run chose the pairs. The figures are then of pairs like those, not of all."""
     judges: dict[str, JudgeResult]
     """The highest kappa first."""
     labellers: Agreement
@@ -98,6 +101,7 @@ def check_result(
         len(pairs),
         float(evidence.labels.sum()),
         int(evidence.prompt.max()) + 1,
+        pairs[0].labels[0].chosen,
         dict(ranked),
         labellers,
         compare_judges(evidence, names, job.delta),
@@ -107,7 +111,7 @@ def check_result(
         ),
         job.delta,
         ranking.stopped,
-        ranking.cause,
+        ranking.cause and publishable(ranking.cause),
         notes,
     )
 

@@ -47,7 +47,8 @@ def check_document(result: CheckResult) -> list[Block]:
         f"from {counted(result.prompts, 'prompt')}. This run took {bill(spent)}.",
         Footnote(
             "Agreement is between one verdict and one label. Kappa is the same, where chance is 0 "
-            "and the best is 1. In brackets are 95% intervals, for new prompts like these."
+            "and the best is 1. In brackets are 95% intervals, for "
+            f"{'close calls on ' * result.close_calls}new prompts like these."
         ),
     ]
     return blocks
@@ -60,10 +61,11 @@ def _answer(result: CheckResult) -> Iterator[Block]:
     if not best.agreement:
         yield Heading("No verdicts, so nothing to check")
         return
-    agrees = f"agrees with a label {percent(best.agreement.value)} of the time"
+    where = " on close calls" * result.close_calls
+    agrees = f"agrees with a label {percent(best.agreement.value)} of the time{where}"
     if not _any_beats_chance(result):
         who = "No judge is" if others else f"{name} is not"
-        yield Heading(f"{who} shown to agree with the labels more than chance would")
+        yield Heading(f"{who} shown to agree with the labels more than chance would{where}")
         yield f"{name} {agrees}."
     elif not others:
         yield Heading(f"{name} {agrees}")
@@ -77,8 +79,8 @@ def _answer(result: CheckResult) -> Iterator[Block]:
         yield f"It {agrees}, and its lead in kappa is large enough to expect on new prompts."
     if ceiling := result.labellers.agreement:
         yield (
-            f"Two labellers agree {percent(ceiling.value)} of the time. That is a rough ceiling: "
-            "a judge passes it only by siding with their majority."
+            f"Two labellers agree {percent(ceiling.value)} of the time{where}. That is a rough "
+            "ceiling: a judge passes it only by siding with their majority."
         )
     else:
         yield "No pair has labels by two people, so how far labellers agree is unknown."
@@ -92,6 +94,11 @@ def _alerts(result: CheckResult) -> Iterator[Alert]:
     if result.stopped != "done":
         advice = "" if result.stopped == "budget" else " Run it again to go on."
         yield Alert(f"The check stopped early. {result.cause or ''}{advice}")
+    if result.close_calls:
+        yield Alert(
+            "A run chose these pairs for being hard to call, so over all pairs agreement is "
+            "higher. To measure that, label pairs picked at random."
+        )
     for name, judge in result.judges.items():
         if judge.kappa and judge.kappa.low <= 0 and _any_beats_chance(result):
             yield Alert(f"{name} is not shown to agree with the labels more than chance would.")

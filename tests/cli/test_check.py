@@ -7,8 +7,9 @@ import httpx2
 import pytest
 
 from benchmarks.view import Scripted, serving
-from rmo_async import Verdict, load_dataset, rank_sync
+from rmo_async import Budget, Verdict, load_dataset, rank_sync
 from rmo_async.oracle import Ballot
+from rmo_async.report.outputs import write_outputs
 from tests.llm.batch_server import BatchServer
 from tests.llm.server import JudgeServer, error, longer_wins, verdict
 from tests.test_docs import ROOT, blocks
@@ -155,6 +156,14 @@ def test_labels_from_a_run_count_while_the_answers_stay_the_same(rmo, server):
     answers = Path("answers.csv")
     answers.write_text(answers.read_text().replace("right 7", "right at last"))
     result = rmo("check", "--labels", "votes", "--json").json
+    assert not result["close_calls"]
     assert result["pairs"] == 23 and "since changed, left out: 2." in result["notes"][0]
     # One person's votes in both orders say nothing of how far people agree.
     assert result["judges"]["large"]["kappa"]["value"] == 1 and not result["labellers"]["pairs"]
+
+    people = Scripted("people", load_dataset(answers="answers.csv"), vote)
+    rank_sync(people.items, [people], budget=Budget(calls=20), journal="some/journal.db")
+    write_outputs(Path("some"))
+    for labels in "some", "some/battles.jsonl":
+        assert "of the time on close calls" in rmo("check", "--labels", labels).out
+    assert "close calls" in rmo("fit", "--style", "some/battles.jsonl").out
