@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import tempfile
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from dataclasses import asdict, replace
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
-from typing import Any, ParamSpec
+from typing import Any, NamedTuple, ParamSpec
 
 import anyio
 
@@ -30,6 +31,7 @@ from rmo_async.scheduler.queries import hashed
 from rmo_async.scheduler.run import Run
 from rmo_async.scheduler.stopping import Interrupt
 from rmo_async.scheduler.stored import StoredVerdicts, replies_of
+from rmo_async.text import counted
 
 P = ParamSpec("P")
 
@@ -105,6 +107,7 @@ async def rank(
             store.retry_failures(settings["oracles"], asked=retry_failed or job.retries_are_free)
             store.start_run(*hashes, settings, start)
             identities.write()
+            notes += _stranded_batches(job, store)
             run = Run(job, store, identities.keys, start, on_progress, wait=wait)
             try:
                 interrupt = _INTERRUPT.get() or Interrupt()
@@ -125,25 +128,58 @@ async def rank(
             return ranking
 
 
-def preview(job: Job, method: Method, journal: Path) -> tuple[Problem, int]:
-    """The problem that a run on this journal would pose, and how many verdicts it could reuse.
+class Preview(NamedTuple):
+    problem: Problem
+    reusable: int
+    """Stored verdicts."""
+    answers: Mapping[str, int]
+    """Each live model's stored answers."""
+    finished: bool
+    notes: list[str]
+
+
+def preview(job: Job, method: Method, journal: Path, *, retry_failed: bool = False) -> Preview:
+    """The problem that a run on this journal would pose, and what it could reuse.
 
     It calls nothing and writes nothing, and raises as that run would if an oracle has changed.
     """
 
-    async def look(store: Journal) -> tuple[Problem, int]:
+    async def look(store: Journal) -> Preview:
         settings = _settings(job, resolve(method, style_control=job.style_control))
-        start = store.start_of(*_job_hashes(job, settings), settings, job.start)
+        hashes = _job_hashes(job, settings)
+        start = store.start_of(*hashes, settings, job.start)
+        store.retry_failures(settings["oracles"], asked=retry_failed or job.retries_are_free)
         stored = StoredVerdicts(job, store, Identities(job, store).keys)
+        texts: set[tuple[str, int]] = set()
+        stored.on_text = lambda service, text: texts.add((service.name, text.id))
         held = await stored.up_to(start.last_result)
         problem = job.problem(start.planned_calls, start.timed, store.epoch)
         problem.stored, problem.memo = replies_of(held), start.memo
         if start.last_result < store.last_result:
             held = await stored.up_to(store.last_result)
-        return problem, sum(reply.verdicts + reply.retried for reply in replies_of(held))
+        if store.last_result and len(job.items) > 1:
+            await stored.recall_answers()
+        return Preview(
+            problem,
+            sum(reply.verdicts + reply.retried for reply in replies_of(held)),
+            Counter(name for name, _ in texts),
+            store.has_finished(hashes[0]),
+            _stranded_batches(job, store),
+        )
 
     with Journal.read(journal) as store:
         return anyio.run(look, store)
+
+
+def _stranded_batches(job: Job, journal: Journal) -> list[str]:
+    collected = {service.name for service in job.services if service.batcher}
+    out = Counter(one.attempt.service for one in journal.submissions.values() if not one.collected)
+    return [
+        f"Batches of {name!r} still hold {counted(count, 'request')}, whose worst case counts "
+        "against the budget. To collect them, run with that name and batch = true."
+        for name, count in out.items()
+        if name not in collected
+    ]
 
 
 def _blocking(ranker: Callable[P, Awaitable[Ranking]]) -> Callable[P, Ranking]:
@@ -242,7 +278,9 @@ def _job_hashes(job: Job, settings: Mapping[str, Any]) -> tuple[str, str]:
         (one.fingerprint(), one.weight, one.contents(job.known_to(one))) for one in job.oracles
     ]
     suppliers = [one.settings() | {"price": None} for one in job.suppliers]
-    return hashed(path, job.until, job.style_control, tables, suppliers).hex(), path.hex()
+    # Batches take another path, so a switch is a new job that starts from the stored verdicts.
+    slow = [view.slow for view in job.views]
+    return hashed(path, job.until, job.style_control, tables, suppliers, slow).hex(), path.hex()
 
 
 def _keep_verdicts(job: Job, journal: Journal, identities: Identities) -> str | None:

@@ -138,7 +138,7 @@ class Problem:
     timed: bool = False
     """Whether the first run had a cap in seconds, which ends it at an unforeseeable point."""
     epoch: int = 0
-    """How many runs on this journal have finished."""
+    """How many times this journal's failed cells have been offered again."""
     until: Until = "stable"
     """Whether the aim is to know about new prompts, or to settle every pair of this table."""
     stored: Sequence[Reply] = ()
@@ -179,9 +179,9 @@ class Problem:
     def conclude_with(self, final_answer: Callable[[Sequence[Reply]], Estimate]) -> None:
         """Say how to compute the final answer, in place of the one that the method returns.
 
-        The driver calls it once, however the run ended, with every paid verdict on this run's
-        cells that the method was never sent and that is not in `stored`. Timing chose some of
-        them, so they may serve estimates and sure bounds, but no sequential test.
+        The driver calls it once, however the run ended, with every verdict or failure on this
+        run's cells that the method was never sent and that is not in `stored`. Timing chose some
+        of them, so they may serve estimates and sure bounds, but no sequential test.
         """
         self.final_answer = final_answer
 

@@ -2,6 +2,7 @@
 
 import math
 
+from rmo_async.api import Preview
 from rmo_async.budget import Budget, Spend, TotalSpend
 from rmo_async.data.answer_oracle import AnswerOracle
 from rmo_async.data.dataset import Prompt
@@ -32,10 +33,10 @@ def quotes(job: Job) -> list[Quote]:
 
 
 def likely_spent(
-    job: Job, lines: list[Quote], verdicts: int, reusable: int
+    job: Job, lines: list[Quote], verdicts: int, journal: Preview
 ) -> tuple[int, float | None]:
     """The calls and dollars for a run that needs so many verdicts, whatever its caps."""
-    to_buy = max(verdicts - reusable, 0)
+    to_buy = max(verdicts - journal.reusable, 0)
     judges = [line for line in lines if line.service in job.oracles]
     endless = any(math.isinf(line.calls) for line in judges)
     total = len(judges) if endless else sum(line.calls for line in judges)
@@ -43,9 +44,7 @@ def likely_spent(
         to_buy * (1 if endless else line.calls) / (total or 1)
         if line in judges
         # A run that stops early has still looked at nearly every answer.
-        else min(line.calls * to_buy / verdicts, 2 * to_buy)
-        if to_buy
-        else 0
+        else min(max(line.calls - journal.answers.get(line.service.name, 0), 0), 2 * to_buy)
         for line in lines
     ]
     prices = [line.service.price for line in lines]

@@ -1,5 +1,6 @@
 """`--dry-run`: checks the inputs and shows the cost. It calls nothing and writes nothing."""
 
+import argparse
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,10 +24,11 @@ from rmo_async.service import Quote
 from rmo_async.text import counted, dollars, roughly
 
 
-def dry_run(plan: Plan, out: Path, *, as_json: bool, markdown: bool = False) -> int:
+def dry_run(plan: Plan, out: Path, args: argparse.Namespace) -> int:
     job, (name, _) = plan.job, describe(plan.method)
     check_writable(out)
-    problem, reusable = preview(job, plan.method, out / JOURNAL)
+    journal = preview(job, plan.method, out / JOURNAL, retry_failed=args.retry_failed)
+    problem = journal.problem
     # A method checks its own inputs on the way to its first step.
     MethodStepper(plan.method, problem, name).advance([])
     spent = read_spend(out / JOURNAL)
@@ -37,7 +39,9 @@ def dry_run(plan: Plan, out: Path, *, as_json: bool, markdown: bool = False) -> 
     most_calls, most_usd = most_spent(job.budget, lines, spent)
     appetite = getattr(plan.method, "appetite", None)
     expected = plan.method.forecast(problem) if hasattr(plan.method, "forecast") else None
-    likely = expected and likely_spent(job, lines, expected.calls, reusable)
+    likely = expected and likely_spent(job, lines, expected.calls, journal)
+    if journal.finished:
+        likely = 0, 0.0
     forecast = {
         "method": name,
         "items": list(job.items),
@@ -55,19 +59,19 @@ def dry_run(plan: Plan, out: Path, *, as_json: bool, markdown: bool = False) -> 
             "usd": None if None in costs else _finite(sum(filter(None, costs))),
         },
         "likely": likely and {"calls": likely[0], "usd": _finite(likely[1])},
-        "reusable": reusable,
+        "reusable": journal.reusable,
         "smallest_gap": expected and expected.smallest_gap,
         "spent_in_journal": {
             key: getattr(spent, key) for key in ("calls", "usd", "calls_unknown", "usd_unknown")
         },
         "at_most": {"calls": _finite(most_calls), "usd": _finite(most_usd)},
         "appetite": appetite(problem) if appetite else None,
-        "notes": list(plan.notes),
+        "notes": [*plan.notes, *journal.notes],
     }
-    if as_json:
+    if args.json:
         print_json(forecast)
     else:
-        print_document(_document(forecast), markdown=markdown)
+        print_document(_document(forecast), markdown=args.markdown)
     # Last, so that someone choosing a budget has seen the costs.
     job.check_money()
     return Exit.OK
@@ -129,15 +133,18 @@ def _expectations(forecast: dict[str, Any]) -> Iterator[str]:
     elif likely:
         calls = counted(roughly(likely["calls"]), "call")
         yield f"This run will probably take about {calls}, {price(likely['usd'])}."
+        yield "Wide gaps between all the items would end it sooner."
         most = forecast["at_most"]
         if any(None not in (most[key], likely[key]) and most[key] < likely[key] for key in most):
             yield Alert("The budget will probably end it before then.")
+    elif not forecast["appetite"]:
+        yield "How soon it stops depends on the verdicts, so its calls can't be forecast."
     if gap := forecast["smallest_gap"]:
         yield (
             f"These prompts can tell apart win rates that differ by about {100 * gap:.2g} points "
             "or more."
             if gap < 1
-            else Alert("These prompts are too few to tell any two items apart.")
+            else Alert("These prompts are probably too few to tell any two items apart.")
         )
     if forecast["appetite"]:
         yield Alert(f"Warning: {forecast['appetite']}")

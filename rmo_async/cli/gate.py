@@ -52,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
             raise InputError(f"{args.settings} has no item {item!r}. {suggest(item, known)}")
     plan = replace(plan, job=replace(plan.job, items=pair, top=None), method=gate)
     if args.dry_run:
-        return dry_run(plan, out, as_json=args.json, markdown=args.markdown)
+        return dry_run(plan, out, args)
     ranking = execute(plan, out, args)
     write_gate(out, ranking)
     if args.json:

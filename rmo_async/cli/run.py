@@ -1,6 +1,7 @@
 """`rmo run`."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 from rmo_async.cli.arguments import add_run_arguments, out_folder
@@ -21,6 +22,7 @@ def run(args: argparse.Namespace) -> int:
     from rmo_async.cli.dry_run import dry_run
     from rmo_async.cli.execution import make_leaderboard
     from rmo_async.cli.plan import load_plan
+    from rmo_async.methods.registry import METHODS, describe
 
     plan, out = load_plan(args.settings), out_folder(args)
     # The report's code is slow to load, and a dry run has no other use for it.
@@ -31,6 +33,10 @@ def run(args: argparse.Namespace) -> int:
             raise InputError(
                 f"The run reads {path}, and would write over it. Move it, or choose another --out."
             )
+    name = describe(plan.method)[0]
+    if name in METHODS and name != "win-rate" and any(view.slow for view in plan.job.views):
+        note = f"{name!r} asks in many small rounds, and a batch can take a day for each."
+        plan = replace(plan, notes=[*plan.notes, f"{note} 'win-rate' takes about four."])
     if args.dry_run:
-        return dry_run(plan, out, as_json=args.json, markdown=args.markdown)
+        return dry_run(plan, out, args)
     return make_leaderboard(plan, out, args)

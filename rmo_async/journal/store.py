@@ -238,6 +238,11 @@ class Journal:
         if (asked and ended) or ended == "oracle-failed" or (untried and self._failures):
             self.epoch += 1
 
+    def has_finished(self, job: str) -> bool:
+        """Whether a run of this job would only replay."""
+        query = "SELECT 1 FROM runs WHERE job = ? AND stopped = 'done' AND epoch >= ?"
+        return bool(self._value(query, job, self.epoch if self._failures else 0))
+
     def start_run(self, job: str, path: str, settings: Mapping[str, Any], start: Start) -> None:
         self._started = datetime.now(UTC).isoformat()
         self._method = storable(settings["method"])

@@ -16,6 +16,7 @@ from rmo_async.report.wording import (
 from rmo_async.text import counted, listed, percent, roughly, short_names
 
 _LONGEST_LIST_IN_A_HEADLINE = 64
+_FEW_PROMPTS = 8
 
 
 class Conclusion(NamedTuple):
@@ -59,7 +60,9 @@ def _about_the_leader(ranking: Ranking, leader: str, others: list[str]) -> Concl
     if not separated:
         if all(_too_close(ranking, leader, rival) for rival in rivals):
             every = listed_names([leader, *rivals], names)
-            return Conclusion(f"{every} are too close to call", f"{name} leads, by estimate.")
+            level = _all_level(ranking, [leader, *rivals])
+            detail = "They score the same." if level else f"{name} leads, by estimate."
+            return Conclusion(f"{every} are too close to call", detail)
         return Conclusion(f"{name} comes first, by estimate", f"It is not proven above {named}.")
     if _all_level(ranking, [leader, *rivals]):
         every = listed_names([leader, *rivals], names)
@@ -69,6 +72,8 @@ def _about_the_leader(ranking: Ranking, leader: str, others: list[str]) -> Concl
             f"They score the same. {advice}".strip(),
         )
     luck = "a lead this small can be luck"
+    if 0 < (ranking.prompts or 0) < _FEW_PROMPTS:
+        luck = "on so few prompts any lead can be luck"
     if len(rivals) > 1:
         return Conclusion(
             f"{name} leads, but can't be told apart from {named} {_so_far(ranking)}",

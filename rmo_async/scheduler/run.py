@@ -17,7 +17,7 @@ from anyio.lowlevel import checkpoint
 
 from rmo_async.errors import BadVerdict
 from rmo_async.faults import OracleDead
-from rmo_async.journal.store import Journal, Start
+from rmo_async.journal.store import Journal, Result, Start
 from rmo_async.oracle import Oracle, Query
 from rmo_async.progress import Progress
 from rmo_async.protocol import Method, Reply, Request
@@ -312,7 +312,10 @@ class Run:
         if stepper.takes_every_verdict:
             late = await self._late_verdicts()
             for request, query, answer in (*self._stored_at_start, *late):
-                self._votes.note(request, query, 1, answer)
+                # A stored failure that this run asked about is counted already, or mended.
+                failed = isinstance(answer, Result) and answer.total is None
+                if not (failed and request.case is not None and request.cell in stepper.given):
+                    self._votes.note(request, query, 1, answer)
             await self._step(partial(stepper.conclude, replies_of(late)))
         ranking = await self._step(stepper.ranking)
         cells, usd_for_all_cells = await self._step(self._job.everything)
@@ -321,13 +324,15 @@ class Run:
             left = f"{submitted:,} requests are still in batches{self._batch_ids()}."
             notes = [*notes, f"{left} Run again to collect them."]
         health = health_of(checks, ranking, self._job.cells)
-        if stopped == "done" and self._journal.path and not self._job.retries_are_free:
-            notes = [*notes, *[_HOW_TO_RETRY] * any(one.failures for one in health.values())]
+        notes = [*notes, *ranking.notes]
+        failed = any(one.failures for one in health.values())
+        if failed and stopped == "done" and self._journal.path and not self._job.retries_are_free:
+            notes.append(_HOW_TO_RETRY)
         ranking = replace(
             self._monitor.with_spend(ranking),
             stopped=stopped,
             cause=cause,
-            notes=[*notes, *ranking.notes],
+            notes=notes,
             health=health,
             cells=cells,
             usd_for_all_cells=usd_for_all_cells,

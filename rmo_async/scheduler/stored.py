@@ -82,11 +82,11 @@ class StoredVerdicts:
         is_given: Callable[[int], bool],
         after: int,
     ) -> list[StoredVerdict]:
-        """The verdicts beyond those `given`, which counts them as `MethodStepper.given` does."""
+        """The results beyond those `given`, which counts them as `MethodStepper.given` does."""
         self.journal.commit()
         # Nearly all are given, so only the others are read whole.
-        verdicts = self.journal.rows("SELECT id FROM results WHERE total IS NOT NULL")
-        others = [result for (result,) in verdicts if not is_given(result)]
+        results = self.journal.rows("SELECT id FROM results")
+        others = [result for (result,) in results if not is_given(result)]
         rows = self._rows("id IN (SELECT value FROM json_each(?))", json.dumps(others))
         later = [row for row in rows if row[0] > after] + self.journal.rows(
             "SELECT NULL, key, service, 1, left_item, right_item, prompt FROM submissions "
@@ -99,9 +99,17 @@ class StoredVerdicts:
         for request in self._pairs(rows):
             first = given.get(request.cell, 0)
             found += [one async for one in self._draws(request, first, everything, _LONGEST_GAP)]
-        return [
-            one for one in found if isinstance(one.answer, Result) and one.answer.total is not None
-        ]
+        return [one for one in found if isinstance(one.answer, Result)]
+
+    async def recall_answers(self) -> None:
+        """Find each live model's stored answers, judged or not, for `on_text`."""
+        job = self.job
+        for left in (self._places[one.name] for one in job.suppliers if one.name in self._places):
+            right = 0 if left else 1
+            for oracle, view in enumerate(job.views):
+                for position in range(len(view.cases(left, right)) if view.finite else 0):
+                    request = Request(oracle, left, right, position)
+                    await self._recall(request, self._query(request), self.journal.last_result)
 
     def _rows(self, condition: str, *values: object) -> list[Row]:
         suppliers = {one.name for one in self.job.suppliers}

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from tests.cli.samples import SIMULATED
+from tests.llm.server import JudgeServer
 
 JUDGE = """
 from rmo_adapters import Scorer
@@ -131,3 +132,39 @@ def test_it_prices_the_method_s_forecast_and_says_if_the_budget_falls_short(rmo,
     ).out
     assert "probably take about 6 calls, for about $0.24" in out and "about 12 points" in out
     assert ("budget will probably end it" in out) == short
+
+
+LIVE = """
+[budget]
+usd = 5
+[data]
+answers = "answers.csv"
+[[candidates]]
+name = "live"
+model = "gpt-4o"
+base_url = "{url}"
+[[oracles]]
+type = "llm"
+name = "judge"
+model = "gpt-4o"
+base_url = "{url}"
+"""
+
+
+def test_the_forecast_leaves_out_what_the_journal_holds(rmo):
+    def likely(settings):
+        return rmo("run", "--dry-run", "--json", settings=settings).json["likely"]["calls"]
+
+    with JudgeServer() as server:
+        settings = LIVE.format(url=server.url)
+        afresh = likely(settings)
+        assert afresh / 1.5 < rmo("run", "--json").json["spent"]["calls"] < afresh * 1.5
+        assert likely(settings) == 0
+        assert likely(settings + 'criterion = "honesty"') == afresh - 2
+
+
+def test_it_warns_of_a_method_that_would_take_many_batches(rmo):
+    settings = LIVE.format(url="http://127.0.0.1:1/v1") + "batch = true"
+    assert "small rounds" not in rmo("run", "--dry-run", settings=settings).out
+    out = rmo("run", "--dry-run", settings=f'method = "rmo-anytime"{settings}').out
+    assert "small rounds" in out and "can't be forecast" in out

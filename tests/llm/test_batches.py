@@ -5,6 +5,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from zlib import crc32
 
 import pytest
 from aiohttp import web
@@ -66,6 +67,19 @@ async def test_a_verdict_costs_half_and_has_one_key_however_it_was_bought(run, s
     direct = await run(graded(4), batch=False)
     assert direct.spent.usd == pytest.approx(direct.spent.calls * 2 * HALF_PRICE)
     assert (await run(graded(4))).spent.calls == 0
+
+
+async def test_a_finished_leaderboard_buys_nothing_after_a_switch_to_direct_calls(run, server):
+    server.reply = lambda call: completion("[[A]]" if crc32(call.prompt.encode()) % 2 else "[[B]]")
+    data = graded(4, 40)
+    assert (await run(data, method="win-rate")).spent.calls
+    assert (await run(data, method="win-rate", batch=False)).spent.calls == 0
+
+
+async def test_a_batch_that_no_judge_will_collect_is_named(run):
+    await run(wait=False)
+    renamed = await run(name="other", model="gpt-4o-mini")
+    assert any(f"'judge' still hold {CELLS} requests" in note for note in renamed.notes)
 
 
 async def test_without_waiting_a_run_submits_and_a_later_one_collects(run, server):

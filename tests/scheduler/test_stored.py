@@ -180,7 +180,7 @@ def test_a_preview_counts_what_a_run_would_reuse_and_changes_nothing(tmp_path):
     first = asyncio.run(rank(["m1", "m2"], job(["m1", "m2"]).oracles, journal=tmp_path / "j"))
     before = (tmp_path / "j").read_bytes()
     for models, stored in ((["m1", "m2"], 0), (["m1", "m2", "m3"], first.spent.calls)):
-        problem, reusable = preview(job(models), WinRate(), tmp_path / "j")
+        problem, reusable, *_ = preview(job(models), WinRate(), tmp_path / "j")
         assert (len(problem.stored), reusable) == (stored, first.spent.calls)
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [before]
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy.stats import norm, studentized_range
 
+from benchmarks.judge_throughput import every_cell
 from benchmarks.win_rate import new_prompts, sampled_traps
 from benchmarks.win_rate.populations import Judge, ranked, recorded
 from benchmarks.win_rate.sampled_traps import SAMPLED_TRAPS, judged
@@ -114,6 +115,50 @@ def test_counting_copies_as_prompts_would_be_caught():
         return ranked([Judge(sampled_traps.equal(seed, 6).repeat(4, axis=0))], seed, **options)
 
     assert false_runs(unmarked, 24, 10, **AT_ONCE) >= 6
+
+
+class LosesItsLosses(Judge):
+    failing = True
+
+    def compare_now(self, query):
+        score = super().compare_now(query)
+        if self.failing and score == (query.left != "0") and query.case % 2:
+            raise NoVerdict("unreadable")
+        return score
+
+
+def test_a_new_job_allows_for_the_failures_among_its_stored_verdicts(tmp_path):
+    judge = LosesItsLosses(sampled_traps.equal(0, 300, 2))
+    options = {"journal": tmp_path / "run.db", "budget": Budget(calls=9999)}
+    failed = rank_sync(judge.items, judge, tolerance=0, **options).spent.failures
+    judge.failing = False
+    other = rank_sync(judge.items, judge, delta=DELTA, **options)
+    assert (other.separated, other.spent.calls) == (set(), 0)
+    mended = rank_sync(judge.items, judge, delta=DELTA, retry_failed=True, **options)
+    assert (mended.spent.calls, mended.health[judge.name].failures) == (failed, 0)
+
+
+def test_a_finished_job_uses_the_verdicts_that_another_has_bought_since(tmp_path):
+    judge = Judge(sampled_traps.equal(0, 20, 4))
+    first, whole, again = (
+        rank_sync(judge.items, judge, journal=tmp_path / "run.db", **options)
+        for options in ({}, {"method": every_cell}, {})
+    )
+    exact = rank_sync(judge.items, judge, tolerance=0, method=WinRate(look_ahead=100))
+    gaps = [
+        max(
+            abs(one.standings[x].win_rate.value - exact.standings[x].win_rate.value) for x in "0123"
+        )
+        for one in (first, again)
+    ]
+    assert whole.spent.calls and not again.spent.calls
+    assert gaps[1] < gaps[0] / 3
+
+
+def test_a_few_prompts_give_no_forecast_of_more():
+    judge = Judge(sampled_traps.equal(0, 3, 4))
+    ranking = rank_sync(judge.items, judge)
+    assert not ranking.prompts_needed and "so few prompts" in str(ranking).lower()
 
 
 def test_a_verdict_that_follows_a_hidden_one_counts_for_estimates_and_not_claims(tmp_path):

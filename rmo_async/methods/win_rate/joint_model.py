@@ -20,7 +20,7 @@ from rmo_async.methods.win_rate.table import NONE, CellTable
 from rmo_async.methods.win_rate.tallies import Tallies
 from rmo_async.stats.arrays import Floats, Ints
 
-_LEAST_PROMPTS = 8
+LEAST_PROMPTS = 8
 _MOST_ITEMS = 200
 _MOST_ENTRIES_PER_CELL = 6
 _LEAST_SWEEPS, _MORE_SWEEPS = 3, 20
@@ -109,7 +109,7 @@ def suits_joint_model(table: CellTable) -> bool:
     """Whether every cell counts and is listed, and the prompts are full enough for matrices."""
     prompts, items = len(table.labels.prompts), table.items
     return bool(
-        prompts >= _LEAST_PROMPTS
+        prompts >= LEAST_PROMPTS
         and items <= _MOST_ITEMS
         and (table.prompt != NONE).all()
         and table.weight.all()

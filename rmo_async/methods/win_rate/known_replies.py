@@ -15,8 +15,8 @@ class KnownReplies:
         self._replies: dict[CellId, Reply] = {}
         """An unlimited oracle's nth draw of a pair has −n for its case."""
         self._draws: Counter[tuple[int, ...]] = Counter()
-        # A failure from another job is asked again, so it is not known.
-        self.add(reply for reply in stored if reply.has_verdict)
+        # Without their failures, stored verdicts would pass for a fair sample.
+        self.add(stored)
         # An unlimited oracle's stored draws are the first that this run will be given.
         self._draws.clear()
 

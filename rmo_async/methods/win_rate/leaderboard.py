@@ -11,6 +11,7 @@ from scipy.special import expit, logit, ndtri, stdtrit
 from rmo_async.findings import Interval, Standing
 from rmo_async.methods.win_rate.breakdown import Breakdown, GroupRates
 from rmo_async.methods.win_rate.filled import FilledTable, FitSummary
+from rmo_async.methods.win_rate.joint_model import LEAST_PROMPTS
 from rmo_async.methods.win_rate.prompt_variance import PromptVariance
 from rmo_async.methods.win_rate.proofs import Proofs
 from rmo_async.methods.win_rate.table import MAX_LISTED_CELLS, CellTable
@@ -127,11 +128,11 @@ def with_new_prompts(
     chances = _top_chances(problem, values, over_prompts.covariance)
 
     settled = over_prompts.once_stable() / over_prompts.variance
-    leader, needed = order[(problem.top or 1) - 1], {}
+    leader, needed, prompts = order[(problem.top or 1) - 1], {}, over_prompts.prompts or 0
     for rival in order[problem.top or 1 :]:
-        if over_prompts.prompts and not separated[leader, rival]:
+        if prompts >= LEAST_PROMPTS and not separated[leader, rival]:
             growth = test.growth_needed(leader, rival, min(settled[[leader, rival]].mean(), 1))
-            needed[names[rival]] = None if growth is None else ceil(growth * over_prompts.prompts)
+            needed[names[rival]] = None if growth is None else ceil(growth * prompts)
     return replace(
         estimate,
         separated=list(pairs_of(separated)),

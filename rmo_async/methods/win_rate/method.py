@@ -6,6 +6,7 @@ By default a `Survey` buys beside it, and stops once more calls would add little
 verdict, fills the rest of the table with its predictions, and reads the leaderboard off that.
 """
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -26,7 +27,7 @@ from rmo_async.methods.win_rate.proving import Proving
 from rmo_async.methods.win_rate.style_control import check_style_control
 from rmo_async.methods.win_rate.survey import Survey
 from rmo_async.methods.win_rate.tournament import Tournament
-from rmo_async.protocol import Estimate, Problem, Reply, Routine, RunEnded, Step
+from rmo_async.protocol import Estimate, Problem, Reply, Request, Routine, RunEnded, Step
 
 MAX_ITEMS = 1_024
 MAX_ROUTES = 4_000_000
@@ -71,6 +72,7 @@ class WinRate:
         else:
             buyer = Proving(tournament, verdicts, prove)
         finished: Estimate | None = None
+        outstanding: deque[Request] = deque()
 
         def so_far() -> Estimate:
             estimate = live_estimate(tournament.problem, buyer.summary, tournament.proofs)
@@ -78,9 +80,12 @@ class WinRate:
             return replace(estimate, prompts=prompts if prompts > 1 else None)
 
         def final_answer(unasked: Sequence[Reply]) -> Estimate:
-            # A run that finished ignores its look-ahead: which of those calls came back is chance.
             if finished:
-                return finished
+                # It ignores its look-ahead: which of those calls came back is chance.
+                ahead = {request.cell for request in outstanding}
+                unasked = [reply for reply in unasked if reply.request.cell not in ahead]
+                if not unasked:
+                    return finished
             verdicts.add_unasked(unasked)
             return conclude(tournament, verdicts, buyer.model)
 
@@ -88,7 +93,10 @@ class WinRate:
         problem.conclude_with(final_answer)
         try:
             while step := buyer.next_step():
-                buyer.absorb((yield step))
+                outstanding += step.ask
+                buyer.absorb(replies := (yield step))
+                for _ in replies:
+                    outstanding.popleft()
         except RunEnded as ended:
             buyer.absorb(ended.replies)
             return so_far()

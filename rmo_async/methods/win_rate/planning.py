@@ -5,14 +5,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from rmo_async.methods.win_rate.joint_model import suits_joint_model
+from rmo_async.methods.win_rate.joint_model import LEAST_PROMPTS, suits_joint_model
 from rmo_async.methods.win_rate.proofs import tolerance_of
-from rmo_async.methods.win_rate.table import CellTable
+from rmo_async.methods.win_rate.table import NONE, CellTable
 from rmo_async.protocol import Problem
 from rmo_async.stats.separation import range_level
 
 _CALLS_AN_ANSWER = {False: 1.35, True: 1.9}
 """By whether a pair has several cells on a prompt. Such verdicts are noisier than scores."""
+_SHARE_OF_FEW_PROMPTS = 0.8
+"""Of the cells. So few prompts teach too little to predict many."""
 _ERRORS_TO_PROVE = 4
 _USUAL_VARIANCE = 0.15
 _SHARE_OF_CHANCE = 0.5
@@ -33,10 +35,14 @@ def surveys(problem: Problem, table: CellTable) -> bool:
 
 def plan(problem: Problem) -> RunForecast | None:
     table, size = CellTable(problem), problem.size
-    if problem.until != "stable" or not suits_joint_model(table):
+    prompts = len(table.labels.prompts)
+    if problem.until != "stable":
+        return None
+    if problem.finite and prompts < LEAST_PROMPTS and (table.prompt != NONE).all():
+        return RunForecast(round(_SHARE_OF_FEW_PROMPTS * table.cells), 1 if prompts > 1 else None)
+    if not suits_joint_model(table):
         return None
     calls = min(calls_to_survey(table), calls_to_prove(table, tolerance_of(problem)))
-    prompts = len(table.labels.prompts)
     variance = _SHARE_OF_CHANCE * size * (size + 1) / (6 * (size - 1) ** 2) / prompts
     quantile = -stdtrit(prompts - 1, range_level(size, problem.delta))
     return RunForecast(round(calls), min(float(quantile * np.sqrt(variance)), 1))

@@ -51,6 +51,7 @@ class Survey:
         self._answers = len(table.labels.prompts) * table.items
         self._window = max(int(look_ahead * _AHEAD * self._answers), _LEAST_AHEAD)
         self._failures = FailedCells(problem)
+        self._failures.note(reply for reply in problem.stored if not reply.has_verdict)
         self._slow = problem.slow
         self._opening = not self._slow
         self._rounds = 0
