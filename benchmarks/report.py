@@ -17,6 +17,7 @@ from rmo_async import Budget, Cost, NoVerdict, Oracle, Verdict, rank_sync
 from rmo_async.methods.steps import ask
 from rmo_async.protocol import Estimate, Request
 from rmo_async.report.outputs import write_outputs
+from rmo_async.style import Style
 
 FAMILIES = [
     "aurora",
@@ -71,8 +72,8 @@ class SimulatedJudge(Oracle):
     def task(self, case):
         return TASKS[case % len(TASKS)]
 
-    def lengths(self, query):
-        return tuple(self.field.length[name][query.case] for name in query[:2])
+    def style(self, item, case):
+        return Style(self.field.length[item][case], 0, 0, 0)
 
     async def compare(self, query):
         random = np.random.default_rng(query.seed)
@@ -85,7 +86,7 @@ class SimulatedJudge(Oracle):
         else:
             side, merit = "AB"[int(gap < 0)], MERITS[query.seed % len(MERITS)]
             score, reason = float(gap > 0), f"Answer {side} {merit}. [[{side}]]"
-        tokens = 300 + sum(self.lengths(query)) // 4
+        tokens = 300 + sum(self.field.length[name][query.case] for name in query[:2]) // 4
         return Verdict(score, input_tokens=tokens, output_tokens=90, reason=f"(Simulated) {reason}")
 
 

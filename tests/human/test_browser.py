@@ -103,7 +103,7 @@ async def vote_until_the_end(page, nth):
             return voted
         id = await page.locator("#task").get_attribute("data-id")
         await press_better(page)
-        counted = page.get_by_text(f"· {nth + len(voted)} votes")
+        counted = page.get_by_text(f"· {nth + len(voted)} vote")
         await expect(ended.or_(counted).first).to_be_visible()
         voted += [id] * await counted.count()
 
@@ -385,6 +385,36 @@ async def test_two_tabs_share_a_task_and_a_changed_choice_is_not_dropped_silentl
         await expect(page.locator("#who")).to_contain_text("1 vote")
         await second.keyboard.press("b")
         await expect(second.locator("#message")).to_contain_text('you chose "A is better"')
+
+
+async def test_skipped_tasks_wait_for_an_annotator_who_has_not_come_yet(visit):
+    async with served(dataset(4), budget=Budget(calls=8)) as site:
+        ana = await visit(site.links["ana"], hasty=True)
+        for _ in range(8):
+            id = await shown(ana)
+            await ana.keyboard.press("s")
+            await expect(ana.locator(f"#task[data-id='{id}']")).to_be_hidden()
+        await heading(ana, "Nothing for you just now").to_be_visible()
+        await expect(ana.locator("#progress")).to_contain_text("0 of at most 8 votes")
+        await vote_until_the_end(await visit(site.links["ben"], hasty=True), 1)
+        health = (await site.run).health["people"]
+    assert (health.verdicts, health.failures, health.voters["ana"].skips) == (8, 0, 8)
+
+
+async def test_a_careless_voter_is_removed_and_their_tasks_go_to_another(visit, tmp_path):
+    data, journal = dataset(1, MODELS[:2]), tmp_path / "journal.db"
+    async with served(data, journal=journal) as site:
+        ben = await visit(site.links["ben"], hasty=True)
+        bens = {await vote(ben, 1), await shown(ben)}
+    options = {"annotators": ["ana"], "queue_options": {"exclude": ["ben"]}}
+    async with served(data, journal=journal, **options) as site:
+        await heading(ben, "This link doesn't work").to_be_visible()
+        organiser = await visit(site.queue.organiser_link)
+        await expect(organiser.get_by_role("row", name="ben (left out) 1 0")).to_be_visible()
+        ana = await visit(site.links["ana"], hasty=True)
+        await vote_until_the_end(ana, 1)
+        await site.run
+    assert [vote.ballots[0].voter for vote in votes_in(journal)] == ["ana"] * len(bens)
 
 
 async def test_a_hung_server_and_an_end_that_was_missed_are_told(visit):

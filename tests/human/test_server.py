@@ -16,7 +16,7 @@ from rmo_async.data.dataset import Dataset, Prompt
 from rmo_async.errors import InputError, JournalError
 from rmo_async.journal.store import Journal
 from rmo_async.web.server import MAX_BODY_BYTES
-from tests.human.runs import MODELS, better, dataset, free_port, served, votes_in, work
+from tests.human.runs import MODELS, better, dataset, free_port, served, votes_in
 
 OTHER_SITE = "http://localhost:1"
 
@@ -219,25 +219,6 @@ async def test_a_vote_that_cannot_be_stored_is_not_acknowledged_and_ends_the_run
         assert (await site.send("vote", site.secret("ana"), json=body))[0] == 503
         with pytest.raises(JournalError, match="disk is full"):
             await site.run
-
-
-async def test_skipped_tasks_wait_for_an_annotator_who_has_not_come_yet():
-    options = {"queue_options": {"lease_seconds": 0.1}, "budget": Budget(calls=8)}
-    async with served(dataset(4), **options) as site:
-        for _ in range(5):
-            assert await site.vote("ana", await site.take("ana"), "skip") == "skipped"
-        await asyncio.sleep(0.3)
-        assert (await site.post("ana", "status"))["progress"] == {"cast": 0, "most": 8}
-        assert len(await work(site.queue, "ben")) == 8
-        assert (await site.run).spent.failures == 0
-
-
-async def test_a_removed_annotator_s_task_is_free_at_once(tmp_path):
-    options = {"journal": tmp_path / "journal.db", "queue_options": {"concurrency": 1}}
-    async with served(**options) as site:
-        task = await site.take("ben")
-    async with served(annotators=["ana"], **options) as site:
-        assert (await site.queue.take("ana", timeout=5)).id == task["id"]
 
 
 async def test_a_vote_that_could_still_be_undone_is_kept_when_the_run_stops(tmp_path):

@@ -1,4 +1,5 @@
 import io
+import re
 import shutil
 from dataclasses import replace
 from itertools import combinations
@@ -7,9 +8,11 @@ import pypdfium2
 import pytest
 
 from rmo_async import Verdict, rank_sync
+from rmo_async.cli.main import main
 from rmo_async.journal.records import Vote
 from rmo_async.ranking import Health
 from rmo_async.report.outputs import write_outputs
+from tests.llm.server import DROP, JudgeServer, longer_wins
 from tests.report.rankings import AWKWARD, on_new_prompts, report
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -103,6 +106,45 @@ def test_on_a_desktop_no_table_is_clipped_and_every_cell_has_its_number(page, si
     assert len(cells) == size * (size - 1)
     assert all(score.isdigit() and int(count) >= 12 for score, count in map(str.split, cells))
     assert len(set(page.locator("#head-to-head th").all_inner_texts())) == size
+
+
+def test_a_cell_is_coloured_only_on_enough_verdicts_and_shows_their_number(page):
+    votes = [Vote("judge", "a", x, "q", None, 1.0, n, None) for x, n in (("b", 3), ("c", 30))]
+    show(page, report(on_new_prompts([*"abcd"], head_to_head={}), votes), DESKTOP)
+    cells = page.locator("#head-to-head tbody tr").first.locator("td:not(.self)")
+    assert [text.split() for text in cells.all_inner_texts()] == [
+        ["100", "3"],
+        ["100", "30"],
+        ["–"],
+    ]
+    few, many, none = cells.evaluate_all("all => all.map(x => getComputedStyle(x).backgroundColor)")
+    assert few == none == "rgba(0, 0, 0, 0)" != many
+
+
+def test_a_finished_top_reads_as_an_answer_and_can_be_repeated(page, tmp_path):
+    def reply(call):
+        return DROP if call.number == 1 else longer_wins(call)
+
+    rows = [
+        f"Q{n},{TASKS[n % 2]},m{m},{m}{'!' * min(m, 3) * 2}" for m in range(5) for n in range(16)
+    ]
+    (tmp_path / "answers.csv").write_text("\n".join(["prompt,category,model,response", *rows]))
+    with JudgeServer(reply) as server:
+        judges = "".join(
+            f'[[oracles]]\ntype = "llm"\nname = "{name}"\nmodel = "{name}"\n'
+            f'base_url = "{server.url}"\nusd_per_call = 0\nretry.first_delay = 0.01\n'
+            for name in ("strict", "kind")
+        )
+        (tmp_path / "rmo.toml").write_text(f'top = 3\ndata.answers = "answers.csv"\n{judges}')
+        assert main(["run", str(tmp_path)]) == 0
+    show(page, (tmp_path / "rmo-out" / "report.html").read_text("utf-8"), DESKTOP)
+    assert page.inner_text("h1").startswith("The best 3 of 5")
+    assert page.locator("#tasks thead th").all_inner_texts() == ["coding", "math"]
+    assert page.locator("#oracles thead th").all_inner_texts() == ["strict", "kind"]
+    assert re.search(r"m[34]\s+can't be told apart from m[34]", page.inner_text("#open"))
+    assert re.search(r"answers.csv.*template\s+default", page.inner_text("#settings"), re.S)
+    retried = page.locator("#health [data-label='Failed, then retried']").all_inner_texts()
+    assert sorted(retried) == ["0", "1"]
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
