@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from rmo_async.journal.records import Checkpoint
-from rmo_async.report.table import Row, has_interval
+from rmo_async.report.table import Row, have_intervals
 from rmo_async.text import counted, dollars, duration
 
 _CURVE_POINTS = 200
@@ -47,7 +47,8 @@ def bars(rows: Sequence[Row], size: int) -> Bars:
             for row in rows
         ]
         return Bars(["last", "first"], ranked)
-    spans = [_span(row) for row in rows]
+    intervals = have_intervals(rows)
+    spans = [_span(row, intervals) for row in rows]
     ends = [end for span in spans for end in span or ()]
     # The finest round step that gives few enough ticks for a phone.
     for step in (2, 5, 10, 20, 25):
@@ -62,10 +63,10 @@ def bars(rows: Sequence[Row], size: int) -> Bars:
     )
 
 
-def _span(row: Row) -> Bar | None:
+def _span(row: Row, interval: bool) -> Bar | None:
     if (rate := row.win_rate) is None:
         return None
-    low, high = (rate.low, rate.high) if has_interval(rate) else (rate.value, rate.value)
+    low, high = (rate.low, rate.high) if interval else (rate.value, rate.value)
     return Bar._make(100 * min(max(x, 0), 1) for x in (low, rate.value, high))
 
 

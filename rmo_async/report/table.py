@@ -153,6 +153,7 @@ def leaderboard(ranking: Ranking, shown: Sequence[Row]) -> Table:
     size = len(ranking.rank_ranges)
     ranks = "Rank range" if ranking.leads_with == "separated" else "Proven ranks"
     informative = size <= _SMALL_FIELD or any(_is_narrow(row.ranks, size) for row in shown)
+    intervals = have_intervals(shown)
     ratings = ["Rating", "Style-controlled"]
     rating, other_rating = (
         ["Style-controlled", "Plain rating"] if ranking.style_control else ratings
@@ -161,7 +162,7 @@ def leaderboard(ranking: Ranking, shown: Sequence[Row]) -> Table:
         "#": [_rank(row) for row in shown],
         "Item": [row.item for row in shown],
         "Win rate": [f"{row.win_rate.value:z.1%}" if row.win_rate else "" for row in shown],
-        f"{confidence(ranking)} interval": [_interval(row.win_rate) for row in shown],
+        f"{confidence(ranking)} interval": [_interval(row.win_rate) for row in shown if intervals],
         f"In top {len(ranking.order)} (est.)": [_chance(row.top_chance) for row in shown],
         "Likely ranks" if is_estimated(ranking) else ranks: [
             _span(row.ranks) for row in shown if informative
@@ -183,8 +184,9 @@ def confidence(ranking: Ranking) -> str:
     return f"{100 * (1 - ranking.delta):.10g}%"
 
 
-def has_interval(rate: Interval | None) -> bool:
-    return rate is not None and (rate.low, rate.high) != (0, 1)
+def have_intervals(shown: Sequence[Row]) -> bool:
+    """If any has one, those from 0 to 1 are shown too: a bare figure would look the surest."""
+    return any(row.win_rate and (row.win_rate.low, row.win_rate.high) != (0, 1) for row in shown)
 
 
 def _rank(row: Row) -> str:
@@ -192,7 +194,7 @@ def _rank(row: Row) -> str:
 
 
 def _interval(rate: Interval | None) -> str:
-    return f"{100 * rate.low:z.1f}–{rate.high:z.1%}" if rate and has_interval(rate) else ""
+    return f"{100 * rate.low:z.1f}–{rate.high:z.1%}" if rate else ""
 
 
 def _chance(chance: float | None) -> str:

@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -101,6 +102,14 @@ def test_a_curve_of_proofs_is_not_shown_where_new_prompts_lead():
 def test_the_open_pairs_of_a_large_field_are_those_of_its_leaders():
     pairs = section(report(on_new_prompts([f"m{n}" for n in range(55)], apart=9)), "open")
     assert pairs.count("dt") == 12 and "marked corners" in pairs.text
+
+
+def test_an_item_of_which_nothing_is_known_gets_the_widest_bar():
+    ranking = on_new_prompts(ITEMS)
+    ranking.standings["a"] = replace(ranking.standings["a"], new_prompts=Interval(0.8, 0, 1))
+    html = report(ranking)
+    assert "a 80.0% 0.0–100.0%" in section(html, "leaderboard").text
+    assert "left:0.0%;right:0.0%" in html
 
 
 def test_tasks_and_judges_have_a_table_each():
