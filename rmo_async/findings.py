@@ -142,6 +142,8 @@ class Findings:
     """The estimated mean score of one item against another."""
     tasks: dict[str, dict[str, float]] = field(default_factory=dict)
     """For each task, the items' estimated win rates, best first."""
+    first_scores: dict[str, float] = field(default_factory=dict)
+    """For each oracle, the first answer's estimated mean score over all cells, judged or not."""
     style: StyleEffect | None = None
     """Given whenever the answers' texts or counts are known."""
     style_control: bool = False

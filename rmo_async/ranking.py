@@ -18,7 +18,8 @@ class Health:
     ties: int
     failures: int
     first_wins: Interval | None
-    """The first answer's share of decided votes, on pairs shown both ways. Fair is 0.5."""
+    """The first answer's share of decided votes, on pairs shown both ways. Fair is 0.5.
+    Under `win-rate` it is an estimate for all cells, judged or not."""
     longer_wins: Interval | None
     """The longer answer's mean score over all cells, judged or not. Longer may also be better.
     None if the run chose its cells and could not estimate the rest."""

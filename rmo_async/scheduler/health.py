@@ -25,6 +25,7 @@ class HealthCheck:
         self._failures: dict[Hashable, str] = {}
         self._first: defaultdict[tuple[int, int], list[float]] = defaultdict(lambda: [0.0, 0])
         self._longer = [0.0, 0]
+        self._decisiveness = 0.0
         self._failures_ahead = self._failures_in_a_row = 0
 
     def add_verdict(
@@ -39,6 +40,7 @@ class HealthCheck:
         if score == 0.5:
             self._ties += 1
             return
+        self._decisiveness += abs(2 * score - 1)
         first = self._first[pair]
         first[0] += score > 0.5
         first[1] += 1
@@ -71,12 +73,14 @@ class HealthCheck:
         return f"Oracle {name!r} gave no verdict on {failures} of {asked} cells: {reason}"
 
     def health(self, ranking: Ranking, cells: int | None) -> Health:
+        """A run that picks close calls hides both leanings, so the method's estimates are used."""
+        whole = self._verdicts + len(self._failures) == cells
         return Health(
             self._verdicts,
             self._ties,
             len(self._failures),
-            self._first_wins(),
-            self._longer_wins(ranking, cells),
+            self._first_wins(None if whole else ranking.first_scores.get(self._oracle.name)),
+            self._longer_wins(ranking, whole),
             dict(
                 (Counter(self._failures.values()) + self._recovered_errors).most_common(
                     _ERRORS_SHOWN
@@ -86,16 +90,15 @@ class HealthCheck:
             self._recovered,
         )
 
-    def _longer_wins(self, ranking: Ranking, cells: int | None) -> Interval | None:
-        """A ranking's verdicts are the close calls, and their plain mean would read too low."""
+    def _longer_wins(self, ranking: Ranking, whole: bool) -> Interval | None:
         total, count = self._longer
-        if count and self._verdicts + len(self._failures) == cells:
+        if count and whole:
             return wilson(total / count, count, _Z_95)
         score = ranking.style.longer_scores.get(self._oracle.name) if ranking.style else None
         votes = count or self._verdicts
         return wilson(score, votes, _Z_95) if score is not None and votes else None
 
-    def _first_wins(self) -> Interval | None:
+    def _first_wins(self, estimated_score: float | None) -> Interval | None:
         """A pair's two orders count equally, so that a better item shown first is no bias."""
         share = votes = 0.0
         for (left, right), (wins, count) in self._first.items():
@@ -104,7 +107,15 @@ class HealthCheck:
                 worth = 4 / (1 / count + 1 / swapped[1])
                 share += worth * (wins / count + swapped[0] / swapped[1]) / 2
                 votes += worth
-        return wilson(share / votes, votes, _Z_95) if votes else None
+        if not votes:
+            return None
+        share /= votes
+        if estimated_score is not None:
+            # Ties and soft scores draw a mean score towards a half, but not a share of votes.
+            estimate = 0.5 + (estimated_score - 0.5) * self._verdicts / self._decisiveness
+            # Both understate a lean: the share by the choice of cells, the model by its prior.
+            share = max(share, min(max(estimate, 0), 1), key=lambda one: abs(one - 0.5))
+        return wilson(share, votes, _Z_95)
 
 
 def health_of(

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.win_rate.populations import Judge
 from benchmarks.win_rate.recorded import full_table
 from benchmarks.win_rate.traps import Scores, failed_losses
 from rmo_adapters import Bernoulli, Replay, families
@@ -23,6 +24,24 @@ def ranked(instance, seed=0, **options):
 def scored(scores, **options):
     items = [f"m{number}" for number in range(len(scores))]
     return full_table(items, [Replay.from_scores("judge", items, scores, **options)])
+
+
+def test_the_lean_to_the_first_answer_is_that_of_the_whole_table():
+    errors, missed = [], 0
+    for seed in range(8):
+        random = np.random.default_rng(seed)
+        quality = random.normal(0, 1, (40, 5))
+        lead = quality[:, :, None] - quality[:, None] + random.normal(1, 0.3, (40, 5, 5))
+        scores = np.where(np.eye(5), np.nan, np.where(abs(lead) < 0.15, 0.5, lead > 0))
+        true = (scores == 1).sum() / np.isin(scores, (0, 1)).sum()
+        judge = Judge(scores)
+        found = rank_sync(judge.items, [judge], seed=seed).health["judge"].first_wins
+        errors.append(found.value - true)
+        missed += not found.low <= true <= found.high
+    assert abs(np.mean(errors)) < 0.02 and missed <= 1
+    always = Judge(np.where(np.eye(3), np.nan, np.ones((12, 3, 3))))
+    briefly = rank_sync(always.items, [always], budget=Budget(calls=12))
+    assert briefly.health["judge"].first_wins.value == 1
 
 
 @pytest.mark.parametrize("items", [[], ["only"]])

@@ -32,6 +32,20 @@ class Breakdown:
             return {}
         return self._boards(self._filled.whole_strata(), counted, names)
 
+    def first_scores(self, names: list[str]) -> dict[str, float]:
+        """On the pairs that an oracle has both ways round, with the two orders counting equally.
+
+        A close call often has the weaker answer in the judge's favourite place, hiding its lean.
+        """
+        table, found = self._table, {}
+        for oracle, name in enumerate(names):
+            strata = np.flatnonzero((table.oracle == oracle) & (table.prompt != NONE))
+            cells = table.by_pair(table.size[strata], strata)
+            if (both := (cells * cells.T) > 0).any():
+                scores = table.by_pair(self._filled.means[strata], strata)[both] / cells[both]
+                found[name] = float(np.average(scores, weights=np.minimum(cells, cells.T)[both]))
+        return found
+
     def _boards(
         self, cells: WeightedCells, groups: Ints, names: list[str]
     ) -> dict[str, GroupRates]:

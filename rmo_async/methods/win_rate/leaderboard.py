@@ -76,8 +76,8 @@ def final_estimate(
     order = list(estimate.order)
     sampled = any(standing.new_prompts for standing in estimate.standings.values())
     apart = estimate.separated if sampled else estimate.proven
-    breakdown = Breakdown(filled)
-    boards, oracles = breakdown.tasks(), breakdown.oracles([view.name for view in problem.oracles])
+    breakdown, judges = Breakdown(filled), [view.name for view in problem.oracles]
+    boards, oracles = breakdown.tasks(), breakdown.oracles(judges)
     boards |= {f"oracle {n}" if n in boards else n: board for n, board in oracles.items()}
     scores = filled.head_to_head.tolist()
     return replace(
@@ -97,6 +97,7 @@ def final_estimate(
             }
             for name, board in boards.items()
         },
+        first_scores=breakdown.first_scores(judges),
         notes=[*_disagreements(problem, boards), *_gaps_in_the_table(filled.table, proofs)],
     )
 

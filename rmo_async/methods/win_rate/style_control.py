@@ -48,7 +48,7 @@ def with_style(
     longer = _longer_scores(problem, filled.table.oracle[known[0]], games)
     effect = StyleEffect(estimate.standings, controlled.standings, coefficients, longer)
     if problem.style_control:
-        return replace(controlled, style=effect, style_control=True)
+        estimate = replace(controlled, style_control=True, first_scores=estimate.first_scores)
     return replace(estimate, style=effect)
 
 
