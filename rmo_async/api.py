@@ -104,7 +104,9 @@ async def rank(
             identities = Identities(job, store)
             hashes = _job_hashes(job, settings) if path else ("", "")
             start = store.start_of(*hashes, settings, job.start)
-            store.retry_failures(settings["oracles"], asked=retry_failed or job.retries_are_free)
+            store.retry_failures(
+                hashes[0], settings["oracles"], asked=retry_failed or job.retries_are_free
+            )
             store.start_run(*hashes, settings, start)
             identities.write()
             notes += _stranded_batches(job, store)
@@ -148,7 +150,9 @@ def preview(job: Job, method: Method, journal: Path, *, retry_failed: bool = Fal
         settings = _settings(job, resolve(method, style_control=job.style_control))
         hashes = _job_hashes(job, settings)
         start = store.start_of(*hashes, settings, job.start)
-        store.retry_failures(settings["oracles"], asked=retry_failed or job.retries_are_free)
+        store.retry_failures(
+            hashes[0], settings["oracles"], asked=retry_failed or job.retries_are_free
+        )
         stored = StoredVerdicts(job, store, Identities(job, store).keys)
         texts: set[tuple[str, int]] = set()
         stored.on_text = lambda service, text: texts.add((service.name, text.id))

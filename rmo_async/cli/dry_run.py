@@ -132,8 +132,8 @@ def _expectations(forecast: dict[str, Any]) -> Iterator[str]:
         yield "It will probably need few new calls, or none."
     elif likely:
         calls = counted(roughly(likely["calls"]), "call")
-        yield f"This run will probably take about {calls}, {price(likely['usd'])}."
-        yield "Wide gaps between all the items would end it sooner."
+        cost = f"{calls}, {price(likely['usd'])}"
+        yield f"This run will probably take about {cost}; less if all the gaps are wide."
         most = forecast["at_most"]
         if any(None not in (most[key], likely[key]) and most[key] < likely[key] for key in most):
             yield Alert("The budget will probably end it before then.")

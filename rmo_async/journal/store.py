@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from rmo_async.budget import FREE, Cost
-from rmo_async.errors import JournalError
+from rmo_async.errors import InputError, JournalError
 from rmo_async.journal.errors import damaged, explained
 from rmo_async.journal.files import BUSY_SECONDS, ReservedSpace, WriteAheadLog, locked, reading
 from rmo_async.journal.format import (
@@ -218,7 +218,7 @@ class Journal:
         )
         return Start(calls, bool(timed), last_result, memo or "")
 
-    def retry_failures(self, services: Mapping[str, Mapping[str, Any]], *, asked: bool) -> None:
+    def retry_failures(self, job: str, services: Mapping[str, Any], *, asked: bool) -> None:
         """Begin a new epoch if failed cells may now succeed. Otherwise they are not paid again.
 
         That is when `asked`, after an oracle has failed, or with settings that no run has tried.
@@ -235,8 +235,27 @@ class Journal:
             not any(name in run and _alike(run[name], settings) for run in earlier)
             for name, settings in json.loads(json.dumps(services, default=repr)).items()
         )
+        if ended == "oracle-failed" and not (asked or untried):
+            self._refuse_a_third_try(job)
         if (asked and ended) or ended == "oracle-failed" or (untried and self._failures):
             self.epoch += 1
+
+    def _refuse_a_third_try(self, job: str) -> None:
+        """A scheduled job with a broken judge would otherwise buy failures up to the cap."""
+        rows = self.rows(
+            "SELECT json_extract(ranking, '$.cause'), EXISTS ("
+            "  SELECT 1 FROM json_each(ranking, '$.spent.oracles') "
+            "  WHERE json_extract(value, '$.usd') "
+            "  AND 2 * json_extract(value, '$.failures') > json_extract(value, '$.calls')"
+            ") AND stopped = 'oracle-failed' FROM runs "
+            "WHERE job = ? AND stopped NOT IN ('interrupted', 'waiting') ORDER BY id DESC LIMIT 2",
+            job,
+        )
+        if len(rows) == 2 and all(wasted for _, wasted in rows):
+            raise InputError(
+                f"The last two runs paid mostly for failures. {rows[0][0]}\nNothing was called. "
+                "Change its settings, or pass --retry-failed (in Python, retry_failed=True)."
+            )
 
     def has_finished(self, job: str) -> bool:
         """Whether a run of this job would only replay."""

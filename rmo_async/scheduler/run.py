@@ -322,7 +322,11 @@ class Run:
         stopped, cause = self._why_it_stopped(ranking)
         if (submitted := self._ledger.submitted) and stopped != "waiting":
             left = f"{submitted:,} requests are still in batches{self._batch_ids()}."
-            notes = [*notes, f"{left} Run again to collect them."]
+            left += " Run again to collect them."
+            # A run with no verdict shows only its cause.
+            cause, notes = (
+                (f"{cause} {left}", notes) if stopped == "budget" else (cause, [*notes, left])
+            )
         health = health_of(checks, ranking, self._job.cells)
         notes = [*notes, *ranking.notes]
         failed = any(one.failures for one in health.values())

@@ -50,8 +50,11 @@ class _Recall:
     async def buy(self, service: Service, key: str, *_: object) -> str:
         journal = self._stored.journal
         text = journal.latest(text_key(service, key), self._last_result)
-        if not text or text.total is None:
+        if not text:
             raise NoVerdict("It is not in the journal.")
+        if text.total is None:
+            self._stored.failed_texts += 1
+            raise NoVerdict("It failed.")
         self._stored.on_text(service, text)
         return journal.text(text)
 
@@ -62,6 +65,7 @@ class StoredVerdicts:
         self.on_text: Callable[[Service, Result], object] = lambda service, text: None
         self.on_unread: Callable[[Request, Query, bytes], object] = lambda *cell: None
         """Called for a cell whose reply was collected from a batch, to read it."""
+        self.failed_texts = 0
         self._keys = keys
         self._queries = Queries(job)
         self._places = {item: place for place, item in enumerate(job.items)}
@@ -153,9 +157,14 @@ class StoredVerdicts:
             if request in seen:
                 continue
             query = self._query(request)
+            oracle, failed_texts = job.oracles[request.oracle], self.failed_texts
             if not await self._recall(request, query, last_result):
+                # A live model's failure to answer is its cells' failure.
+                failure = journal.latest(self._keys[oracle.name].unprepared(query), last_result)
+                if failure and self.failed_texts > failed_texts:
+                    seen.add(request)
+                    yield StoredVerdict(request, query, failure)
                 continue
-            oracle = job.oracles[request.oracle]
             answer: Result | Verdict | None = oracle.known_verdict(query)
             if answer is None:
                 unplaced.discard(key := self._keys[oracle.name].of(query))

@@ -76,6 +76,18 @@ async def test_a_finished_leaderboard_buys_nothing_after_a_switch_to_direct_call
     assert (await run(data, method="win-rate", batch=False)).spent.calls == 0
 
 
+async def test_a_scheduled_job_stops_buying_a_broken_judges_replies(run, server):
+    server.reply = lambda call: completion("Hmm.")
+    with pytest.raises(InputError, match=r"mostly for failures.*No clear verdict"):
+        for _ in range(20):
+            await run(wait=False)
+    assert server.count == 2 * CELLS
+    server.reply = longer_wins
+    while (mended := await run(wait=False, max_tokens=900)).stopped == "waiting":
+        pass
+    assert (mended.stopped, mended.health["judge"].verdicts) == ("done", CELLS)
+
+
 async def test_a_batch_that_no_judge_will_collect_is_named(run):
     await run(wait=False)
     renamed = await run(name="other", model="gpt-4o-mini")

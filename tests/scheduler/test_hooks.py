@@ -49,13 +49,13 @@ class Longer(AnswerOracle):
         return float(left > right)
 
 
-def live_run(writer, journal, budget=None):
+def live_run(writer, journal, budget=None, **options):
     prompts = {str(n): Prompt(str(n), (f"question {n}",)) for n in range(6)}
     answers = {name: {id: (name + id,) for id in prompts} for name in ("b", "cc")}
     data = Dataset(prompts, answers, {writer.name: writer})
     judge = Longer("judge", data, usd_per_call=0.01)
     budget = budget or Budget(usd=9)
-    return rank(data.models, [judge], tolerance=0, budget=budget, journal=journal)
+    return rank(data.models, [judge], tolerance=0, budget=budget, journal=journal, **options)
 
 
 @pytest.mark.looptime
@@ -88,6 +88,18 @@ async def test_an_answer_that_failed_is_asked_for_once_under_each_setting(tmp_pa
     assert (await live_run(Writer("live"), tmp_path / "j")).spent.calls == 0
     second = await live_run(Writer("live", timeout=900), tmp_path / "j")
     assert ("live", "cc") in second.proven - first.proven
+
+
+async def test_a_later_job_is_told_of_the_cells_whose_live_answer_failed(tmp_path):
+    def stored_failures(problem):
+        counts.append(sum(reply.failed for reply in problem.stored))
+        yield from ()
+        return range(problem.size)
+
+    counts, first = [], await live_run(Writer("live", refuses="012"), tmp_path / "j")
+    for writer in (Writer("live", refuses="012"), Writer("live", refuses="012", version="2")):
+        await live_run(writer, tmp_path / "j", method=stored_failures)
+    assert counts == [first.health["judge"].failures, 0] != [0, 0]
 
 
 async def test_identical_answers_tie_at_no_cost():
