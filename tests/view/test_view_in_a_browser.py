@@ -32,6 +32,10 @@ def test_two_clicks_lead_from_prds_leaderboard_to_the_reason_for_a_loss(
     with serving(tmp_path) as url:
         page.set_viewport_size(SCREENS["phone"])
         page.goto(url)
+        # As wide as a large field makes it, and scrolled to its end.
+        page.eval_on_selector("#grid a", "cell => cell.style.width = '900px'")
+        page.eval_on_selector("#grid", "grid => grid.parentNode.scrollLeft = 9000")
+        assert page.locator("#grid tbody th").last.bounding_box()["x"] >= 0
         for link in "#leaderboard a:text('bard')", ".matches a":
             page.wait_for_selector(link)
             assert not page.evaluate(TOO_WIDE)
