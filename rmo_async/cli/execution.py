@@ -49,7 +49,7 @@ def execute(
         out.mkdir(parents=True, exist_ok=True)
     # An oracle's own prints must not land in the result.
     with watching(job.budget, verbose=args.verbose) as on_progress, redirect_stdout(sys.stderr):
-        return rank_sync(
+        ranking = rank_sync(
             **job.arguments,
             method=plan.method,
             journal=out / JOURNAL if out else None,
@@ -59,6 +59,10 @@ def execute(
             retry_failed=args.retry_failed,
             sources=plan.sources,
         )
+    failed = any(health.failures for health in ranking.health.values())
+    if failed and out and ranking.stopped == "done" and not job.retries_are_free:
+        tell("To pay for the failed cells again, change the judge or pass --retry-failed.")
+    return ranking
 
 
 def check_outcome(ranking: Ranking) -> None:

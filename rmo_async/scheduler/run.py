@@ -46,10 +46,6 @@ _SECONDS_TO_CLOSE = 10
 _HEAVY_SECONDS, _FADING = 0.005, 0.99
 # A pause is only named as the cause of a stop once this many probes have failed.
 _PROBES_OF_AN_OUTAGE = 3
-_HOW_TO_RETRY = (
-    "Running again does not pay for the failed cells again, unless you change an oracle's "
-    "settings or pass --retry-failed (in Python, retry_failed=True)."
-)
 
 
 class Run:
@@ -329,9 +325,6 @@ class Run:
             )
         health = health_of(checks, ranking, self._job.cells)
         notes = [*notes, *ranking.notes]
-        failed = any(one.failures for one in health.values())
-        if failed and stopped == "done" and self._journal.path and not self._job.retries_are_free:
-            notes.append(_HOW_TO_RETRY)
         ranking = replace(
             self._monitor.with_spend(ranking),
             stopped=stopped,

@@ -89,7 +89,8 @@ def test_a_spent_budget_gives_a_partial_result_which_resumes(rmo, server):
 
 def test_failures_are_shown_and_asked_again_and_a_dead_judge_is_an_error(rmo, server):
     server.reply = lambda call: "Hmm." if "Q3" in call.prompt else reply(call)
-    assert "large gave no verdict in 2 calls" in rmo(*CHECK).out
+    first = rmo(*CHECK)
+    assert "large gave no verdict in 2 calls" in first.out and "--retry-failed" in first.err
     server.reply = lambda call: error(401, "Incorrect API key", code="invalid_api_key")
     assert rmo(*CHECK, "--out", "other").code == 3
     server.reply = reply

@@ -56,7 +56,6 @@ async def test_failed_cells_are_paid_for_again_only_after_a_change_of_settings(r
         ranking = await run(graded(), max_tokens=limit, usd_per_call=price / 100)
         failures.append(ranking.health["judge"].failures)
         calls.append(ranking.spent.calls)
-        assert any("--retry-failed" in note for note in ranking.notes) == bool(failures[-1])
     failed = failures[0]
     assert failed and failures == [failed] * 6 + [0]
     assert calls[1:] == [0, 0, failed, 0, 0, failed]
