@@ -57,7 +57,7 @@ def stops(
             replies.append(Reply(request, oracle.compare_now(query), 1, 0))
         seen = tournament.answered
         while len(paid) > waiting[0] and paid[waiting[0]] < seen + step.wait:
-            stopped = deepcopy(tournament, {id(problem): problem})
+            stopped = deepcopy(tournament, {id(one): one for one in (problem, tournament.table)})
             stopped.absorb(replies[seen : paid[waiting.pop(0)]])
             stopped.refit()
             yield stopped
