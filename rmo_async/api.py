@@ -25,6 +25,7 @@ from rmo_async.oracle import Oracle, overrides
 from rmo_async.progress import Progress
 from rmo_async.protocol import Method, Problem, Until
 from rmo_async.ranking import Ranking
+from rmo_async.scheduler.arithmetic import arithmetic
 from rmo_async.scheduler.identity import Identities
 from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.queries import hashed
@@ -256,6 +257,7 @@ def _settings(job: Job, method: Method) -> dict[str, Any]:
     name, options = describe(method)
     return {
         "version": version("rmo-async"),
+        "arithmetic": arithmetic(),
         "method": name,
         "method_options": options,
         "items": job.items,

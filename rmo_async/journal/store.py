@@ -209,6 +209,8 @@ class Journal:
         # A run of format 1 hands on its plan, and all that it bought counts as stored.
         if last_result is None:
             run, last_result = None, self.last_earlier_result
+        else:
+            last_result = self._replay_point(job, settings["arithmetic"])
         memo = self._value(
             "SELECT memo FROM runs WHERE memo != '' AND method = ? AND id < coalesce(?, id + 1) "
             "AND json_extract(settings, '$.method_options') = json(?) ORDER BY id DESC",
@@ -217,6 +219,21 @@ class Journal:
             json.dumps(settings["method_options"], default=repr),
         )
         return Start(calls, bool(timed), last_result, memo or "")
+
+    def _replay_point(self, job: str, arithmetic: str) -> int:
+        """The last result that the job's latest run took as stored, if its path can be followed.
+
+        Other rounding can lead a method to other cells, and it would buy them. So it then starts
+        from all the verdicts. Batches that are out are found only by asking the same again.
+        """
+        ((last_result, earlier),) = self.rows(
+            "SELECT last_result, json_extract(settings, '$.arithmetic') FROM runs "
+            "WHERE job = ? ORDER BY id DESC LIMIT 1",
+            job,
+        )
+        return (
+            last_result if earlier == arithmetic or self.submissions else self.last_earlier_result
+        )
 
     def retry_failures(self, job: str, services: Mapping[str, Any], *, asked: bool) -> None:
         """Begin a new epoch if failed cells may now succeed. Otherwise they are not paid again.

@@ -200,3 +200,14 @@ async def test_no_work_goes_by_the_pairs_of_fifty_thousand_items(tmp_path):
         await rank(data.models[:size], oracle, method=method, journal=tmp_path / "j")
         assert oracle.looks < 50_000
     assert len(method.problem.stored) == 100
+
+
+async def test_where_numbers_round_otherwise_a_job_starts_from_its_verdicts(tmp_path, monkeypatch):
+    """A replay there could choose other cells, and pay for them."""
+    shown = []
+    for machine in ("one", "one", "another", "another"):
+        monkeypatch.setattr("rmo_async.api.arithmetic", lambda machine=machine: machine)
+        method = Witness(asking(len(shown)))
+        await rank(PAIR, [Probe(cases=range(10))], method=method, journal=tmp_path / "journal.db")
+        shown.append(cases(method.problem.stored))
+    assert shown == [[], [], [0, 1], [0, 1]]
