@@ -28,7 +28,7 @@ pytest: .venv/installed-dev
 	$(BIN)/pytest -q -n 3 --dist worksteal
 
 bench: .venv/installed-dev
-	$(BIN)/python -m benchmarks.everything
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.everything
 
 .venv/pyvenv.cfg:
 	$(if $(PYTHON),,$(error Python 3.11 or later, with its venv module, is needed))
