@@ -19,7 +19,7 @@ import anyio
 from rmo_async.budget import Budget
 from rmo_async.errors import InputError, JournalError, RmoError
 from rmo_async.function_oracle import Compare
-from rmo_async.journal.store import Journal
+from rmo_async.journal.store import Journal, Start
 from rmo_async.methods.registry import describe, resolve
 from rmo_async.oracle import Oracle, overrides
 from rmo_async.progress import Progress
@@ -103,11 +103,7 @@ async def rank(
         settings = _settings(job, resolved) | {"sources": dict(sources or {})}
         with Journal.open(path) as store:
             identities = Identities(job, store)
-            hashes = _job_hashes(job, settings) if path else ("", "")
-            start = store.start_of(*hashes, settings, job.start)
-            store.retry_failures(
-                hashes[0], settings["oracles"], asked=retry_failed or job.retries_are_free
-            )
+            hashes, start = _pick_up(job, store, settings, retry_failed=retry_failed)
             store.start_run(*hashes, settings, start)
             identities.write()
             notes += _stranded_batches(job, store)
@@ -149,11 +145,7 @@ def preview(job: Job, method: Method, journal: Path, *, retry_failed: bool = Fal
 
     async def look(store: Journal) -> Preview:
         settings = _settings(job, resolve(method, style_control=job.style_control))
-        hashes = _job_hashes(job, settings)
-        start = store.start_of(*hashes, settings, job.start)
-        store.retry_failures(
-            hashes[0], settings["oracles"], asked=retry_failed or job.retries_are_free
-        )
+        hashes, start = _pick_up(job, store, settings, retry_failed=retry_failed)
         stored = StoredVerdicts(job, store, Identities(job, store).keys)
         texts: set[tuple[str, int]] = set()
         stored.on_text = lambda service, text: texts.add((service.name, text.id))
@@ -174,6 +166,17 @@ def preview(job: Job, method: Method, journal: Path, *, retry_failed: bool = Fal
 
     with Journal.read(journal) as store:
         return anyio.run(look, store)
+
+
+def _pick_up(
+    job: Job, journal: Journal, settings: Mapping[str, Any], *, retry_failed: bool
+) -> tuple[tuple[str, str], Start]:
+    """The job's hashes and where it starts. The journal's epoch moves on if failures are due."""
+    hashes = _job_hashes(job, settings) if journal.path else ("", "")
+    start = journal.start_of(*hashes, settings, job.start)
+    asked = retry_failed or job.retries_are_free
+    journal.retry_failures(hashes[0], settings["oracles"], asked=asked)
+    return hashes, start
 
 
 def _stranded_batches(job: Job, journal: Journal) -> list[str]:
