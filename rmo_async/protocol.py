@@ -53,7 +53,7 @@ class Reply(NamedTuple):
     failed: int
     """How many draws gave no verdict. A failure is never a vote, nor a tie."""
     epoch: int = 0
-    """How many runs on this journal had finished when the reply was bought."""
+    """`Problem.epoch` when the reply was bought."""
     retried: int = 0
     """How many of the `failed` draws got a verdict after an attempt that may have hidden one,
     such as a time-out. Estimates should use these. A claim must hold whatever they say."""
@@ -143,7 +143,8 @@ class Problem:
     """Whether the aim is to know about new prompts, or to settle every pair of this table."""
     stored: Sequence[Reply] = ()
     """What the journal held for this run's cells when its first run began: bought with other
-    items, prompts or settings. Every replay gets the same ones, and asking for one is free."""
+    items, prompts or settings. Every replay gets the same ones, and asking for one is free.
+    Where numbers round otherwise than in the last run, it is all that the journal holds."""
     style_control: bool = False
     """Whether to rank with the effect of length and Markdown taken out."""
     memo: str = ""

@@ -52,6 +52,6 @@ class RunRecord:
     """In UTC, as ISO 8601."""
     settings: dict[str, Any]
     """version, method, method_options, items, top, delta, tolerance, seed, budget, oracles;
-    and since format 2, until, style_control and sources."""
+    and since format 2, until, style_control, arithmetic and sources."""
     ranking: Ranking
     checkpoints: list[Checkpoint]

@@ -196,6 +196,7 @@ class Journal:
         """The start of the job's first run that paid for a call or finished.
 
         If there is none, it is `now`, with the journal's last result and memo filled in.
+        `_replay_point` may move its last result on.
         """
         first = self.rows(
             "SELECT id, planned_calls, timed, last_result FROM runs "
