@@ -33,10 +33,10 @@ def run(args: argparse.Namespace) -> int:
     if not journal.is_file():
         raise InputError(f"There is no {journal}. Name the output folder of an `rmo run`.")
     gate = args.gate or has_only_gates(journal)
-    spent = read_spend(journal)
     try:
         ranking = read_run(journal, gate=gate).ranking
     except JournalError as error:
+        spent = read_spend(journal)
         raise JournalError(f"{error}\nIts runs have taken {bill(spent)}.") from None
     if gate and not ranking.gate:
         raise InputError(f"The gate in {journal} is from an older release. Run `rmo gate` again.")
