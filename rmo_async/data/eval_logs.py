@@ -264,7 +264,8 @@ def _table(chunk: Chunk, tool: str, log: _Log) -> Iterator[Chunk]:
     records = {}
     for number, row in zip(chunk.rows, chunk.records, strict=True):
         try:
-            record = {name: _value(of_file | row, field) for name, field in log.fields.items()}
+            whole = of_file | row
+            record = {name: _value(whole, field) for name, field in log.fields.items()}
             for path in log.others:
                 for key, value in (dig(row, path) or {}).items():
                     taken = _OURS.name(key) or column_name(key) in log.fields
