@@ -13,7 +13,7 @@ from rmo_async.data.chat_formats import Question, is_chat, parsed, unpacked
 from rmo_async.data.chunk import Chunk, column_name, row_error
 from rmo_async.data.columns import Headings, OwnColumns
 from rmo_async.data.limits import MAX_NESTING
-from rmo_async.data.messages import Turns
+from rmo_async.data.messages import Answer, Turns
 from rmo_async.data.sources import Source, is_file, read_chunks
 from rmo_async.data.text_cells import (
     filled_turns,
@@ -240,9 +240,9 @@ def _with_transcripts(
     """A transcript that ends with the answer shows how the model came to it."""
     transcribed, wholes = _transcripts(chunk, name)
     for at, ([whole], [answer, *more]) in enumerate(zip(wholes, answers, strict=True)):
-        if whole and answer and not more and answer[-1] and whole[-1].endswith(answer[-1]):
-            plain = type(whole) is tuple
-            answers[at] = (answer if plain else whole,)
+        last = answer[-1] if answer and not more else ""
+        if isinstance(whole, Answer) and last and whole[-1].endswith(last):
+            answers[at] = (whole,)
     return transcribed, answers
 
 
