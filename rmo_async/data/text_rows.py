@@ -332,7 +332,9 @@ def _wide_columns(
     }
     if picked := {model: free[model] for model in models or () if model in free}:
         return picked
-    if any(set(pair) <= set(free.values()) for pair in columns.PAIRS) and not own:
+    if own:
+        return {}
+    if any(set(pair) <= set(free.values()) for pair in columns.PAIRS):
         raise InputError(
             f"{chunk.source} holds votes on pairs. Read it with a replay or `rmo fit`. If the "
             "pair's columns hold answers, list their headings in `models`."
@@ -340,8 +342,6 @@ def _wide_columns(
     marked = {
         _SAYS_ANSWER.sub("", one): name for one, name in free.items() if _SAYS_ANSWER.search(one)
     }
-    if own:
-        return {}
     for found in (marked, free):
         found = {
             one: name for one, name in found.items() if not _NO_MODEL.fullmatch(column_name(one))
