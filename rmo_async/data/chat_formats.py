@@ -34,6 +34,11 @@ class Question(NamedTuple):
     system: str = ""
     history: tuple[Message, ...] = ()
 
+    @property
+    def texts(self) -> tuple[str, ...]:
+        """Its history spelled out, and then its turns."""
+        return *(one.spelled_out for one in self.history), *self.turns
+
 
 def parsed(text: str) -> Any:
     """A list that was saved as text, in JSON or as pandas writes it. Else the text itself."""

@@ -26,7 +26,7 @@ _FEWER_SAMPLES = "Prompts with fewer samples than another model's, which are use
 
 
 def _whole_text(question: Question) -> str:
-    return "\n\n".join((*(one.spelled_out for one in question.history), *question.turns))
+    return "\n\n".join(question.texts)
 
 
 def _system(row: TextRow) -> str:
@@ -43,7 +43,7 @@ def _distinct(texts: Iterable[str]) -> int:
 
 
 def _words_asked(question: Question | Prompt) -> tuple[str, ...]:
-    return words_of((*(one.spelled_out for one in question.history), *question.turns))
+    return words_of(Question(question.turns, history=question.history).texts)
 
 
 def _agree(one: Question | Prompt, other: Question | Prompt) -> bool:

@@ -125,8 +125,7 @@ class _RowStore:
         for row in rows:
             size, question, context = 0, row.question, row.context
             if question and question not in shared:
-                earlier = [one.spelled_out for one in question.history]
-                size += sum(map(len, (*question.turns, question.system, *earlier)))
+                size += sum(map(len, (question.system, *question.texts)))
             if context and context not in shared:
                 size += len(context)
             row.question = shared.setdefault(question, question)

@@ -77,8 +77,8 @@ class TextRow:
     @property
     def content(self) -> tuple[str, ...]:
         """All that a model was asked."""
-        turns, system, history = self.question or Question(())
-        return system, self.context, *(one.spelled_out for one in history), *turns
+        question = self.question or Question(())
+        return question.system, self.context, *question.texts
 
     def error(self, cause: str) -> InputError:
         return row_error(self.source, self.row, cause)
