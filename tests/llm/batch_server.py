@@ -180,12 +180,6 @@ class BatchServer(JudgeServer):
     def _get_batches(self, query):
         return _page(list(self.batches.values()), query, 20, 100)
 
-    def _post_batches_id_cancel(self, id):
-        if self.batches[id]["status"] in ENDED:
-            return error(409, "Cannot cancel a batch that has ended.")
-        self.batches[id]["status"] = "cancelling"
-        return _sent(Batch, self.batches[id])
-
     def _get_batches_id(self, id):
         batch = self.batches[id]
         if batch["errors"]:
@@ -193,8 +187,6 @@ class BatchServer(JudgeServer):
         elif batch["status"] in NEXT:
             batch["request_counts"]["total"] = batch["size"]
             batch["status"] = NEXT[batch["status"]]
-        elif batch["status"] == "cancelling":
-            self._end(batch, "cancelled", batch["size"] // 2)
         elif batch["status"] not in ENDED and (ending := self.ending(batch))[0]:
             self._end(batch, *ending)
         return _sent(Batch, batch)
