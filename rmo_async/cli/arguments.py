@@ -56,7 +56,7 @@ def add_folder_argument(parser: argparse.ArgumentParser) -> None:
         type=Path,
         default=Path(OUT),
         metavar="DIR",
-        help=f"a run's output folder, or its journal (default: {OUT})",
+        help=f"a run's output folder, or the journal.db in it (default: {OUT})",
     )
 
 
