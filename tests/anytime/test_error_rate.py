@@ -12,6 +12,7 @@ from benchmarks.anytime import errors
 from rmo_adapters import families
 from rmo_async import Budget
 from rmo_async.methods.anytime import RmoAnytime, bets, capital, method, sampling
+from rmo_async.methods.anytime.claims import Claims
 from rmo_async.methods.anytime.sharpness import Sharpness
 from rmo_async.methods.anytime.table import Bursts, PairTable
 from rmo_async.protocol import OracleView, Problem, Request
@@ -128,6 +129,18 @@ def test_all_of_an_items_opponents_together_start_with_its_allowance(top):
     table.send(rows)
     against_the_first = np.exp(capital.PerItemDelta(table, 0.05, top + 1).log_capital(rows))[:, 1]
     assert 0.99 < against_the_first.sum() / (0.05 / (top + 1)) <= 1
+
+
+@pytest.mark.parametrize(("finite", "items"), [(False, 3), (True, 10)])
+def test_with_top_delta_is_split_over_the_items_whose_false_losses_matter(finite, items):
+    """They are the best K + 1, or all if the table is finite and so may have no true ranking."""
+    oracle = OracleView("judge", 1, None, finite, lambda *_: range(5), None, None)
+    problem = Problem(range(10), [oracle], top=2, delta=0.05)
+    table = PairTable(problem)
+    rows = table.rows(np.array([0]), np.array([1]))
+    # An item's first opponent gets half of its allowance.
+    granted = np.exp(Claims(problem, table, 2).capital.log_capital(rows))
+    assert granted == pytest.approx(0.05 / items / 2)
 
 
 @given(

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 from benchmarks.fit import WORLDS, coverage, reference_gap
 from rmo_async import InputError, fit
@@ -51,6 +52,20 @@ def test_two_models_get_the_textbook_interval_for_a_log_odds():
     assert best.rating == pytest.approx(1000 + scale * math.log(3))
     assert best.high - best.rating == pytest.approx(scale * 1.959964 * math.sqrt(1 / 300 + 1 / 100))
     assert (best.strength, best.votes) == (pytest.approx(0.75), 400)
+
+
+@pytest.mark.parametrize("prompts", [6, 40])
+def test_votes_that_agree_within_a_prompt_get_students_interval_over_prompts(prompts):
+    wins = np.resize([10, 1, 9, 2, 8, 3], prompts)
+    rows = [
+        {"prompt_id": prompt, "left": "x", "right": "y", "wins_a": won, "wins_b": 10 - won}
+        for prompt, won in enumerate(wins.tolist())
+    ]
+    found, shares = fit(rows, prior=0).ratings["x"], wins / 10
+    points_per_share = 400 / math.log(10) / 2 / (shares.mean() * (1 - shares.mean()))
+    reach = stats.t.ppf(0.975, prompts - 1) * stats.sem(shares) * points_per_share
+    # Prompts with a small share of the votes are left out by an approximate step.
+    assert found.high - found.rating == pytest.approx(reach, rel=0.02)
 
 
 def test_a_mean_of_many_votes_is_as_uncertain_as_the_votes():

@@ -27,6 +27,15 @@ def test_length_alone_separates_no_models_and_would_with_too_little_doubt(monkey
     assert share_separating(range(4), **world) >= 0.5
 
 
+def test_a_run_that_stops_early_allows_for_the_error_of_its_predictions():
+    """With a twelfth of the cells judged, most of the doubt is in the predictions."""
+    options = {"style_control": True, "delta": 0.2, "budget": Budget(calls=60)}
+    runs = [ranked([LengthJudge(seed, 4, 60)], seed, **options) for seed in range(25)]
+    ratings = [row.rating for ranking in runs for row in ranking.standings.values()]
+    assert np.mean([not rating.low < 1000 < rating.high for rating in ratings]) <= 0.2
+    assert np.mean([bool(ranking.separated) for ranking in runs]) <= 0.2
+
+
 @pytest.mark.parametrize("options", [{}, {"top": 1}, {"until": "proven"}])
 def test_a_better_but_briefer_model_leads_once_length_is_out(options):
     judge = LengthJudge(1, 4, 150, better=0.9, luck=0.1)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.stats import norm, studentized_range
+from scipy.stats import norm, sem, studentized_range, t
 
 from benchmarks.judge_throughput import every_cell
 from benchmarks.win_rate import new_prompts, sampled_traps
@@ -229,6 +229,15 @@ def test_a_lean_that_varies_by_prompt_is_not_taken_for_strength():
 def test_a_table_that_is_judged_in_full_has_finite_intervals():
     ranking = sampled_traps.rare_routs(0, 20)
     assert all(0 <= row.new_prompts.low < 0.5 for row in ranking.standings.values())
+
+
+def test_a_full_tables_intervals_are_students_over_its_prompts():
+    scores = graded(60, spread=0)
+    ranking = ranked([Judge(scores)], 0, method=WinRate(look_ahead=100), delta=0.05)
+    by_prompt = (np.nanmean(scores, axis=2) + 1 - np.nanmean(scores, axis=1)) / 2
+    for item, rates in enumerate(by_prompt.T):
+        found = ranking.standings[str(item)].new_prompts
+        assert 1 <= (found.high - found.low) / (2 * t.ppf(0.975, 59) * sem(rates)) <= 1.15
 
 
 def test_one_prompt_and_unlimited_oracles_lead_with_proofs():
