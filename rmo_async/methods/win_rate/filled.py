@@ -48,8 +48,8 @@ class FilledTable(ABC):
         self.summary = FitSummary(self.win_rates, self.head_to_head)
 
     @abstractmethod
-    def error(self, coming: Floats | None = None) -> Floats:
-        """Each win rate's variance about the full table's, once any `coming` verdicts are in."""
+    def error(self) -> Floats:
+        """Each win rate's variance about the full table's."""
 
     @abstractmethod
     def widen(self, parts: csr_array) -> tuple[Floats, Floats]:

@@ -32,10 +32,8 @@ class JointFilled(FilledTable):
         remaining = RemainingError(self, np.zeros(0, np.intp))
         return remaining.variance, remaining.through_means
 
-    def error(self, coming: Floats | None = None) -> Floats:
-        if coming is None:
-            return self._doubt[0]
-        return RemainingError(self, np.flatnonzero(coming)).variance
+    def error(self) -> Floats:
+        return self._doubt[0]
 
     def widen(self, parts: csr_array) -> tuple[Floats, Floats]:
         (doubt, through_means), predicted = self._doubt, parts.toarray()

@@ -50,6 +50,6 @@ class Proving:
         # The tournament's own view is as old as its last plan, and its votes have moved on.
         filled = TreeFilled(tournament.table, tournament.votes, tournament.model)
         over_prompts = PromptVariance(filled)
-        error = filled.error(tournament.in_flight + tournament.votes.failed)
+        error, _ = filled.doubt(tournament.in_flight + tournament.votes.failed)
         weights = importance(filled.win_rates, error, tournament.problem.top)
         return over_prompts.prompts != 1 and bool(weights @ (error - over_prompts.enough()) <= 0)

@@ -18,8 +18,8 @@ class TreeFilled(FilledTable):
         super().__init__(table, votes, model.forecast(), model.head_to_head())
         self._model = model
 
-    def error(self, coming: Floats | None = None) -> Floats:
-        return self.doubt(np.zeros_like(self.unseen) if coming is None else coming)[0]
+    def error(self) -> Floats:
+        return self.doubt(np.zeros_like(self.unseen))[0]
 
     def widen(self, parts: csr_array) -> tuple[Floats, Floats]:
         table = self.table
