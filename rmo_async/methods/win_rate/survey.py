@@ -55,7 +55,7 @@ class Survey:
         self._slow = problem.slow
         self._opening = not self._slow
         self._rounds = 0
-        self._importance, self._enough = np.ones((2, table.items))
+        self._enough: Floats = np.ones(table.items)
         self._next_aim = 0.0
         self._outstanding: dict[CellId, Request] = {}
         self._for_tournament: deque[Request] = deque()
@@ -139,7 +139,7 @@ class Survey:
         remaining = RemainingError(filled, coming)
         error = remaining.variance
         top = None if self._problem.style_control else self._problem.top
-        self._importance = weights = importance(filled.win_rates, error, top)
+        weights = importance(filled.win_rates, error, top)
         # The aim drifts slowly, so it is worked out again only now and then, and before stopping.
         if len(self._verdicts) >= self._next_aim or weights @ (error - self._enough) <= 0:
             self._enough = PromptVariance(filled).enough()
@@ -156,7 +156,7 @@ class Survey:
             last = self._slow and self._rounds > len(_SLOW_OPENING)
             most = np.inf if last else room - len(ask)
             self._enough = self._enough * (_SLOW_LAST_AIM if last else 1)
-            ask += table.requests(self._picks(filled, remaining, coming, most))
+            ask += table.requests(self._picks(filled, remaining, weights, coming, most))
         self._rounds += 1
         outstanding = len(self._outstanding) + len(ask)
         wait = outstanding if self._slow else ceil(outstanding / 2)
@@ -175,7 +175,12 @@ class Survey:
         return ceil(min(_SLOW_OPENING[self._rounds] * self._answers, planned, remaining))
 
     def _picks(
-        self, filled: JointFilled, remaining: RemainingError, coming: Ints, most: float
+        self,
+        filled: JointFilled,
+        remaining: RemainingError,
+        weights: Floats,
+        coming: Ints,
+        most: float,
     ) -> Ints:
         """The best cells, a few at a time, until they are `most` or should be enough."""
         table, picks = self._table, coming[:0]
@@ -183,10 +188,10 @@ class Survey:
             taken = np.concatenate((coming, picks))
             if len(picks):
                 remaining = RemainingError(filled, taken)
-            wanting = self._importance @ (remaining.variance - self._enough)
+            wanting = weights @ (remaining.variance - self._enough)
             if wanting <= 0:
                 break
-            gains = remaining.gains(self._importance) * filled.unseen
+            gains = remaining.gains(weights) * filled.unseen
             gains[taken] = 0
             count = ceil(min(most - len(picks), _PICKS_AT_ONCE * self._answers))
             best = _disjoint(table, gains * self._appeal, count)
