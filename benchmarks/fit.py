@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.shared_data import SHARED_DATA
-from rmo_async.fitting import fit
+from rmo_async.data.fitting import fit
 from rmo_async.stats.bradley_terry import fit_strengths, sigmoid, to_elo
 
 COUNTS = SHARED_DATA / "arena_20240814" / "counts_all.csv.gz"

@@ -15,9 +15,9 @@ import numpy as np
 
 from rmo_async import Budget, Cost, NoVerdict, Oracle, Verdict, rank_sync
 from rmo_async.methods.steps import ask
+from rmo_async.oracles.style import Style
 from rmo_async.protocol import Estimate, Request
 from rmo_async.report.outputs import write_outputs
-from rmo_async.style import Style
 
 FAMILIES = [
     "aurora",

@@ -10,9 +10,9 @@ from benchmarks.shared_data import SHARED_DATA
 from benchmarks.win_rate.populations import Judge, ranked
 from rmo_adapters import Replay
 from rmo_async import fit, simulate
-from rmo_async.simulation import Instance
+from rmo_async.oracles.style import Style
 from rmo_async.stats.bradley_terry import sigmoid
-from rmo_async.style import Style
+from rmo_async.testing.simulation import Instance
 
 ALPACA = SHARED_DATA / "alpaca_eval" / "scores.csv.gz"
 VERBOSE, CONCISE = "gpt-3.5-turbo-1106_verbose", "gpt-3.5-turbo-1106_concise"

@@ -8,17 +8,17 @@ if TYPE_CHECKING:
     from rmo_async.api import rank, rank_sync
     from rmo_async.budget import Budget, Cost
     from rmo_async.data.dataset import Dataset
+    from rmo_async.data.fitting import fit
     from rmo_async.data.load import load_dataset
     from rmo_async.data.plain_texts import load_texts
     from rmo_async.errors import InputError, RmoError
-    from rmo_async.faults import NoVerdict, OracleDead, TryAgain, Unavailable
-    from rmo_async.fitting import fit
-    from rmo_async.function_oracle import FunctionOracle
     from rmo_async.methods.gate import Gate
-    from rmo_async.oracle import Oracle, Query, Verdict
+    from rmo_async.oracles.faults import NoVerdict, OracleDead, TryAgain, Unavailable
+    from rmo_async.oracles.function import FunctionOracle
+    from rmo_async.oracles.oracle import Oracle, Query, Verdict
+    from rmo_async.oracles.service import Retry
     from rmo_async.ranking import Ranking
-    from rmo_async.service import Retry
-    from rmo_async.simulation import Instance, simulate
+    from rmo_async.testing.simulation import Instance, simulate
 else:
     __getattr__ = lazy_attributes(
         __name__,
@@ -26,26 +26,26 @@ else:
             "Budget": "budget",
             "Cost": "budget",
             "Dataset": "data.dataset",
-            "FunctionOracle": "function_oracle",
+            "FunctionOracle": "oracles.function",
             "Gate": "methods.gate",
             "InputError": "errors",
-            "Instance": "simulation",
-            "NoVerdict": "faults",
-            "Oracle": "oracle",
-            "OracleDead": "faults",
-            "Query": "oracle",
+            "Instance": "testing.simulation",
+            "NoVerdict": "oracles.faults",
+            "Oracle": "oracles.oracle",
+            "OracleDead": "oracles.faults",
+            "Query": "oracles.oracle",
             "Ranking": "ranking",
-            "Retry": "service",
+            "Retry": "oracles.service",
             "RmoError": "errors",
-            "TryAgain": "faults",
-            "Unavailable": "faults",
-            "Verdict": "oracle",
-            "fit": "fitting",
+            "TryAgain": "oracles.faults",
+            "Unavailable": "oracles.faults",
+            "Verdict": "oracles.oracle",
+            "fit": "data.fitting",
             "load_dataset": "data.load",
             "load_texts": "data.plain_texts",
             "rank": "api",
             "rank_sync": "api",
-            "simulate": "simulation",
+            "simulate": "testing.simulation",
         },
     )
 

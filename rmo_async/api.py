@@ -18,13 +18,13 @@ import anyio
 
 from rmo_async.budget import Budget
 from rmo_async.errors import InputError, JournalError, RmoError
-from rmo_async.function_oracle import Compare
 from rmo_async.journal.store import Journal, Start
 from rmo_async.methods.registry import describe, resolve
-from rmo_async.oracle import Oracle, overrides
-from rmo_async.progress import Progress
+from rmo_async.oracles.function import Compare
+from rmo_async.oracles.oracle import Oracle, overrides
 from rmo_async.protocol import Method, Problem, Until
 from rmo_async.ranking import Ranking
+from rmo_async.results.progress import Progress
 from rmo_async.scheduler.arithmetic import arithmetic
 from rmo_async.scheduler.identity import Identities
 from rmo_async.scheduler.job import Job

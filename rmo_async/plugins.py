@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Annotated, Any, cast, get_type_hints
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo, create_model
 
-from rmo_async.batcher import Batcher, BatchLine, BatchStatus
 from rmo_async.budget import FREE, check_amount
 from rmo_async.data.dataset import Candidate, Dataset
 from rmo_async.errors import BadVerdict, JournalError, errors_in, suggest
-from rmo_async.faults import Fault, Unreachable
-from rmo_async.findings import Voter
-from rmo_async.oracle import MAX_ORACLES, Ballot, Oracle, OracleOptions, RunContext
-from rmo_async.seeds import digest, hash_seed, nth_uniform
-from rmo_async.service import MAX_CONCURRENCY, Quote, Service, ServiceOptions
+from rmo_async.oracles.batcher import Batcher, BatchLine, BatchStatus
+from rmo_async.oracles.faults import Fault, Unreachable
+from rmo_async.oracles.oracle import MAX_ORACLES, Ballot, Oracle, OracleOptions, RunContext
+from rmo_async.oracles.service import MAX_CONCURRENCY, Quote, Service, ServiceOptions
+from rmo_async.oracles.style import Style
+from rmo_async.results.findings import Voter
 from rmo_async.stats.arrays import Codes, Floats
 from rmo_async.stats.bradley_terry import ELO_PER_LOGIT, sigmoid
-from rmo_async.style import Style
+from rmo_async.stats.seeds import digest, hash_seed, nth_uniform
 
 __all__ = [
     "ELO_PER_LOGIT",

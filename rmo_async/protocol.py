@@ -8,8 +8,9 @@ from collections.abc import Callable, Collection, Generator, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
-from rmo_async.findings import Findings
-from rmo_async.style import Style
+from rmo_async.oracles.style import Style
+from rmo_async.results.findings import Findings
+from rmo_async.stats.arrays import Floats
 
 Pair: TypeAlias = tuple[int, int]
 CellId: TypeAlias = tuple[int, int, int, int | None]
@@ -33,6 +34,12 @@ class Request(NamedTuple):
     draws: int = 1
     since: int = 0
     """Disregard failures from before this epoch. `FailedCells` sets it."""
+    first_draw: int | None = None
+    """For an unlimited oracle, the number of the first of these draws among the ordered pair's,
+    from 0. Left out, it is the next that has not been asked for."""
+    shown: tuple[int, ...] = ()
+    """If the call shows more than these two items, all of them in the order shown, with `left`
+    before `right`. Requests that differ only in their pair are answered by one call."""
 
     @property
     def pair(self) -> Pair:
@@ -71,6 +78,11 @@ class Step(NamedTuple):
 
     ask: Sequence[Request]
     wait: int
+    patient: bool = True
+    """With False, a reply that is overdue is passed over, and comes with a later step's. The
+    method may then be sent fewer or more than `wait` replies, but at least one if it waits."""
+    memo: str = ""
+    """Stored before `ask` is sent. A later run of the same job finds it in `Problem.memos`."""
 
 
 class RunEnded(Exception):
@@ -101,6 +113,17 @@ class Estimate(Findings):
     """(better, worse) on new prompts. If every oracle is unlimited, the driver uses `proven`."""
     memo: str = ""
     """Kept in the journal for a later job's `Problem.memo`. It is no part of the result."""
+    answer_score: Callable[[int, int, Hashable], float | None] | None = None
+    """Given an oracle, an item and a case, that answer's estimated win rate on its own prompt."""
+
+
+class Grades(NamedTuple):
+    """For an oracle that grades each answer alone, and so compares them for nothing."""
+
+    of: Callable[[int, Hashable], float | None]
+    """An item's grade on a case. Ask only about an answer that has been in a reply."""
+    verdicts: Callable[[Floats], Floats]
+    """The left answers' scores, from their grades less the right answers'."""
 
 
 @dataclass(frozen=True)
@@ -122,6 +145,18 @@ class OracleView:
     style: Callable[[int, Hashable], Style | None] = lambda item, case: None
     """The counts of an item's answer to a case, if known. When a live model's arrives depends on
     timing, so until the run ends, ask only about an answer that has been in a reply."""
+    cluster: Callable[[Hashable], Hashable | None] = lambda case: None
+    """Prompts with equal values are one observation. None leaves a prompt on its own."""
+    criterion: str | None = None
+    """What it judges, if that has a name. Each criterion gets a board of its own."""
+    answers_per_call: int = 2
+    """The most items that `Request.shown` may hold."""
+    together: Hashable | None = None
+    """Oracles with equal values answer the same cell in one call, whose whole price is `price`."""
+    grades: Grades | None = None
+    missing: Collection[tuple[int, Hashable]] = ()
+    """(item, prompt) for each answer that an item failed to give. It has no cells there, and the
+    prompt may have been dropped for every item. Claims must count these against themselves."""
 
 
 @dataclass
@@ -149,6 +184,10 @@ class Problem:
     """Whether to rank with the effect of length and Markdown taken out."""
     memo: str = ""
     """The last memo that this method, with these options, left before this job's first run."""
+    memos: Sequence[str] = ()
+    """The memos of the steps that earlier runs of this same job took, oldest first."""
+    baseline: int | None = None
+    """The item that is rated 1000."""
     best_so_far: Callable[[], Estimate] | None = field(default=None, init=False)
     final_answer: Callable[[Sequence[Reply]], Estimate] | None = field(default=None, init=False)
 

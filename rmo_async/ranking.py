@@ -5,7 +5,7 @@ from pkgutil import resolve_name
 from typing import Any, Literal, TypeAlias
 
 from rmo_async.budget import TotalSpend
-from rmo_async.findings import Findings, Interval, Voter
+from rmo_async.results.findings import Findings, Interval, Voter
 
 Stopped: TypeAlias = Literal["done", "budget", "interrupted", "oracle-failed", "waiting"]
 

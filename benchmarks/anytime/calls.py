@@ -7,7 +7,7 @@ from benchmarks.papers.output import print_table, rounded
 from rmo_adapters import families
 from rmo_async.methods.papers import ProbeRank
 from rmo_async.methods.papers.hardness import floor
-from rmo_async.simulation import simulate
+from rmo_async.testing.simulation import simulate
 
 SEEDS = 32
 FAMILIES = {

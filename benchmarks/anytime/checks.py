@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks.papers.output import print_table, rounded
 from rmo_adapters import families
 from rmo_async.methods.anytime import RmoAnytime
-from rmo_async.simulation import simulate
+from rmo_async.testing.simulation import simulate
 
 RUNS = 100
 

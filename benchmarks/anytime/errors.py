@@ -5,7 +5,7 @@ import numpy as np
 from benchmarks.papers.output import print_table, rounded
 from rmo_adapters import Bernoulli, Replay, families
 from rmo_async import Budget, NoVerdict
-from rmo_async.simulation import Instance, simulate
+from rmo_async.testing.simulation import Instance, simulate
 
 RUNS = 500
 

@@ -15,7 +15,7 @@ from rmo_async.methods.anytime import RmoAnytime
 from rmo_async.methods.anytime.neighbours import Neighbours
 from rmo_async.methods.anytime.oracle_choice import OracleChooser
 from rmo_async.methods.anytime.table import DRAWN
-from rmo_async.simulation import Instance, simulate
+from rmo_async.testing.simulation import Instance, simulate
 
 SEEDS = 8
 JA_PRICES = {"GPT-4-Turbo": 4, "GPT-4o": 1, "GPT-4.1": 1, "GPT-4.1-mini": 0.2}

@@ -10,7 +10,7 @@ from benchmarks.papers.output import print_table, rounded
 from rmo_adapters import families
 from rmo_async import rank
 from rmo_async.methods.anytime import RmoAnytime
-from rmo_async.simulation import simulate
+from rmo_async.testing.simulation import simulate
 
 SLOTS = 64
 SEEDS = 32

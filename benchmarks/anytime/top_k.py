@@ -6,7 +6,7 @@ from benchmarks.papers.output import print_table, rounded
 from rmo_adapters import families
 from rmo_async import Budget
 from rmo_async.methods.papers import Select, Top
-from rmo_async.simulation import simulate
+from rmo_async.testing.simulation import simulate
 
 SEEDS = 32
 RUNS = [

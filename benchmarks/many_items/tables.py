@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from rmo_async import Budget, Instance, Oracle, simulate
-from rmo_async.seeds import nth_seed, nth_uniform
+from rmo_async.stats.seeds import nth_seed, nth_uniform
 
 _TIE = 1e-9
 

@@ -19,7 +19,7 @@ from benchmarks.win_rate.traps import on_a_virtual_clock
 from rmo_adapters import Replay, families
 from rmo_async import Budget, Oracle, rank, rank_sync, simulate
 from rmo_async.methods.win_rate import WinRate
-from rmo_async.simulation import Instance
+from rmo_async.testing.simulation import Instance
 
 _SLOTS = 8, 64, 256
 _MEAN_WAIT = np.exp(0.5)

@@ -13,8 +13,8 @@ from rmo_async.methods.win_rate.tournament import Tournament
 from rmo_async.protocol import Reply
 from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.queries import Queries
-from rmo_async.simulation import Instance
 from rmo_async.stats.closure import pairs_of, reachable
+from rmo_async.testing.simulation import Instance
 
 
 class Marks(NamedTuple):

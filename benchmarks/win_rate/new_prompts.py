@@ -15,8 +15,8 @@ from benchmarks.win_rate.tables import header, mean_and_error, row
 from rmo_async import Ranking
 from rmo_async.methods.win_rate import WinRate
 from rmo_async.scheduler.job import Job
-from rmo_async.simulation import Instance
 from rmo_async.stats.separation import Separation
+from rmo_async.testing.simulation import Instance
 
 TABLES = {
     "vicuna80_prd/gpt4": 80,

@@ -10,8 +10,8 @@ import numpy as np
 
 from benchmarks.win_rate.recorded import judges
 from rmo_async import Oracle, Query, Ranking, simulate
-from rmo_async.faults import NoVerdict
-from rmo_async.simulation import Instance
+from rmo_async.oracles.faults import NoVerdict
+from rmo_async.testing.simulation import Instance
 
 
 class Judge(Oracle):

@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.shared_data import SHARED_DATA
 from rmo_adapters import Replay
 from rmo_async import Oracle, Query
-from rmo_async.simulation import Instance
+from rmo_async.testing.simulation import Instance
 
 
 def full_table(items: Sequence[str], oracles: Sequence[Oracle]) -> Instance:

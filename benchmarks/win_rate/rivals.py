@@ -13,7 +13,7 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.special import ndtr
 
 from rmo_async import Query
-from rmo_async.simulation import Instance
+from rmo_async.testing.simulation import Instance
 
 
 class Cells:

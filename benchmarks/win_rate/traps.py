@@ -12,10 +12,10 @@ import numpy as np
 from benchmarks.win_rate.recorded import full_table
 from rmo_adapters import Bernoulli, Replay, families
 from rmo_async import Oracle, Query, Ranking, rank, simulate
-from rmo_async.faults import NoVerdict
 from rmo_async.methods.win_rate import WinRate
-from rmo_async.seeds import nth_uniform
-from rmo_async.simulation import Instance
+from rmo_async.oracles.faults import NoVerdict
+from rmo_async.stats.seeds import nth_uniform
+from rmo_async.testing.simulation import Instance
 
 DELTA = 0.2
 ITEMS = list("abcd")

@@ -18,7 +18,7 @@ from rmo_async.data.verdicts import read_verdicts
 from rmo_async.errors import InputError, JournalError, suggest
 from rmo_async.journal import journal_at
 from rmo_async.journal.reader import read_run, read_texts, read_votes
-from rmo_async.oracle import Oracle
+from rmo_async.oracles.oracle import Oracle
 from rmo_async.protocol import Request
 from rmo_async.scheduler.job import Job
 

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from rmo_async.findings import Interval
+from rmo_async.results.findings import Interval
 from rmo_async.stats.agreement import agreement, kappa, kappa_gap, share, share_gap
 from rmo_async.stats.arrays import Codes, Floats
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from rmo_async.budget import Spend
 from rmo_async.check.result import CheckResult, JudgeResult
-from rmo_async.findings import Interval
 from rmo_async.report.document import Alert, Block, Footnote, Heading, Table
 from rmo_async.report.spending import bill
+from rmo_async.results.findings import Interval
 from rmo_async.text import counted, dollars, listed, percent, shortened
 
 MOST_DISAGREEMENTS = 10

@@ -6,8 +6,8 @@ from rmo_async.api import Preview
 from rmo_async.budget import Budget, Spend, TotalSpend
 from rmo_async.data.answer_oracle import AnswerOracle
 from rmo_async.data.dataset import Prompt
+from rmo_async.oracles.service import Quote
 from rmo_async.scheduler.job import Job
-from rmo_async.service import Quote
 
 
 def quotes(job: Job) -> list[Quote]:

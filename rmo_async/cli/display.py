@@ -14,11 +14,11 @@ from rich.text import Text
 from rmo_async.budget import Budget
 from rmo_async.cli.printing import styled, tell
 from rmo_async.journal.format import CHECK_METHOD
-from rmo_async.progress import Progress
 from rmo_async.ranking import Ranking
 from rmo_async.report import table
 from rmo_async.report.spending import unknown_spend
 from rmo_async.report.wording import claim_word
+from rmo_async.results.progress import Progress
 from rmo_async.text import counted, dollars, duration, listed, percent, printable, shortened
 
 SECONDS_BETWEEN_LINES = 10.0

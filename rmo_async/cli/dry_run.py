@@ -17,10 +17,10 @@ from rmo_async.errors import InputError
 from rmo_async.journal import JOURNAL
 from rmo_async.journal.reader import read_spend
 from rmo_async.methods.registry import describe
+from rmo_async.oracles.service import Quote
 from rmo_async.report.document import Alert, Block, Heading, Table
 from rmo_async.report.spending import bill
 from rmo_async.scheduler.stepper import MethodStepper
-from rmo_async.service import Quote
 from rmo_async.text import counted, dollars, roughly
 
 

@@ -9,7 +9,7 @@ from rmo_async.cli.arguments import add_columns_argument, add_json_argument, own
 from rmo_async.cli.exit_codes import Exit
 
 if TYPE_CHECKING:
-    from rmo_async.fitting import Fit
+    from rmo_async.data.fitting import Fit
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from rmo_async.fitting import fit
+    from rmo_async.data.fitting import fit
 
     result = fit(
         args.files,

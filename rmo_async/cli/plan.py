@@ -14,7 +14,7 @@ from rmo_async.cli.toml_file import read_text
 from rmo_async.cli.user_objects import user_candidate, user_method, user_oracles
 from rmo_async.data.dataset import Dataset
 from rmo_async.errors import InputError, errors_in, suggest
-from rmo_async.oracle import Oracle
+from rmo_async.oracles.oracle import Oracle
 from rmo_async.protocol import Method
 from rmo_async.scheduler.job import Job
 

@@ -13,9 +13,9 @@ from rmo_async.cli.config import ObjectReference
 from rmo_async.cli.validation import unknown_key, validated
 from rmo_async.data.dataset import Candidate, Dataset
 from rmo_async.errors import InputError
-from rmo_async.function_oracle import FunctionOracle
 from rmo_async.methods.registry import resolve
-from rmo_async.oracle import Oracle
+from rmo_async.oracles.function import FunctionOracle
+from rmo_async.oracles.oracle import Oracle
 from rmo_async.plugins import LiveSettings, OracleSettings
 from rmo_async.protocol import Method
 

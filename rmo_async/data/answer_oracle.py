@@ -7,15 +7,15 @@ from functools import cache, cached_property
 from itertools import permutations
 from typing import Any, Unpack
 
-from rmo_async.batcher import Deferred
 from rmo_async.data.cells import some, words_of
 from rmo_async.data.dataset import Dataset, Prompt
 from rmo_async.data.messages import Turns, answer_to_json
 from rmo_async.errors import InputError, suggest
-from rmo_async.oracle import Oracle, OracleOptions, Query, RunContext, Verdict
-from rmo_async.seeds import digest
-from rmo_async.service import Service
-from rmo_async.style import Style, count_style
+from rmo_async.oracles.batcher import Deferred
+from rmo_async.oracles.oracle import Oracle, OracleOptions, Query, RunContext, Verdict
+from rmo_async.oracles.service import Service
+from rmo_async.oracles.style import Style, count_style
+from rmo_async.stats.seeds import digest
 
 _COLUMNS_NAMED = 30
 

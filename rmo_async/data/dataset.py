@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any
 
 from rmo_async.data.messages import Message, Turns, answer_messages, blocks, messages_from_json
-from rmo_async.oracle import RunContext
-from rmo_async.service import Service
+from rmo_async.oracles.oracle import RunContext
+from rmo_async.oracles.service import Service
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,9 +9,9 @@ import numpy as np
 from rmo_async.data.cells import given_names
 from rmo_async.data.limits import MAX_SCORE_CELLS
 from rmo_async.errors import InputError, suggest
+from rmo_async.oracles.style import Style
 from rmo_async.stats.arrays import Codes, Floats, Mask
 from rmo_async.stats.games import Games
-from rmo_async.style import Style
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

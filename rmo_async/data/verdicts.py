@@ -16,8 +16,8 @@ from rmo_async.data.sources import Source, read_chunks
 from rmo_async.data.unread_columns import check_unread, is_doubtful
 from rmo_async.data.vote_styles import STYLE_COLUMNS, UNKNOWN, StyleReader
 from rmo_async.errors import InputError
-from rmo_async.seeds import digest
 from rmo_async.stats.arrays import Codes, Floats
+from rmo_async.stats.seeds import digest
 
 UNNAMED_JUDGE = "recorded"
 _MEMO_SIZE = 200_000

@@ -10,8 +10,8 @@ from rmo_async.data import cells
 from rmo_async.data.cells import BadCell, shown
 from rmo_async.data.chunk import Chunk
 from rmo_async.data.text_cells import read_turns
+from rmo_async.oracles.style import Style, count_style
 from rmo_async.stats.arrays import Floats
-from rmo_async.style import Style, count_style
 
 _SIDES = (("_a", "_b"), ("_1", "_2"))
 _TEXTS = ("response", "completion", "output", "answer", "conversation")

@@ -14,7 +14,7 @@ from rmo_async.journal.errors import damaged
 from rmo_async.journal.files import reading
 from rmo_async.journal.format import CHECK, CHECK_METHOD, GATE, LEADERBOARD
 from rmo_async.journal.records import Checkpoint, RunRecord, Vote
-from rmo_async.oracle import Ballot
+from rmo_async.oracles.oracle import Ballot
 from rmo_async.ranking import Ranking
 
 # A leaderboard that judged nothing does not hide an earlier one. A gate does, since the earlier one

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from rmo_async.oracle import Ballot
+from rmo_async.oracles.oracle import Ballot
 from rmo_async.ranking import Ranking
 
 

@@ -28,9 +28,9 @@ from rmo_async.journal.format import (
     migrate,
 )
 from rmo_async.journal.reader import ballots_of, spend_by_service
-from rmo_async.oracle import Ballot
+from rmo_async.oracles.oracle import Ballot
 from rmo_async.ranking import Ranking
-from rmo_async.seeds import digest
+from rmo_async.stats.seeds import digest
 from rmo_async.text import storable
 
 CellName: TypeAlias = tuple[str | None, str | None, str | None]

@@ -10,9 +10,9 @@ from rmo_async.errors import JournalError, RmoError
 from rmo_async.journal import journal_at
 from rmo_async.journal.reader import read_run, read_texts, read_votes
 from rmo_async.journal.records import Vote
+from rmo_async.oracles.style import count_style
 from rmo_async.report.sampling_weights import SamplingWeights
 from rmo_async.report.stored_texts import stored_answer, stored_prompt
-from rmo_async.style import count_style
 
 
 class Exports:

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from rmo_async.findings import GateResult
 from rmo_async.ranking import Ranking
 from rmo_async.report import wording
 from rmo_async.report.document import Alert, Block, Footnote, Heading, Table
 from rmo_async.report.spending import this_runs_spend
 from rmo_async.report.voters import anonymous
+from rmo_async.results.findings import GateResult
 from rmo_async.text import counted, roughly, shortened
 
 _MOST_TASKS = 20

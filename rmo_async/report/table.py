@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
-from rmo_async.findings import Interval
 from rmo_async.ranking import Ranking
 from rmo_async.report.document import Table
+from rmo_async.results.findings import Interval
 from rmo_async.text import percent
 
 MOST_NEAR_TIES = 5

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from rmo_async.findings import Voter
 from rmo_async.ranking import Ranking
 from rmo_async.report.document import Block, Footnote, Table, as_html
+from rmo_async.results.findings import Voter
 from rmo_async.text import percent, publishable
 
 if TYPE_CHECKING:

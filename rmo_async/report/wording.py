@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from rmo_async.findings import Conflict
 from rmo_async.ranking import Health, Ranking
 from rmo_async.report import table
 from rmo_async.report.spending import bill
+from rmo_async.results.findings import Conflict
 from rmo_async.text import counted, listed, percent, short_names
 
 NAME_LENGTH = 48

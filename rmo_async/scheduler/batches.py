@@ -13,11 +13,12 @@ from collections.abc import Sequence
 import anyio
 from anyio.lowlevel import checkpoint
 
-from rmo_async.batcher import Batcher, BatchLine
 from rmo_async.budget import FREE, UNITS_PER_USD, Cost, to_units
-from rmo_async.faults import Fault, NoVerdict, OracleDead, TryAgain, Unavailable
 from rmo_async.journal.store import Journal, Submission
-from rmo_async.oracle import Oracle, Query
+from rmo_async.oracles.batcher import Batcher, BatchLine
+from rmo_async.oracles.faults import Fault, NoVerdict, OracleDead, TryAgain, Unavailable
+from rmo_async.oracles.oracle import Oracle, Query
+from rmo_async.oracles.service import Service
 from rmo_async.scheduler.call import (
     ANSWERED,
     NO_VERDICT,
@@ -33,7 +34,6 @@ from rmo_async.scheduler.caller import Caller
 from rmo_async.scheduler.money import Ledger
 from rmo_async.scheduler.queries import checked_verdict
 from rmo_async.scheduler.stopping import Ending
-from rmo_async.service import Service
 
 # Each attempt can take a day.
 _MOST_ATTEMPTS = 3

@@ -19,10 +19,10 @@ from enum import IntEnum, auto
 from typing import TypeAlias
 
 from rmo_async.budget import FREE, Cost
-from rmo_async.faults import Fault, OracleDead, TryAgain, Unavailable, Unreachable
 from rmo_async.journal.store import NO_CELL, Attempt, CellName, Result
-from rmo_async.oracle import Oracle, Query
-from rmo_async.service import Service
+from rmo_async.oracles.faults import Fault, OracleDead, TryAgain, Unavailable, Unreachable
+from rmo_async.oracles.oracle import Oracle, Query
+from rmo_async.oracles.service import Service
 
 Send: TypeAlias = Callable[[], Awaitable[tuple[str, Cost]]]
 Price: TypeAlias = Cost | Callable[[], Cost]

@@ -9,11 +9,12 @@ import tenacity
 
 from rmo_async.budget import FREE, UNITS_PER_USD, Cost
 from rmo_async.errors import BadVerdict, InputError, JournalError
-from rmo_async.faults import Fault, NoVerdict, OracleDead, TryAgain, Unreachable
 from rmo_async.journal.format import FINAL, RETRIED
 from rmo_async.journal.store import CellName, Journal, Result
-from rmo_async.oracle import Oracle, Query, Verdict
-from rmo_async.progress import Pause
+from rmo_async.oracles.faults import Fault, NoVerdict, OracleDead, TryAgain, Unreachable
+from rmo_async.oracles.oracle import Oracle, Query, Verdict
+from rmo_async.oracles.service import Service
+from rmo_async.results.progress import Pause
 from rmo_async.scheduler.call import (
     ANSWERED,
     NO_VERDICT,
@@ -34,7 +35,6 @@ from rmo_async.scheduler.money import Ledger
 from rmo_async.scheduler.monitor import Events
 from rmo_async.scheduler.queries import checked_verdict
 from rmo_async.scheduler.stopping import Ending
-from rmo_async.service import Service
 
 _UNSENT = "unsent"
 

@@ -7,9 +7,9 @@ from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 
-from rmo_async.findings import Findings
 from rmo_async.protocol import Estimate, Pair, Problem
 from rmo_async.ranking import Ranking
+from rmo_async.results.findings import Findings
 
 
 def ranking_of(estimate: Estimate, problem: Problem, method: str) -> Ranking:

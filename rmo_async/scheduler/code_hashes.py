@@ -26,9 +26,9 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from rmo_async.oracle import Oracle
+from rmo_async.oracles.oracle import Oracle
+from rmo_async.oracles.service import Service, is_built_in
 from rmo_async.scheduler.queries import hashed
-from rmo_async.service import Service, is_built_in
 
 _MOST_PARTS, _MOST_KEYS, _DEEPEST = 50_000, 64, 12
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))

@@ -8,11 +8,12 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup
 
-from rmo_async.batcher import Deferred
 from rmo_async.budget import FREE, Cost, to_units
-from rmo_async.faults import NoVerdict
 from rmo_async.journal.store import Journal, Result
-from rmo_async.oracle import Oracle, Query, Verdict
+from rmo_async.oracles.batcher import Deferred
+from rmo_async.oracles.faults import NoVerdict
+from rmo_async.oracles.oracle import Oracle, Query, Verdict
+from rmo_async.oracles.service import Service
 from rmo_async.ranking import Stopped
 from rmo_async.scheduler.batches import BatchQueue
 from rmo_async.scheduler.call import SENT, SUBMITTED, Call, Price, Send
@@ -23,7 +24,6 @@ from rmo_async.scheduler.money import Ledger
 from rmo_async.scheduler.queries import VerdictKeys, checked_verdict, text_key
 from rmo_async.scheduler.queue import PREPARING
 from rmo_async.scheduler.stopping import Ending
-from rmo_async.service import Service
 from rmo_async.text import storable
 
 

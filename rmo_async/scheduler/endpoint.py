@@ -16,12 +16,12 @@ from itertools import islice
 import anyio
 
 from rmo_async.budget import Cost
-from rmo_async.faults import OracleDead, TryAgain, Unavailable
-from rmo_async.oracle import Oracle, Query
-from rmo_async.progress import Pause
+from rmo_async.oracles.faults import OracleDead, TryAgain, Unavailable
+from rmo_async.oracles.oracle import Oracle, Query
+from rmo_async.oracles.service import Retry, Service
+from rmo_async.results.progress import Pause
 from rmo_async.scheduler.call import Call, Price, Send, was_turned_away
 from rmo_async.scheduler.rate_limits import RateLimiter, wait_at_most
-from rmo_async.service import Retry, Service
 
 # A plain `TryAgain` is taken for an outage once it has struck this many different calls.
 _CALLS_IN_AN_OUTAGE = 3

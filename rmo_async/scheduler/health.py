@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 
-from rmo_async.findings import Interval
-from rmo_async.oracle import Oracle
+from rmo_async.oracles.oracle import Oracle
 from rmo_async.ranking import Health, Ranking, Stopped
+from rmo_async.results.findings import Interval
 from rmo_async.stats.wilson import wilson
 
 # An oracle has failed when its failures lead its verdicts by this many, or run on for this long.

@@ -11,12 +11,12 @@ import sys
 from collections.abc import Mapping
 
 from rmo_async.errors import InputError
-from rmo_async.function_oracle import FunctionOracle
 from rmo_async.journal.store import Journal
+from rmo_async.oracles.function import FunctionOracle
+from rmo_async.oracles.service import Service
 from rmo_async.scheduler.code_hashes import NO_TEXT, hashed_parts, version_hash
 from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.queries import VerdictKeys, hashed
-from rmo_async.service import Service
 
 _SHOWN = 3
 _PYTHON = "{}.{}".format(*sys.version_info)

@@ -13,11 +13,11 @@ from typing import Any, get_args
 
 from rmo_async.budget import Budget, check_amount
 from rmo_async.errors import InputError, suggest
-from rmo_async.function_oracle import Compare, FunctionOracle
 from rmo_async.journal.store import Start
-from rmo_async.oracle import MAX_ORACLES, Oracle, overrides
+from rmo_async.oracles.function import Compare, FunctionOracle
+from rmo_async.oracles.oracle import MAX_ORACLES, Oracle, overrides
+from rmo_async.oracles.service import Service
 from rmo_async.protocol import MAX_ITEMS, OracleView, Problem, Until
-from rmo_async.service import Service
 from rmo_async.text import storable
 
 

@@ -8,8 +8,8 @@ import anyio
 
 from rmo_async.budget import UNITS_PER_USD, Budget, Cost, Spend, TotalSpend, to_units
 from rmo_async.journal.store import Attempt
+from rmo_async.oracles.service import Service
 from rmo_async.scheduler.call import ANSWERED, RESERVED, Call, State
-from rmo_async.service import Service
 
 
 class Cap:

@@ -6,10 +6,10 @@ from itertools import count
 
 from rmo_async.budget import to_units
 from rmo_async.errors import RmoError
-from rmo_async.faults import NoVerdict, TryAgain, Unreachable
 from rmo_async.journal.format import RETRIED
 from rmo_async.journal.store import Result
-from rmo_async.oracle import Oracle, Query, Verdict
+from rmo_async.oracles.faults import NoVerdict, TryAgain, Unreachable
+from rmo_async.oracles.oracle import Oracle, Query, Verdict
 from rmo_async.protocol import CellId, Method, Reply, Request
 from rmo_async.ranking import Ranking, Stopped
 from rmo_async.scheduler.call import as_fault, may_hide_a_verdict, most_faults, was_turned_away

@@ -9,11 +9,11 @@ import numpy as np
 from rmo_async.budget import check_amount
 from rmo_async.errors import BadVerdict, InputError, MethodError
 from rmo_async.journal.store import CellName, Journal, Result
-from rmo_async.oracle import Ballot, Oracle, Query, Verdict
+from rmo_async.oracles.oracle import Ballot, Oracle, Query, Verdict
+from rmo_async.oracles.service import Service
 from rmo_async.protocol import Request
 from rmo_async.scheduler.job import Job
-from rmo_async.seeds import digest, hash_seed, nth_seed
-from rmo_async.service import Service
+from rmo_async.stats.seeds import digest, hash_seed, nth_seed
 from rmo_async.text import storable
 
 _COMMON = {score: Verdict(score) for score in (0.0, 0.5, 1.0)}
@@ -33,7 +33,7 @@ class Queries:
         if pair not in self._seeds:
             self._seeds[pair] = self._pair_seed(request)
         seed = self._seeds[pair]
-        index, left, right, case, draws, _ = request
+        index, left, right, case, draws = request[:5]
         view, names = job.views[index], (job.items[left], job.items[right])
         if view.finite:
             cases = view.cases(left, right)

@@ -10,10 +10,10 @@ from functools import partial
 import anyio
 from anyio.abc import TaskGroup
 
-from rmo_async.batcher import Deferred
-from rmo_async.faults import NoVerdict
 from rmo_async.journal.store import Journal, Result
-from rmo_async.oracle import Oracle, Query, Verdict
+from rmo_async.oracles.batcher import Deferred
+from rmo_async.oracles.faults import NoVerdict
+from rmo_async.oracles.oracle import Oracle, Query, Verdict
 from rmo_async.protocol import Reply, Request
 from rmo_async.scheduler.batches import BatchQueue
 from rmo_async.scheduler.call import Call

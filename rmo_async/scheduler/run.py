@@ -16,12 +16,12 @@ from anyio.abc import TaskGroup
 from anyio.lowlevel import checkpoint
 
 from rmo_async.errors import BadVerdict
-from rmo_async.faults import OracleDead
 from rmo_async.journal.store import Journal, Result, Start
-from rmo_async.oracle import Oracle, Query
-from rmo_async.progress import Progress
+from rmo_async.oracles.faults import OracleDead
+from rmo_async.oracles.oracle import Oracle, Query
 from rmo_async.protocol import Method, Reply, Request
 from rmo_async.ranking import Ranking, Stopped
+from rmo_async.results.progress import Progress
 from rmo_async.scheduler.batches import BatchQueue
 from rmo_async.scheduler.call import SENT, SUBMITTED, Call
 from rmo_async.scheduler.caller import Caller

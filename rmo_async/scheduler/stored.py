@@ -13,10 +13,11 @@ from typing import NamedTuple, cast
 
 from anyio.lowlevel import checkpoint
 
-from rmo_async.faults import NoVerdict
 from rmo_async.journal.format import Row
 from rmo_async.journal.store import Journal, Result
-from rmo_async.oracle import Query, RunContext, Verdict
+from rmo_async.oracles.faults import NoVerdict
+from rmo_async.oracles.oracle import Query, RunContext, Verdict
+from rmo_async.oracles.service import Service
 from rmo_async.protocol import CellId, Reply, Request
 from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.queries import (
@@ -27,7 +28,6 @@ from rmo_async.scheduler.queries import (
     text_key,
 )
 from rmo_async.scheduler.votes import ReplyBuilder
-from rmo_async.service import Service
 
 _MOST_CELLS_SEARCHED = 250_000
 # Calls in flight leave gaps among a pair's fresh draws, but none this long.

@@ -6,7 +6,7 @@ from typing import Any
 
 from rmo_async.journal.format import RETRIED
 from rmo_async.journal.store import Journal, Result
-from rmo_async.oracle import Query, Verdict, overrides
+from rmo_async.oracles.oracle import Query, Verdict, overrides
 from rmo_async.protocol import Reply, Request
 from rmo_async.scheduler.health import HealthCheck
 from rmo_async.scheduler.job import Job

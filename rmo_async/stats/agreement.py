@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy.special import stdtrit
 
-from rmo_async.findings import Interval
+from rmo_async.results.findings import Interval
 from rmo_async.stats.arrays import Floats
 from rmo_async.stats.wilson import wilson
 

@@ -2,7 +2,7 @@
 
 import math
 
-from rmo_async.findings import Interval
+from rmo_async.results.findings import Interval
 
 
 def wilson(share: float, votes: float, quantile: float) -> Interval:

@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import Any
 
 from rmo_async.budget import Cost
-from rmo_async.oracle import Oracle, Query, Verdict
+from rmo_async.oracles.oracle import Oracle, Query, Verdict
+from rmo_async.oracles.service import Service
 from rmo_async.ranking import Stopped
-from rmo_async.service import Service
 
 
 class MemoryContext:

@@ -11,12 +11,12 @@ from itertools import islice, permutations
 from statistics import median
 
 from rmo_async.errors import InputError, RmoError
-from rmo_async.faults import Fault, OracleDead
-from rmo_async.function_oracle import Compare
-from rmo_async.oracle import Oracle, Query, Verdict
+from rmo_async.oracles.faults import Fault, OracleDead
+from rmo_async.oracles.function import Compare
+from rmo_async.oracles.oracle import Oracle, Query, Verdict
 from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.queries import checked_verdict
-from rmo_async.seeds import nth_seed
+from rmo_async.stats.seeds import nth_seed
 from rmo_async.testing.context import MemoryContext
 from rmo_async.testing.event_loop import Stopwatch, survives_cancellation
 

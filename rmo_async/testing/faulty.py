@@ -8,10 +8,10 @@ import anyio
 
 from rmo_async.budget import FREE, Cost, check_amount
 from rmo_async.errors import InputError
-from rmo_async.faults import NoVerdict, OracleDead, TryAgain
-from rmo_async.function_oracle import Compare, FunctionOracle
-from rmo_async.oracle import Oracle, OracleOptions, Query, Verdict
-from rmo_async.seeds import hash_seed, nth_uniform
+from rmo_async.oracles.faults import NoVerdict, OracleDead, TryAgain
+from rmo_async.oracles.function import Compare, FunctionOracle
+from rmo_async.oracles.oracle import Oracle, OracleOptions, Query, Verdict
+from rmo_async.stats.seeds import hash_seed, nth_uniform
 from rmo_async.testing.scripted import QUICK_RETRY
 
 _NONSENSE: tuple[Any, ...] = (math.nan, None, -0.5, 2.0, "left")

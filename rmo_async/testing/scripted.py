@@ -7,8 +7,8 @@ from itertools import combinations
 from typing import TypeAlias, Unpack
 
 from rmo_async.errors import InputError
-from rmo_async.oracle import Oracle, OracleOptions, Query, Verdict
-from rmo_async.service import Retry
+from rmo_async.oracles.oracle import Oracle, OracleOptions, Query, Verdict
+from rmo_async.oracles.service import Retry
 
 Outcome: TypeAlias = float | Verdict | Exception
 Script: TypeAlias = Mapping[tuple[str, str], Outcome | Sequence[Outcome]]

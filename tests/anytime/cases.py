@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from rmo_adapters import families
 from rmo_async import Oracle
-from rmo_async.simulation import Instance, simulate
+from rmo_async.testing.simulation import Instance, simulate
 
 
 class Scripted(Oracle):

@@ -7,8 +7,8 @@ import pytest
 
 from rmo_async import Budget, NoVerdict
 from rmo_async.methods.anytime import RmoAnytime
-from rmo_async.seeds import nth_uniform
 from rmo_async.stats.closure import pairs_of, reachable
+from rmo_async.stats.seeds import nth_uniform
 from tests.anytime.cases import Scripted, ranked
 
 

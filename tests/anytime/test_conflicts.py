@@ -4,7 +4,7 @@ import pytest
 from benchmarks.anytime import checks, recorded
 from rmo_adapters import Replay
 from rmo_async.methods.anytime import RmoAnytime
-from rmo_async.simulation import simulate
+from rmo_async.testing.simulation import simulate
 from tests.anytime.cases import Scripted, alphabetical, ranked
 
 

@@ -16,7 +16,7 @@ from rmo_async.methods.anytime.claims import Claims
 from rmo_async.methods.anytime.sharpness import Sharpness
 from rmo_async.methods.anytime.table import Bursts, PairTable
 from rmo_async.protocol import OracleView, Problem, Request
-from rmo_async.simulation import simulate
+from rmo_async.testing.simulation import simulate
 
 DELTA = 0.3
 # Intact rules err in under 20% of the runs, and broken ones in over 60%. At these counts both are

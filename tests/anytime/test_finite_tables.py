@@ -9,7 +9,7 @@ from rmo_adapters import Replay
 from rmo_async import Budget, NoVerdict, Query
 from rmo_async.methods.anytime import RmoAnytime, bets
 from rmo_async.methods.anytime.table import FAILED
-from rmo_async.seeds import nth_uniform
+from rmo_async.stats.seeds import nth_uniform
 from tests.anytime.cases import Scripted, ranked
 
 HEAD_TO_HEAD = [RmoAnytime(audit=False), "rmo-wst", "rmo-sst", "binary-search", "probe-rank", "iir"]

@@ -6,7 +6,7 @@ import pytest
 from benchmarks.anytime.calls import FAMILIES
 from rmo_adapters import Replay, families
 from rmo_async import Budget, InputError, NoVerdict
-from rmo_async.simulation import simulate
+from rmo_async.testing.simulation import simulate
 from tests.anytime.cases import Scripted, alphabetical, only_ranking, ranked, with_gaps
 
 

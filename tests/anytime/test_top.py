@@ -4,7 +4,7 @@ import pytest
 from rmo_adapters import Replay, families
 from rmo_async import Budget
 from rmo_async.methods.anytime import RmoAnytime
-from rmo_async.simulation import simulate
+from rmo_async.testing.simulation import simulate
 from tests.anytime.cases import Scripted, alphabetical, only_ranking, ranked, with_gaps
 
 SET = RmoAnytime(ordered=False)

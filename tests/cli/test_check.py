@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.view import Scripted, serving
 from rmo_async import Budget, Verdict, load_dataset, rank_sync
-from rmo_async.oracle import Ballot
+from rmo_async.oracles.oracle import Ballot
 from rmo_async.report.outputs import write_outputs
 from tests.llm.batch_server import BatchServer
 from tests.llm.server import JudgeServer, error, longer_wins, verdict

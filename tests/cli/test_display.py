@@ -11,10 +11,10 @@ from rmo_async.budget import TotalSpend
 from rmo_async.cli.display import ProgressLines, _Screen
 from rmo_async.cli.printing import styled
 from rmo_async.methods.win_rate import WinRate
-from rmo_async.progress import Pause, Progress
 from rmo_async.protocol import OracleView, Problem
 from rmo_async.report.document import Table
 from rmo_async.report.views import document
+from rmo_async.results.progress import Pause, Progress
 from rmo_async.scheduler.stepper import MethodStepper
 from rmo_async.testing import ScriptedOracle
 from tests.cli.samples import start

@@ -18,7 +18,7 @@ from benchmarks.gate import (
 )
 from rmo_adapters import Bernoulli
 from rmo_async import Budget, Oracle, TryAgain
-from rmo_async.seeds import nth_uniform
+from rmo_async.stats.seeds import nth_uniform
 
 DELTA = 0.2
 

@@ -6,7 +6,7 @@ import pytest
 
 from rmo_adapters import Bernoulli
 from rmo_async import Cost, InputError, NoVerdict, Oracle, Verdict
-from rmo_async.service import Service
+from rmo_async.oracles.service import Service
 from rmo_async.testing import ContractError, check_oracle, check_oracle_sync
 
 ITEMS = ["a", "b", "c"]

@@ -5,12 +5,12 @@ from html.parser import HTMLParser
 from itertools import combinations
 
 from rmo_async.budget import Spend, TotalSpend
-from rmo_async.findings import Interval, Standing, StyleEffect
 from rmo_async.journal.records import RunRecord
 from rmo_async.ranking import Health, Ranking
 from rmo_async.report.evidence import Evidence
 from rmo_async.report.grids import items_shown
 from rmo_async.report.page import render
+from rmo_async.results.findings import Interval, Standing, StyleEffect
 
 AWKWARD = [
     "<script>document.title='run'</script>",

@@ -4,13 +4,13 @@ from dataclasses import replace
 import pytest
 
 from rmo_async.budget import Spend, TotalSpend
-from rmo_async.findings import Conflict, Interval, OracleInsight
 from rmo_async.journal.records import Checkpoint, Vote
 from rmo_async.ranking import Health
 from rmo_async.report.charts import end_to_end
 from rmo_async.report.evidence import Evidence
 from rmo_async.report.grids import head_to_head
 from rmo_async.report.savings import savings
+from rmo_async.results.findings import Conflict, Interval, OracleInsight
 from tests.report.rankings import AWKWARD, Page, on_new_prompts, ranking_of, report, section
 
 ITEMS = ["a", "b", "c", "d"]

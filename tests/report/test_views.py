@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from rmo_async.budget import Spend, TotalSpend
-from rmo_async.findings import Conflict, Interval
 from rmo_async.ranking import Health
 from rmo_async.report import table
 from rmo_async.report.conclusion import conclusion
+from rmo_async.results.findings import Conflict, Interval
 from rmo_async.text import dollars, percent, short_names
 from tests.report.rankings import (
     AWKWARD,

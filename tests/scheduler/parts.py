@@ -5,7 +5,7 @@ import anyio
 from rmo_async import Oracle
 from rmo_async.methods.failed_cells import FailedCells
 from rmo_async.protocol import Estimate, Request, RunEnded, Step
-from rmo_async.seeds import nth_uniform
+from rmo_async.stats.seeds import nth_uniform
 
 PAIR = ["a", "b"]
 

@@ -23,7 +23,7 @@ from rmo_async.data.dataset import Candidate, Prompt
 from rmo_async.journal.reader import read_spend
 from rmo_async.plugins import FREE, Batcher, BatchStatus
 from rmo_async.protocol import Request
-from rmo_async.seeds import nth_uniform
+from rmo_async.stats.seeds import nth_uniform
 from tests.scheduler.parts import PAIR, Probe, Script, cells
 from tests.scheduler.test_hooks import Longer
 from tests.scheduler.test_stored import Witness, asking

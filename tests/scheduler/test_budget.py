@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from rmo_async import Budget, Cost, InputError, NoVerdict, Retry, TryAgain, Verdict, rank
 from rmo_async.journal.reader import read_spend
-from rmo_async.seeds import nth_uniform
+from rmo_async.stats.seeds import nth_uniform
 from tests.scheduler.parts import PAIR, Probe, draws
 
 

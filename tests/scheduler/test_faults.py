@@ -24,7 +24,7 @@ from rmo_async import (
 from rmo_async.errors import BadVerdict
 from rmo_async.journal.reader import read_run
 from rmo_async.protocol import Request, Step
-from rmo_async.seeds import nth_uniform
+from rmo_async.stats.seeds import nth_uniform
 from tests.scheduler.parts import PAIR, Probe, cells, draws, raises
 
 pytestmark = pytest.mark.looptime

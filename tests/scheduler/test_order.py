@@ -9,7 +9,7 @@ import pytest
 from rmo_adapters import families
 from rmo_async import Budget, rank, simulate
 from rmo_async.protocol import Request, Step
-from rmo_async.seeds import nth_uniform
+from rmo_async.stats.seeds import nth_uniform
 from tests.scheduler.parts import PAIR, Probe, Script, cells, draws
 
 

@@ -6,7 +6,7 @@ import pytest
 from rmo_async import Budget, Cost, NoVerdict, Retry, TryAgain, Unavailable, Verdict, rank
 from rmo_async.plugins import FREE
 from rmo_async.protocol import Request
-from rmo_async.seeds import nth_uniform
+from rmo_async.stats.seeds import nth_uniform
 from tests.scheduler.parts import PAIR, Probe, Script, cells
 
 pytestmark = pytest.mark.looptime

@@ -14,7 +14,7 @@ from rmo_async.journal.reader import read_votes
 from rmo_async.methods.win_rate import WinRate
 from rmo_async.protocol import Estimate, Request, RunEnded, Step
 from rmo_async.scheduler.job import Job
-from rmo_async.seeds import hash_seed
+from rmo_async.stats.seeds import hash_seed
 from tests.scheduler.parts import PAIR, Probe
 from tests.scheduler.test_hooks import Writer
 

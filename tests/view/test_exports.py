@@ -6,7 +6,7 @@ import pytest
 from benchmarks.view import Scripted
 from rmo_adapters import Replay
 from rmo_async import Verdict, fit, load_dataset, rank_sync
-from rmo_async.oracle import Ballot
+from rmo_async.oracles.oracle import Ballot
 from rmo_async.report.exports import verdicts_frame
 from rmo_async.report.outputs import write_outputs
 from tests.report.rankings import AWKWARD

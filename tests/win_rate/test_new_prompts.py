@@ -12,8 +12,8 @@ from benchmarks.win_rate.populations import Judge, ranked, recorded
 from benchmarks.win_rate.sampled_traps import SAMPLED_TRAPS, judged
 from rmo_adapters import families
 from rmo_async import Budget, rank_sync, simulate
-from rmo_async.faults import NoVerdict
 from rmo_async.methods.win_rate import WinRate, filled, prompt_variance
+from rmo_async.oracles.faults import NoVerdict
 from rmo_async.stats import separation
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

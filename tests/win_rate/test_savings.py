@@ -11,8 +11,8 @@ from benchmarks.win_rate.rivals import Cells, uniform
 from benchmarks.win_rate.traps import on_a_virtual_clock
 from rmo_adapters import Bernoulli, Replay, families
 from rmo_async import Budget, Oracle, rank, rank_sync, simulate
-from rmo_async.faults import NoVerdict
 from rmo_async.methods.win_rate import table
+from rmo_async.oracles.faults import NoVerdict
 
 ITEMS = [f"m{number}" for number in range(13)]
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from rmo_async.findings import Conflict, OracleInsight
 from rmo_async.methods.anytime.claims import Claims
 from rmo_async.methods.anytime.sharpness import Sharpness
 from rmo_async.methods.anytime.table import DRAWN, FAILED, FIRST, SECOND, PairTable
 from rmo_async.methods.guarantees import chained_wins, direct_wins
 from rmo_async.protocol import Estimate, Pair, Problem
+from rmo_async.results.findings import Conflict, OracleInsight
 from rmo_async.stats.arrays import Ints
 from rmo_async.stats.closure import pairs_of
 from rmo_async.text import counted

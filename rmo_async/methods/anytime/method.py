@@ -23,9 +23,9 @@ from rmo_async.methods.failed_cells import FailedCells
 from rmo_async.methods.limits import check_pairs_fit
 from rmo_async.methods.unread import UnreadVerdicts, with_unranked
 from rmo_async.protocol import Estimate, Problem, Reply, Request, Routine, RunEnded, Step
-from rmo_async.seeds import hash_seed
 from rmo_async.stats.arrays import Floats, Ints
 from rmo_async.stats.closure import respecting
+from rmo_async.stats.seeds import hash_seed
 
 MAX_ITEMS_TIMES_ORACLES = 2**18
 # The method resumes when this share of the calls in flight has come back.

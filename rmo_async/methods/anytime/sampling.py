@@ -4,8 +4,8 @@ import numpy as np
 
 from rmo_async.methods.anytime.table import Bursts, PairTable
 from rmo_async.protocol import Problem, Reply, Request
-from rmo_async.seeds import hash_seed, nth_seed
 from rmo_async.stats.arrays import Floats
+from rmo_async.stats.seeds import hash_seed, nth_seed
 
 
 class RequestSampler:

@@ -12,7 +12,7 @@ from rmo_async.methods.limits import check_pairs_fit
 from rmo_async.methods.steps import ask
 from rmo_async.methods.unread import UnreadVerdicts, with_unranked
 from rmo_async.protocol import Estimate, Pair, Problem, Reply, Request, Routine, RunEnded
-from rmo_async.seeds import hash_seed
+from rmo_async.stats.seeds import hash_seed
 
 _HALF_WEIGHT_DRAWS = 64
 """A margin from this many draws counts half as much as a sure one."""

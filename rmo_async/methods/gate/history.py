@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 
 from rmo_async.methods.gate.observations import Observation, Observations
 from rmo_async.protocol import Problem
-from rmo_async.seeds import hash_seed
+from rmo_async.stats.seeds import hash_seed
 
 
 class Stage(NamedTuple):

@@ -9,7 +9,6 @@ from numbers import Real
 from typing import ClassVar
 
 from rmo_async.errors import InputError, suggest
-from rmo_async.findings import GateResult, Interval
 from rmo_async.methods.gate.decision import SequentialTest
 from rmo_async.methods.gate.history import Stage, earlier_stages, memo_of
 from rmo_async.methods.gate.observations import Observation, Observations
@@ -17,6 +16,7 @@ from rmo_async.methods.gate.position import PositionBias
 from rmo_async.methods.gate.scores import MeanScores
 from rmo_async.methods.unread import UnreadVerdicts
 from rmo_async.protocol import Estimate, Pair, Problem, Reply, Routine, RunEnded, Step
+from rmo_async.results.findings import GateResult, Interval
 
 # With a batch, a round asks about at least this many prompts.
 _SLOW_ROUND = 100

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rmo_async.errors import InputError
 from rmo_async.protocol import Problem, Reply, Request
-from rmo_async.seeds import hash_seed, nth_uniform
+from rmo_async.stats.seeds import hash_seed, nth_uniform
 
 
 class Observation(NamedTuple):

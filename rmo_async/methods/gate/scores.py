@@ -3,9 +3,9 @@
 from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
-from rmo_async.findings import PromptScore, TaskScore
 from rmo_async.methods.gate.observations import Observation, Observations
 from rmo_async.protocol import CellId, Problem, Reply
+from rmo_async.results.findings import PromptScore, TaskScore
 
 _WORST_PROMPTS = 5
 

@@ -8,7 +8,6 @@ from math import ceil
 import numpy as np
 from scipy.special import expit, logit, ndtri, stdtrit
 
-from rmo_async.findings import Interval, Standing
 from rmo_async.methods.win_rate.breakdown import Breakdown, GroupRates
 from rmo_async.methods.win_rate.filled import FilledTable, FitSummary
 from rmo_async.methods.win_rate.joint_model import LEAST_PROMPTS
@@ -16,6 +15,7 @@ from rmo_async.methods.win_rate.prompt_variance import PromptVariance
 from rmo_async.methods.win_rate.proofs import Proofs
 from rmo_async.methods.win_rate.table import MAX_LISTED_CELLS, CellTable
 from rmo_async.protocol import Estimate, Pair, Problem
+from rmo_async.results.findings import Interval, Standing
 from rmo_async.stats.arrays import Floats
 from rmo_async.stats.bradley_terry import (
     ELO_MEAN,

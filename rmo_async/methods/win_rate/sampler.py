@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from rmo_async.methods.win_rate.table import NONE, CellTable
 from rmo_async.protocol import Request
-from rmo_async.seeds import nth_seed, nth_uniform
 from rmo_async.stats.arrays import Floats, Ints
+from rmo_async.stats.seeds import nth_seed, nth_uniform
 
 
 class CellSampler:

@@ -7,19 +7,19 @@ import numpy as np
 from scipy.special import stdtrit
 
 from rmo_async.errors import InputError
-from rmo_async.findings import Interval, Standing, StyleEffect
 from rmo_async.methods.win_rate.filled import FilledTable
 from rmo_async.methods.win_rate.joint_filled import JointFilled
 from rmo_async.methods.win_rate.joint_model import JointModel, Slopes, suits_joint_model
 from rmo_async.methods.win_rate.leaderboard import tiers, with_new_prompts
 from rmo_async.methods.win_rate.prompt_variance import PromptVariance
 from rmo_async.methods.win_rate.table import MAX_LISTED_CELLS, NONE, CellTable
+from rmo_async.oracles.style import Style
 from rmo_async.protocol import Estimate, Problem
+from rmo_async.results.findings import Interval, Standing, StyleEffect
 from rmo_async.stats.arrays import Floats, Ints
 from rmo_async.stats.bradley_terry import ELO_PER_LOGIT, to_elo, win_chances
 from rmo_async.stats.games import Games, style_covariates
 from rmo_async.stats.rating_intervals import covariance_over_prompts
-from rmo_async.style import Style
 
 # As in `rmo fit`: one imaginary tie keeps an unbeaten item's rating finite.
 _PRIOR = 1.0

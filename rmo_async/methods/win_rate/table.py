@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rmo_async.protocol import OracleView, Problem, Request
-from rmo_async.seeds import hash_seed
 from rmo_async.stats.arrays import Floats, Ints, Mask
+from rmo_async.stats.seeds import hash_seed
 
 MAX_LISTED_CELLS = 2_000_000
 """Up to this many cells with prompts are predicted and steered one by one."""

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rmo_async.findings import Conflict
 from rmo_async.methods.duels.arena import Arena
 from rmo_async.methods.duels.endings import dissenters
 from rmo_async.protocol import Estimate, Pair, Problem
+from rmo_async.results.findings import Conflict
 from rmo_async.stats.closure import PartialOrder, respecting
 
 _NOTHING_KNOWN = "No duel has told any items apart, so the order means nothing."

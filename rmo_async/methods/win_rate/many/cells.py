@@ -9,7 +9,7 @@ import numpy as np
 
 from rmo_async.errors import InputError
 from rmo_async.protocol import CellId, OracleView, Problem, Request
-from rmo_async.seeds import hash_seed, nth_seed
+from rmo_async.stats.seeds import hash_seed, nth_seed
 
 _SAMPLED_PAIRS = 64
 _FEWEST_CASES = 0.2

@@ -23,8 +23,8 @@ from rmo_async.protocol import (
     RunEnded,
     Step,
 )
-from rmo_async.seeds import hash_seed
 from rmo_async.stats.arrays import Floats, Mask
+from rmo_async.stats.seeds import hash_seed
 
 # With fewer texts, judging enough of the table to prove its order is cheap.
 FEWEST_TEXTS = 20

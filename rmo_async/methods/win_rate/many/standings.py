@@ -5,9 +5,9 @@ from itertools import starmap
 import numpy as np
 from scipy.special import logit, ndtri
 
-from rmo_async.findings import Interval, Standing
 from rmo_async.methods.win_rate.many.win_rates import WinRates
 from rmo_async.protocol import Estimate, Problem
+from rmo_async.results.findings import Interval, Standing
 from rmo_async.stats.arrays import Mask
 from rmo_async.stats.bradley_terry import ELO_MEAN, ELO_PER_LOGIT
 

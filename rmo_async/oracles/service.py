@@ -5,9 +5,9 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, TypedDict, Unpack
 
-from rmo_async.batcher import Batcher
 from rmo_async.budget import Budget, check_amount
 from rmo_async.errors import InputError
+from rmo_async.oracles.batcher import Batcher
 
 MAX_CONCURRENCY = 10_000
 

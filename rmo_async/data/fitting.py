@@ -16,12 +16,12 @@ from rmo_async.data.recorded import Scores, ScoreTable, Votes
 from rmo_async.data.sources import Source
 from rmo_async.data.verdicts import read_verdicts
 from rmo_async.errors import InputError
-from rmo_async.findings import Interval
+from rmo_async.oracles.style import Style
+from rmo_async.results.findings import Interval
 from rmo_async.stats.arrays import Floats, Mask
 from rmo_async.stats.bradley_terry import ELO_PER_LOGIT, fit_strengths, to_elo
 from rmo_async.stats.games import Games, style_covariates
 from rmo_async.stats.rating_intervals import RatingErrors, errors_of_games, errors_of_scores
-from rmo_async.style import Style
 
 _MOST_PAIRS_OF_SCORES = 10_000_000
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from rmo_async.budget import Cost, check_amount
 from rmo_async.errors import InputError
-from rmo_async.findings import Voter
+from rmo_async.oracles.service import Quote, Service, ServiceOptions
+from rmo_async.oracles.style import Style
 from rmo_async.ranking import Stopped
-from rmo_async.service import Quote, Service, ServiceOptions
-from rmo_async.style import Style
+from rmo_async.results.findings import Voter
 
 MAX_ORACLES = 1_024
 # Past this many pairs or queries, cells are counted from a sample and prices are not searched.
@@ -162,7 +162,7 @@ class Oracle(Service):
         self.weight = float(weight)
 
     async def compare(self, query: Query) -> float | Verdict:
-        """Judge one query, or raise one of `rmo_async.faults`."""
+        """Judge one query, or raise one of `rmo_async.oracles.faults`."""
         raise NotImplementedError(f"{type(self).__name__} must define compare()")
 
     def cases(self, left: str, right: str) -> Sequence[Hashable] | None:

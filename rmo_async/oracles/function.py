@@ -11,7 +11,7 @@ import anyio
 from anyio.lowlevel import RunVar
 
 from rmo_async.errors import InputError
-from rmo_async.oracle import Oracle, OracleOptions, Query, Verdict
+from rmo_async.oracles.oracle import Oracle, OracleOptions, Query, Verdict
 
 Compare: TypeAlias = Callable[[Query], float | Verdict | Awaitable[float | Verdict]]
 

@@ -8,7 +8,7 @@ from rmo_async.api import rank_sync
 from rmo_async.budget import Budget
 from rmo_async.errors import InputError
 from rmo_async.methods.registry import describe, resolve
-from rmo_async.oracle import Oracle, overrides
+from rmo_async.oracles.oracle import Oracle, overrides
 from rmo_async.protocol import Method, Until
 from rmo_async.ranking import Ranking
 from rmo_async.scheduler.job import Job

@@ -4,10 +4,10 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rmo_async.budget import FREE, Cost
-from rmo_async.faults import Fault, Unavailable
+from rmo_async.oracles.faults import Fault, Unavailable
 
 if TYPE_CHECKING:
-    from rmo_async.oracle import Verdict
+    from rmo_async.oracles.oracle import Verdict
 
 
 class BatchLine(NamedTuple):

@@ -27,6 +27,22 @@ class Standing:
     """With `top`, the estimated chance that the item belongs there. It is not a guarantee."""
     likely_ranks: tuple[int, int] | None = None
     """The estimated range of ranks, where the intervals too come from a model and prove nothing."""
+    against_baseline: Interval | None = None
+    """With a `baseline`, the item's win rate against that one, on new prompts."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Board:
+    """The leaderboard of one criterion, judge or task. Its claims hold for this board alone."""
+
+    kind: Literal["criterion", "judge", "task"]
+    order: list[str] = field(default_factory=list)
+    """Best first. An item with no verdict here is left out."""
+    standings: dict[str, Standing] = field(default_factory=dict)
+    separated: list[tuple[str, str]] = field(default_factory=list)
+    """(better, worse) on new prompts."""
+    prompts: int | None = None
+    """How many observations it rests on."""
 
 
 @dataclass(frozen=True)
@@ -132,8 +148,9 @@ class Findings:
     """How many distinct prompts `separated` rests on."""
     prompts_needed: dict[str, int | None] = field(default_factory=dict)
     """For each rival that is not separated from the leader, about how many prompts in all would
-    separate the two if their gap held. None if the gap is too small to say, and `prompts` if more
-    calls on these would do. With `top`, the rivals are the items left out, and the leader is the
+    separate the two four times in five, if their gap held.
+    None if the gap is too small to say, and `prompts` if more calls on these would do.
+    With `top`, the rivals are the items left out, and the leader is the
     last one in."""
     unranked: list[str] = field(default_factory=list)
     """Items with no verdict at all. They come last in `order`, and have no standing."""
@@ -142,8 +159,17 @@ class Findings:
     """The estimated mean score of one item against another."""
     tasks: dict[str, dict[str, float]] = field(default_factory=dict)
     """For each task, the items' estimated win rates, best first."""
+    boards: dict[str, Board] = field(default_factory=dict)
+    """A leaderboard for each criterion, judge and task, wherever there are several."""
+    baseline: str | None = None
+    """If set, this item is rated 1000, and the ratings' intervals are about new prompts."""
+    withheld: list[tuple[str, str]] = field(default_factory=list)
+    """(better, worse) for each lead that is steady on these prompts, and is not separated only
+    because it is so small that a rare rout, which they happened to miss, would undo it."""
     first_scores: dict[str, float] = field(default_factory=dict)
     """For each oracle, the first answer's estimated mean score over all cells, judged or not."""
+    place_scores: dict[str, list[float]] = field(default_factory=dict)
+    """For each oracle that orders several answers, the mean score of each place. Fair is 0.5."""
     style: StyleEffect | None = None
     """Given whenever the answers' texts or counts are known."""
     style_control: bool = False

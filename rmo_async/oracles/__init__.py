@@ -1,0 +1,1 @@
+"""What an oracle is: its interface, its limits, its faults and its batches."""

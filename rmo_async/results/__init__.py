@@ -1,0 +1,1 @@
+"""The parts that results are made of."""
