@@ -1,7 +1,9 @@
 """What a method can report besides an order and its proofs. Items and oracles go by name."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeAlias
+
+Decision: TypeAlias = Literal["better", "worse", "undecided"]
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,7 @@ class PromptScore:
     """The candidate's mean score against the baseline on one prompt."""
 
     prompt: str
+    """Its key, as `Vote.prompt` has it."""
     task: str | None
     score: float
 
@@ -137,7 +140,18 @@ class GateResult:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Findings:
+class RunFindings:
+    """What a method of any kind can say about the run."""
+
+    first_scores: dict[str, float] = field(default_factory=dict)
+    """For each oracle, the first answer's estimated mean score over all cells, judged or not."""
+    place_scores: dict[str, list[float]] = field(default_factory=dict)
+    """For each oracle that orders several answers, the mean score of each place. Fair is 0.5."""
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeaderboardFindings:
     basis: Literal["win-rate", "head-to-head"] = "head-to-head"
     """What "better" means: a higher mean score against the field, or winning the pair."""
     guarantee: str = ""
@@ -166,17 +180,18 @@ class Findings:
     withheld: list[tuple[str, str]] = field(default_factory=list)
     """(better, worse) for each lead that is steady on these prompts, and is not separated only
     because it is so small that a rare rout, which they happened to miss, would undo it."""
-    first_scores: dict[str, float] = field(default_factory=dict)
-    """For each oracle, the first answer's estimated mean score over all cells, judged or not."""
-    place_scores: dict[str, list[float]] = field(default_factory=dict)
-    """For each oracle that orders several answers, the mean score of each place. Fair is 0.5."""
     style: StyleEffect | None = None
     """Given whenever the answers' texts or counts are known."""
     style_control: bool = False
     """True if the order, the standings and `separated` are the controlled ones."""
     insights: dict[str, OracleInsight] = field(default_factory=dict)
     conflicts: list[Conflict] = field(default_factory=list)
-    decision: Literal["better", "worse", "undecided"] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings(LeaderboardFindings, RunFindings):
+    """All that an `Estimate` can hold. With a `decision`, the result is a `GateDecision`."""
+
+    decision: Decision | None = None
     """A gate's answer about its candidate."""
     gate: GateResult | None = None
-    notes: list[str] = field(default_factory=list)
