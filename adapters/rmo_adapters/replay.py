@@ -35,6 +35,7 @@ class Replay(Oracle):
         *,
         tasks: Mapping[str, str] | None = None,
         originals: Mapping[str, str] | None = None,
+        clusters: Mapping[str, str] | None = None,
         given_ids: Mapping[str, str | int] | None = None,
         notes: Sequence[str] = (),
         **options: Unpack[OracleOptions],
@@ -47,7 +48,7 @@ class Replay(Oracle):
         self.notes = tuple(notes)
         """What the reader left out, such as verdicts recorded as failed."""
         self._cells = cells
-        self._tasks = tasks or {}
+        self._tasks, self._clusters = tasks or {}, clusters or {}
         self._originals, self._given_ids = originals or {}, given_ids or {}
 
     @classmethod
@@ -101,6 +102,7 @@ class Replay(Oracle):
                 VoteCells(part) if isinstance(part, Votes) else ScoreCells(part.table()),
                 tasks=recorded.tasks,
                 originals=recorded.originals,
+                clusters=recorded.clusters,
                 given_ids=recorded.given_ids,
                 notes=recorded.notes,
                 **options,
@@ -161,6 +163,10 @@ class Replay(Oracle):
     def prompt(self, case: Case) -> Hashable | None:
         return self._originals.get(case[0] or "", case[0])
 
+    def cluster(self, case: Case) -> str | None:
+        id = case[0] or ""
+        return self._clusters.get(self._originals.get(id, id))
+
     def source_id(self, case: Case) -> Hashable | None:
         return self._given_ids.get(case[0] or "", case[0])
 
@@ -184,7 +190,8 @@ class Replay(Oracle):
 
 
 def _with_prompts(recorded: Votes | Scores, prompts: Source) -> Votes | Scores:
-    """Adds the prompts' tasks, and finds the copies among them."""
+    """Adds the prompts' tasks and clusters, and finds the copies among them."""
+    memberships = list(recorded.memberships)
     tasks, originals = {}, dict(recorded.originals)
     known = set(recorded.prompts)
     first: dict[tuple[str, ...], str] = {}
@@ -192,9 +199,13 @@ def _with_prompts(recorded: Votes | Scores, prompts: Source) -> Votes | Scores:
         for id in filter(known.__contains__, (row.id, row.prompt and id_of_text(row.prompt[0]))):
             if id and row.task:
                 tasks[id] = row.task
+            if id and row.cluster:
+                memberships.append((id, row.cluster))
             if id and row.prompt:
                 originals[id] = first.setdefault(words_of(row.content), originals.get(id, id))
-    if not (tasks or first):
+    if not (tasks or first or memberships):
         example = f", such as {shown(recorded.prompts[0])}" if known else ""
         raise InputError(f"The prompts give a task for none of the verdicts' prompts{example}.")
-    return replace(recorded, tasks={**recorded.tasks, **tasks}, originals=originals)
+    return replace(
+        recorded, tasks={**recorded.tasks, **tasks}, originals=originals, memberships=memberships
+    )

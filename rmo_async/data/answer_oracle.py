@@ -5,11 +5,14 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache, cached_property
 from itertools import permutations
+from statistics import fmean
 from typing import Any, Unpack
 
 from rmo_async.data.cells import some, words_of
-from rmo_async.data.dataset import Dataset, Prompt
-from rmo_async.data.messages import Turns, answer_to_json
+from rmo_async.data.clusters import merged_clusters
+from rmo_async.data.dataset import AnswerCost, Dataset, Prompt
+from rmo_async.data.messages import Turns, answer_images, answer_to_json
+from rmo_async.data.parts import Image
 from rmo_async.errors import InputError, suggest
 from rmo_async.oracles.batcher import Deferred
 from rmo_async.oracles.oracle import Oracle, OracleOptions, Query, RunContext, Verdict
@@ -26,6 +29,8 @@ class AnswerOracle(Oracle):
     context: RunContext
     columns: Sequence[str] = ()
     """Which of the data set's other columns it reads. Its keys cover them."""
+    takes_images: bool = False
+    """Set it if `compare` looks at images. Otherwise a data set that has any is refused."""
 
     def __init__(
         self,
@@ -58,6 +63,34 @@ class AnswerOracle(Oracle):
         self._bought: dict[tuple[str, str], Turns] = {}
         self._count_style = cache(count_style)
         self._digests: dict[Turns, str] = {}
+        self._prompts = {**data.prompts, **{prompt.id: prompt for prompt, _ in data.dropped}}
+        gaps = [(model, id) for model, ids in self._missing.items() for id in sorted(ids)]
+        gaps += [
+            (model, prompt.id)
+            for prompt, models in data.dropped
+            if not tasks or prompt.task in tasks
+            for model in models
+        ]
+        self._gaps = gaps
+        self._check_images()
+
+    def _check_images(self) -> None:
+        blind = [one.name for one in self.data.candidates.values() if not one.takes_images]
+        for id in self._prompt_ids if blind or not self.takes_images else ():
+            if self.data.prompts[id].images:
+                name = blind[0] if self.takes_images else self.name
+                raise InputError(f"Prompt {id!r} has an image, and {name!r} takes only text.")
+            for model, answers in () if self.takes_images else self.data.answers.items():
+                if answer_images(answers.get(id, ())):
+                    raise InputError(
+                        f"The answer of {model!r} to prompt {id!r} has an image, and "
+                        f"{self.name!r} takes only text."
+                    )
+
+    @cached_property
+    def missing(self) -> Collection[tuple[str, str]]:  # type: ignore[override]
+        """The model and prompt of each missing answer, also where that prompt was dropped."""
+        return [(model, self.prompt(id)) for model, id in self._gaps]
 
     @property
     def notes(self) -> Sequence[str]:  # type: ignore[override]
@@ -79,6 +112,22 @@ class AnswerOracle(Oracle):
     def answers(self, query: Query) -> tuple[Turns, Turns]:
         return self.answer(query.left, query.case), self.answer(query.right, query.case)
 
+    def images(self, case: str, item: str | None = None) -> list[Image]:
+        """Those in `prompt_json(case)`, or with `item`, those in `answer_json(item, case)`."""
+        if item is None:
+            return self.data.prompts[case].images
+        try:
+            return answer_images(self.answer(item, case))
+        except KeyError:
+            return []
+
+    def answer_cost(self, item: str) -> AnswerCost:
+        """The means over the item's answers whose files tell. A live model's are in the journal."""
+        known = self.data.costs.get(item, {})
+        usd = [cost.usd for cost in known.values() if cost.usd is not None]
+        seconds = [cost.seconds for cost in known.values() if cost.seconds is not None]
+        return AnswerCost(fmean(usd) if usd else None, fmean(seconds) if seconds else None)
+
     def digest(self, turns: Turns) -> str:
         if turns not in self._digests:
             self._digests[turns] = digest(turns, 16).hex()
@@ -98,17 +147,25 @@ class AnswerOracle(Oracle):
     def _originals(self) -> dict[str, str]:
         first: dict[tuple[str, ...], str] = {}
         originals = {}
-        for id, prompt in self.data.prompts.items():
+        for id, prompt in self._prompts.items():
             before = (one.spelled_out for one in prompt.preamble)
             if any(asked := (*before, *prompt.turns, *self._column_values(id))):
                 originals[id] = first.setdefault(words_of(asked), id)
         return originals
 
+    def cluster(self, case: str) -> str | None:
+        return self._clusters.get(self.prompt(case))
+
+    @cached_property
+    def _clusters(self) -> dict[str, str]:
+        prompts = self._prompts.values()
+        return merged_clusters((self.prompt(one.id), one.cluster) for one in prompts if one.cluster)
+
     def source_id(self, case: str) -> str | int:
-        return self.data.prompts[case].source_id
+        return self._prompts[case].source_id
 
     def task(self, case: str) -> str | None:
-        return self.data.prompts[case].task
+        return self._prompts[case].task
 
     def prompt_json(self, case: str) -> object:
         return self.data.prompts[case].to_json()
@@ -128,7 +185,7 @@ class AnswerOracle(Oracle):
             (p.id, p.task, self.digest(p.content), p.reference, self._column_values(p.id))
             for p in prompts
         ]
-        return table, [
+        texts = [
             [
                 (id, self.digest(turns), self._column_values(id, item))
                 for id, turns in answers[item].items()
@@ -136,6 +193,9 @@ class AnswerOracle(Oracle):
             for item in items
             if item in answers
         ]
+        # These change what can be claimed, though no verdict.
+        claims = [*self._clusters.items(), *(self._gaps if self.data.dropped else ())]
+        return (table, texts, claims) if claims else (table, texts)
 
     def count_cells(self, items: Sequence[str]) -> int:
         if type(self).cases is not AnswerOracle.cases:

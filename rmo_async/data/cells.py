@@ -192,6 +192,14 @@ def count(cell: object) -> float:
     return value
 
 
+def amount(cell: object) -> float | None:
+    """A cost or a duration. None if the cell is empty."""
+    value = optional_number(cell.strip().strip("$") if isinstance(cell, str) else cell)
+    if value < 0:
+        raise BadCell(f"cannot be negative, as {shown(cell)} is.")
+    return None if math.isnan(value) else value
+
+
 def flag(cell: object) -> float:
     """1 if it is set. A blank is not."""
     value = optional_number(cell)

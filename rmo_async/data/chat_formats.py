@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from rmo_async.data.cells import BadCell, as_list, is_absent, shown
 from rmo_async.data.limits import MAX_NESTING, MAX_TEXT_CHARACTERS
-from rmo_async.data.messages import Message, Part, Role, ToolCall
+from rmo_async.data.messages import Message, Role
+from rmo_async.data.parts import Part, ToolCall
 from rmo_async.text import storable
 
 _ROLES: dict[str, Role] = {

@@ -23,6 +23,10 @@ CONTEXT = (
 )
 MESSAGES = ("messages", "conversation", "conversations", "transcript")
 TASK = ("task", "category", "dataset")
+CLUSTER = ("cluster", "cluster_id")
+COST = ("cost", "cost_usd")
+LATENCY = {"latency_s": 1.0, "latency_seconds": 1.0, "latency_ms": 0.001}
+"""The seconds in one unit of each."""
 MODEL = ("model", "model_id", "generator", "model_name")
 # Beside a model's own text, "output" and "answer" hold the right answer, and "choices" options.
 ANSWER = ("response", "completion", "prediction", "output", "choices", "answer", "text", "reply")
@@ -57,10 +61,12 @@ PART = ("turn", "criterion", "metric", "aspect", "dimension")
 OF_TEXTS = (
     *((*PROMPT_ID, "id"), (*PROMPT_TEXT, *OTHER_PROMPT_TEXT), SYSTEM, CONTEXT, MESSAGES, TASK),
     *(MODEL, ANSWER, ANSWERS, SAMPLE, REFERENCE, ("tool_calls",)),
+    *(CLUSTER, COST, ("latency_s", "latency_seconds"), ("latency_ms",)),
 )
 OF_VERDICTS = (
     *(*zip(*PAIRS[:-1], strict=True), WINNER, ("loser",), TIES, COUNT, *zip(*WINS, strict=True)),
     *(PROMPT_ID, PROMPT_TEXT, TASK, JUDGE, MODEL, ("score",), PART, ("score_a",), ("preference",)),
+    CLUSTER,
 )
 UNLISTED_OF_VERDICTS = (
     *("g1_winner", "g2_winner", "games", "baseline", "judgment", "score_b", "input"),

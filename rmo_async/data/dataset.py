@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from rmo_async.data.messages import Message, Turns, answer_messages, blocks, messages_from_json
+from rmo_async.data.parts import Image, ImageStore, images_in, joined, text_from_json, text_to_json
 from rmo_async.oracles.oracle import RunContext
 from rmo_async.oracles.service import Service
 
@@ -23,6 +24,8 @@ class Prompt:
     """Material to answer from, the same for every model."""
     history: tuple[Message, ...] = ()
     """The conversation before the first turn, the same for every model."""
+    cluster: str | None = None
+    """Prompts with the same one, such as paraphrases, are one observation."""
     given_id: str | int | None = field(default=None, compare=False)
     """Read `source_id` instead."""
 
@@ -45,14 +48,20 @@ class Prompt:
             return self.turns
         return (*map(tuple, blocks(self.preamble)), *self.turns)
 
+    @property
+    def images(self) -> list[Image]:
+        """In order, with those of the reference last."""
+        before = self.system, self.context, *(message.text for message in self.history)
+        return images_in((*before, *self.turns, *(self.reference or ())))
+
     def chat(self, replies: Sequence[str] = (), system: str | None = None) -> list[Message]:
         """What to send a model that has given `replies` so far. `system` is the model's own."""
-        systems = "\n\n".join(filter(None, dict.fromkeys((system, self.system))))
+        systems = joined(filter(None, dict.fromkeys((system, self.system))), "\n\n")
         messages = [Message("system", (systems,))] if systems else []
         messages += self.history
         answered = answer_messages(replies)
         for number, question in enumerate(self.turns[: len(replies) + 1]):
-            text = "\n\n".join(filter(None, ("" if number else self.context, question)))
+            text = joined(filter(None, ("" if number else self.context, question)), "\n\n")
             # A history that ends in a tool's result is answered with no further question.
             if text or not self.history:
                 messages.append(Message("user", (text,)))
@@ -61,26 +70,40 @@ class Prompt:
         return messages
 
     def to_json(self) -> dict[str, Any]:
-        """Without its ids and task, and without the fields that are empty."""
+        """Without its ids, task and cluster, and without the fields that are empty."""
         fields = {
-            "reference": list(self.reference or ()),
-            "system": self.system,
-            "context": self.context,
+            "reference": list(map(text_to_json, self.reference or ())),
+            "system": text_to_json(self.system),
+            "context": text_to_json(self.context),
             "history": [message.to_json() for message in self.history],
         }
-        return {"turns": list(self.turns)} | {name: one for name, one in fields.items() if one}
+        turns = list(map(text_to_json, self.turns))
+        return {"turns": turns} | {name: one for name, one in fields.items() if one}
 
     @classmethod
-    def from_json(cls, id: str, fields: Mapping[str, Any], task: str | None = None) -> "Prompt":
+    def from_json(
+        cls,
+        id: str,
+        fields: Mapping[str, Any],
+        task: str | None = None,
+        store: ImageStore | None = None,
+    ) -> "Prompt":
         return cls(
             id,
-            tuple(fields["turns"]),
+            tuple(text_from_json(turn, store) for turn in fields["turns"]),
             task,
-            tuple(fields.get("reference", ())) or None,
-            system=fields.get("system", ""),
-            context=fields.get("context", ""),
-            history=messages_from_json(fields.get("history", ())),
+            tuple(text_from_json(turn, store) for turn in fields.get("reference", ())) or None,
+            system=text_from_json(fields.get("system", ""), store),
+            context=text_from_json(fields.get("context", ""), store),
+            history=messages_from_json(fields.get("history", ()), store),
         )
+
+
+class AnswerCost(NamedTuple):
+    """What it took a model to answer. Each is None if it is unknown."""
+
+    usd: float | None = None
+    seconds: float | None = None
 
 
 class Candidate(Service):
@@ -88,6 +111,8 @@ class Candidate(Service):
 
     system: str | None = None
     """A system message of its own, which is part of the model and is shown to no judge."""
+    takes_images: bool = False
+    """Set it if `answer` shows the model a prompt's images. Otherwise such prompts are refused."""
 
     async def answer(self, context: RunContext, prompt: Prompt) -> Turns:
         """One text for each turn, through `context.buy`."""
@@ -111,6 +136,10 @@ class Dataset:
     columns: Mapping[str, Mapping[tuple[str | None, str], Any]] = field(default_factory=dict)
     """The files' other columns: by name, then by model and prompt id. The model is None for a
     value that belongs to the prompt."""
+    costs: Mapping[str, Mapping[str, AnswerCost]] = field(default_factory=dict)
+    """By model, then by prompt id, for the answers whose files tell."""
+    dropped: Sequence[tuple[Prompt, Sequence[str]]] = ()
+    """Each prompt that `missing = "drop"` left out, with the models that did not answer it."""
 
     def cell(self, column: str, prompt_id: str, model: str | None = None) -> Any:
         """The value beside a model's answer, or else the prompt's. None if there is neither."""

@@ -11,6 +11,7 @@ import numpy as np
 from rmo_async.budget import check_amount
 from rmo_async.data import vote_styles
 from rmo_async.data.cells import some
+from rmo_async.data.clusters import cluster_note
 from rmo_async.data.columns import OwnColumns
 from rmo_async.data.recorded import Scores, ScoreTable, Votes
 from rmo_async.data.sources import Source
@@ -48,7 +49,7 @@ class Fit:
     confidence: float
     prior: float
     intervals_over: str
-    """What the intervals take to be a random sample: "prompts" or "votes"."""
+    """What the intervals take to be a random sample: "clusters", "prompts" or "votes"."""
     notes: list[str]
     plain: dict[str, Rating] | None = None
     """With `style`, the same votes' ratings with length and Markdown left in."""
@@ -108,11 +109,13 @@ def _plain_fit(recorded: Votes | Scores, prior: float, confidence: float) -> Fit
     if isinstance(recorded, Votes):
         errors = errors_of_games(rows, strengths, prior, confidence)
     else:
-        prompt = recorded.distinct_prompts([id for id, _ in table.columns])
+        prompt = recorded.observations([id for id, _ in table.columns])
         errors = errors_of_scores(table.scores, prompt, wins, ties, strengths, prior, confidence)
     widths = ELO_PER_LOGIT * errors.half_widths
     judges = recorded.judges_present
     notes = [*recorded.notes, *_cautions(items, wins, groups, errors)]
+    if recorded.clusters:
+        notes.append(cluster_note(recorded.clusters))
     if len(judges) > 1:
         notes.append(f"The votes of {len(judges):,} judges are pooled: {some(judges)}.")
     return Fit(
@@ -121,7 +124,7 @@ def _plain_fit(recorded: Votes | Scores, prior: float, confidence: float) -> Fit
         len(judges),
         confidence,
         prior,
-        "votes" if errors.prompts is None else "prompts",
+        "votes" if errors.prompts is None else "clusters" if recorded.clusters else "prompts",
         notes,
     )
 
@@ -183,7 +186,7 @@ def _games_of_scores(recorded: Scores, table: ScoreTable) -> tuple[Games, Floats
     pairs = np.hstack([items[np.array(np.triu_indices(len(items), 1))] for items in present])
     column = np.repeat(np.arange(len(sizes)), sizes)
     score = (1 + np.sign(np.subtract(*table.scores[pairs, column]))) / 2
-    prompt = recorded.distinct_prompts([id for id, _ in table.columns])[column]
+    prompt = recorded.observations([id for id, _ in table.columns])[column]
     none = np.empty((len(score), 0))
     games = Games(len(table.items), pairs[0], pairs[1], score, np.ones(len(score)), prompt, none)
     return games, np.asarray(table.styles)[pairs.T, column[:, None]]
@@ -253,4 +256,4 @@ def _cautions(
         if cause := _one_sided(items, wins, group):
             yield f"{cause}, so the prior sets the size of that gap."
     if errors.prompts is not None and (lone := errors.prompts[: len(items)] == 1).any():
-        yield f"One prompt cannot show how {_names(items, lone)} would do on others."
+        yield f"One prompt or cluster cannot show how {_names(items, lone)} would do on others."

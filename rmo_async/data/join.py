@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from rmo_async.data import limits
 from rmo_async.data.cells import given_id, id_of_text, shown, some, words_of
 from rmo_async.data.chat_formats import Question
-from rmo_async.data.dataset import Prompt
+from rmo_async.data.dataset import AnswerCost, Prompt
 from rmo_async.data.messages import Turns, answer_messages, answer_of, with_context
 from rmo_async.data.text_rows import TextRow
 from rmo_async.errors import InputError
@@ -80,6 +80,7 @@ class Join:
         self.prompts: dict[str, Prompt] = {}
         self.answers: dict[str, dict[str, Turns]] = {}
         self.columns: dict[str, dict[tuple[str | None, str], Any]] = {}
+        self.costs: dict[str, dict[str, AnswerCost]] = {}
         self.unlisted: dict[str, list[TextRow]] = {}
         """By model, its answers to prompts that are not in the list."""
         self.counts: dict[str, Counter[str]] = {}
@@ -225,8 +226,12 @@ class Join:
 
     def _completed(self, prompt: Prompt, group: Sequence[TextRow]) -> Prompt:
         """With what its rows add: a task, a reference, and all that every model was given."""
-        task = prompt.task
+        task, cluster = prompt.task, prompt.cluster
         for row in group:
+            if row.cluster and cluster and row.cluster != cluster:
+                both = f"{shown(row.cluster)} here and {shown(cluster)} before"
+                raise row.error(f"prompt {shown(prompt.id)} has the cluster {both}.")
+            cluster = cluster or row.cluster
             if row.task and task and row.task != task and not self._listed:
                 tasks = f"{shown(row.task)} here and {shown(task)} before"
                 raise row.error(f"prompt {shown(prompt.id)} has the task {tasks}.")
@@ -242,9 +247,7 @@ class Join:
         for row in answered:
             if (own := _system(row)) and _distinct((own, system)) > 1:
                 self._count(_OWN_SYSTEM, row.model)
-        if (task, system, context) == (prompt.task, prompt.system, prompt.context):
-            return prompt
-        return replace(prompt, task=task, system=system, context=context)
+        return replace(prompt, task=task, cluster=cluster, system=system, context=context)
 
     def _with_reference(self, row: TextRow, prompt: Prompt, turns: Turns) -> Prompt:
         _check_turns(row, turns, prompt)
@@ -319,6 +322,9 @@ class Join:
                 if answer is not None:
                     self.answers[model][id] = answer
                     chosen.append((id, row))
+                    if row.cost:
+                        usd = row.cost.usd and row.cost.usd / len(row.answers)
+                        self.costs.setdefault(model, {})[id] = AnswerCost(usd, row.cost.seconds)
         self._add_columns(ids, chosen)
 
     def _replaces(

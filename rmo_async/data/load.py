@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias, get_args
 
 from rmo_async.data import limits
 from rmo_async.data.cells import check_spellings, given_names, shown, some
+from rmo_async.data.clusters import cluster_note
 from rmo_async.data.columns import OwnColumns
 from rmo_async.data.dataset import Candidate, Dataset, Prompt
 from rmo_async.data.join import Join
@@ -77,8 +78,21 @@ def load_dataset(
     if headed:
         names = ", ".join(map(shown, headed))
         notes.append(f"Each of these columns is read as a model: {names}. To choose, set `models`.")
-    cases = _settle_gaps(cases, join.answers, missing, notes)
-    return Dataset(cases, join.answers, live, tuple(notes), join.columns)
+    if clusters := {id: one.cluster for id, one in join.prompts.items() if one.cluster}:
+        notes.append(cluster_note(clusters))
+    answered = {model: set(given) for model, given in join.answers.items()}
+    kept = _settle_gaps(cases, join.answers, missing, notes)
+    dropped = [
+        (prompt, [model for model, ids in answered.items() if id not in ids])
+        for id, prompt in cases.items()
+        if id not in kept
+    ]
+    # Costs are compared on the prompts that are judged.
+    costs = {
+        model: {id: cost for id, cost in known.items() if id in kept}
+        for model, known in join.costs.items()
+    }
+    return Dataset(kept, join.answers, live, tuple(notes), join.columns, costs, dropped)
 
 
 def _by_name(candidates: Iterable[Candidate]) -> dict[str, Candidate]:

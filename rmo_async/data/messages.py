@@ -8,21 +8,23 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
+from rmo_async.data.parts import (
+    Illustrated,
+    Image,
+    ImageStore,
+    Part,
+    ToolCall,
+    images_in,
+    joined,
+    parts_of,
+    text_from_json,
+    text_to_json,
+)
+
 Turns: TypeAlias = tuple[str, ...]
 Role: TypeAlias = Literal["system", "context", "user", "assistant", "tool"]
 """A context is material that a model was given to answer from, such as retrieved passages."""
 Kind: TypeAlias = Literal["system", "context", "user", "assistant", "tool_call", "tool_result"]
-
-
-@dataclass(frozen=True, slots=True)
-class ToolCall:
-    name: str
-    arguments: str
-    """JSON, unless the model wrote something else."""
-    id: str = ""
-
-
-Part: TypeAlias = str | ToolCall
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +36,7 @@ class Message:
 
     @property
     def text(self) -> str:
-        return "\n".join(part for part in self.parts if isinstance(part, str))
+        return joined((part for part in self.parts if not isinstance(part, ToolCall)), "\n")
 
     @property
     def tool_calls(self) -> list[ToolCall]:
@@ -46,8 +48,8 @@ class Message:
         return as_text(blocks([self]), self.role)
 
     def to_json(self) -> dict[str, Any]:
-        """In OpenAI's chat format."""
-        fields: dict[str, Any] = {"role": self.role, "content": self.text}
+        """In OpenAI's chat format, except that an image is described and not included."""
+        fields: dict[str, Any] = {"role": self.role, "content": text_to_json(self.text)}
         if calls := self.tool_calls:
             fields["tool_calls"] = [
                 {
@@ -71,6 +73,10 @@ class Block(NamedTuple):
     """The tool's name, in a call or a result."""
 
     @property
+    def parts(self) -> tuple[str | Image, ...]:
+        return parts_of(self.text)
+
+    @property
     def heading(self) -> str:
         heading = "System message" if self.kind == "system" else self.kind.replace("_", " ")
         return heading.capitalize() + (f": {self.tool}" if self.tool else "")
@@ -91,9 +97,8 @@ def blocks(messages: Iterable[Message]) -> Iterator[Block]:
 
 def as_text(shown: Iterable[Block], own: str) -> str:
     """Each block under its heading, but for those of the kind `own`, which need none."""
-    return "\n\n".join(
-        block.text if block.kind == own else f"[{block.heading}]\n{block.text}" for block in shown
-    )
+    texts = (x.text if x.kind == own else joined((f"[{x.heading}]", x.text), "\n") for x in shown)
+    return joined(texts, "\n\n")
 
 
 class Answer(tuple[str, ...]):
@@ -111,7 +116,7 @@ class Answer(tuple[str, ...]):
 
     @property
     def context(self) -> str:
-        return "".join(one.text for one in self.messages[0] if one.role == "context")
+        return joined((one.text for one in self.messages[0] if one.role == "context"), "")
 
     def __getnewargs__(self) -> tuple[Any, ...]:
         return (self.messages,)
@@ -141,6 +146,11 @@ def answer_blocks(answer: Turns) -> list[list[Block]]:
     return [list(blocks(turn)) for turn in answer_messages(answer)]
 
 
+def answer_images(answer: Turns) -> list[Image]:
+    """In order, with those of its own context and of tools' results."""
+    return images_in((answer.context, *answer) if isinstance(answer, Answer) else answer)
+
+
 def answer_of(messages: Sequence[Sequence[Message]]) -> Turns:
     """A plain tuple where that says it all, so that the format of a file never changes a key."""
     if all(
@@ -153,18 +163,20 @@ def answer_of(messages: Sequence[Sequence[Message]]) -> Turns:
 
 def answer_to_json(answer: Turns) -> list[Any]:
     """For each turn, its text, or its messages if it is more than text."""
-    if isinstance(answer, Answer):
-        return [[message.to_json() for message in turn] for turn in answer.messages]
+    if isinstance(answer, Answer) or any(isinstance(turn, Illustrated) for turn in answer):
+        return [[message.to_json() for message in turn] for turn in answer_messages(answer)]
     return list(answer)
 
 
-def answer_from_json(turns: Sequence[Any]) -> Turns:
+def answer_from_json(turns: Sequence[Any], store: ImageStore | None = None) -> Turns:
     if all(isinstance(turn, str) for turn in turns):
         return tuple(turns)
-    return Answer(map(messages_from_json, turns))
+    return answer_of([messages_from_json(turn, store) for turn in turns])
 
 
-def messages_from_json(messages: Iterable[Mapping[str, Any]]) -> tuple[Message, ...]:
+def messages_from_json(
+    messages: Iterable[Mapping[str, Any]], store: ImageStore | None = None
+) -> tuple[Message, ...]:
     """The inverse of `Message.to_json`. Users' files go through `chat_formats`."""
     calls: dict[str | None, ToolCall] = {}
     read = []
@@ -172,7 +184,9 @@ def messages_from_json(messages: Iterable[Mapping[str, Any]]) -> tuple[Message, 
         own = [ToolCall(**one["function"], id=one["id"]) for one in fields.get("tool_calls", ())]
         calls |= {call.id: call for call in own}
         answers = calls.get(fields.get("tool_call_id"))
-        read.append(Message(fields["role"], (fields["content"], *own), answers))
+        read.append(
+            Message(fields["role"], (text_from_json(fields["content"], store), *own), answers)
+        )
     return tuple(read)
 
 

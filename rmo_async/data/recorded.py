@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from rmo_async.data.cells import given_names
+from rmo_async.data.clusters import merged_clusters
 from rmo_async.data.limits import MAX_SCORE_CELLS
 from rmo_async.errors import InputError, suggest
 from rmo_async.oracles.style import Style
@@ -31,6 +33,8 @@ class Recorded:
     """By prompt id."""
     originals: Mapping[str, str] = field(default_factory=dict)
     """For each copy of a prompt, the id of the first with that text."""
+    memberships: Sequence[tuple[str, str]] = ()
+    """Pairs of a prompt's id and a cluster that it is in."""
     given_ids: Mapping[str, str | int] = field(default_factory=dict)
     """By prompt id, what the file has, where that differs: a number, or a whole text."""
     style: Floats | None = None
@@ -54,12 +58,17 @@ class Recorded:
                 raise InputError(f"The verdicts have no judge named {name!r}. {hint}")
         return self.take(np.isin(self.judge, [codes[name] for name in names]))
 
-    def distinct_prompts(self, ids: Sequence[str]) -> Codes:
-        """A code for each id, which copies of a prompt share."""
-        codes: dict[str, int] = {}
-        return np.array(
-            [codes.setdefault(self.originals.get(id, id), len(codes)) for id in ids], np.intp
-        )
+    @cached_property
+    def clusters(self) -> dict[str, str]:
+        """By the id of a prompt's first copy."""
+        return merged_clusters((self.originals.get(id, id), one) for id, one in self.memberships)
+
+    def observations(self, ids: Sequence[str]) -> Codes:
+        """A code for each id. Copies of a prompt share one, and so do the prompts of a cluster."""
+        codes: dict[str | tuple[str], int] = {}
+        prompts = (self.originals.get(id, id) for id in ids)
+        keys = ((self.clusters[id],) if id in self.clusters else id for id in prompts)
+        return np.array([codes.setdefault(key, len(codes)) for key in keys], np.intp)
 
     @property
     def judges_present(self) -> list[str]:
@@ -97,8 +106,8 @@ class Votes(Recorded):
         return replace(self, items=items, left=places[self.left], right=places[self.right])
 
     def games(self) -> Games:
-        """The same rows, ready to be summed or fitted. Copies of a prompt share its code."""
-        prompt = np.append(self.distinct_prompts(self.prompts), -1)[self.prompt]
+        """The same rows, ready to be summed or fitted. A cluster's prompts share one code."""
+        prompt = np.append(self.observations(self.prompts), -1)[self.prompt]
         none = np.empty((len(self.left), 0))
         weight = self.count * self.sampling_weight
         return Games(len(self.items), self.left, self.right, self.score, weight, prompt, none)

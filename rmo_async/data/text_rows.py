@@ -8,10 +8,19 @@ from types import MappingProxyType
 from typing import Any
 
 from rmo_async.data import columns
-from rmo_async.data.cells import BadCell, as_list, is_absent, label, optional_label, prompt_id
+from rmo_async.data.cells import (
+    BadCell,
+    amount,
+    as_list,
+    is_absent,
+    label,
+    optional_label,
+    prompt_id,
+)
 from rmo_async.data.chat_formats import Question, is_chat, parsed, unpacked
 from rmo_async.data.chunk import Chunk, column_name, row_error
 from rmo_async.data.columns import Headings, OwnColumns
+from rmo_async.data.dataset import AnswerCost
 from rmo_async.data.limits import MAX_NESTING
 from rmo_async.data.messages import Answer, Turns
 from rmo_async.data.sources import Source, is_file, read_chunks
@@ -58,6 +67,7 @@ class TextRow:
     """The question with no model's template around it, where a log has that too."""
     context: str
     task: str | None
+    cluster: str | None
     reference: Turns | None
     others: Mapping[str, Any]
     model: str
@@ -67,6 +77,8 @@ class TextRow:
     """One for each sample in the row. None is absent or failed."""
     appended: bool = False
     """True if its tool appends to the file on a rerun, so that the last row is the one meant."""
+    cost: AnswerCost | None = None
+    """Of all the row's samples together."""
     wide: bool = False
     """True if its model is the heading of a column."""
 
@@ -132,7 +144,14 @@ def read_answers(
             common = *_common(chunk, id, name, questions), other_cells(chunk)
             for model, given in answers.items():
                 yield from map(
-                    TextRow, *common, repeat(model), samples, given, repeat(False), repeat(True)
+                    TextRow,
+                    *common,
+                    repeat(model),
+                    samples,
+                    given,
+                    repeat(False),
+                    repeat(None),
+                    repeat(True),
                 )
         else:
             assert own
@@ -171,7 +190,16 @@ def _long_rows(
     samples = chunk.read_repeating(chunk.find(*columns.SAMPLE), prompt_id)
     appended = repeat(chunk.find(*columns.RERUN_MARKS) is not None)
     common = _common(chunk, id, name, questions)
-    return map(TextRow, *common, other_cells(chunk), models, samples, answers, appended)
+    costs = _costs(chunk)
+    return map(TextRow, *common, other_cells(chunk), models, samples, answers, appended, costs)
+
+
+def _costs(chunk: Chunk) -> Iterable[AnswerCost | None]:
+    cost, latency = chunk.find(*columns.COST), chunk.find(*columns.LATENCY)
+    if not (cost or latency):
+        return repeat(None)
+    seconds = [one and one * columns.LATENCY[latency or ""] for one in chunk.read(latency, amount)]
+    return map(AnswerCost, chunk.read(cost, amount), seconds)
 
 
 def _chat_column(chunk: Chunk) -> str | None:
@@ -274,6 +302,7 @@ def _common(
         _questions(chunk, bare, repeat(1)) if bare else nothing,
         ["\n\n".join(filter(None, one)) for one in zip(*contexts, strict=True)] or repeat(""),
         chunk.read_repeating(chunk.find(*columns.TASK), optional_label),
+        chunk.read_repeating(chunk.find(*columns.CLUSTER), prompt_id),
         chunk.read(reference, filled_turns) if reference else nothing,
     )
 

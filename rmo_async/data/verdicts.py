@@ -90,6 +90,7 @@ class _Reader:
         self._given_ids: list[object] = []
         self._first_with_text: dict[bytes, int] = {}
         self._originals: dict[int, int] = {}
+        self._memberships: dict[tuple[int, str], None] = {}
         self._start_table()
 
     def _start_table(self) -> None:
@@ -180,6 +181,8 @@ class _Reader:
             prompt = self._column(chunk, name, self._prompt_code)
         if len(self._prompts) > len(self._given_ids):
             self._note_new_prompts(chunk, name, prompt)
+        if cluster := chunk.find(*columns.CLUSTER):
+            self._note_clusters(chunk, cluster, prompt)
         counted = chunk.find(*columns.COUNT)
         return {
             "judge": self._column(chunk, chunk.find(*columns.JUDGE) or judge, self._judges.code),
@@ -189,6 +192,15 @@ class _Reader:
             "count": self._column(chunk, counted, cells.count) if counted else np.ones(len(prompt)),
             "sampling_weight": self._column(chunk, "sampling_weight", _sampling_weight),
         }
+
+    def _note_clusters(self, chunk: Chunk, name: str, prompt: Codes) -> None:
+        clusters = chunk.read_repeating(name, cells.prompt_id)
+        for row, code, cluster in zip(chunk.rows, prompt.tolist(), clusters, strict=True):
+            if cluster and code < 0:
+                cause = "a cluster groups prompts, so the row needs a prompt_id too."
+                raise row_error(chunk.source, row, cause)
+            if cluster:
+                self._memberships[code, cluster] = None
 
     def _note_new_prompts(self, chunk: Chunk, name: str | None, prompt: Codes) -> None:
         """From each new prompt's first row: its id as given, and whether it copies another."""
@@ -383,6 +395,7 @@ class _Reader:
             prompts=prompts,
             tasks=tasks,
             originals={prompts[copy]: prompts[first] for copy, first in self._originals.items()},
+            memberships=[(prompts[code], cluster) for code, cluster in self._memberships],
             given_ids={id: cell for id, cell in given if cell != id},
             notes=tuple(self._notes),
             why_no_style=self._why_no_style,

@@ -195,7 +195,8 @@ def test_files_load_as_their_tools_wrote_them(shared_data, tool, prompts, answer
     texts = [turns for answers in data.answers.values() for turns in answers.values()]
     assert (len(data.prompts), len(data.models), *set(map(len, texts))) == sizes
     assert len(texts) == sizes[0] * sizes[1]
-    assert all(prompt.task for prompt in data.prompts.values()) and not data.notes
+    assert all(prompt.task for prompt in data.prompts.values())
+    assert [note for note in data.notes if "50 prompts are in 25 clusters" not in note] == []
 
 
 @pytest.mark.parametrize("own", ["response", "completion", "prediction"])
