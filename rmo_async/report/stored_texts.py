@@ -5,8 +5,9 @@ from typing import Any
 
 from rmo_async.data.dataset import Prompt
 from rmo_async.data.messages import Block, Turns, answer_blocks, answer_from_json, blocks
+from rmo_async.data.parts import parts_of
 
-_OTHER_SHAPE = (KeyError, TypeError, AttributeError, IndexError)
+_OTHER_SHAPE = (KeyError, TypeError, AttributeError, IndexError, ValueError)
 
 
 def stored_prompt(value: Any) -> Prompt:
@@ -27,6 +28,14 @@ def stored_answer(value: Any) -> Turns:
     except _OTHER_SHAPE:
         pass
     return (_as_text(value),)
+
+
+def prompt_summary(value: Any) -> str:
+    """The question as plain text. A prompt that has none ends with its history's last message."""
+    prompt = stored_prompt(value)
+    asked = [*filter(None, prompt.turns)] or [message.text for message in prompt.preamble[-1:]]
+    parts = (part for text in asked for part in parts_of(text))
+    return " ".join(part.strip() if isinstance(part, str) else "[image]" for part in parts)
 
 
 def prompt_parts(value: Any) -> list[tuple[str, str]]:

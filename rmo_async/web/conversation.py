@@ -6,13 +6,15 @@ what it was given, or for what a tool returned.
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from html import escape
 from itertools import zip_longest
 from typing import NamedTuple
 
 from rmo_async.data.dataset import Prompt
-from rmo_async.data.messages import Block, Turns, answer_blocks, blocks
+from rmo_async.data.messages import Block, Kind, Turns, answer_blocks, blocks
+from rmo_async.data.parts import Image
 from rmo_async.text import counted, printable, shortened
 from rmo_async.web.markdown import MAX_CHARACTERS, MAX_NESTING, as_typed, to_html
 
@@ -30,21 +32,22 @@ class TurnHtml(NamedTuple):
 
 
 def conversation_html(
-    prompt: Prompt, answers: Sequence[Turns], *, plain: bool = False, images: str = "images/"
+    prompt: Prompt,
+    answers: Sequence[Turns],
+    *,
+    plain: bool = False,
+    image_url: Callable[[Image], str] = Image.data_url,
 ) -> list[TurnHtml]:
-    """The turns in order. With `plain`, texts are shown as typed, and not as Markdown.
-
-    An image's address is `images` followed by its digest.
-    """
-
-    def drawn(turns: Sequence[Sequence[Block]], own: str, heading: str) -> list[str]:
-        return [_turn_html(turn, own, heading, plain) for turn in turns]
-
+    """The turns in order. With `plain`, texts are shown as typed, and not as Markdown."""
+    turn_html = partial(_turn_html, plain=plain, image_url=image_url)
     references = [[Block("assistant", text)] if text else [] for text in prompt.reference or ()]
     columns = [
-        drawn(prompt_blocks(prompt), "user", "Prompt"),
-        drawn(references, "assistant", "Reference answer"),
-        *(drawn(answer_blocks(answer), "assistant", "The model's answer") for answer in answers),
+        [turn_html(turn, "user", "Prompt") for turn in prompt_blocks(prompt)],
+        [turn_html(turn, "assistant", "Reference answer") for turn in references],
+        *(
+            [turn_html(turn, "assistant", "The model's answer") for turn in answer_blocks(answer)]
+            for answer in answers
+        ),
     ]
     return [
         TurnHtml(asked, tuple(answered), reference)
@@ -63,33 +66,58 @@ def text_html(text: str, *, plain: bool = False) -> str:
     return f'<div class="text" dir="auto">{as_typed(text) if plain else to_html(text)}</div>'
 
 
-def _turn_html(turn: Sequence[Block], own: str, own_heading: str, plain: bool) -> str:
-    """A turn that is only its speaker's text, of the kind `own`, needs no heading."""
-    if [block.kind for block in turn] == [own]:
-        return text_html(turn[0].text, plain=plain)
+def _turn_html(
+    turn: Sequence[Block],
+    own: Kind,
+    own_heading: str,
+    *,
+    plain: bool,
+    image_url: Callable[[Image], str],
+) -> str:
+    """`own` is the kind of block that the turn's speaker wrote. One alone needs no heading."""
     parts = []
     for number, block in enumerate(turn, 1):
-        if block.kind in ("tool_call", "tool_result"):
-            parts.append(_tool_html(block, plain))
-            continue
-        last = block.kind == own and number == len(turn)
-        heading = f'<h3 class="part-heading">{own_heading if last else block.heading}</h3>'
-        style = "own" if block.kind == own else "given"
-        body = text_html(block.text, plain=plain)
-        parts.append(f'<section class="part {style}">{heading}{body}</section>')
+        of_tool = block.kind in ("tool_call", "tool_result")
+        drawn = _verbatim_html if of_tool else text_html
+        body = "".join(
+            drawn(part, plain=plain) if isinstance(part, str) else _image_html(part, image_url)
+            for part in block.parts
+            if len(block.parts) == 1 or not isinstance(part, str) or part.strip()
+        )
+        if block.kind == own and len(turn) == 1:
+            return body
+        heading = own_heading if block.kind == own and number == len(turn) else block.heading
+        style = "tool" if of_tool else "own" if block.kind == own else "given"
+        size = _size_if_long(block.text if plain else _indented(block.text)) if of_tool else ""
+        parts.append(_box_html(heading, style, body, size))
     return "".join(parts)
 
 
-def _tool_html(block: Block, plain: bool) -> str:
-    text = block.text if plain else _indented(block.text)
-    heading, lines = escape(shortened(printable(block.heading), 120)), text.count("\n") + 1
+def _box_html(heading: str, style: str, body: str, folded_size: str) -> str:
+    heading = escape(shortened(printable(heading), 120))
+    if folded_size:
+        summary = f'<summary class="part-heading">{heading} <small>{folded_size}</small></summary>'
+        return f'<details class="part {style}">{summary}{body}</details>'
+    return f'<section class="part {style}"><h3 class="part-heading">{heading}</h3>{body}</section>'
+
+
+def _size_if_long(text: str) -> str:
+    if (lines := text.count("\n") + 1) > FOLD_LINES:
+        return counted(lines, "line")
+    return counted(len(text), "character") if len(text) > FOLD_CHARACTERS else ""
+
+
+def _verbatim_html(text: str, *, plain: bool) -> str:
     # A browser drops a line break that comes straight after <pre>.
-    body = f'<pre class="verbatim" tabindex="0">\n{escape(text)}</pre>'
-    if lines <= FOLD_LINES and len(text) <= FOLD_CHARACTERS:
-        return f'<section class="part tool"><h3 class="part-heading">{heading}</h3>{body}</section>'
-    size = counted(lines, "line") if lines > FOLD_LINES else counted(len(text), "character")
-    summary = f'<summary class="part-heading">{heading} <small>{size}</small></summary>'
-    return f'<details class="part tool">{summary}{body}</details>'
+    return f'<pre class="verbatim">\n{escape(text if plain else _indented(text))}</pre>'
+
+
+def _image_html(image: Image, image_url: Callable[[Image], str]) -> str:
+    width, height = escape(str(image.width)), escape(str(image.height))
+    return (
+        f'<img class="picture" src="{escape(image_url(image))}" width="{width}" height="{height}" '
+        f'alt="An image of {width} by {height} pixels">'
+    )
 
 
 def _indented(text: str) -> str:

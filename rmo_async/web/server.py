@@ -27,7 +27,7 @@ _HEADERS = {
     # Formulas and tables align themselves by style attributes, which have nothing they could load.
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; style-src-attr 'unsafe-inline'; "
-        "img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'self'; "
+        "img-src 'self' data:; connect-src 'self'; base-uri 'none'; form-action 'self'; "
         "frame-ancestors 'none'"
     ),
     "Cache-Control": "no-store",

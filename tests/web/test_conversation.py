@@ -4,6 +4,7 @@ from html import unescape
 import pytest
 
 from rmo_async.data import Answer, Message, Prompt, ToolCall
+from rmo_async.data.parts import Image, joined
 from rmo_async.web import conversation_html
 
 ASKED = Prompt("1", ("Is it raining?",))
@@ -68,3 +69,13 @@ def test_only_long_results_are_folded_and_a_tools_name_stays_text():
     assert "<details" not in drawn(with_tool())
     html = drawn(with_tool(result="row\n" * 40, name="<img src=x>"))
     assert html.count("<details") == 1 and "41 lines" in html and "<img" not in html
+
+
+def test_images_stand_in_order_among_the_texts():
+    image = Image("ab" * 32, "image/png", 3, 2, lambda: b"png")
+    text = joined(["before", image, "after"], "\n")
+    for answer in (text,), with_tool(result=text):
+        found = re.findall(r'before|after|src="[^"]*"', drawn(answer))
+        assert found == ["before", 'src="data:image/png;base64,cG5n"', "after"]
+    assert 'src="abab"' in drawn((text,), image_url=lambda image: image.digest[:4])
+    assert "<img" not in drawn((image.marker,))
