@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from rmo_async.data.plain_texts import load_texts
     from rmo_async.errors import InputError, RmoError
     from rmo_async.methods.gate import Gate
-    from rmo_async.oracles.faults import NoVerdict, OracleDead, TryAgain, Unavailable
+    from rmo_async.oracles.faults import NoVerdict, OracleDead, TooLong, TryAgain, Unavailable
     from rmo_async.oracles.function import FunctionOracle
-    from rmo_async.oracles.oracle import Oracle, Query, Verdict
+    from rmo_async.oracles.oracle import Oracle, Ordering, Query, Verdict
     from rmo_async.oracles.service import Retry
     from rmo_async.ranking import Ranking
     from rmo_async.testing.simulation import Instance, simulate
@@ -33,10 +33,12 @@ else:
             "NoVerdict": "oracles.faults",
             "Oracle": "oracles.oracle",
             "OracleDead": "oracles.faults",
+            "Ordering": "oracles.oracle",
             "Query": "oracles.oracle",
             "Ranking": "ranking",
             "Retry": "oracles.service",
             "RmoError": "errors",
+            "TooLong": "oracles.faults",
             "TryAgain": "oracles.faults",
             "Unavailable": "oracles.faults",
             "Verdict": "oracles.oracle",
@@ -60,10 +62,12 @@ __all__ = [
     "NoVerdict",
     "Oracle",
     "OracleDead",
+    "Ordering",
     "Query",
     "Ranking",
     "Retry",
     "RmoError",
+    "TooLong",
     "TryAgain",
     "Unavailable",
     "Verdict",

@@ -50,6 +50,7 @@ async def rank(
     tolerance: float | None = None,
     until: Until = "stable",
     style_control: bool = False,
+    baseline: str | None = None,
     budget: Budget | None = None,
     seed: int = 0,
     journal: str | PathLike[str] | None = None,
@@ -69,6 +70,7 @@ async def rank(
         until: "stable" stops when more calls would add little about new prompts. "proven" goes
             on until every pair of this table is settled, and `tolerance=0` implies it.
         style_control: Rank with the effect of length and Markdown taken out.
+        baseline: The item that is rated 1000. Each standing also has its win rate against it.
         budget: Hard caps on calls, dollars and seconds.
         journal: A SQLite file that keeps every verdict. Running again resumes from it.
         on_progress: Called on the event loop about four times a second, and once at the end.
@@ -90,6 +92,7 @@ async def rank(
             seed=seed,
             until=until,
             style_control=style_control,
+            baseline=baseline,
         )
         job.check_money()
         if journal is not None:
@@ -270,6 +273,7 @@ def _settings(job: Job, method: Method) -> dict[str, Any]:
         "seed": job.seed,
         "until": job.until,
         "style_control": job.style_control,
+        "baseline": job.baseline,
         "budget": asdict(job.budget),
         "oracles": {
             one.name: one.settings() | {"timeout": one.timeout, "attempts": one.retry.attempts}

@@ -15,9 +15,10 @@ from rmo_async.data.dataset import Candidate, Dataset
 from rmo_async.errors import BadVerdict, JournalError, errors_in, suggest
 from rmo_async.oracles.batcher import Batcher, BatchLine, BatchStatus
 from rmo_async.oracles.faults import Fault, Unreachable
-from rmo_async.oracles.oracle import MAX_ORACLES, Ballot, Oracle, OracleOptions, RunContext
+from rmo_async.oracles.oracle import MAX_ORACLES, Ballot, Oracle, OracleOptions, Outcome, RunContext
 from rmo_async.oracles.service import MAX_CONCURRENCY, Quote, Service, ServiceOptions
 from rmo_async.oracles.style import Style
+from rmo_async.protocol import Grades
 from rmo_async.results.findings import Voter
 from rmo_async.stats.arrays import Codes, Floats
 from rmo_async.stats.bradley_terry import ELO_PER_LOGIT, sigmoid
@@ -37,10 +38,12 @@ __all__ = [
     "ConfigPath",
     "Fault",
     "Floats",
+    "Grades",
     "JournalError",
     "LiveSettings",
     "OracleOptions",
     "OracleSettings",
+    "Outcome",
     "Quote",
     "RunContext",
     "Service",

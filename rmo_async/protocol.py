@@ -6,7 +6,7 @@ finished, so everything that a method sees is a function of its inputs and the s
 
 from collections.abc import Callable, Collection, Generator, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 from rmo_async.oracles.style import Style
 from rmo_async.results.findings import Findings
@@ -117,10 +117,14 @@ class Estimate(Findings):
     """Given an oracle, an item and a case, that answer's estimated win rate on its own prompt."""
 
 
-class Grades(NamedTuple):
+Item = TypeVar("Item", int, str)
+"""A method knows an item by its position, and an oracle by its name."""
+
+
+class Grades(NamedTuple, Generic[Item]):
     """For an oracle that grades each answer alone, and so compares them for nothing."""
 
-    of: Callable[[int, Hashable], float | None]
+    of: Callable[[Item, Hashable], float | None]
     """An item's grade on a case. Ask only about an answer that has been in a reply."""
     verdicts: Callable[[Floats], Floats]
     """The left answers' scores, from their grades less the right answers'."""
@@ -153,7 +157,7 @@ class OracleView:
     """The most items that `Request.shown` may hold."""
     together: Hashable | None = None
     """Oracles with equal values answer the same cell in one call, whose whole price is `price`."""
-    grades: Grades | None = None
+    grades: Grades[int] | None = None
     missing: Collection[tuple[int, Hashable]] = ()
     """(item, prompt) for each answer that an item failed to give. It has no cells there, and the
     prompt may have been dropped for every item. Claims must count these against themselves."""
@@ -177,9 +181,12 @@ class Problem:
     until: Until = "stable"
     """Whether the aim is to know about new prompts, or to settle every pair of this table."""
     stored: Sequence[Reply] = ()
-    """What the journal held for this run's cells when its first run began: bought with other
-    items, prompts or settings. Every replay gets the same ones, and asking for one is free.
-    Where numbers round otherwise than in the last run, it is all that the journal holds."""
+    """The journal's verdicts and failures on this job's cells, oldest first. Asking for one is
+    free. A method whose `replays` is False gets all that there are now. Any other gets what there
+    was before the job's first run, so that every replay sees the same."""
+    unfinished: Sequence[Request] = ()
+    """What a method that does not replay should ask for first: failed cells that are due for
+    another try, and calls that an earlier run left with a batch or a person."""
     style_control: bool = False
     """Whether to rank with the effect of length and Markdown taken out."""
     memo: str = ""

@@ -25,6 +25,10 @@ class NoVerdict(Fault):
         self.final = final
 
 
+class TooLong(NoVerdict):
+    """The answers don't fit in one call. A group is split into smaller ones, and a pair fails."""
+
+
 class TryAgain(Fault):
     """This attempt failed, and may have hidden a verdict. The same call may work later.
 

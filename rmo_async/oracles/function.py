@@ -11,9 +11,9 @@ import anyio
 from anyio.lowlevel import RunVar
 
 from rmo_async.errors import InputError
-from rmo_async.oracles.oracle import Oracle, OracleOptions, Query, Verdict
+from rmo_async.oracles.oracle import Oracle, OracleOptions, Outcome, Query
 
-Compare: TypeAlias = Callable[[Query], float | Verdict | Awaitable[float | Verdict]]
+Compare: TypeAlias = Callable[[Query], Outcome | Awaitable[Outcome]]
 
 
 class FunctionOracle(Oracle):
@@ -28,6 +28,7 @@ class FunctionOracle(Oracle):
         *,
         name: str | None = None,
         cases: Sequence[Hashable] | None = None,
+        answers_per_call: int = 2,
         **options: Unpack[OracleOptions],
     ) -> None:
         inner = function.func if isinstance(function, partial) else function
@@ -38,6 +39,7 @@ class FunctionOracle(Oracle):
             raise InputError(
                 f"Oracle {self.name!r} must be an Oracle, or a function of one argument: the query."
             ) from None
+        self.answers_per_call = answers_per_call
         self._function = function
         self._is_async = inspect.iscoroutinefunction(function)
         self._cases = cases
@@ -58,7 +60,7 @@ class FunctionOracle(Oracle):
         """Only for finding the verdicts in a journal of format 1."""
         return ascii([self.name, *([] if self._named else _features(self._function))])
 
-    async def compare(self, query: Query) -> float | Verdict:
+    async def compare(self, query: Query) -> Outcome:
         if self._is_async:
             outcome = self._function(query)
         else:
@@ -70,7 +72,7 @@ class FunctionOracle(Oracle):
             )
         return await outcome if inspect.isawaitable(outcome) else outcome
 
-    def compare_now(self, query: Query) -> float | Verdict:
+    def compare_now(self, query: Query) -> Outcome:
         if self._is_async:
             return super().compare_now(query)
         outcome = self._function(query)

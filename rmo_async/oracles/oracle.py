@@ -1,10 +1,19 @@
 """An oracle compares two items. Only `compare` is required; the other hooks are optional."""
 
 import math
-from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable, Mapping, Sequence
+from collections.abc import (
+    Awaitable,
+    Callable,
+    Collection,
+    Coroutine,
+    Hashable,
+    Iterable,
+    Mapping,
+    Sequence,
+)
 from dataclasses import dataclass
 from itertools import islice, pairwise, permutations
-from typing import Any, NamedTuple, Protocol, Unpack, cast
+from typing import Any, NamedTuple, Protocol, TypeAlias, Unpack, cast
 
 import numpy as np
 
@@ -12,6 +21,7 @@ from rmo_async.budget import Cost, check_amount
 from rmo_async.errors import InputError
 from rmo_async.oracles.service import Quote, Service, ServiceOptions
 from rmo_async.oracles.style import Style
+from rmo_async.protocol import Grades
 from rmo_async.ranking import Stopped
 from rmo_async.results.findings import Voter
 
@@ -29,6 +39,13 @@ class Query(NamedTuple):
     seed: int = 0
     """64 bits hashed from the run's seed, the oracle, the pair and the draw's number."""
     attempt: int = 1
+    shown: tuple[str, ...] = ()
+    """If the call shows more than two items, all of them. `left` and `right` are the first two."""
+
+    @property
+    def items(self) -> tuple[str, ...]:
+        """Every item that the call shows, in order."""
+        return self.shown or (self.left, self.right)
 
 
 class Ballot(NamedTuple):
@@ -55,6 +72,30 @@ class Verdict:
     @property
     def cost(self) -> Cost:
         return Cost(self.usd, self.input_tokens, self.output_tokens)
+
+
+@dataclass(frozen=True, slots=True)
+class Ordering:
+    """What one call says of several items, or for several oracles."""
+
+    values: Sequence[float] | Mapping[str, Sequence[float] | float | None]
+    """A number for each of `Query.items`. The higher one wins, and equal ones tie.
+
+    Oracles that answer `together` give these by oracle name. One that is left out or None has no
+    verdict. If only two items are shown, the left one's score may stand for the two numbers.
+    """
+    usd: float | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    reason: str | None = None
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(self.usd, self.input_tokens, self.output_tokens)
+
+
+Outcome: TypeAlias = float | Verdict | Sequence[float] | Ordering
+"""What `Oracle.compare` returns. A number stands for a `Verdict`, and a list for an `Ordering`."""
 
 
 class RunContext(Protocol):
@@ -147,6 +188,17 @@ class Oracle(Service):
     """Whether `compare_many` is used. Defining it sets this; an instance may turn it off."""
     prepares: bool = False
     """The same for `prepare`."""
+    criterion: str | None = None
+    """What it judges, if that has a name. Each criterion gets a board of its own."""
+    answers_per_call: int = 2
+    """The most items that a query may show. Above 2, `compare` must order `Query.items`."""
+    together: Hashable | None = None
+    """Oracles with equal values, and the same cases, share their calls. The first of them is asked
+    and charged, and its `Ordering` answers for them all."""
+    grades: Grades[str] | None = None
+    """Set by an oracle that grades each answer alone."""
+    missing: Collection[tuple[str, Hashable]] = ()
+    """(item, prompt) for each answer that an item failed to give."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -161,7 +213,7 @@ class Oracle(Service):
         check_amount(f"{name}: weight", weight)
         self.weight = float(weight)
 
-    async def compare(self, query: Query) -> float | Verdict:
+    async def compare(self, query: Query) -> Outcome:
         """Judge one query, or raise one of `rmo_async.oracles.faults`."""
         raise NotImplementedError(f"{type(self).__name__} must define compare()")
 
@@ -178,6 +230,10 @@ class Oracle(Service):
         return prompt
 
     def task(self, case: Any) -> str | None:
+        return None
+
+    def cluster(self, case: Any) -> Hashable | None:
+        """Prompts with equal values, such as paraphrases, are one observation."""
         return None
 
     def source_id(self, case: Any) -> Hashable | None:
@@ -306,13 +362,13 @@ class Oracle(Service):
         """The sum of `draws` scores, at once."""
         raise NotImplementedError(f"{type(self).__name__} must define compare_many()")
 
-    def compare_now(self, query: Query) -> float | Verdict:
+    def compare_now(self, query: Query) -> Outcome:
         """`compare` with no event loop, for `simulate`. This default suits one that never waits."""
         call = self.compare(query)
         try:
             call.send(None)
         except StopIteration as finished:
-            outcome: float | Verdict = finished.value
+            outcome: Outcome = finished.value
             return outcome
         except RuntimeError as error:
             if "event loop" not in str(error):

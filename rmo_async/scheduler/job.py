@@ -17,7 +17,7 @@ from rmo_async.journal.store import Start
 from rmo_async.oracles.function import Compare, FunctionOracle
 from rmo_async.oracles.oracle import MAX_ORACLES, Oracle, overrides
 from rmo_async.oracles.service import Service
-from rmo_async.protocol import MAX_ITEMS, OracleView, Problem, Until
+from rmo_async.protocol import MAX_ITEMS, Grades, OracleView, Problem, Until
 from rmo_async.text import storable
 
 
@@ -32,6 +32,7 @@ class Job:
     seed: int
     until: Until
     style_control: bool
+    baseline: str | None = None
 
     @classmethod
     def checked(
@@ -46,6 +47,7 @@ class Job:
         seed: int = 0,
         until: Until = "stable",
         style_control: bool = False,
+        baseline: str | None = None,
     ) -> "Job":
         check_amount("top", top, positive=True, whole=True)
         check_amount("tolerance", tolerance)
@@ -62,6 +64,10 @@ class Job:
         names = _checked_items(items)
         if top is not None and top > len(names):
             raise InputError(f"top is {top}, but there are only {len(names)} items.")
+        if baseline is not None and baseline not in names:
+            raise InputError(
+                f"The baseline {baseline!r} is not among the items. {suggest(str(baseline), names)}"
+            )
         judges = _checked_oracles(oracles, names)
         tolerance = None if tolerance is None else float(tolerance)
         budget = budget or Budget()
@@ -75,6 +81,7 @@ class Job:
             int(seed),
             "proven" if tolerance == 0 else until,
             bool(style_control),
+            baseline and str.__str__(baseline),
         )
         _check_names("oracles", [service.name for service in job.services])
         for oracle, view in zip(job.oracles, job.views, strict=True):
@@ -216,6 +223,7 @@ class Job:
             epoch,
             self.until,
             style_control=self.style_control,
+            baseline=None if self.baseline is None else self.items.index(self.baseline),
         )
 
 
@@ -286,6 +294,7 @@ def _view_of(oracle: Oracle, items: Sequence[str]) -> OracleView:
             f"Oracle {oracle.name!r}: cases must be ids, such as strings or numbers, "
             f"not {first[0]!r:.80}."
         )
+    places, grades = {item: place for place, item in enumerate(items)}, oracle.grades
     return OracleView(
         oracle.name,
         oracle.weight,
@@ -296,6 +305,12 @@ def _view_of(oracle: Oracle, items: Sequence[str]) -> OracleView:
         oracle.task,
         slow=any(service.batcher for service in (oracle, *oracle.suppliers())),
         style=lambda item, case: oracle.style(items[item], case) if items[item] in known else None,
+        cluster=oracle.cluster,
+        criterion=oracle.criterion,
+        answers_per_call=oracle.answers_per_call,
+        together=oracle.together,
+        grades=grades and Grades(lambda item, case: grades.of(items[item], case), grades.verdicts),
+        missing=[(places[item], prompt) for item, prompt in oracle.missing if item in places],
     )
 
 

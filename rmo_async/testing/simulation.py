@@ -82,6 +82,7 @@ def simulate(
     tolerance: float | None = None,
     until: Until = "stable",
     style_control: bool = False,
+    baseline: str | None = None,
     budget: Budget | None = None,
 ) -> Simulation:
     """Run `method` once for each seed, on one instance or on `instance(seed)`.
@@ -105,6 +106,7 @@ def simulate(
             seed=seed,
             until=until,
             style_control=style_control,
+            baseline=baseline,
         )
         trials.append(_marked(seed, _run(job, resolved, name), case))
     if not trials:
