@@ -83,6 +83,9 @@ class Step(NamedTuple):
     method may then be sent fewer or more than `wait` replies, but at least one if it waits."""
     memo: str = ""
     """Stored before `ask` is sent. A later run of the same job finds it in `Problem.memos`."""
+    has_more: bool = False
+    """With True, the method is resumed with no replies when a person has nothing to do. It should
+    then ask for a little more."""
 
 
 class RunEnded(Exception):

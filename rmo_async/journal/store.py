@@ -300,7 +300,7 @@ class Journal:
             return
         silent = [name for name, health in ranking.health.items() if not health.verdicts]
         informed = ranking.stopped == "done" or len(silent) < len(ranking.health)
-        kind = LEADERBOARD if ranking.decision is None else GATE
+        kind = GATE if getattr(ranking, "decision", None) else LEADERBOARD
         kind = CHECK if self._method == CHECK_METHOD else kind
         with explained(self.path), self._database as database:
             if informed:

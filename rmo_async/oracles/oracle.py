@@ -41,6 +41,8 @@ class Query(NamedTuple):
     attempt: int = 1
     shown: tuple[str, ...] = ()
     """If the call shows more than two items, all of them. `left` and `right` are the first two."""
+    reserved: Cost | None = None
+    """In `compare`, what `Oracle.worst_case` gave for this attempt, if that defines it."""
 
     @property
     def items(self) -> tuple[str, ...]:

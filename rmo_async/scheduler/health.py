@@ -94,7 +94,7 @@ class HealthCheck:
         total, count = self._longer
         if count and whole:
             return wilson(total / count, count, _Z_95)
-        score = ranking.style.longer_scores.get(self._oracle.name) if ranking.style else None
+        score = ranking.longer_scores.get(self._oracle.name)
         votes = count or self._verdicts
         return wilson(score, votes, _Z_95) if score is not None and votes else None
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from rmo_async.errors import MethodError
 from rmo_async.protocol import CellId, Estimate, Method, Problem, Reply, RunEnded, Step
-from rmo_async.ranking import Ranking
+from rmo_async.ranking import Ranking, RunResult
 from rmo_async.scheduler.claims import ranking_of
 
 
@@ -20,7 +20,7 @@ class MethodStepper:
         self._started = False
         self._outstanding = 0
         self._won, self._played = [0.0] * problem.size, [0] * problem.size
-        self._final: Estimate | None = None
+        self._final: Estimate | RunResult | None = None
         self.given: dict[CellId, int] = {}
         """The cells whose verdict the method has, and how many of each pair's fresh draws."""
 
@@ -71,7 +71,7 @@ class MethodStepper:
 
     @property
     def memo(self) -> str:
-        return self._final.memo if self._final else ""
+        return self._final.memo if isinstance(self._final, Estimate) else ""
 
     def ranking(self) -> Ranking:
         """The final answer, or else the best so far, by name and with no word of spending."""
@@ -100,7 +100,9 @@ class MethodStepper:
             notes=["The method published no order, so this one is by the mean score so far."],
         )
 
-    def _returned(self, value: object) -> Estimate:
+    def _returned(self, value: object) -> Estimate | RunResult:
+        if isinstance(value, RunResult):
+            return value
         value = value.tolist() if isinstance(value, np.ndarray) else value
         estimate = Estimate(value) if isinstance(value, list | tuple | range) else value
         if not isinstance(estimate, Estimate):

@@ -10,15 +10,16 @@ from rmo_async.budget import FREE, Cost, check_amount
 from rmo_async.errors import InputError
 from rmo_async.oracles.faults import NoVerdict, OracleDead, TryAgain
 from rmo_async.oracles.function import Compare, FunctionOracle
-from rmo_async.oracles.oracle import Oracle, OracleOptions, Query, Verdict
+from rmo_async.oracles.oracle import Oracle, OracleOptions, Outcome, Query
 from rmo_async.stats.seeds import hash_seed, nth_uniform
 from rmo_async.testing.scripted import QUICK_RETRY
 
 _NONSENSE: tuple[Any, ...] = (math.nan, None, -0.5, 2.0, "left")
 _PASSED_ON = (
-    "accepts", "answer_json", "cases", "close", "contents", "count_cells", "fingerprint",
+    "accepts", "answer_json", "cases", "close", "cluster", "contents", "count_cells", "fingerprint",
     "finished", "identity", "key", "known_verdict", "lengths", "open", "prepare", "prompt",
     "prompt_json", "recall", "source_id", "style", "suppliers", "task", "voters",
+    "answers_per_call", "criterion", "grades", "missing", "together",
 )  # fmt: skip
 
 
@@ -64,7 +65,7 @@ class FaultyOracle(Oracle):
         self._attempts = 0
         self.injected = Counter[str]()
 
-    async def compare(self, query: Query) -> float | Verdict:
+    async def compare(self, query: Query) -> Outcome:
         seed = hash_seed(self._seed, query.seed)
         kind = self._fault(seed, query.attempt)
         if kind is None:
