@@ -72,7 +72,7 @@ def test_only_long_results_are_folded_and_a_tools_name_stays_text():
 
 
 def test_images_stand_in_order_among_the_texts():
-    image = Image("ab" * 32, "image/png", 3, 2, lambda: b"png")
+    image = Image("ab" * 32, "image/png", 3, 2, 3, read=lambda: b"png")
     text = joined(["before", image, "after"], "\n")
     for answer in (text,), with_tool(result=text):
         found = re.findall(r'before|after|src="[^"]*"', drawn(answer))
