@@ -4,7 +4,6 @@ import heapq
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache, cached_property
-from itertools import permutations
 from statistics import fmean
 from typing import Any, Unpack
 
@@ -109,8 +108,9 @@ class AnswerOracle(Oracle):
             return self._bought[model, prompt_id]
         return self.data.answers[model][prompt_id]
 
-    def answers(self, query: Query) -> tuple[Turns, Turns]:
-        return self.answer(query.left, query.case), self.answer(query.right, query.case)
+    def answers(self, query: Query) -> tuple[Turns, ...]:
+        """In the order shown. There are two, unless `answers_per_call` is more."""
+        return tuple(self.answer(item, query.case) for item in query.items)
 
     def images(self, case: str, item: str | None = None) -> list[Image]:
         """Those in `prompt_json(case)`, or with `item`, those in `answer_json(item, case)`."""
@@ -249,18 +249,19 @@ class AnswerOracle(Oracle):
         # A live model's limit counts its own tokens, and one of those can be many of the judge's.
         if self.data.candidates.keys() & set(items) or (self.prepares and not self.data.candidates):
             return None
-        return self.dearest_of(self._longest_pairs(items))
+        return self.dearest_of(self._longest_queries(items))
 
-    def _longest_pairs(self, models: Sequence[str]) -> Iterator[Query]:
-        """A prompt's dearest cell holds its two longest answers."""
+    def _longest_queries(self, models: Sequence[str]) -> Iterator[Query]:
+        """A prompt's dearest cell holds its longest answers."""
         for id in self._prompt_ids:
             sizes = {
                 model: len("".join(self.answer(model, id)).encode(errors="replace"))
                 for model in models
                 if id not in self._missing[model]
             }
-            for left, right in permutations(heapq.nlargest(2, sizes, key=sizes.__getitem__), 2):
-                yield Query(left, right, id)
+            longest = heapq.nlargest(max(self.answers_per_call, 2), sizes, key=sizes.__getitem__)
+            for shown in (longest, longest[::-1]) if len(longest) > 1 else ():
+                yield Query(shown[0], shown[1], id, shown=tuple(shown) if shown[2:] else ())
 
     def suppliers(self) -> Sequence[Service]:
         return list(self.data.candidates.values())
@@ -285,7 +286,7 @@ class AnswerOracle(Oracle):
 
     async def _get_answers(self, query: Query, context: RunContext) -> None:
         deferred = None
-        for model in (query.left, query.right):
+        for model in query.items:
             if model in self.data.candidates and (model, query.case) not in self._bought:
                 candidate, prompt = self.data.candidates[model], self.data.prompts[query.case]
                 try:
