@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
+from benchmarks.many_items.waiting import timed
 from benchmarks.shared_data import SHARED_DATA
 from rmo_async import Budget, NoVerdict, Oracle, Query, Ranking
 from rmo_async.methods.gate import Gate
@@ -43,6 +44,40 @@ class Table(Oracle):
         if score != score:
             raise NoVerdict("unreadable")
         return float(score if query.left == "new" else 1 - score)
+
+
+class Templates(Table):
+    """`templates[prompt]` is the cluster of each prompt."""
+
+    def __init__(self, name: str, scores: Scores, templates: Sequence[int]) -> None:
+        super().__init__(name, scores)
+        self._templates = templates
+
+    def cluster(self, case: int) -> int:
+        return self._templates[case]
+
+
+class Dropping(Table):
+    """The prompts on which "new" gave no answer are dropped."""
+
+    def __init__(self, name: str, scores: Scores, dropped: Sequence[int]) -> None:
+        super().__init__(name, scores)
+        self.missing = [("new", prompt) for prompt in dropped]
+        self._cases = sorted(set(range(len(scores))) - set(dropped))
+
+    def cases(self, left: str, right: str) -> Sequence[int]:
+        return self._cases
+
+
+class Task(Table):
+    """It judges only these prompts."""
+
+    def __init__(self, name: str, scores: Scores, prompts: Sequence[int], **options: Any) -> None:
+        super().__init__(name, scores, **options)
+        self._cases = prompts
+
+    def cases(self, left: str, right: str) -> Sequence[int]:
+        return self._cases
 
 
 def noisy(random: np.random.Generator, mean: float, prompts: int) -> list[Scores]:
@@ -77,6 +112,45 @@ World = Callable[[np.random.Generator, float, int], list[Scores]]
 WORLDS: list[World] = [noisy, unanimous, first_wins, rare_routs, losses_fail]
 
 
+def templates(random: np.random.Generator, told: bool) -> list[Oracle]:
+    """20 templates with five variants each. The variants of a template win or lose together."""
+    owner = np.repeat(np.arange(20), 5)
+    scores = unanimous(random, 0.5, 20)[0][owner]
+    return [Templates("judge", scores, owner.tolist()) if told else Table("judge", scores)]
+
+
+def uneven_templates(random: np.random.Generator, told: bool) -> list[Oracle]:
+    """The candidate wins on the 3 in 4 that have one variant, and loses on those with three.
+    If not `told`, the gate sees one variant of each, as if clusters counted equally."""
+    wins = random.random(60) < 0.75
+    owner = np.repeat(np.arange(60), np.where(wins, 1, 3 if told else 1))
+    scores = np.repeat(wins[owner, None], 2, axis=1).astype(float)
+    return [Templates("judge", scores, owner.tolist())]
+
+
+def worst_fifth_missing(random: np.random.Generator, told: bool) -> list[Oracle]:
+    """The candidate has no answer to the fifth of the 80 prompts on which it would do worst."""
+    chances = random.random(80)
+    scores = (random.random((80, 2)) < chances[:, None]).astype(float)
+    dropped = np.flatnonzero(chances < 0.2).tolist()
+    return [Dropping("judge", scores, dropped) if told else Table("judge", scores[chances >= 0.2])]
+
+
+def more_judges_on_wins(random: np.random.Generator, told: bool) -> list[Oracle]:
+    """Three judges see the task where the candidate scores 75%, and one the task where it scores
+    25%. If not `told`, the three get the weights that a sum of weights would give them."""
+    easy = random.random(80) < 0.5
+    scores = np.where(easy[:, None], *noisy(random, 0.75, 80), *noisy(random, 0.25, 80))
+    chat, code = np.flatnonzero(easy).tolist(), np.flatnonzero(~easy).tolist()
+    panel = [Task(f"chat-{n}", scores, chat, weight=1 if told else 3) for n in range(3)]
+    return [*panel, Task("code", scores, code)]
+
+
+Trap = Callable[[np.random.Generator, bool], list[Oracle]]
+TRAPS: list[Trap] = [templates, uneven_templates, worst_fifth_missing, more_judges_on_wins]
+"""In each, the true win rate is a half. With `told` False, the gate can't see the trap."""
+
+
 def decide(
     oracles: Sequence[Oracle], margin: float = 0.0, budget: Budget | None = None, **settings: Any
 ) -> Ranking:
@@ -94,6 +168,11 @@ def trials(
         oracles = [Table(f"judge-{n}", scores) for n, scores in enumerate(tables)]
         found.append((decide(oracles, seed=seed, **settings), tables))
     return found
+
+
+def share_decided(trap: Trap, seeds: range, *, told: bool = True, **settings: Any) -> float:
+    runs = (decide(trap(np.random.default_rng(x), told), seed=x, **settings) for x in seeds)
+    return fmean(ranking.decision != "undecided" for ranking in runs)
 
 
 def growing(
@@ -190,6 +269,31 @@ def row(world: World, mean: float, prompts: int, margin: float, runs: int) -> st
     return f"| {' | '.join(cells)} |"
 
 
+def traps(runs: int) -> None:
+    print("\n| World | Decided | Without the rule |\n|---|---|---|")
+    seeds = range(FIRST_SEED, FIRST_SEED + runs)
+    for trap in TRAPS:
+        told, blind = (share_decided(trap, seeds, told=told) for told in (True, False))
+        print(f"| `{trap.__name__}` | {told:.1%} | {blind:.1%} |", flush=True)
+
+
+def waits(runs: int) -> None:
+    print(
+        "\n| True score | Calls | Round trips | Calls in batches | Batches |\n" + "|---" * 5 + "|"
+    )
+    for mean in (0.5, 0.6, 0.7, 0.85):
+        found = []
+        for seed in range(FIRST_SEED, FIRST_SEED + runs):
+            judge = Table("judge", noisy(np.random.default_rng(seed), mean, 300)[0])
+            gate = Gate("new", "old")
+            direct, batched = (
+                timed(gate, PAIR, judge, seed=seed, concurrency=64, slow=slow)
+                for slow in (False, True)
+            )
+            found.append([direct.calls, direct.round_trips, batched.calls, batched.round_trips])
+        print("| {} | {:.0f} | {:.1f} | {:.0f} | {:.1f} |".format(mean, *np.mean(found, axis=0)))
+
+
 def recorded(seeds: int) -> None:
     from rmo_adapters import Replay
 
@@ -229,6 +333,8 @@ def main() -> None:
         (noisy, 0.7, 500, 0),
     ]:
         print(row(world, mean, prompts, margin, runs // 2), flush=True)
+    traps(runs)
+    waits(runs // 20)
     reruns(runs)
     reruns_of_the_bets_alone()
     if SHARED_DATA.is_dir():

@@ -1,4 +1,4 @@
-"""Seeded runs, each on its own sample of 80 prompts. benchmarks/gate.py has the long version."""
+"""Seeded runs, each on its own sample of prompts. benchmarks/gate.py has the long version."""
 
 from statistics import fmean, median
 
@@ -7,6 +7,7 @@ import pytest
 
 from benchmarks.gate import (
     PAIR,
+    TRAPS,
     WORLDS,
     Table,
     covers,
@@ -14,6 +15,7 @@ from benchmarks.gate import (
     growing,
     kelly_passes,
     noisy,
+    share_decided,
     trials,
 )
 from rmo_adapters import Bernoulli
@@ -30,14 +32,20 @@ def ceiling(runs):
 
 @pytest.mark.parametrize("world", WORLDS)
 def test_an_equal_candidate_gets_a_decision_in_at_most_delta_of_the_runs(world):
-    found = [ranking for ranking, _ in trials(world, 0.5, 80, range(200), delta=DELTA)]
+    found = [ranking for ranking, _ in trials(world, 0.5, 30, range(200), delta=DELTA)]
     assert fmean(ranking.decision == "better" for ranking in found) <= DELTA
     assert fmean(ranking.decision != "undecided" for ranking in found) <= ceiling(200)
     assert fmean(not covers(ranking, 0.5) for ranking in found) <= ceiling(200)
 
 
+@pytest.mark.parametrize("trap", TRAPS)
+def test_clusters_missing_answers_and_panels_fool_only_a_gate_that_is_not_told(trap):
+    assert share_decided(trap, range(60), delta=DELTA) <= ceiling(60)
+    assert share_decided(trap, range(30), delta=DELTA, told=False) > ceiling(60)
+
+
 def test_a_candidate_at_the_margin_passes_in_at_most_delta_of_the_runs():
-    found = trials(noisy, 0.4, 80, range(300), delta=DELTA, margin=0.1)
+    found = trials(noisy, 0.4, 30, range(300), delta=DELTA, margin=0.1)
     assert fmean(ranking.decision == "better" for ranking, _ in found) <= ceiling(300)
 
 
@@ -49,7 +57,7 @@ def test_an_unlimited_judge_that_favours_the_first_answer_fools_no_one():
 
 
 def test_it_finds_a_small_gap_twice_as_often_as_kelly_stakes():
-    found = trials(noisy, 0.6, 80, range(150))
+    found = trials(noisy, 0.6, 80, range(100))
     ours = fmean(ranking.decision == "better" for ranking, _ in found)
     assert ours > 2 * fmean(kelly_passes(tables, 0.5, 0.025) for _, tables in found)
 

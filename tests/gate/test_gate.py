@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.gate import PAIR, Table, decide, noisy
+from benchmarks.gate import PAIR, Dropping, Table, Task, Templates, decide, noisy
+from benchmarks.many_items.waiting import timed
 from rmo_adapters import Bernoulli
 from rmo_async import Budget, InputError, NoVerdict, rank
 from rmo_async.methods.gate import Gate
@@ -91,6 +92,60 @@ def test_weights_hold_between_judges_of_different_prompts():
 
     losses = Shifted("light", np.zeros((100, 2)))
     assert decide([always(1.0, prompts=60, weight=10), losses]).decision == "better"
+
+
+def test_prompts_count_equally_however_many_judges_see_them():
+    scores = np.repeat([1.0, 0.0], 20).reshape(-1, 2)[np.arange(20) % 2 * 10]
+    panel = [Task(f"judge-{n}", scores, range(0, 20, 2)) for n in range(3)]
+    ranking = decide([*panel, Task("alone", scores, range(1, 20, 2))], tolerance=0)
+    assert (ranking.gate.judged, ranking.gate.win_rate.value) == (20, pytest.approx(0.5))
+
+
+def test_an_unlimited_oracle_has_its_weights_share_of_the_whole():
+    halves = [Task(f"half-{n}", np.ones((80, 2)), range(n, 80, 2)) for n in range(2)]
+    assert decide([*halves, coin(0.0)]).gate.win_rate.value == pytest.approx(2 / 3)
+
+
+def test_a_cluster_is_one_observation_and_is_counted_in_prompts():
+    def run(clusters):
+        return decide([Templates("judge", np.ones((100, 2)), np.arange(100) % clusters)])
+
+    assert (run(5).decision, run(5).spent.calls) == ("undecided", 0)
+    assert run(5).notes[0].startswith("The 100 prompts form 5 clusters")
+    enough = run(20)
+    assert (enough.decision, enough.gate.available, enough.prompts % 5) == ("better", 100, 0)
+
+
+def test_missing_answers_count_against_either_decision():
+    def run(score, dropped):
+        return decide([Dropping("judge", np.full((80, 2), score), range(dropped))])
+
+    assert (run(1.0, 8).decision, run(0.0, 8).decision) == ("better", "worse")
+    assert run(1.0, 40).decision == run(0.0, 40).decision == "undecided"
+    hidden = run(0.55, 30)
+    assert hidden.gate.failures_hide_worse and hidden.gate.available == 80
+    assert hidden.gate.win_rate.low < 0.55 * 50 / 80 and hidden.gate.win_rate.high > 0.7
+    assert hidden.notes[0].startswith("An answer is missing on 30 of the 80 prompts")
+
+
+def test_it_speaks_of_verdicts_not_bought_only_if_there_are_some():
+    notes = {}
+    for seed in range(12):
+        ranking = decide([Table("judge", *noisy(np.random.default_rng(seed), 0.5, 30))], seed=seed)
+        if ranking.decision == "undecided":
+            notes[ranking.gate.judged == 30] = ranking.notes[-1]
+    assert notes[True] == "Too few prompts to tell: 30 cannot decide it."
+    assert notes[False].endswith("the verdicts that were not bought would have said.")
+
+
+@pytest.mark.parametrize("mean", [0.5, 0.7, 0.9])
+def test_it_waits_seldom_and_batches_buy_little_more(mean):
+    judge = Table("judge", *noisy(np.random.default_rng(0), mean, 300))
+    direct = timed(Gate(*PAIR), PAIR, judge, concurrency=64)
+    batched = timed(Gate(*PAIR), PAIR, judge, slow=True)
+    assert direct.ranking.decision == batched.ranking.decision
+    assert direct.round_trips <= 13 and batched.round_trips <= 7
+    assert batched.calls <= 1.3 * direct.calls
 
 
 def test_votes_without_prompts_are_observations_of_their_own():

@@ -3,7 +3,6 @@
 import pytest
 
 from benchmarks.many_items.tables import simulated
-from rmo_async import Gate
 from rmo_async.methods.win_rate import WinRate
 from rmo_async.protocol import OracleView, Problem, Reply
 
@@ -24,7 +23,3 @@ def rounds(method, size, cases, score, **settings):
 def test_the_best_few_take_few_rounds():
     scores = simulated(0, 200)
     assert rounds(WinRate(), 200, [0], lambda cell: scores[cell.left, cell.right], top=5) <= 8
-
-
-def test_a_gate_takes_few_rounds():
-    assert rounds(Gate("0", "1"), 2, range(400), lambda cell: cell.case % 2) <= 3

@@ -35,6 +35,7 @@ class LineBets:
         self._left = math.inf
         # One imagined observation, so that the first stakes are finite.
         self._squares, self._seen = np.full(len(lines), 0.5), 1
+        self._gains = np.zeros(len(lines))
 
     def aim(self, observations: float) -> None:
         """Say how many more there are. It moves wealth between purses, and makes none."""
@@ -54,6 +55,15 @@ class LineBets:
         needed = math.ceil((math.log(self.goals[bet]) - math.log(wealth)) / growth)
         return needed if needed <= self._left else math.inf
 
+    def early_win(self, bet: int) -> float:
+        """About how many observations it would take to win, were its mean gain one standard error
+        above the mean so far. Wealth then grows by half the squared ratio of gain to spread."""
+        wealth = self.wealth.item(bet)
+        ratio = (self._gains.item(bet) / math.sqrt(self._squares.item(bet)) + 1) / self._seen**0.5
+        if self.won[bet] or ratio <= 0 or not wealth:
+            return 0 if self.won[bet] else math.inf
+        return 2 * (math.log(self.goals[bet]) - math.log(wealth)) / ratio**2
+
     def observe(self, scores: Floats, weight: float) -> None:
         """All are in [0, 1]. The stakes are fixed before any is read. A win is final."""
         gains = weight * (scores / self._lines - 1)
@@ -63,6 +73,7 @@ class LineBets:
         self._steady *= 1 + self._stakes * gains
         self.wealth = self._aimed + self._steady.sum(axis=0)
         self.won |= self.wealth >= self.goals
+        self._gains += gains
         self._squares += gains * gains
         self._seen += 1
         self._left -= 1

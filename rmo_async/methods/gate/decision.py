@@ -46,7 +46,7 @@ class SequentialTest:
         lines = np.where(np.isin(kinds, (_LEAST_BELOW, _MOST_BELOW)), 1 - values, values)
         self.bets = LineBets(lines, errors, min(tolerance or _LEAST_STAKE, DEFAULT_TOLERANCE))
         self.seen = 0
-        self._weight = self._failed = 0.0
+        self._weight = 0.0
         self._gains, self._squares = np.zeros(2), np.zeros(2)
 
     def add(self, observation: Observation) -> None:
@@ -57,17 +57,12 @@ class SequentialTest:
         self._gains += gains
         self._squares += gains**2
         self._weight += weight
-        self._failed += weight * failed
         self.seen += 1
 
     @property
     def decision(self) -> Literal["better", "worse", "undecided"]:
         won = self.bets.won
         return "better" if won[_BETTER] else "worse" if won[_WORSE] else "undecided"
-
-    @property
-    def share_failed(self) -> float:
-        return self._failed / self._weight if self._failed else 0.0
 
     @property
     def failures_hide_worse(self) -> bool:
@@ -78,6 +73,16 @@ class SequentialTest:
         """The fewest observations that could show something new."""
         bets = (_BETTER, _WORSE) if self.bets.won[_PERHAPS_WORSE] else range(_PERHAPS_WORSE + 1)
         return min(map(self.bets.soonest_win, bets))
+
+    @property
+    def early_end(self) -> float:
+        """About how many more observations the test takes if it is lucky."""
+        early = self.bets.early_win
+        ends = [early(_BETTER), early(_WORSE)]
+        if self.tolerance:
+            hidden = max(early(_PERHAPS_WORSE), early(_PERHAPS_HARDLY_WORSE))
+            ends.append(max(early(_HARDLY_BETTER), min(early(_HARDLY_WORSE), hidden)))
+        return min(ends)
 
     @property
     def within_tolerance(self) -> bool:
@@ -96,7 +101,7 @@ class SequentialTest:
         low, high = np.cumprod(won, axis=1).sum(axis=1) / (len(_GRID) + 1)
         return float(low), float(1 - high)
 
-    def prompts_needed(self) -> int | None:
+    def observations_needed(self) -> int | None:
         """In all, for this test to decide if the gap holds. None if the gap is too small to say."""
         side = int(self._gains.argmax())
         gap = self._gains[side] / max(self.seen, 1)

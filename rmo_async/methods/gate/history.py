@@ -14,9 +14,9 @@ class Stage(NamedTuple):
     """The part of a test that one set of prompts allowed."""
 
     horizon: int
-    """How many prompts were unseen at its start."""
+    """How many observations were still to come at its start."""
     seen: dict[int, Observation]
-    """By prompt, in order."""
+    """By cluster, in order."""
 
 
 class _SavedTest(BaseModel):
@@ -37,7 +37,7 @@ def earlier_stages(problem: Problem, observations: Observations) -> list[Stage] 
         return None
     if memo.prompts == _hash(observations):
         return memo.stages[:-1]
-    removed = any(prompt not in observations.cells for _, seen in memo.stages for prompt in seen)
+    removed = any(key not in observations.clusters for _, seen in memo.stages for key in seen)
     # New prompts may have been added because they are harder, so an old decision doesn't stand.
     return None if memo.finished or removed else [stage for stage in memo.stages if stage.seen]
 
@@ -54,4 +54,4 @@ def memo_of(
 
 
 def _hash(observations: Observations) -> int:
-    return hash_seed(sorted(observations.cells))
+    return hash_seed(sorted(observations.clusters))

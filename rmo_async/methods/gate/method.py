@@ -15,19 +15,29 @@ from rmo_async.methods.gate.observations import Observation, Observations
 from rmo_async.methods.gate.position import PositionBias
 from rmo_async.methods.gate.scores import MeanScores
 from rmo_async.methods.unread import UnreadVerdicts
-from rmo_async.protocol import Estimate, Pair, Problem, Reply, Routine, RunEnded, Step
+from rmo_async.protocol import (
+    CellId,
+    Estimate,
+    Pair,
+    Problem,
+    Reply,
+    Request,
+    Routine,
+    RunEnded,
+    Step,
+)
 from rmo_async.results.findings import GateResult, Interval
+from rmo_async.text import counted
 
-# With a batch, a round asks about at least this many prompts.
-_SLOW_ROUND = 100
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
 class Gate:
     """Is `candidate` better than `baseline` on new prompts? The answer is `Ranking.decision`.
 
-    With a `margin`, "better" means that its mean score against the baseline is above ½ − margin,
-    and "worse" that it is below that.
+    With a `margin`, "better" means that its win rate against the baseline is above ½ − margin,
+    and "worse" that it is not. A margin of 0.05 is five points: the line is at 45%.
     """
 
     candidate: str
@@ -35,13 +45,15 @@ class Gate:
     margin: float = 0.0
 
     name: ClassVar[str] = "gate"
+    kind: ClassVar[str] = "gate"
 
     def __post_init__(self) -> None:
         if self.candidate == self.baseline:
             raise InputError(f"The candidate and the baseline are both {self.candidate!r}.")
         if not (isinstance(self.margin, Real) and 0 <= float(self.margin) < 0.5):
             raise InputError(
-                f"The margin is a win rate from 0 to under 0.5, such as 0.05, not {self.margin!r}."
+                "The margin must be from 0 to under 0.5, such as 0.05 for five points of win "
+                f"rate, not {self.margin!r}."
             )
 
     def __call__(self, problem: Problem) -> Routine[Estimate]:
@@ -55,7 +67,7 @@ class Gate:
 
 
 class _VerdictsChanged(Exception):
-    """A prompt's verdicts are not those that the earlier test read."""
+    """An observation is not the one that the earlier test read."""
 
 
 class _GateRun:
@@ -66,8 +78,8 @@ class _GateRun:
         self._unread = UnreadVerdicts(problem)
         self._slow = any(view.slow for view in problem.oracles if view.weight)
         self._asked: deque[tuple[int, int]] = deque()
-        """Each outstanding prompt, with its number of requests."""
-        self._ever_asked: set[int] = set()
+        """Each outstanding cluster, with its number of requests."""
+        self._ever_asked: set[CellId] = set()
         self._begin(earlier_stages(problem, self._observations))
 
     def _begin(self, earlier: list[Stage] | None) -> None:
@@ -75,6 +87,7 @@ class _GateRun:
         self._stages: list[Stage] = []
         self._test = SequentialTest(self._gate.margin, self._problem.delta, self._problem.tolerance)
         self._position = PositionBias(self._pair[0])
+        self._verdicts = self._failed = 0
 
     def play(self) -> Routine[Estimate]:
         self._problem.publish(self._estimate)
@@ -96,54 +109,70 @@ class _GateRun:
     def _run_stages(self) -> Routine[None]:
         for horizon, seen in self._earlier:
             yield from self._stage(horizon, seen, expected=seen)
-        old = {prompt for _, seen in self._earlier for prompt in seen}
-        if cells := self._observations.cells:
-            yield from self._stage(len(cells) - len(old), (x for x in cells if x not in old), {})
+        old = {key for _, seen in self._earlier for key in seen}
+        if clusters := self._observations.clusters:
+            new = [key for key in clusters if key not in old]
+            yield from self._stage(len(new), new, {})
         else:
             yield from self._ask(count(), {})
 
     def _stage(
-        self, horizon: int, prompts: Iterable[int], expected: Mapping[int, Observation]
+        self, horizon: int, clusters: Iterable[int], expected: Mapping[int, Observation]
     ) -> Routine[None]:
         self._test.bets.aim(horizon)
         self._stages.append(Stage(horizon, {}))
-        return self._ask(prompts, expected)
+        return self._ask(clusters, expected)
 
-    def _ask(self, prompts: Iterable[int], expected: Mapping[int, Observation]) -> Routine[None]:
-        test, asked, unasked = self._test, self._asked, iter(prompts)
+    def _ask(self, clusters: Iterable[int], expected: Mapping[int, Observation]) -> Routine[None]:
+        test, asked, unasked = self._test, self._asked, iter(clusters)
+        has_more, someone_is_idle = True, False
         while not test.settled:
-            fresh = [(x, self._observations.requests(x)) for x in islice(unasked, self._room())]
-            asked.extend((prompt, len(requests)) for prompt, requests in fresh)
-            self._ever_asked.update(prompt for prompt, _ in fresh)
+            room = max(self._room(), someone_is_idle)
+            fresh = list(islice(unasked, room))
+            has_more &= len(fresh) == room
+            ask: list[Request] = []
+            for cluster in fresh:
+                ask += (requests := self._observations.requests(cluster))
+                asked.append((cluster, len(requests)))
+            self._ever_asked.update(request.cell for request in ask)
             if not asked:
                 return
+            wait = asked[0][1]
             try:
-                replies = yield Step([x for _, requests in fresh for x in requests], asked[0][1])
+                # A prompt with a missing answer has nothing to ask.
+                replies = (yield Step(ask, wait, has_more=has_more)) if ask or wait else []
             except RunEnded as ended:
                 rest = deque(ended.replies)
                 while asked and len(rest) >= asked[0][1] and not (test.settled or expected):
                     self._read([rest.popleft() for _ in range(asked[0][1])], expected)
                 raise RunEnded(list(rest)) from None
-            self._read(replies, expected)
+            if not (someone_is_idle := len(replies) < wait):
+                self._read(replies, expected)
 
     def _room(self) -> int:
-        """How many more prompts to ask about now."""
+        """How many more clusters to ask about now. It changes the cost, and never the decision.
+
+        Asking for all that a lucky test would still need wastes little, since few are that lucky.
+        The shares of `seen` were tuned on the `noisy` world of benchmarks/gate.py.
+        """
         test, outstanding = self._test, len(self._asked)
+        needed = min(test.early_end, 3 * (test.seen + 1))
         if self._slow:
-            return 0 if outstanding else max(_SLOW_ROUND, test.seen)
-        # All that any answer needs, or a share of what has been seen.
-        return max(max(int(test.soonest_answer), 2 + test.seen // 8) - outstanding, 0)
+            return 0 if outstanding else int(max(needed, 2 * test.soonest_answer, test.seen / 2))
+        return max(int(max(needed, test.soonest_answer, 2 + test.seen / 6)) - outstanding, 0)
 
     def _read(self, replies: list[Reply], expected: Mapping[int, Observation]) -> None:
         self._note(replies)
-        prompt, _ = self._asked.popleft()
-        observation = self._observations.read(replies)
-        if expected.get(prompt, observation) != observation:
+        cluster, _ = self._asked.popleft()
+        observation = self._observations.read(cluster, replies)
+        if math.dist(expected.get(cluster, observation), observation) > _ROUNDING:
             raise _VerdictsChanged
         self._test.add(observation)
         self._position.add(replies)
+        self._verdicts += len(replies)
+        self._failed += sum(reply.failed for reply in replies)
         if self._stages:
-            self._stages[-1].seen[prompt] = observation
+            self._stages[-1].seen[cluster] = observation
 
     def _note(self, replies: list[Reply]) -> None:
         self._scores.add(replies)
@@ -163,7 +192,7 @@ class _GateRun:
         scores = {} if mean is None else {gate.candidate: mean, gate.baseline: 1 - mean}
         other = {gate.candidate: gate.baseline, gate.baseline: gate.candidate}
         low, high = test.bounds()
-        available = len(self._observations.cells) or None
+        available = len(self._observations.prompts) or None
         forecast = available and test.seen and decision == "undecided" and not by_position
         rival = gate.baseline if leads else gate.candidate
         return Estimate(
@@ -171,8 +200,8 @@ class _GateRun:
             proven=[order] if strictly else [],
             separated=[order] if strictly else [],
             leads_with="separated",
-            prompts=test.seen if available else None,
-            prompts_needed={rival: test.prompts_needed()} if forecast else {},
+            prompts=self._prompts_in(self._stages) if available else None,
+            prompts_needed={rival: self._prompts_needed()} if forecast else {},
             decision=decision,
             gate=GateResult(
                 **vars(gate),
@@ -186,13 +215,21 @@ class _GateRun:
                 worst_prompts=worst_prompts,
             ),
             guarantee="The decision is about new prompts, drawn as these were: whether the "
-            f"candidate's mean score against the baseline is above {100 * test.line:.4g}%, "
+            f"candidate's win rate against the baseline is above {100 * test.line:.4g}%, "
             "under these judges. The chance of a wrong decision is at most "
             f"{100 * self._problem.delta:.4g}%.",
             head_to_head={item: {other[item]: score} for item, score in scores.items()},
-            notes=self._notes(by_position),
+            notes=self._notes(judged, by_position),
             memo=self._memo() if final else self._problem.memo,
         )
+
+    def _prompts_in(self, stages: Sequence[Stage]) -> int:
+        return sum(len(self._observations.clusters[key]) for _, seen in stages for key in seen)
+
+    def _prompts_needed(self) -> int | None:
+        """If new clusters are as large as these."""
+        needed, observations = self._test.observations_needed(), self._observations
+        return needed and math.ceil(needed * len(observations.prompts) / len(observations.clusters))
 
     def _position_hides_worse(self) -> bool:
         """Such judges pull any build's score to ½, which would pass with a margin."""
@@ -207,31 +244,50 @@ class _GateRun:
         finished = test.decision != "undecided" or test.within_tolerance
         return memo_of(self._problem, self._observations, self._stages, finished=finished)
 
-    def _notes(self, by_position: bool) -> list[str]:
-        test, notes = self._test, []
-        available = len(self._observations.cells) or math.inf
+    def _notes(self, judged: int, by_position: bool) -> list[str]:
+        test, observations, notes = self._test, self._observations, []
+        prompts = observations.prompts
         if self._abandoned:
             notes.append(
-                "This is a new test, with its own chance of error: the last one had ended, or its "
-                "prompts, verdicts or settings have changed. Repeating tests until one passes "
-                "adds those chances up."
+                "This is a new test, with its own chance of error. The last one had ended, or "
+                "something has changed: its settings, its verdicts, its prompts or their weights. "
+                "Repeating tests until one passes adds those chances up."
             )
-        elif old := sum(len(seen) for _, seen in self._earlier):
+        elif old := self._prompts_in(self._earlier):
             notes.append(f"This continues an undecided test of {old:,} prompts, at no extra risk.")
-        if test.share_failed:
+        if (clusters := len(observations.clusters)) < len(prompts):
             notes.append(
-                f"{test.share_failed:.1%} of the verdicts failed, or came after an attempt "
-                "that may have hidden one. They count as losses against 'better', and as wins "
-                "against 'worse'."
+                f"The {len(prompts):,} prompts form {counted(clusters, 'cluster')}, and each "
+                "cluster is one observation."
+            )
+        if missing := sum(bool(prompt.unanswered) for prompt in prompts):
+            notes.append(
+                f"An answer is missing on {missing:,} of the {len(prompts):,} prompts. "
+                "Those count as losses against 'better', and as wins against 'worse'."
+            )
+        if share := self._failed / max(self._verdicts, 1):
+            notes.append(
+                f"{share:.1%} of the verdicts failed, or came after an attempt that may have "
+                "hidden one. They count as losses against 'better', and as wins against 'worse'."
             )
         if test.decision == "undecided" and test.within_tolerance:
             notes.append(
-                f"The score is within the tolerance, {test.tolerance:g}, of {test.line:g}"
-                + (", or failures hide on which side it lies." if test.share_failed else ".")
+                f"The win rate is within the tolerance, {100 * test.tolerance:.4g} points, of "
+                f"{100 * test.line:.4g}%"
+                + (", or unknown verdicts hide its side." if missing or share else ".")
             )
-        elif test.decision == "undecided" and test.settled and not by_position:
-            rest = ", whatever the verdicts on the rest" if test.seen < available else ""
-            notes.append(f"Too few prompts to tell: {available:,} cannot decide it{rest}.")
-        if self._observations.promptless:
+        elif test.decision == "undecided" and test.settled and not by_position and prompts:
+            notes.append(self._too_few_prompts(judged))
+        if observations.promptless:
             notes.append("Votes that name no prompt are each taken to be on a different one.")
         return notes
+
+    def _too_few_prompts(self, judged: int) -> str:
+        prompts = self._observations.prompts
+        note = f"Too few prompts to tell: {len(prompts):,} cannot decide it"
+        unasked = sum(
+            any(cell.cell not in self._ever_asked for cell in prompt.requests) for prompt in prompts
+        )
+        if 0 < judged < len(prompts) and unasked:
+            return f"{note}, whatever the verdicts that were not bought would have said."
+        return f"{note}."
