@@ -128,15 +128,12 @@ def test_missing_answers_count_against_either_decision():
     assert hidden.notes[0].startswith("An answer is missing on 30 of the 80 prompts")
 
 
-def test_it_speaks_of_verdicts_not_bought_only_if_there_are_some():
+def test_a_gate_that_judged_every_prompt_speaks_of_no_others():
     whole = decide([Table("judge", *noisy(np.random.default_rng(0), 0.5, 30))])
     assert (whole.gate.judged, whole.notes) == (
         30,
         ["Too few prompts to tell: 30 cannot decide it."],
     )
-    hopeless = decide([Table("judge", np.tile([1.0, np.nan], (7, 1)) * 0.5)])
-    assert 0 < hopeless.gate.judged < 7
-    assert hopeless.notes[-1].endswith("the verdicts that were not bought would have said.")
 
 
 @pytest.mark.parametrize("mean", [0.5, 0.7, 0.9])

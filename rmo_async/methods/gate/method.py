@@ -219,7 +219,7 @@ class _GateRun:
             "under these judges. The chance of a wrong decision is at most "
             f"{100 * self._problem.delta:.4g}%.",
             head_to_head={item: {other[item]: score} for item, score in scores.items()},
-            notes=self._notes(judged, by_position),
+            notes=self._notes(by_position),
             memo=self._memo() if final else self._problem.memo,
         )
 
@@ -244,7 +244,7 @@ class _GateRun:
         finished = test.decision != "undecided" or test.within_tolerance
         return memo_of(self._problem, self._observations, self._stages, finished=finished)
 
-    def _notes(self, judged: int, by_position: bool) -> list[str]:
+    def _notes(self, by_position: bool) -> list[str]:
         test, observations, notes = self._test, self._observations, []
         prompts = observations.prompts
         if self._abandoned:
@@ -277,17 +277,7 @@ class _GateRun:
                 + (", or unknown verdicts hide its side." if missing or share else ".")
             )
         elif test.decision == "undecided" and test.settled and not by_position and prompts:
-            notes.append(self._too_few_prompts(judged))
+            notes.append(f"Too few prompts to tell: {len(prompts):,} cannot decide it.")
         if observations.promptless:
             notes.append("Votes that name no prompt are each taken to be on a different one.")
         return notes
-
-    def _too_few_prompts(self, judged: int) -> str:
-        prompts = self._observations.prompts
-        note = f"Too few prompts to tell: {len(prompts):,} cannot decide it"
-        unasked = sum(
-            any(cell.cell not in self._ever_asked for cell in prompt.requests) for prompt in prompts
-        )
-        if 0 < judged < len(prompts) and unasked:
-            return f"{note}, whatever the verdicts that were not bought would have said."
-        return f"{note}."
