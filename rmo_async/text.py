@@ -75,6 +75,23 @@ def roughly(count: float) -> int:
     return round(float(f"{count:.2g}"))
 
 
+def rounded_up(count: float) -> int:
+    """The next of 10, 15, 20, 30, 40, 50, 60, 80, 100 and so on, for a very rough forecast."""
+    scale = 10 ** max(math.floor(math.log10(max(count, 1))) - 1, 0)
+    return int(min(x * scale for x in (10, 15, 20, 30, 40, 50, 60, 80, 100) if x * scale >= count))
+
+
+def points(share: float) -> str:
+    """A gap between two win rates, in percentage points."""
+    figure = f"{100 * share:.2g}" if share < 0.1 else f"{100 * share:.3g}"
+    return f"{figure} point{'' if figure == '1' else 's'}"
+
+
+def ordinal(place: int) -> str:
+    ending = "th" if place % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}.get(place % 10)
+    return f"{place:,}{ending or 'th'}"
+
+
 def percent(share: float) -> str:
     """Whole percent. Nearly all is never shown as all, nor a few as none."""
     if 0.99 < share < 1:

@@ -6,6 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
+from rmo_async.results.check import Agreement, Comparison, JudgeAgreement
 from rmo_async.results.findings import Interval
 from rmo_async.stats.agreement import agreement, kappa, kappa_gap, share, share_gap
 from rmo_async.stats.arrays import Codes, Floats
@@ -48,38 +49,6 @@ class LabelledScores:
         wins = np.where(self.longer > 0, votes[:, 0], votes[:, 2])
         counts = np.stack([wins, votes[:, 0] + votes[:, 2]], axis=1)
         return self.by_prompt(counts * np.abs(self.longer)[:, None])
-
-
-@dataclass(frozen=True)
-class Agreement:
-    """With a label. A figure is None if nothing measures it. Intervals are at 95%."""
-
-    pairs: int
-    agreement: Interval | None
-    agreement_without_ties: Interval | None
-    kappa: Interval | None
-    longer_wins: Interval | None
-
-
-@dataclass(frozen=True)
-class JudgeAgreement(Agreement):
-    consistency: Interval | None
-    """The share of pairs with the same winner, or a tie, in both orders."""
-    first_wins: Interval | None
-    longer_wins_over_labels: Interval | None
-    """`longer_wins`, less the labels' on the same pairs."""
-
-
-@dataclass(frozen=True)
-class Comparison:
-    judge: str
-    other: str
-    kappa_gap: Interval
-    """Never below 0. All the comparisons' intervals hold together, except with chance delta."""
-
-    @property
-    def better(self) -> bool:
-        return self.kappa_gap.low > 0
 
 
 def measure_labellers(evidence: LabelledScores) -> Agreement:

@@ -2,43 +2,45 @@
 
 from collections.abc import Iterable, Sequence
 
-from rmo_async.journal.format import CHECK_METHOD
-from rmo_async.protocol import Estimate, Problem, Reply, Request, Routine, RunEnded, Step
+from rmo_async.check.labels import LabelledPair
+from rmo_async.check.result import check_result
+from rmo_async.protocol import Problem, Reply, Request, Routine, RunEnded, Step
+from rmo_async.results.check import CheckResult
+from rmo_async.scheduler.job import Job
 
 _REPLIES_IN_A_STEP = 256
 
 
 class Check:
-    """Asks for a fixed list of cells, in order, and keeps their scores."""
+    """Asks each judge about the labelled pairs, in both orders."""
 
-    name = CHECK_METHOD
+    name, kind = "rmo check", "check"
 
-    def __init__(self, requests: Sequence[Request]) -> None:
-        self.requests = requests
-        self.scores: dict[Request | None, float] = {}
-        """The left item's."""
-        self.failed: set[Request] = set()
+    def __init__(self, job: Job, pairs: Sequence[LabelledPair]) -> None:
+        self._job, self._pairs = job, pairs
+        self.requests = [request for pair in pairs for request in pair.asked]
 
-    def __call__(self, problem: Problem) -> Routine[Estimate]:
-        estimate, wanted = Estimate(range(problem.size)), set(self.requests)
+    def __call__(self, problem: Problem) -> Routine[CheckResult]:
+        wanted, failed = set(self.requests), set[Request]()
+        scores: dict[Request | None, float] = {}
 
         def keep(replies: Iterable[Reply]) -> None:
             for reply in replies:
                 if (cell := reply.request._replace(since=0)) not in wanted:
                     continue
-                if reply.verdicts + reply.retried:
-                    self.scores[cell] = reply.total + reply.retried_total
-                    self.failed.discard(cell)
-                elif cell not in self.scores:
-                    self.failed.add(cell)
+                if reply.has_verdict:
+                    scores[cell] = reply.total + reply.retried_total
+                    failed.discard(cell)
+                elif cell not in scores:
+                    failed.add(cell)
 
-        def conclude(late: Sequence[Reply]) -> Estimate:
+        def result(late: Sequence[Reply] = ()) -> CheckResult:
             keep(late)
-            return estimate
+            return check_result(self._job, self._pairs, scores, failed)
 
         keep(problem.stored)
-        problem.publish(lambda: estimate)
-        problem.conclude_with(conclude)
+        problem.publish(result)
+        problem.conclude_with(result)
         # No reply changes what is asked next, so cells that failed before can be tried at once.
         unasked = [request._replace(since=problem.epoch) for request in self.requests]
         try:
@@ -47,4 +49,4 @@ class Check:
                 unasked = []
         except RunEnded as ended:
             keep(ended.replies)
-        return estimate
+        return result()

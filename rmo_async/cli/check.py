@@ -2,9 +2,9 @@
 
 import argparse
 from collections import Counter
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from rmo_async.cli.arguments import (
     add_columns_argument,
@@ -20,6 +20,7 @@ from rmo_async.journal import JOURNAL
 if TYPE_CHECKING:
     from rmo_async.cli.plan import Plan
     from rmo_async.protocol import Request
+    from rmo_async.results.check import CheckResult
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,12 +42,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from rmo_async.check.labels import labelled_pairs, read_labels
     from rmo_async.check.method import Check
-    from rmo_async.check.result import check_result
-    from rmo_async.check.wording import check_document
+    from rmo_async.check.result import with_reasons_and_prices
     from rmo_async.cli.execution import check_outcome, execute
     from rmo_async.cli.plan import load_plan
-    from rmo_async.cli.printing import print_document, print_json, tell
-    from rmo_async.report.outputs import write_check
+    from rmo_async.cli.printing import print_result, tell
+    from rmo_async.report.outputs import write_result
 
     plan, out = _of_judges(load_plan(args.settings)), out_folder(args)
     labels, notes = read_labels(args.labels, args.labeller, own_columns(args), plan.data)
@@ -56,26 +56,19 @@ def run(args: argparse.Namespace) -> int:
             f"The answers of {', '.join(live)} are live ones. Labels hold only for the answers "
             "that the labellers saw, so use the output folder that has those."
         )
-    check = Check([request for pair in pairs for request in pair.asked])
+    check = Check(plan.job, pairs)
     plan = replace(plan, method=check, notes=[*plan.notes, *notes, *left_out])
     if args.dry_run:
         check_writable(out)
-        return _dry_run(plan, list(check.requests), args)
-    ranking = execute(plan, out, args)
-    result = check_result(plan.job, pairs, check, ranking, out / JOURNAL)
-    values, blocks = asdict(result), check_document(result)
-    for comparison, value in zip(result.comparisons, values["comparisons"], strict=True):
-        value["better"] = comparison.better
-    write_check(out, values, blocks)
+        return _dry_run(plan, check.requests, args)
+    result = cast("CheckResult", execute(plan, out, args))
+    result = with_reasons_and_prices(result, plan.job, pairs, out / JOURNAL)
+    write_result(out, result)
     tell(f"Wrote check.json and check.md to {out}")
-    if args.json:
-        print_json(values)
-    else:
-        print_document(blocks, markdown=args.markdown)
-    if ranking.stopped == "interrupted":
+    print_result(result, args)
+    if result.stopped == "interrupted":
         return Exit.INTERRUPTED
-    if ranking.stopped == "oracle-failed" or not check.scores:
-        check_outcome(ranking)
+    check_outcome(result)
     return Exit.OK
 
 

@@ -13,13 +13,12 @@ from rich.text import Text
 
 from rmo_async.budget import Budget
 from rmo_async.cli.printing import styled, tell
-from rmo_async.journal.format import CHECK_METHOD
-from rmo_async.ranking import Ranking
+from rmo_async.ranking import GateDecision, Ranking, RunResult
 from rmo_async.report import table
-from rmo_async.report.spending import unknown_spend
+from rmo_async.report.spending import against_budget
 from rmo_async.report.wording import claim_word
 from rmo_async.results.progress import Progress
-from rmo_async.text import counted, dollars, duration, listed, percent, printable, shortened
+from rmo_async.text import counted, duration, listed, percent, printable, shortened
 
 SECONDS_BETWEEN_LINES = 10.0
 SECONDS_BETWEEN_BATCH_LINES = 300.0
@@ -65,9 +64,9 @@ class ProgressLines:
         ):
             return
         self._last_line = now
-        counts = _counts(progress, self._budget)
-        parts = [_activity(progress), _learned(progress.ranking), *counts, *_delays(progress)]
-        tell("; ".join(filter(None, parts)))
+        spent = against_budget(progress.ranking, self._budget)
+        parts = [f"{_activity(progress)}: {spent}.", _learned(progress.ranking), *_delays(progress)]
+        tell(" ".join(filter(None, parts)))
 
 
 class _Screen:
@@ -83,13 +82,11 @@ class _Screen:
     def render(self) -> RenderableType:
         if (progress := self._progress) is None:
             return Text("Starting…", style="dim")
-        ranking = progress.ranking
-        has_no_order = ranking.decision is not None or ranking.method == CHECK_METHOD
-        learned = "" if _waiting(progress) else _learned(ranking)
+        result = progress.ranking
+        spent = against_budget(result, self._budget)
         return Group(
-            *([] if has_no_order else self._standings(ranking)),
-            Text.assemble((_activity(progress), "bold"), "  ", learned),
-            Text(" · ".join(_counts(progress, self._budget))),
+            *(self._standings(result) if isinstance(result, Ranking) else []),
+            Text.assemble((_activity(progress), "bold"), f": {spent}. {_learned(result)}"),
             Text("\n".join(_delays(progress)), style="yellow"),
         )
 
@@ -103,15 +100,13 @@ class _Screen:
         ]
 
 
-def _learned(ranking: Ranking) -> str:
-    if table.is_estimated(ranking) or ranking.method == CHECK_METHOD:
-        return ""
-    if ranking.decision is None:
-        if ranking.prompts:  # It aims at new prompts, so the share proven is no sign of progress.
-            return ""
-        return f"{percent(ranking.share_claimed)} of pairs {claim_word(ranking)}"
-    rate = ranking.gate and ranking.gate.win_rate
-    return f"The candidate has scored {rate.value:.1%}" if rate else ""
+def _learned(result: RunResult) -> str:
+    if isinstance(result, GateDecision) and result.gate and result.gate.win_rate:
+        return f"The candidate has scored {result.gate.win_rate.value:.1%}."
+    # Where the aim is new prompts, the share of pairs proven is no sign of progress.
+    if isinstance(result, Ranking) and not (table.is_estimated(result) or result.prompts):
+        return f"So far {percent(result.share_claimed)} of pairs are {claim_word(result)}."
+    return ""
 
 
 def _waiting(progress: Progress) -> bool:
@@ -124,49 +119,32 @@ def _replaying(progress: Progress) -> bool:
 
 def _activity(progress: Progress) -> str:
     if _waiting(progress):
-        return "Stopping when the calls in flight end (Ctrl-C twice abandons them)"
+        return "Stopping once the calls under way end (Ctrl-C again abandons them)"
     minutes, seconds = divmod(int(progress.ranking.seconds), 60)
-    doing = "Replaying the journal" if _replaying(progress) else "Judging"
+    doing = "Reading earlier verdicts" if _replaying(progress) else "Judging"
     if progress.paused.keys() >= progress.ranking.health.keys() and progress.paused:
         doing = "Paused"
-    return f"{doing} {minutes}:{seconds:02}"
-
-
-def _counts(progress: Progress, budget: Budget) -> list[str]:
-    run = progress.ranking.spent
-    capped = run if budget.per == "run" else progress.ranking.spent_in_journal
-    calls, usd = counted(capped.calls, "call"), dollars(capped.usd_known)
-    counts = {
-        "reused": run.reused,
-        "in flight": progress.in_flight,
-        "retried": run.retries,
-        "waiting to retry": progress.retrying,
-        "with no verdict": run.failures,
-    }
-    return [
-        calls if budget.calls is None else f"{capped.calls:,} of {counted(budget.calls, 'call')}",
-        *([f"{usd} of {dollars(budget.usd)}"] if budget.usd else [usd] if capped.usd else []),
-        *([unknown_spend(capped)] if capped.usd_unknown else []),
-        *(f"{count:,} {what}" for what, count in counts.items() if count),
-    ]
+    return f"{doing} ({minutes}:{seconds:02})"
 
 
 def _delays(progress: Progress) -> list[str]:
-    """What the run is waiting for. Oracles that share an endpoint share a line."""
+    """A sentence on each thing that holds the run up. Oracles with one endpoint share one."""
     waiting = defaultdict(list)
     for name, pause in progress.paused.items():
         waiting[pause].append(name)
     lines = [
-        f"{listed(names)} paused for {duration(pause.seconds)}, giving up after "
+        f"Waited {duration(pause.seconds)} for {listed(names)}, and will give up after "
         f"{duration(pause.gives_up_after)}: {shortened(pause.cause, 200)}"
         for pause, names in waiting.items()
     ]
     if progress.last_fault and not lines:
-        lines.append(f"last fault: {shortened(progress.last_fault, 200)}")
-    batches = [f"{name}: {shortened(state, 200)}" for name, state in progress.batches.items()]
+        failures = progress.ranking.spent.failures
+        failed = f"{counted(failures, 'call')} gave no verdict. " * bool(failures)
+        lines.append(f"{failed}The last fault was: {shortened(progress.last_fault, 200)}")
+    batches = [f"Batch {x}: {shortened(state, 200)}." for x, state in progress.batches.items()]
     lines += batches[:BATCHES_SHOWN]
     if more := batches[BATCHES_SHOWN:]:
-        lines.append(f"other batches: {len(more):,}")
+        lines.append(f"{len(more):,} more are out.")
     return list(map(printable, lines))
 
 

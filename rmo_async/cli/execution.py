@@ -10,36 +10,35 @@ from rmo_async.cli.arguments import check_writable
 from rmo_async.cli.display import watching
 from rmo_async.cli.exit_codes import Exit
 from rmo_async.cli.plan import Plan
-from rmo_async.cli.printing import print_ranking, tell
+from rmo_async.cli.printing import print_result, tell
 from rmo_async.cli.report import write_files
 from rmo_async.errors import RmoError
 from rmo_async.journal import JOURNAL
-from rmo_async.ranking import Ranking
-from rmo_async.report.wording import nothing_judged
+from rmo_async.ranking import RunResult
 
 _UNFINISHED = {"interrupted": Exit.INTERRUPTED, "waiting": Exit.WAITING}
 
 
 def make_leaderboard(plan: Plan, out: Path | None, args: argparse.Namespace) -> int:
-    ranking = execute(plan, out, args, wait=args.wait)
+    result = execute(plan, out, args, wait=args.wait)
     try:
         if out:
-            write_files(out, ranking)
+            write_files(out, result)
     finally:
-        print_ranking(ranking, args)
-    if code := _UNFINISHED.get(ranking.stopped or ""):
-        if code == Exit.WAITING and ranking.cause:
-            tell(ranking.cause)
+        print_result(result, args)
+    if code := _UNFINISHED.get(result.stopped or ""):
+        if code == Exit.WAITING and result.cause:
+            tell(result.cause)
         elif out:
             tell("Run the same command again to go on.")
         return code
-    check_outcome(ranking)
+    check_outcome(result)
     return Exit.OK
 
 
 def execute(
     plan: Plan, out: Path | None, args: argparse.Namespace, *, wait: bool = True
-) -> Ranking:
+) -> RunResult:
     job = plan.job
     job.check_money()
     for note in plan.notes:
@@ -49,7 +48,7 @@ def execute(
         out.mkdir(parents=True, exist_ok=True)
     # An oracle's own prints must not land in the result.
     with watching(job.budget, verbose=args.verbose) as on_progress, redirect_stdout(sys.stderr):
-        ranking = rank_sync(
+        result = rank_sync(
             **job.arguments,
             method=plan.method,
             journal=out / JOURNAL if out else None,
@@ -59,24 +58,24 @@ def execute(
             retry_failed=args.retry_failed,
             sources=plan.sources,
         )
-    failed = any(health.failures for health in ranking.health.values())
-    if failed and out and ranking.stopped == "done" and not job.retries_are_free:
-        tell("To pay for the failed cells again, change the judge or pass --retry-failed.")
-    return ranking
+    failed = any(health.failures for health in result.health.values())
+    if failed and out and result.stopped == "done" and not job.retries_are_free:
+        tell("A rerun does not pay for the failed calls again. Pass --retry-failed to try them.")
+    return result
 
 
-def check_outcome(ranking: Ranking) -> None:
+def check_outcome(result: RunResult) -> None:
     """Raise if an oracle died, or if there is not one verdict behind the result."""
-    if ranking.stopped == "oracle-failed":
+    if result.stopped == "oracle-failed":
         raise RmoError(
-            f"{ranking.cause or 'An oracle failed.'}\nThe verdicts so far are kept. Once the "
+            f"{result.cause or 'An oracle failed.'}\nThe verdicts so far are kept. Once the "
             "cause is gone, run the same command again to go on."
         )
-    if nothing_judged(ranking):
+    if result.nothing_judged:
         errors = [
             f"{name}, {count:,} times: {reason}"
-            for name, health in ranking.health.items()
+            for name, health in result.health.items()
             for reason, count in health.errors.items()
         ]
-        reasons = [*filter(None, [ranking.cause]), *errors] or ranking.notes
+        reasons = [*filter(None, [result.cause]), *errors] or result.notes
         raise RmoError("\n".join(["Nothing could be judged.", *reasons]))

@@ -2,10 +2,15 @@
 
 import argparse
 from dataclasses import replace
+from typing import TYPE_CHECKING, cast
 
 from rmo_async.cli.arguments import add_run_arguments, out_folder
 from rmo_async.cli.exit_codes import Exit
 from rmo_async.errors import InputError, suggest
+from rmo_async.journal import JOURNAL
+
+if TYPE_CHECKING:
+    from rmo_async.ranking import GateDecision
 
 _EXITS = {"better": Exit.OK, "worse": Exit.WORSE, "undecided": Exit.UNDECIDED}
 
@@ -18,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=float,
         default=0.0,
         metavar="M",
-        help="pass if the candidate's win rate is above 0.5 - M (default: 0)",
+        help="pass if the candidate's win rate is above 0.5 - M, so 0.05 is 5 points (default: 0)",
     )
     add_run_arguments(parser)
     parser.epilog = (
@@ -32,11 +37,10 @@ def run(args: argparse.Namespace) -> int:
     from rmo_async.cli.dry_run import dry_run
     from rmo_async.cli.execution import check_outcome, execute
     from rmo_async.cli.plan import load_plan
-    from rmo_async.cli.printing import print_document, print_json, tell
+    from rmo_async.cli.printing import print_document, print_result, tell
     from rmo_async.methods.gate import Gate
-    from rmo_async.report.gate import gate_values, is_incomplete
-    from rmo_async.report.outputs import write_gate
-    from rmo_async.report.views import document
+    from rmo_async.report.outputs import with_prompt_texts, write_result
+    from rmo_async.report.voters import voters_blocks
 
     out = out_folder(args)
     if out.is_dir() and not args.dry_run:
@@ -53,17 +57,19 @@ def run(args: argparse.Namespace) -> int:
     plan = replace(plan, job=replace(plan.job, items=pair, top=None), method=gate)
     if args.dry_run:
         return dry_run(plan, out, args)
-    ranking = execute(plan, out, args)
-    write_gate(out, ranking)
+    result = with_prompt_texts(cast("GateDecision", execute(plan, out, args)), out / JOURNAL)
+    write_result(out, result)
     if args.json:
-        print_json(gate_values(ranking))
-    if ranking.decision == "undecided":
-        if ranking.stopped == "interrupted":
+        print_result(result, args)
+    if result.decision == "undecided":
+        if result.stopped == "interrupted":
+            if not (args.json or args.markdown) and (voters := voters_blocks(result)):
+                print_document(voters)
             tell("Interrupted. Run the same command again to go on.")
             return Exit.INTERRUPTED
         # With too few prompts the gate asks for nothing, and that is no failure.
-        if ranking.stopped != "done" or ranking.spent.failures:
-            check_outcome(ranking)
+        if result.stopped != "done" or result.spent.failures:
+            check_outcome(result)
     if not args.json:
-        print_document(document(ranking), markdown=args.markdown)
-    return Exit.INCOMPLETE if is_incomplete(ranking) else _EXITS[ranking.decision or "undecided"]
+        print_result(result, args)
+    return Exit.INCOMPLETE if result.incomplete else _EXITS[result.decision]

@@ -8,25 +8,26 @@ from collections.abc import Iterable
 from rich.console import Console
 from rich.text import Text
 
-from rmo_async.ranking import Ranking
+from rmo_async.ranking import Ranking, RunResult
 from rmo_async.report.document import (
     Alert,
     Block,
     Footnote,
     Heading,
+    Subheading,
     Table,
     as_markdown,
     as_text,
     table_lines,
+    text_lines,
 )
 from rmo_async.report.views import document
-from rmo_async.report.voters import anonymous
-from rmo_async.report.wording import nothing_judged
+from rmo_async.report.voters import anonymous, voters_blocks
 from rmo_async.text import printable, short_names
 
 _COLUMNS_ALWAYS_SHOWN = 3
 _TEXT_LENGTHS = (80, 60, 45, 32, 24)
-_STYLES: dict[type, str] = {Heading: "bold", Alert: "yellow", Footnote: "dim"}
+_STYLES: dict[type, str] = {Heading: "bold", Subheading: "bold", Alert: "yellow", Footnote: "dim"}
 
 
 def tell(sentence: str) -> None:
@@ -50,14 +51,8 @@ def print_document(blocks: Iterable[Block], *, markdown: bool = False) -> None:
 
 def styled(blocks: Iterable[Block], width: int) -> Text:
     """For a terminal of that many columns."""
-    lines = []
-    for block in blocks:
-        if isinstance(block, Table):
-            header, rule, *rows = table_lines(_fitted(block, width))
-            lines += [Text(), Text(header, "bold"), Text(rule, "dim"), *map(Text, rows), Text()]
-        else:
-            lines.append(Text(printable(block), _STYLES.get(type(block), "")))
-    return Text("\n").join(lines)
+    fitted = (_fitted(block, width) if isinstance(block, Table) else block for block in blocks)
+    return Text("\n").join(Text(line, _STYLES.get(kind, "")) for line, kind in text_lines(fitted))
 
 
 def _fitted(table: Table, width: int) -> Table:
@@ -79,13 +74,16 @@ def _width(table: Table) -> int:
     return len(table_lines(table)[1])
 
 
-def print_ranking(ranking: Ranking, args: argparse.Namespace) -> None:
+def print_result(result: RunResult, args: argparse.Namespace) -> None:
+    """JSON and Markdown may be published, so they name no voter and no server."""
     if args.json or args.markdown:
-        ranking = anonymous(ranking)
+        result = anonymous(result)
     if args.json:
-        print_json(ranking.to_dict())
-    elif args.markdown or ranking.gate or not nothing_judged(ranking):
-        print_document(document(ranking), markdown=args.markdown)
+        print_json(result.to_dict())
+    elif args.markdown or not (isinstance(result, Ranking) and result.nothing_judged):
+        print_document(document(result), markdown=args.markdown)
+    elif voters := voters_blocks(result):
+        print_document(voters)
 
 
 class _Console(Console):

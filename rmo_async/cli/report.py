@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 from rmo_async.cli.arguments import add_folder_argument, add_format_arguments
 from rmo_async.cli.exit_codes import Exit
-from rmo_async.errors import InputError, JournalError
+from rmo_async.errors import InputError, JournalError, suggest
 from rmo_async.journal import JOURNAL
 
 if TYPE_CHECKING:
-    from rmo_async.ranking import Ranking
+    from rmo_async.ranking import RunResult
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,14 +18,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--gate", action="store_true", help="show the last gate, even if there is a leaderboard"
     )
+    parser.add_argument(
+        "--board", metavar="NAME", help="print only the board of this criterion, judge or task"
+    )
     add_format_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from rmo_async.cli.printing import print_json, print_ranking
+    from rmo_async.cli.printing import print_result
     from rmo_async.journal.reader import has_only_gates, read_run, read_spend
-    from rmo_async.report.gate import gate_values
-    from rmo_async.report.outputs import write_gate
+    from rmo_async.ranking import GateDecision
+    from rmo_async.report.outputs import with_prompt_texts, write_result
     from rmo_async.report.spending import bill
 
     folder = args.folder.parent if args.folder.name == JOURNAL else args.folder
@@ -34,28 +37,48 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"There is no {journal}. Name the output folder of an `rmo run`.")
     gate = args.gate or has_only_gates(journal)
     try:
-        ranking = read_run(journal, gate=gate).ranking
+        result: RunResult = read_run(journal, gate=gate).ranking
     except JournalError as error:
         spent = read_spend(journal)
         raise JournalError(f"{error}\nIts runs have taken {bill(spent)}.") from None
-    if gate and not ranking.gate:
-        raise InputError(f"The gate in {journal} is from an older release. Run `rmo gate` again.")
-    (write_gate if gate else write_files)(folder, ranking)
-    if gate and args.json:
-        print_json(gate_values(ranking))
+    if args.board is not None:
+        return _print_board(result, args)
+    if isinstance(result, GateDecision):
+        result = with_prompt_texts(result, journal)
+        write_result(folder, result)
     else:
-        print_ranking(ranking, args)
+        write_files(folder, result)
+    print_result(result, args)
     return Exit.OK
 
 
-def write_files(folder: Path, ranking: "Ranking") -> None:
+def _print_board(result: "RunResult", args: argparse.Namespace) -> int:
+    from rmo_async.cli.printing import print_document, print_json
+    from rmo_async.ranking import Ranking
+    from rmo_async.report.boards import NamedBoard, board_document, scope
+    from rmo_async.report.document import Footnote
+    from rmo_async.report.views import MOST_ROWS
+
+    if not (isinstance(result, Ranking) and result.boards):
+        raise InputError("This run has no boards. They need several criteria, judges or tasks.")
+    if args.board not in result.boards:
+        raise InputError(f"There is no board {args.board!r}. {suggest(args.board, result.boards)}")
+    if args.json:
+        print_json(result.to_dict()["boards"][args.board])
+    else:
+        board = NamedBoard(args.board, result.boards[args.board], result)
+        blocks = [*board_document(board, MOST_ROWS), Footnote(scope(result))]
+        print_document(blocks, markdown=args.markdown)
+    return Exit.OK
+
+
+def write_files(folder: Path, result: "RunResult") -> None:
     from rmo_async.cli.printing import tell
     from rmo_async.report.outputs import write_outputs
-    from rmo_async.report.wording import nothing_judged
 
-    if nothing_judged(ranking) and (folder / "leaderboard.json").exists():
+    if result.nothing_judged and (folder / "leaderboard.json").exists():
         tell(f"The last run has no verdict, so the files in {folder} are left as they were.")
     else:
         write_outputs(folder)
-        if not nothing_judged(ranking):
+        if not result.nothing_judged:
             tell(f"Wrote the leaderboard and report.html to {folder}")

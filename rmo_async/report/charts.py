@@ -1,7 +1,7 @@
-"""Where the report's bars and curves lie, in percent of their boxes. The page's CSS draws them."""
+"""Where the report's bars, dots and curves lie, in percent of their boxes. CSS draws them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -10,6 +10,8 @@ from rmo_async.report.table import Row, have_intervals
 from rmo_async.text import counted, dollars, duration
 
 _CURVE_POINTS = 200
+_MOST_DOTS = 40
+_MOST_TICKS = 5
 
 
 class Bar(NamedTuple):
@@ -33,6 +35,54 @@ class Curve(NamedTuple):
     restarts: list[float]
 
 
+class Dot(NamedTuple):
+    row: Row
+    x: float
+    bar: Bar
+    price: str
+    unbeaten: bool
+    """Whether no other item is both cheaper and ranked higher."""
+
+
+class Scatter(NamedTuple):
+    title: str
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[str]
+    dots: list[Dot]
+
+
+def scatter(
+    title: str, rows: Sequence[Row], prices: Mapping[str, float], shown: Callable[[float], str]
+) -> Scatter | None:
+    """Win rates against a price in dollars or seconds, on a logarithmic scale. Best row first."""
+    rows = [row for row in rows if row.win_rate and row.item in prices][:_MOST_DOTS]
+    values = [prices[row.item] for row in rows]
+    if len(set(values)) < 2:
+        return None
+    # Whatever is free stands at the left edge, apart from the scale.
+    low, high = min(filter(None, values)) / 1.5, max(values) * 1.5
+    start = 0 if all(values) else 12
+
+    def across(value: float) -> float:
+        return start + (100 - start) * math.log(value / low, high / low) if value else 3
+
+    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)))
+    for steps in ((1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,)):
+        marks = [
+            x for power in powers for step in steps if low <= (x := step * 10.0**power) <= high
+        ]
+        if len(marks) <= _MOST_TICKS:
+            break
+    marks = [0] * bool(start) + marks[:: 1 + (len(marks) - 1) // _MOST_TICKS]
+    heights = bars(rows, len(rows))
+    dots = [
+        Dot(row, across(value), bar, shown(value), value <= min(values[: place + 1]))
+        for place, (row, value, bar) in enumerate(zip(rows, values, heights.rows, strict=True))
+        if bar
+    ]
+    return Scatter(title, [(across(x), shown(x)) for x in marks], heights.ticks, dots)
+
+
 def bars(rows: Sequence[Row], size: int) -> Bars:
     """Win rates with their intervals, or else ranges of rank among `size` items."""
     if not any(row.win_rate for row in rows):
@@ -53,7 +103,7 @@ def bars(rows: Sequence[Row], size: int) -> Bars:
     # The finest round step that gives few enough ticks for a phone.
     for step in (2, 5, 10, 20, 25):
         first, last = math.floor(min(ends) / step), math.ceil(max(ends) / step)
-        if last - first <= 5:
+        if last - first <= _MOST_TICKS:
             break
     first = min(first, last - 1) if last else 0
     start, width = first * step, max(last - first, 1) * step

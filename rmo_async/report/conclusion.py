@@ -1,5 +1,6 @@
 """The headline of a ranking, and the sentences under it. They are text, never markup."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,14 +10,21 @@ from rmo_async.report.wording import (
     MOST_NAMED,
     NAME_LENGTH,
     SEVERE_LEAN,
+    TOO_SMALL,
     leans,
     listed_names,
-    nothing_judged,
+    pairs_among,
 )
-from rmo_async.text import counted, listed, percent, roughly, short_names
+from rmo_async.text import counted, dollars, listed, percent, points, rounded_up, short_names
 
 _LONGEST_LIST_IN_A_HEADLINE = 64
 _FEW_PROMPTS = 8
+# A smaller loss head to head, or a smaller difference in price, is not worth a headline.
+_LEAST_LOSS, _LEAST_SAVING = 0.03, 0.1
+_ONE_PROMPT = (
+    "This describes the verdicts at hand, on a single prompt. A judge that is asked again can "
+    "answer differently, and the intervals do not allow for that."
+)
 
 
 class Conclusion(NamedTuple):
@@ -26,65 +34,152 @@ class Conclusion(NamedTuple):
 
 def conclusion(ranking: Ranking) -> Conclusion:
     """The answer to the run's question. It says no more than `Ranking.claims` allows."""
-    headline, detail = _conclusion(ranking)
-    if "by estimate" in headline and _goes_by_position(ranking):
-        headline += "; but position decides most verdicts"
-    controlled = "The effect of length and Markdown is taken out." * ranking.style_control
-    return Conclusion(headline, f"{detail} {controlled}".strip())
-
-
-def _conclusion(ranking: Ranking) -> Conclusion:
     if len(ranking.rank_ranges) < 2:
         return Conclusion("Nothing to compare")
+    if ranking.stopped is None:
+        return Conclusion("Standings so far", "The run has not finished, so the order can change.")
     unranked = set(ranking.unranked)
     chosen = [item for item in ranking.order if item not in unranked]
     others = table.left_out(ranking)
-    if nothing_judged(ranking) or len(chosen) + len(others) < 2:
+    if ranking.nothing_judged or len(chosen) + len(others) < 2:
         return Conclusion("No verdicts, so no ranking")
     if others and (len(chosen) > 1 or _chances(ranking, chosen)):
         return _about_the_top(ranking, chosen)
-    return _about_the_leader(ranking, chosen[0], [*chosen[1:], *others])
-
-
-def _about_the_leader(ranking: Ranking, leader: str, others: list[str]) -> Conclusion:
-    claims, separated = ranking.claims, ranking.leads_with == "separated"
-    rivals = [item for item in others if (leader, item) not in claims]
-    names = short_names([leader, *rivals[:MOST_NAMED]], NAME_LENGTH)
-    name, named = names[leader], listed_names(rivals, names)
+    leader, *rest = *chosen, *others
+    rivals = [item for item in rest if (leader, item) not in ranking.claims]
     if not rivals:
-        best = f"{name} is {'best' if separated else 'proven best'}{_of_those_judged(ranking)}"
-        lead = "Its lead over every other is large enough to expect it on new prompts like these."
-        return Conclusion(best, lead if separated else "")
-    if table.is_estimated(ranking):
-        return Conclusion(f"{name} comes first, by estimate")
-    if not separated:
-        if all(_too_close(ranking, leader, rival) for rival in rivals):
-            every = listed_names([leader, *rivals], names)
-            level = _all_level(ranking, [leader, *rivals])
-            detail = "They score the same." if level else f"{name} leads, by estimate."
-            return Conclusion(f"{every} are too close to call", detail)
-        return Conclusion(f"{name} comes first, by estimate", f"It is not proven above {named}.")
-    if _all_level(ranking, [leader, *rivals]):
+        return _about_the_winner(ranking, leader, rest[0])
+    if ranking.leads_with == "separated" and not table.is_estimated(ranking):
+        return _about_rivals(ranking, leader, rivals)
+    return _about_an_unproven_leader(ranking, leader, rivals)
+
+
+def _about_the_winner(ranking: Ranking, winner: str, second: str) -> Conclusion:
+    name, among = short_names([winner], NAME_LENGTH)[winner], _of_those_judged(ranking)
+    if _on_one_prompt(ranking):
+        return Conclusion(f"{name} comes first{among} on these verdicts", _ONE_PROMPT)
+    separated = ranking.leads_with == "separated"
+    lead = "Its lead over every other is large enough to expect it on new prompts like these."
+    if stronger := _beats_the_leader(ranking, winner):
+        other = short_names([winner, stronger], NAME_LENGTH)[stronger]
+        headline = f"{name} has the best win rate{among}, but loses to {other} head to head"
+        return _said(headline, _head_to_head_loss(ranking, winner))
+    headline = f"{name} is {'best' if separated else 'proven best'}{among}"
+    if table.is_level(ranking.standings, winner, second):
+        headline += f", but only by {points(_gap(ranking, winner, second))}"
+        lead = "Its lead is small, but steady enough to expect it on new prompts like these."
+    return Conclusion(headline, lead if separated else "")
+
+
+def _about_an_unproven_leader(ranking: Ranking, leader: str, rivals: list[str]) -> Conclusion:
+    names = short_names([leader, *rivals[:MOST_NAMED]], NAME_LENGTH)
+    name, estimated = names[leader], table.is_estimated(ranking)
+    level = [rival for rival in rivals if table.is_level(ranking.standings, leader, rival)]
+    loss = _head_to_head_loss(ranking, leader)
+    if not estimated and all(_too_close(ranking, leader, rival) for rival in rivals):
         every = listed_names([leader, *rivals], names)
-        advice = _prompts_needed(ranking, name, [])
-        return Conclusion(
-            f"{every} can't be told apart {_so_far(ranking)}",
-            f"They score the same. {advice}".strip(),
-        )
-    luck = "a lead this small can be luck"
+        lead = _lead(ranking, leader, level, names) if level else f"{name} leads, by estimate."
+        return _said(f"{every} are too close to call", lead, loss)
+    if level:
+        headline = f"{listed_names([leader, *level], names)} are level at the top, by estimate"
+        return _by_estimate(ranking, headline, loss)
+    unproven = "" if estimated else f"It is not proven above {listed_names(rivals, names)}."
+    return _by_estimate(ranking, f"{name} comes first, by estimate", unproven, loss)
+
+
+def _about_rivals(ranking: Ranking, leader: str, rivals: list[str]) -> Conclusion:
+    """The leader is not separated from these."""
+    names = short_names([leader, *rivals[:MOST_NAMED]], NAME_LENGTH)
+    level = [rival for rival in rivals if table.is_level(ranking.standings, leader, rival)]
+    pair = f"{names[leader]} from {listed_names(rivals, names, 'or')}"
+    if _goes_by_position(ranking):
+        who = "A judge that goes" if len(ranking.health) == 1 else "Judges that go"
+        headline = f"{who} mostly by position can't tell {pair}"
+    elif ranking.stopped != "done":
+        headline = f"The verdicts so far can't tell {pair}"
+    elif ranking.prompts == 1:
+        headline = f"One prompt can't tell {pair}"
+    else:
+        these = counted(ranking.prompts, "prompt") if ranking.prompts else "votes"
+        headline = f"These {these} can't tell {pair}"
+    cheapest, prices = _cheapest(ranking, leader, rivals)
+    return _said(
+        headline + cheapest,
+        _lead(ranking, leader, level, names) if level else _luck(ranking, leader, rivals, names),
+        _steady_leads(ranking, leader, rivals),
+        _head_to_head_loss(ranking, leader),
+        prices,
+        _what_would_tell(ranking, names[leader], rivals),
+    )
+
+
+def _lead(ranking: Ranking, leader: str, level: list[str], names: dict[str, str]) -> str:
+    gap = max(_gap(ranking, leader, rival) for rival in level)
+    how = "score the same" if gap < 0.0005 else "score within about a point of each other"
+    return f"{listed_names([leader, *level], names)} {how}."
+
+
+def _luck(ranking: Ranking, leader: str, rivals: list[str], names: dict[str, str]) -> str:
+    lead = f"{names[leader]} leads"
+    if {leader, rivals[0]} <= ranking.standings.keys():
+        lead += f" by {points(round(_gap(ranking, leader, rivals[0]), 2))}"
+    if (leader, rivals[0]) in ranking.withheld:
+        return f"{lead}."
     if 0 < (ranking.prompts or 0) < _FEW_PROMPTS:
-        luck = "on so few prompts any lead can be luck"
-    if len(rivals) > 1:
-        return Conclusion(
-            f"{name} leads, but can't be told apart from {named} {_so_far(ranking)}",
-            f"{luck.capitalize()}. {_prompts_needed(ranking, 'it', rivals)}".strip(),
-        )
-    headline = f"{name} and {named} can't be told apart {_so_far(ranking)}"
-    detail = f"{name} leads, but {luck}."
-    if needed := _needed(ranking, rivals[0]):
-        more = f"If the gap is real, about {needed:,} prompts in all would show it."
-        return Conclusion(f"{headline}; about {needed:,} would", f"{detail} {more}")
-    return Conclusion(headline, f"{detail} {_prompts_needed(ranking, 'it', rivals)}".strip())
+        return f"{lead}, but on so few prompts any lead can be luck."
+    return f"{lead}, but that can be luck."
+
+
+def _steady_leads(ranking: Ranking, leader: str, rivals: list[str]) -> str:
+    withheld = set(ranking.withheld)
+    if not (steady := [rival for rival in rivals if (leader, rival) in withheld]):
+        return ""
+    names = short_names([leader, *steady[:MOST_NAMED]], NAME_LENGTH)
+    lead = f"The lead of {names[leader]} over {listed_names(steady, names)}"
+    return f"{lead} is steady on these prompts, but {TOO_SMALL}."
+
+
+def _cheapest(ranking: Ranking, leader: str, rivals: list[str]) -> tuple[str, str]:
+    """The end of a headline, and the sentence that gives the prices."""
+    usd = ranking.usd_per_answer
+    priced = [item for item in (leader, *rivals) if item in usd]
+    if len(priced) < 2 or ranking.stopped != "done" or _goes_by_position(ranking):
+        return "", ""
+    cheapest = min(priced, key=usd.__getitem__)
+    other = next(item for item in priced if item != cheapest)
+    if usd[cheapest] >= (1 - _LEAST_SAVING) * max(usd[item] for item in priced):
+        return "", ""
+    names = short_names([cheapest, other], NAME_LENGTH)
+    prices = (
+        f"An answer costs {dollars(usd[cheapest])} from {names[cheapest]}, "
+        f"and {dollars(usd[other])} from {names[other]}."
+    )
+    if len(priced) <= len(rivals):
+        return f", and {names[cheapest]} is the cheapest with a known cost", prices
+    return f", and {names[cheapest]} is {'the cheapest' if rivals[1:] else 'cheaper'}", prices
+
+
+def _beats_the_leader(ranking: Ranking, leader: str) -> str | None:
+    """The item that the leader loses to most, if by over two standard errors of a coin."""
+    scores = ranking.head_to_head.get(leader)
+    if not scores or ranking.basis != "win-rate" or table.is_estimated(ranking):
+        return None
+    verdicts = sum(health.verdicts for health in ranking.health.values())
+    observations = ranking.prompts or verdicts / pairs_among(ranking)
+    stronger = min(scores, key=scores.__getitem__)
+    clear = 0.5 - scores[stronger] > max(1 / math.sqrt(max(observations, 1)), _LEAST_LOSS)
+    return stronger if clear else None
+
+
+def _head_to_head_loss(ranking: Ranking, leader: str) -> str:
+    if not (stronger := _beats_the_leader(ranking, leader)):
+        return ""
+    names = short_names([leader, stronger], NAME_LENGTH)
+    score = percent(1 - ranking.head_to_head[leader][stronger])
+    return (
+        f"When the two meet, {names[stronger]} scores {score} against {names[leader]}, "
+        "which ranks higher only because it does better against the others."
+    )
 
 
 def _about_the_top(ranking: Ranking, chosen: list[str]) -> Conclusion:
@@ -106,6 +201,8 @@ def _about_the_top(ranking: Ranking, chosen: list[str]) -> Conclusion:
             if ranking.leads_with == "separated"
             else "is proven above every item left out"
         )
+        if _on_one_prompt(ranking):
+            return Conclusion(f"{best} on these verdicts{which}", _ONE_PROMPT)
         return Conclusion(best + which, f"{'Each' if count > 1 else 'It'} {sure}.")
     details = []
     if chances := _chances(ranking, chosen):
@@ -119,13 +216,13 @@ def _about_the_top(ranking: Ranking, chosen: list[str]) -> Conclusion:
             f"At the edge, {listed_names(shaky, names)} (in) can't be told apart from "
             f"{listed_names(ties, names)} (out) {_so_far(ranking)}."
         )
-        details.append(_prompts_needed(ranking, names[chosen[-1]], ties))
+        details.append(_what_would_tell(ranking, names[chosen[-1]], ties))
     elif ties and not chances:
         details.append(
             f"The proofs leave open whether {listed_names(ties, names)} should take the place of "
             f"{listed_names(shaky, names, 'or')}."
         )
-    return Conclusion(f"{best}, by estimate{which}", " ".join(filter(None, details)))
+    return _by_estimate(ranking, f"{best}, by estimate{which}", *details)
 
 
 def _may_give_way(ranking: Ranking, item: str, ties: Sequence[str]) -> bool:
@@ -138,10 +235,23 @@ def _chances(ranking: Ranking, items: Sequence[str]) -> list[float]:
     return [one.top_chance for one in standings if one.top_chance is not None]
 
 
-def _all_level(ranking: Ranking, items: Sequence[str]) -> bool:
-    """To the precision that the table shows."""
-    standings = list(map(ranking.standings.get, items))
-    return all(standings) and len({f"{x.win_rate.value:.1%}" for x in standings if x}) == 1
+def _gap(ranking: Ranking, item: str, other: str) -> float:
+    return abs(ranking.standings[item].win_rate.value - ranking.standings[other].win_rate.value)
+
+
+def _said(headline: str, *sentences: str) -> Conclusion:
+    return Conclusion(headline, " ".join(filter(None, sentences)))
+
+
+def _by_estimate(ranking: Ranking, headline: str, *sentences: str) -> Conclusion:
+    """No claim stands behind such a headline, so it must carry the doubt about the judge."""
+    doubt = "; but position decides most verdicts" * _goes_by_position(ranking)
+    return _said(headline + doubt, *sentences)
+
+
+def _on_one_prompt(ranking: Ranking) -> bool:
+    """A proof about so small a table says next to nothing about the items."""
+    return ranking.leads_with == "proven" and ranking.prompts == 1
 
 
 def _too_close(ranking: Ranking, one: str, other: str) -> bool:
@@ -171,29 +281,36 @@ def _goes_by_position(ranking: Ranking) -> bool:
     )
 
 
-def _needed(ranking: Ranking, rival: str) -> int | None:
-    needed = ranking.prompts_needed.get(rival)
-    if needed and ranking.stopped == "done" and not _goes_by_position(ranking):
-        return max(roughly(needed), (ranking.prompts or 0) + 1)
-    return None
-
-
-def _prompts_needed(ranking: Ranking, leader: str, rivals: Sequence[str]) -> str:
+def _what_would_tell(ranking: Ranking, leader: str, rivals: Sequence[str]) -> str:
     if _goes_by_position(ranking):
         return "Try another judge or template before you add prompts."
-    if ranking.stopped != "done":
-        return ""
     rivals = [rival for rival in rivals[:MOST_NAMED] if rival in ranking.prompts_needed]
-    names = short_names(rivals, NAME_LENGTH)
-    known = sorted((needed, rival) for rival in rivals if (needed := _needed(ranking, rival)))
+    if ranking.stopped != "done" or not rivals:
+        return ""
+    names, have = short_names(rivals, NAME_LENGTH), ranking.prompts or 0
+    needs = {names[rival]: ranking.prompts_needed[rival] for rival in rivals}
     sentences = []
-    if known:
+    if calls_only := [name for name, needed in needs.items() if needed and needed <= have]:
+        sentences.append(
+            f"More verdicts on these same prompts may tell {leader} from {listed(calls_only)}. "
+            'Set until = "proven" to buy them.'
+        )
+    if known := sorted((rounded_up(n), name) for name, n in needs.items() if n and n > have):
         (fewest, first), *rest = known
-        parts = [f"about {fewest:,} prompts in all would separate {leader} from {names[first]}"]
-        parts += [f"about {needed:,} from {names[rival]}" for needed, rival in rest]
-        sentences.append(f"If the {'gaps are' if rest else 'gap is'} real, {listed(parts)}.")
-    if level := [names[rival] for rival in rivals if not _needed(ranking, rival)]:
+        pair = f" to tell {leader} from {first}" * (len(rivals) > 1 or bool(ranking.top))
+        parts = [f"about {fewest:,} prompts in all{pair}"]
+        parts += [f"about {needed:,} for {name}" for needed, name in rest]
+        sentences.append(
+            f"If the {'gaps are' if rest else 'gap is'} real, you would need {listed(parts)}, "
+            "for a four-in-five chance."
+        )
+    if level := [name for name, needed in needs.items() if not needed]:
         sentences.append(
             f"The gap to {listed(level)} is too small to say how many prompts would show it."
+        )
+    if known:
+        sentences.append(
+            "Add them with `rmo gate`: rerunning a leaderboard until a pair separates can find a "
+            "gap that is not there."
         )
     return " ".join(sentences)

@@ -6,7 +6,7 @@ Every string in a document is text, never markup, so it may hold whatever users 
 import re
 from collections.abc import Callable, Iterable, Sequence
 from html import escape
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 from rich.cells import cell_len
 
@@ -17,12 +17,44 @@ class Heading(str):
     """The answer, which comes first, or the title of a later part."""
 
 
+class Subheading(str):
+    """The title of a table."""
+
+
 class Alert(str):
     """A reason to trust the answer less."""
 
 
 class Footnote(str):
     """How to read the rest."""
+
+
+class Target(NamedTuple):
+    """The verdicts behind a figure. A field that is empty does not narrow them down."""
+
+    model: str = ""
+    opponent: str = ""
+    task: str = ""
+    judge: str = ""
+    criterion: str = ""
+    prompt: str = ""
+    """As `Vote.prompt` has it."""
+    outcome: str = ""
+    """Only the verdicts that "failed", "flipped" with the order, or "disagreed" with labels."""
+
+
+EVERY_VERDICT = Target()
+
+
+class Linked(str):
+    """A paragraph or a table's cell that the viewer makes a link. Elsewhere it is plain text."""
+
+    target: Target
+
+    def __new__(cls, text: str, target: Target) -> Self:
+        linked = super().__new__(cls, text)
+        linked.target = target
+        return linked
 
 
 class Table(NamedTuple):
@@ -34,6 +66,8 @@ class Table(NamedTuple):
 
 Block: TypeAlias = str | Table
 
+_MARKDOWN_STARTS: dict[type, str] = {Heading: "### ", Subheading: "#### ", Alert: "> "}
+_HTML_TAGS: dict[type, str] = {Heading: "h3", Subheading: "h4"}
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~$&#]|:(?=//|[\w+-]+:)|(?<=www)\.|^[-+=]")
 _LIST_NUMBER = re.compile(r"^(\d+)([.)]( |$))")
 # GitHub finds these in the rendered text, so a backslash would not stop it notifying anyone.
@@ -41,11 +75,22 @@ _MENTION = re.compile(r"(?<![A-Za-z0-9])@(?=\w)|#(?=\d)")
 
 
 def as_text(blocks: Iterable[Block]) -> str:
-    parts = (
-        "\n".join(["", *table_lines(block), ""]) if isinstance(block, Table) else printable(block)
-        for block in blocks
-    )
-    return "\n".join(parts).strip("\n")
+    return "\n".join(line for line, _ in text_lines(blocks))
+
+
+def text_lines(blocks: Iterable[Block]) -> list[tuple[str, type]]:
+    """Each line with the kind of block that it reads as. Tables and their titles stand apart."""
+    lines: list[tuple[str, type]] = []
+    blank = "", str
+    for block in blocks:
+        if isinstance(block, Table | Subheading) and lines and lines[-1] != blank:
+            lines.append(blank)
+        if isinstance(block, Table):
+            header, rule, *rows = table_lines(block)
+            lines += [(header, Heading), (rule, Footnote), *((row, str) for row in rows), blank]
+        else:
+            lines.append((printable(block), type(block)))
+    return lines[:-1] if lines[-1:] == [blank] else lines
 
 
 def table_lines(table: Table) -> list[str]:
@@ -82,8 +127,7 @@ def _markdown_block(block: Block) -> str:
             for place, title in enumerate(header)
         ]
         return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
-    start = "### " if isinstance(block, Heading) else "> " if isinstance(block, Alert) else ""
-    return start + _escaped(block)
+    return _MARKDOWN_STARTS.get(type(block), "") + _escaped(block)
 
 
 def _escaped(text: str) -> str:
@@ -93,7 +137,7 @@ def _escaped(text: str) -> str:
 
 def _html_block(block: Block) -> str:
     if not isinstance(block, Table):
-        tag = "h3" if isinstance(block, Heading) else "p"
+        tag = _HTML_TAGS.get(type(block), "p")
         return f"<{tag}>{escape(printable(block))}</{tag}>"
 
     def line(tag: str, row: Sequence[str]) -> str:

@@ -1,16 +1,18 @@
-"""The report's coloured tables: items against each other, against tasks and against oracles."""
+"""The report's coloured tables: items against each other, and against boards."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from rmo_async.ranking import Ranking
 from rmo_async.report import table
+from rmo_async.report.boards import NamedBoard
+from rmo_async.report.document import Target
 from rmo_async.report.evidence import Evidence
 from rmo_async.text import counted, short_names
 
 MOST_ITEMS = 64
-MOST_TASKS = 48
+MOST_BOARDS = 48
 FEW_VERDICTS = 10
 """A score that rests on fewer is shown, but not coloured."""
 # As many narrow columns as fit across A4 paper.
@@ -25,13 +27,23 @@ class Cell(NamedTuple):
     """CSS classes."""
     evidence: str = ""
     title: str = ""
+    target: Target | None = None
+
+
+class Label(NamedTuple):
+    """At the head of a row or a column."""
+
+    name: str
+    short: str
+    target: Target
+    evidence: str = ""
 
 
 class Panel(NamedTuple):
-    """Some of a grid's columns, with all its rows. Each name comes with its label."""
+    """Some of a grid's columns, with all its rows."""
 
-    columns: list[tuple[str, str]]
-    rows: list[tuple[str, str, list[Cell]]]
+    columns: list[Label]
+    rows: list[tuple[Label, list[Cell]]]
 
 
 def items_shown(ranking: Ranking) -> list[str]:
@@ -53,43 +65,45 @@ def head_to_head(ranking: Ranking, items: Sequence[str], evidence: Evidence) -> 
         style = _shade(score) if verdicts >= FEW_VERDICTS else "few"
         # Not the raw score: a run buys the close calls, so it would contradict the estimate.
         title = counted(verdicts, "verdict")
-        return Cell(f"{100 * score:z.0f}", style + mark, _compact(verdicts), title)
+        figure = f"{100 * score:z.0f}"
+        return Cell(figure, style + mark, _compact(verdicts), title, Target(row, column))
 
-    return _panels(items, items, cell) if len(items) > 1 else []
-
-
-def by_task_and_oracle(ranking: Ranking, items: Sequence[str]) -> tuple[list[Panel], list[Panel]]:
-    """`Ranking.tasks` also holds a board for each oracle, if there are several."""
-    tasks, oracles = dict(ranking.tasks), {}
-    for name in ranking.health if len(ranking.health) > 1 else ():
-        if board := tasks.pop(f"oracle {name}", None) or tasks.pop(name, None):
-            oracles[name] = board
-    return _boards(tasks, items), _boards(oracles, items)
+    return _panels(items, _model_labels(items), cell) if len(items) > 1 else []
 
 
-def _boards(boards: Mapping[str, Mapping[str, float]], items: Sequence[str]) -> list[Panel]:
+def by_board(boards: Sequence[NamedBoard], items: Sequence[str]) -> list[Panel]:
+    named = {board.name: board for board in boards[:MOST_BOARDS]}
+
     def cell(item: str, name: str) -> Cell:
-        if (rate := boards[name].get(item)) is None:
-            return Cell("–", "few")
-        highest = rate == next(iter(boards[name].values()))
-        return Cell(f"{100 * rate:z.0f}", _shade(rate) + " highest" * highest)
+        board = named[name]
+        if (rate := board.win_rates.get(item)) is None:
+            return Cell("–", "few", title="No verdicts")
+        style = "few" if 0 < (board.prompts or 0) < FEW_VERDICTS else _shade(rate)
+        highest = " highest" * (rate == next(iter(board.win_rates.values())))
+        return Cell(f"{100 * rate:z.0f}", style + highest, target=board.target._replace(model=item))
 
-    return _panels(items, list(boards)[:MOST_TASKS], cell)
+    short = short_names(named, _LABEL_LENGTH)
+    columns = [
+        Label(name, short[name], board.target, _compact(board.prompts) if board.prompts else "")
+        for name, board in named.items()
+    ]
+    return _panels(items, columns, cell)
+
+
+def _model_labels(items: Sequence[str]) -> list[Label]:
+    return [Label(*names, Target(names[0])) for names in short_names(items, _LABEL_LENGTH).items()]
 
 
 def _panels(
-    rows: Sequence[str], columns: Sequence[str], cell: Callable[[str, str], Cell]
+    items: Sequence[str], columns: Sequence[Label], cell: Callable[[str, str], Cell]
 ) -> list[Panel]:
     """Split evenly, so that no panel is wider than a screen or a sheet of paper."""
     if not columns:
         return []
     width = math.ceil(len(columns) / math.ceil(len(columns) / _PANEL_COLUMNS))
-    across, down = short_names(columns, _LABEL_LENGTH), short_names(rows, _LABEL_LENGTH)
+    rows = _model_labels(items)
     return [
-        Panel(
-            [(column, across[column]) for column in part],
-            [(row, down[row], [cell(row, column) for column in part]) for row in rows],
-        )
+        Panel([*part], [(row, [cell(row.name, column.name) for column in part]) for row in rows])
         for part in (columns[start : start + width] for start in range(0, len(columns), width))
     ]
 

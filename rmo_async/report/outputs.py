@@ -14,16 +14,14 @@ from typing import TextIO
 from rmo_async.errors import RmoError
 from rmo_async.journal import JOURNAL
 from rmo_async.journal.reader import read_run, read_texts, read_votes
-from rmo_async.ranking import Ranking
-from rmo_async.report.document import Block, as_markdown
-from rmo_async.report.evidence import Evidence
+from rmo_async.ranking import GateDecision, Ranking, RunResult
+from rmo_async.report.evidence import EvidenceGatherer, prompt_label
 from rmo_async.report.exports import Exports
-from rmo_async.report.gate import gate_values
 from rmo_async.report.grids import items_shown
 from rmo_async.report.page import render
 from rmo_async.report.sampling_weights import SamplingWeights
 from rmo_async.report.table import records
-from rmo_async.report.voters import Aliases
+from rmo_async.report.voters import Aliases, anonymous
 from rmo_async.text import printable
 
 _LONGEST_INDENTED_LIST = 1_000
@@ -42,34 +40,40 @@ def write_outputs(folder: Path) -> None:
     folder = Path(folder)
     journal = folder / JOURNAL
     run, aliases = read_run(journal), Aliases()
-    run = replace(run, ranking=aliases.in_ranking(run.ranking))
-    evidence = Evidence(items_shown(run.ranking))
+    run = replace(run, ranking=aliases.in_result(run.ranking))
+    gatherer = EvidenceGatherer(items_shown(run.ranking))
     with _replacing(folder / "leaderboard.json") as file:
         _write_json(run.ranking.to_dict(), file)
-    exports, weights = Exports(read_texts(journal)), SamplingWeights(run, read_votes(journal))
+    texts = read_texts(journal)
+    exports, weights = Exports(texts), SamplingWeights(run, read_votes(journal))
     with _replacing(_export_path(folder, "battles.jsonl")) as file:
         votes = map(aliases.in_vote, read_votes(journal))
-        _write_lines(exports.battles(evidence.watch(votes), weights), file)
+        _write_lines(exports.battles(gatherer.watch(votes), weights), file)
     _write_answers(exports.answers(), _export_path(folder, "answers.jsonl"))
     with _replacing(folder / "leaderboard.csv") as file:
         _write_csv(run.ranking, file)
     with _replacing(folder / "report.html") as file:
-        file.write(render(run, evidence))
+        file.write(render(run, gatherer.evidence(texts)))
 
 
-def write_gate(folder: Path, ranking: Ranking) -> None:
-    """Write gate.json and gate.md. The leaderboard's files stay as they are."""
-    with _replacing(folder / "gate.json") as file:
-        _write_json(gate_values(ranking), file)
-    with _replacing(folder / "gate.md") as file:
-        file.write(ranking.to_markdown())
+def with_prompt_texts(result: GateDecision, journal: Path) -> GateDecision:
+    """A method knows its worst prompts only by their keys, which can be hashes."""
+    if not (result.gate and result.gate.worst_prompts):
+        return result
+    keys = {one.prompt for one in result.gate.worst_prompts}
+    votes = {vote.prompt: vote for vote in read_votes(journal, gate=True) if vote.prompt in keys}
+    texts = read_texts(journal, (vote.prompt_text or 0 for vote in votes.values()))
+    found = {key: prompt_label(vote, texts) for key, vote in votes.items()}
+    worst = [replace(one, text=found.get(one.prompt)) for one in result.gate.worst_prompts]
+    return replace(result, gate=replace(result.gate, worst_prompts=worst))
 
 
-def write_check(folder: Path, values: Mapping[str, object], blocks: Iterable[Block]) -> None:
-    with _replacing(folder / "check.json") as file:
-        _write_json(values, file)
-    with _replacing(folder / "check.md") as file:
-        file.write(as_markdown(blocks))
+def write_result(folder: Path, result: RunResult) -> None:
+    """Write gate.json and gate.md, or a check's two files. The leaderboard's stay as they are."""
+    with _replacing(folder / f"{result.kind}.json") as file:
+        _write_json(anonymous(result).to_dict(), file)
+    with _replacing(folder / f"{result.kind}.md") as file:
+        file.write(result.to_markdown())
 
 
 def _write_json(values: Mapping[str, object], file: TextIO) -> None:

@@ -1,51 +1,86 @@
-"""Fills in report.html: one file, with no script and nothing to fetch."""
+"""Draws a run as a page: report.html, which has no script and fetches nothing, or the viewer's."""
 
-import json
-import re
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import cache
+from importlib.resources import files
+from typing import Any, TypeAlias
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from rmo_async import text
 from rmo_async.journal.records import RunRecord
-from rmo_async.report import charts, grids, table, voters, wording
-from rmo_async.report.conclusion import conclusion
+from rmo_async.ranking import Ranking
+from rmo_async.report import views
+from rmo_async.report.document import Block, Target
 from rmo_async.report.evidence import Evidence
-from rmo_async.report.savings import savings
+from rmo_async.report.ranking_sections import ranking_sections
+from rmo_async.report.run_sections import run_sections
+from rmo_async.report.sections import Section
 
-MOST_ROWS = 1000
-_NAME_LENGTH = 80
-_URL = re.compile(r'\b\w+://[^\s"]+')
+Linker: TypeAlias = Callable[[Target], str | None]
+"""Gives the address of the verdicts behind a figure, or None."""
+
+_GOING_FURTHER = Section(
+    "further",
+    "Go further",
+    [
+        "To read the verdicts behind any figure here, run “rmo view” on the folder that holds this "
+        "file. It opens this same page, with a link on each model, task, judge and pair.",
+        "For scripts, that folder has the table in leaderboard.csv, the whole result in "
+        "leaderboard.json, and every verdict in battles.jsonl.",
+    ],
+)
 
 
-def render(run: RunRecord, evidence: Evidence) -> str:
-    ranking = run.ranking
-    judged = not wording.nothing_judged(ranking)
-    rows = table.rows(ranking, MOST_ROWS) if judged else []
-    items = grids.items_shown(ranking) if judged else []
-    by_task, by_oracle = grids.by_task_and_oracle(ranking, items)
-    samples = evidence.samples()
-    sampled = (item for vote in samples for item in (vote.left, vote.right))
-    names = text.short_names({*items, *(row.item for row in rows), *sampled}, _NAME_LENGTH)
+def render(run: RunRecord, evidence: Evidence, history: Sequence[Section] = ()) -> str:
+    """The whole of report.html."""
     template = _environment().get_template("report.html")
-    return template.render(
-        run=run,
-        ranking=ranking,
-        conclusion=conclusion(ranking),
-        names=names,
-        labelled=lambda some: [names[item] for item in some],
-        rows=rows,
-        bars=charts.bars(rows, len(ranking.rank_ranges)),
-        items=items,
-        head_to_head=grids.head_to_head(ranking, items, evidence),
-        by_task=by_task,
-        by_oracle=by_oracle,
-        curves=charts.curves(run.checkpoints, proofs=ranking.leads_with == "proven"),
-        savings=savings(ranking),
-        samples=samples,
+    return template.render(title=title(run), body=body(run, evidence, history=history))
+
+
+def title(run: RunRecord) -> str:
+    return f"{run.ranking.kind.capitalize()}: {_opening(run)[0]}"
+
+
+def stylesheet() -> str:
+    return (files(__package__) / "templates" / "report.css").read_text("utf-8")
+
+
+def body(
+    run: RunRecord, evidence: Evidence, link: Linker | None = None, history: Sequence[Section] = ()
+) -> Markup:
+    """A run of any kind, finished or not. `history` compares a leaderboard with earlier ones."""
+    result = run.ranking
+    own = ranking_sections(result, evidence, history) if isinstance(result, Ranking) else []
+    sections = [*own, *run_sections(run, evidence), *([] if link else [_GOING_FURTHER])]
+    html = _environment().get_template("body.html")
+    return Markup(
+        html.render(
+            about=_about(run),
+            opening=_opening(run),
+            sections=[section for section in sections if any(section.blocks)],
+            link=link or (lambda target: None),
+        )
     )
 
 
+def _opening(run: RunRecord) -> list[Block]:
+    result = run.ranking
+    return views.opening(result) if isinstance(result, Ranking) else views.answer(result)
+
+
+def _about(run: RunRecord) -> str:
+    result, parts = run.ranking, []
+    if isinstance(result, Ranking):
+        parts.append(text.counted(len(result.rank_ranges), "item"))
+        parts += [text.counted(result.prompts, "prompt")] if result.prompts else []
+    if judges := [text.shortened(name, 40) for name in result.health]:
+        parts.append(f"judged by {text.listed(judges, 3)}")
+    return " · ".join([*parts, run.started[:10]])
+
+
+@cache
 def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader(__package__),
@@ -55,25 +90,16 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         finalize=_printable,
     )
-    environment.globals.update(grids=grids, table=table, voters=voters, wording=wording)
+    environment.globals.update(Target=Target)
     environment.filters.update(
-        counted=text.counted,
-        dollars=text.dollars,
-        listed=text.listed,
-        percent=text.percent,
+        kind=lambda block: type(block).__name__,
         printable=text.printable,
+        short_names=text.short_names,
         shortened=text.shortened,
-        number="{:,}".format,
-        setting=_setting,
     )
     return environment
 
 
-def _setting(value: Any) -> str:
-    """A server's address can be internal, or hold a key."""
-    shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return _URL.sub("(address left out)", shown)
-
-
 def _printable(value: Any) -> Any:
-    return text.printable(value, keep="\n\t") if type(value) is str else value
+    is_text = isinstance(value, str) and not isinstance(value, Markup)
+    return text.printable(value, keep="\n\t") if is_text else value

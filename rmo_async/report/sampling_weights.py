@@ -38,7 +38,9 @@ class _Scores:
 class SamplingWeights:
     def __init__(self, run: RunRecord | None, votes: Iterable[Vote]) -> None:
         self._pairs = defaultdict[tuple[str, str], dict[str, _Scores]](dict)
-        if not (run and run.ranking.leads_with == "separated" and run.ranking.head_to_head):
+        if not (run and isinstance(ranking := run.ranking, Ranking)):
+            return
+        if ranking.leads_with != "separated":
             return
         for vote in votes:
             if vote.score is not None and vote.prompt is not None:
@@ -50,10 +52,10 @@ class SamplingWeights:
         weights = {name: one.get("weight", 1) for name, one in run.settings["oracles"].items()}
         for pair, by_oracle in self._pairs.items():
             weight = sum(weights[name] for name in by_oracle)
-            if weight and run.ranking.head_to_head.keys() >= {*pair}:
+            if weight and ranking.head_to_head.keys() >= {*pair}:
                 seen = sum(weights[name] * one.mean for name, one in by_oracle.items()) / weight
                 for scores in by_oracle.values():
-                    scores.move_mean(_estimate(run.ranking, *pair) - seen)
+                    scores.move_mean(_estimate(ranking, *pair) - seen)
 
     def of(self, vote: Vote) -> float:
         pair, score = _in_order(vote, vote.score or 0.0)

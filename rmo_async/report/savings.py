@@ -18,8 +18,9 @@ class Savings:
 
 
 def savings(ranking: Ranking) -> Savings:
-    """It counts the journal's whole life: a resumed run must not look cheap."""
-    bills = ranking.spent_in_journal.oracles
+    """It counts the journal's earlier leaderboards too: a resumed run must not look cheap."""
+    own = ranking.spent_on_kind or ranking.spent_in_journal
+    bills = own.oracles
     suppliers = ranking.spent.oracles.keys() - ranking.health.keys()
     # An earlier run's oracle counts too: it may be one of these, under another name.
     judging = TotalSpend.of({name: bills[name] for name in bills if name not in suppliers})
@@ -30,6 +31,9 @@ def savings(ranking: Ranking) -> Savings:
             f"Apart from verdicts, {bill(others)} went to "
             f"{', '.join(name for name, spend in others.oracles.items() if spend.calls)}."
         ]
+    if ranking.spent_in_journal.calls > own.calls:
+        rest = ranking.spent_in_journal.calls - own.calls
+        besides.append(f"Gates and checks in the same journal took {counted(rest, 'more call')}.")
     if ranking.cells is None:
         reason = "An oracle can be asked without end, so there is no full cost to compare with."
         return Savings(None, [reason, *besides])

@@ -1,7 +1,7 @@
 """What was spent, in words."""
 
-from rmo_async.budget import Spend
-from rmo_async.ranking import Ranking
+from rmo_async.budget import Budget, Spend
+from rmo_async.ranking import RunResult
 from rmo_async.text import counted, dollars
 
 
@@ -13,17 +13,27 @@ def _money(spent: Spend) -> str:
     """What is known to be spent, and apart from it what is only reserved."""
     if not spent.usd_unknown:
         return dollars(spent.usd) if spent.usd else ""
-    return f"{dollars(spent.usd_known)} (and {unknown_spend(spent)})"
-
-
-def unknown_spend(spent: Spend) -> str:
     calls = counted(spent.calls_unknown, "call")
-    return f"up to {dollars(spent.usd_unknown)} more, for {calls} of unknown outcome"
+    unknown = f"up to {dollars(spent.usd_unknown)} more, for {calls} of unknown outcome"
+    return f"{dollars(spent.usd_known)} (and {unknown})"
 
 
-def this_runs_spend(ranking: Ranking) -> str:
-    spent = ranking.spent
-    verdicts = sum(x.reused for name, x in spent.oracles.items() if name in ranking.health)
+def against_budget(result: RunResult, budget: Budget) -> str:
+    """The calls and dollars that count against the caps, each with its cap."""
+    spent = result.spent if budget.per == "run" else result.spent_in_journal
+    calls = counted(spent.calls, "call")
+    if budget.calls is not None:
+        calls = f"{spent.calls:,} of {counted(budget.calls, 'call')}"
+    if not (budget.usd or spent.usd):
+        return calls
+    cap = f" of {dollars(budget.usd)}" if budget.usd else ""
+    unknown = f" (and up to {dollars(spent.usd_unknown)} more)" if spent.usd_unknown else ""
+    return f"{calls}, {dollars(spent.usd_known)}{cap}{unknown}"
+
+
+def this_runs_spend(result: RunResult) -> str:
+    spent = result.spent
+    verdicts = sum(x.reused for name, x in spent.oracles.items() if name in result.health)
     answers = f" and {counted(spent.reused - verdicts, 'answer')}" * (spent.reused > verdicts)
     parts = [
         bill(spent),

@@ -4,20 +4,23 @@ A row has one win rate, one interval and one range of ranks. They are about new 
 the verdicts at hand, as `Ranking.leads_with` says.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
 from rmo_async.ranking import Ranking
-from rmo_async.report.document import Table
-from rmo_async.results.findings import Interval
-from rmo_async.text import percent
+from rmo_async.report.document import EVERY_VERDICT, Linked, Table, Target
+from rmo_async.results.findings import Interval, Standing
+from rmo_async.text import dollars, percent, shortened
 
 MOST_NEAR_TIES = 5
+# A smaller gap in win rate rounds to one point or none.
+_LEAST_LEAD = 0.015
 # An item that `top` left out is a near-tie if it has at least this estimated chance to belong.
 LEAST_CHANCE = 0.05
 # In a larger field, ranges that each cover nearly all of it are no use to a reader.
 _SMALL_FIELD, _NEARLY_ALL = 20, 0.8
+_BASELINE_LENGTH = 20
 
 
 class Row(NamedTuple):
@@ -32,6 +35,7 @@ class Row(NamedTuple):
     """With style control if the ranking has none, and without if it has."""
     tier: int | None = None
     top_chance: float | None = None
+    against_baseline: Interval | None = None
     left_out: bool = False
     """By `top`."""
 
@@ -40,6 +44,13 @@ def is_estimated(ranking: Ranking) -> bool:
     """Whether the intervals and ranks are a model's, as when there are very many items."""
     first = next(iter(ranking.standings.values()), None)
     return first is not None and first.likely_ranks is not None
+
+
+def is_level(standings: Mapping[str, Standing], item: str, other: str) -> bool:
+    """Whether their win rates are a point apart or less, which is no lead worth announcing."""
+    if item not in standings or other not in standings:
+        return False
+    return abs(standings[item].win_rate.value - standings[other].win_rate.value) < _LEAST_LEAD
 
 
 def rank_ranges(ranking: Ranking) -> dict[str, tuple[int, int]]:
@@ -98,7 +109,8 @@ def _rows_of(ranking: Ranking, items: Sequence[str]) -> list[Row]:
             rate = standing.new_prompts or Interval(rate.value, 0, 1)
         ranks, other = standing.likely_ranks or ranges[item], others.get(item)
         ratings = standing.rating, other.rating.value if other else None
-        return Row(item, rank, ranks, rate, *ratings, standing.tier, standing.top_chance)
+        against = standing.against_baseline if item != ranking.baseline else None
+        return Row(item, rank, ranks, rate, *ratings, standing.tier, standing.top_chance, against)
 
     return [row(rank, item) for rank, item in enumerate(items, 1)]
 
@@ -112,10 +124,13 @@ def records(ranking: Ranking) -> tuple[list[str], list[dict[str, Any]]]:
         record: dict[str, Any] = {"rank": row.rank, "item": row.item}
         record |= {"best_rank": best, "worst_rank": worst, "tier": row.tier}
         record |= _spread("win_rate", row.win_rate) | _spread("rating", row.rating)
-        if ranking.leads_with == "separated":
+        if ranking.leads_with == "separated" and not ranking.baseline:
             # A rating's interval is about these verdicts, and would be misread beside the rest.
             record |= {"rating_low": None, "rating_high": None}
         record |= {other: _rounded(row.other_rating), "top_chance": _rounded(row.top_chance)}
+        record |= _spread("against_baseline", row.against_baseline)
+        record["usd_per_answer"] = _significant(ranking.usd_per_answer.get(row.item))
+        record["seconds_per_answer"] = _significant(ranking.seconds_per_answer.get(row.item))
         found.append({**record, "ranges": holds})
     always = ["rank", "item", "best_rank", "worst_rank"]
     others = [key for key in (found[0] if found else ()) if key not in always]
@@ -132,42 +147,57 @@ def _rounded(value: float | None) -> float | None:
     return None if value is None else round(value, 6) + 0.0
 
 
+def _significant(value: float | None) -> float | None:
+    """A cheap model's price is far below a millionth of a dollar, and must not round to zero."""
+    return None if value is None else float(f"{value:.6g}")
+
+
 def open_pairs(ranking: Ranking, items: Sequence[str]) -> dict[str, dict[str, list[str]]]:
     """For each of `items`, the later ones that it is not shown to be above, by reason."""
     found: dict[str, dict[str, list[str]]] = {}
     for one, other in combinations(() if is_estimated(ranking) else items, 2):
         either = {(one, other), (other, one)}
+        if either & ranking.claims:
+            continue
         if ranking.leads_with == "separated":
-            reason = "" if either & ranking.separated else "can't be told apart from"
+            reason = "can't be told apart from"
         elif either & ranking.too_close:
             reason = "is too close to call against"
+        elif either & ranking.undecidable:
+            reason = "lacks the verdicts to be settled against"
         else:
-            reason = "lacks the verdicts to be settled against" * bool(either & ranking.undecidable)
-        if reason:
-            found.setdefault(one, {}).setdefault(reason, []).append(other)
+            reason = "is not proven above"
+        found.setdefault(one, {}).setdefault(reason, []).append(other)
     return found
 
 
-def leaderboard(ranking: Ranking, shown: Sequence[Row]) -> Table:
+def leaderboard(ranking: Ranking, shown: Sequence[Row], within: Target = EVERY_VERDICT) -> Table:
     """The least needed columns come last, since a narrow display drops them first."""
     size = len(ranking.rank_ranges)
     ranks = "Rank range" if ranking.leads_with == "separated" else "Proven ranks"
     informative = size <= _SMALL_FIELD or any(_is_narrow(row.ranks, size) for row in shown)
     intervals = have_intervals(shown)
-    ratings = ["Rating", "Style-controlled"]
-    rating, other_rating = (
-        ["Style-controlled", "Plain rating"] if ranking.style_control else ratings
+    win_rate, rating, other_rating = (
+        ("Controlled win rate", "Controlled rating", "Plain rating")
+        if ranking.style_control
+        else ("Win rate", "Rating", "Style-controlled")
     )
-    columns = {
+    usd, seconds = ranking.usd_per_answer, ranking.seconds_per_answer
+    columns: dict[str, list[str]] = {
         "#": [_rank(row) for row in shown],
-        "Item": [row.item for row in shown],
-        "Win rate": [f"{row.win_rate.value:z.1%}" if row.win_rate else "" for row in shown],
-        f"{confidence(ranking)} interval": [_interval(row.win_rate) for row in shown if intervals],
+        "Item": [Linked(row.item, within._replace(model=row.item)) for row in shown],
+        win_rate: [f"{row.win_rate.value:z.1%}" if row.win_rate else "" for row in shown],
+        f"{confidence(ranking)} interval": [interval(row.win_rate) for row in shown if intervals],
         f"In top {len(ranking.order)} (est.)": [_chance(row.top_chance) for row in shown],
         "Likely ranks" if is_estimated(ranking) else ranks: [
             _span(row.ranks) for row in shown if informative
         ],
-        rating: [f"{row.rating.value:z.0f}" if row.rating else "" for row in shown],
+        f"Against {shortened(ranking.baseline or '', _BASELINE_LENGTH)}": [
+            _against_baseline(ranking, row) for row in shown
+        ],
+        "Cost/answer": [dollars(usd[x.item]) if x.item in usd else "" for x in shown],
+        "Time/answer": [latency(seconds[x.item]) if x.item in seconds else "" for x in shown],
+        rating: [_rating(ranking, row) for row in shown],
         other_rating: ["" if x.other_rating is None else f"{x.other_rating:z.0f}" for x in shown],
     }
     given = {
@@ -178,6 +208,30 @@ def leaderboard(ranking: Ranking, shown: Sequence[Row]) -> Table:
         if row.rank is None and len(cells) > 2:
             cells[2] = "unranked"
     return Table(list(given), body, text_columns=(1,))
+
+
+def _against_baseline(ranking: Ranking, row: Row) -> str:
+    if not (row.against_baseline and ranking.baseline):
+        return ""
+    return Linked(share(row.against_baseline), Target(row.item, ranking.baseline))
+
+
+def _rating(ranking: Ranking, row: Row) -> str:
+    """Only with a baseline is its interval about new prompts, like the row's other figures."""
+    if not (rating := row.rating):
+        return ""
+    if ranking.baseline in (None, row.item):
+        return f"{rating.value:z.0f}"
+    return f"{rating.value:z.0f} ({rating.low:z.0f} to {rating.high:z.0f})"
+
+
+def latency(seconds: float) -> str:
+    return f"{seconds:,.{2 if seconds < 1 else 1 if seconds < 100 else 0}f} s"
+
+
+def share(rate: Interval | None) -> str:
+    """With its interval in brackets."""
+    return f"{rate.value:z.0%} ({100 * rate.low:z.0f}–{100 * rate.high:z.0f})" if rate else "–"
 
 
 def confidence(ranking: Ranking) -> str:
@@ -193,7 +247,7 @@ def _rank(row: Row) -> str:
     return "–" if row.rank is None else f"({row.rank})" if row.left_out else str(row.rank)
 
 
-def _interval(rate: Interval | None) -> str:
+def interval(rate: Interval | None) -> str:
     return f"{100 * rate.low:z.1f}–{rate.high:z.1%}" if rate else ""
 
 

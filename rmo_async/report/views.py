@@ -1,46 +1,73 @@
-"""A ranking as a document, for the terminal, Markdown and notebooks, and as a data frame."""
+"""A result of any kind as a document, for the terminal, Markdown and notebooks."""
 
 from typing import Any
 
 from rmo_async.errors import RmoError
-from rmo_async.ranking import Ranking
-from rmo_async.report import table, wording
+from rmo_async.ranking import GateDecision, Ranking, RunResult
+from rmo_async.report import boards, table, wording
+from rmo_async.report.check import check_document
 from rmo_async.report.conclusion import conclusion
 from rmo_async.report.document import Alert, Block, Footnote, Heading, as_html, as_markdown, as_text
 from rmo_async.report.gate import gate_document
 from rmo_async.report.spending import retries_and_failures, this_runs_spend
-from rmo_async.report.voters import EXPLANATION, anonymous, voters_table
+from rmo_async.report.voters import anonymous, voters_blocks
+from rmo_async.results.check import CheckResult
 
 MOST_ROWS = 200
+_MOST_ROWS_OF_A_BOARD = 20
 
 
-def document(ranking: Ranking) -> list[Block]:
-    if ranking.gate:
-        return gate_document(ranking, ranking.gate)
-    headline, detail = conclusion(ranking)
-    blocks: list[Block] = [Heading(headline), detail, *map(Alert, wording.alerts(ranking))]
-    if not wording.nothing_judged(ranking):
-        rows = table.rows(ranking, MOST_ROWS)
-        blocks += [table.leaderboard(ranking, rows), Footnote(wording.caption(ranking, rows))]
-    blocks += [*wording.notes(ranking), wording.summary(ranking)]
-    resumed = ranking.spent.calls != ranking.spent_in_journal.calls
-    blocks.append(this_runs_spend(ranking) if resumed else retries_and_failures(ranking.spent))
-    blocks.append(Footnote(wording.how_sure(ranking)))
-    for voters in (health.voters for health in ranking.health.values() if health.voters):
-        blocks += [voters_table(voters), Footnote(EXPLANATION)]
+def document(result: RunResult) -> list[Block]:
+    return [*answer(result), *voters_blocks(result)]
+
+
+def answer(result: RunResult) -> list[Block]:
+    """The answer to the run's question. The first block is its headline."""
+    match result:
+        case Ranking():
+            blocks = _leaderboard_document(result)
+        case GateDecision():
+            blocks = gate_document(result)
+        case CheckResult():
+            blocks = check_document(result)
     return [block for block in blocks if block]
 
 
-def to_text(ranking: Ranking) -> str:
-    return as_text(document(ranking))
+def opening(ranking: Ranking) -> list[Block]:
+    """All that stands above a leaderboard's table."""
+    headline, detail = conclusion(ranking)
+    alerts = [*wording.alerts(ranking), *boards.uneven(ranking, "criterion")]
+    return [Heading(headline), detail, *map(Alert, alerts)]
 
 
-def to_markdown(ranking: Ranking) -> str:
-    return as_markdown(document(anonymous(ranking)))
+def remarks(ranking: Ranking) -> list[str]:
+    """The notes under it."""
+    uneven = [*boards.uneven(ranking, "judge"), *boards.uneven(ranking, "task")]
+    return [*uneven, *wording.notes(ranking)]
 
 
-def to_html(ranking: Ranking) -> str:
-    return as_html(document(ranking))
+def _leaderboard_document(ranking: Ranking) -> list[Block]:
+    blocks = opening(ranking)
+    if not ranking.nothing_judged:
+        rows = table.rows(ranking, MOST_ROWS)
+        blocks += [table.leaderboard(ranking, rows), Footnote(wording.caption(ranking, rows))]
+        blocks += [Footnote(wording.scales(ranking)), Footnote(wording.how_sure(ranking))]
+    blocks += [wording.open_neighbours(ranking), *remarks(ranking), wording.summary(ranking)]
+    resumed = ranking.spent.calls != (ranking.spent_on_kind or ranking.spent_in_journal).calls
+    blocks.append(this_runs_spend(ranking) if resumed else retries_and_failures(ranking.spent))
+    return [*blocks, *boards.boards_document(ranking, _MOST_ROWS_OF_A_BOARD)]
+
+
+def to_text(result: RunResult) -> str:
+    return as_text(document(result))
+
+
+def to_markdown(result: RunResult) -> str:
+    return as_markdown(document(anonymous(result)))
+
+
+def to_html(result: RunResult) -> str:
+    return as_html(document(result))
 
 
 def to_dataframe(ranking: Ranking) -> Any:

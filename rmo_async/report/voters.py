@@ -3,15 +3,17 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
-from rmo_async.ranking import Ranking
+from rmo_async.ranking import RunResult
 from rmo_async.report.document import Block, Footnote, Table, as_html
 from rmo_async.results.findings import Voter
 from rmo_async.text import percent, publishable
 
 if TYPE_CHECKING:
     from rmo_async.journal.records import Vote
+
+R = TypeVar("R", bound=RunResult)
 
 EXPLANATION = (
     "Seconds is the median for a vote. Agreement is how often others chose the same on the same "
@@ -27,16 +29,16 @@ class Aliases(dict[str, str]):
         self[name] = f"voter {len(self) + 1}"
         return self[name]
 
-    def in_ranking(self, ranking: Ranking) -> Ranking:
+    def in_result(self, result: R) -> R:
         """It also leaves the servers' addresses out of the faults."""
         health = {}
-        for oracle, one in ranking.health.items():
+        for oracle, one in result.health.items():
             voters = {self[name]: voter for name, voter in one.voters.items()}
             errors = Counter[str]()
             for error, count in one.errors.items():
                 errors[publishable(error)] += count
             health[oracle] = replace(one, voters=voters, errors=dict(errors))
-        return replace(ranking, health=health, cause=ranking.cause and publishable(ranking.cause))
+        return replace(result, health=health, cause=result.cause and publishable(result.cause))
 
     def in_vote(self, vote: "Vote") -> "Vote":
         if not vote.ballots:
@@ -46,8 +48,8 @@ class Aliases(dict[str, str]):
         return vote._replace(ballots=ballots, text=reasons or None)
 
 
-def anonymous(ranking: Ranking) -> Ranking:
-    return Aliases().in_ranking(ranking)
+def anonymous(result: R) -> R:
+    return Aliases().in_result(result)
 
 
 def voters_table(voters: Mapping[str, Voter]) -> Table:
@@ -63,6 +65,16 @@ def voters_table(voters: Mapping[str, Voter]) -> Table:
         for name, voter in voters.items()
     ]
     return Table(["Voter", "Votes", "Skips", "Seconds", "Chose A", "Agreement"], rows)
+
+
+def voters_blocks(result: RunResult) -> list[Block]:
+    """A table for each oracle of people at which someone has voted or skipped."""
+    return [
+        block
+        for health in result.health.values()
+        if any(voter.votes or voter.skips for voter in health.voters.values())
+        for block in (voters_table(health.voters), Footnote(EXPLANATION))
+    ]
 
 
 def voters_html(voters: Mapping[str, Voter], open_tasks: Mapping[str, int]) -> str:

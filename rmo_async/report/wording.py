@@ -2,27 +2,27 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
-from rmo_async.ranking import Health, Ranking
+from rmo_async.ranking import Health, Ranking, RunResult
 from rmo_async.report import table
 from rmo_async.report.spending import bill
 from rmo_async.results.findings import Conflict
-from rmo_async.text import counted, listed, percent, short_names
+from rmo_async.text import counted, listed, ordinal, percent, short_names, shortened
 
 NAME_LENGTH = 48
 MOST_NAMED = 4
 # A fair judge's first answer wins half of the decided votes. These are distances from a half.
 _CLEAR_LEAN, SEVERE_LEAN = 0.02, 0.25
+_CLEAR_GAP_IN_PLACES = 0.1
+_MOST_PAIRS = 8
+TOO_SMALL = "so small that a rare bad failure, which these prompts may have missed, would undo it"
 _STOPS = {
     "budget": "The budget ran out.",
     "interrupted": "It was interrupted.",
     "oracle-failed": "An oracle failed.",
     "waiting": "It is waiting for batches.",
 }
-
-
-def nothing_judged(ranking: Ranking) -> bool:
-    return pairs_among(ranking) > 0 and not any(x.verdicts for x in ranking.health.values())
 
 
 def pairs_among(ranking: Ranking) -> int:
@@ -33,35 +33,77 @@ def listed_names(items: Sequence[str], names: dict[str, str], conjunction: str =
     return listed([names.get(item, "") for item in items], MOST_NAMED, conjunction)
 
 
+def run_alerts(result: RunResult) -> list[str]:
+    """What limits trust in a result of any kind, an early stop first."""
+    stop = _STOPS.get(result.stopped or "")
+    early = [f"The run stopped early. {result.cause or stop}"] if stop else []
+    return [*early, *_leanings(result, SEVERE_LEAN)]
+
+
+def run_notes(result: RunResult) -> list[str]:
+    severe = _leanings(result, SEVERE_LEAN)
+    mild = [line for line in _leanings(result, _CLEAR_LEAN) if line not in severe]
+    return [*mild, *_place_leanings(result), *result.notes]
+
+
 def alerts(ranking: Ranking) -> list[str]:
-    """What limits trust in the ranking, an early stop first."""
-    found = []
-    if stop := _STOPS.get(ranking.stopped or ""):
-        found.append(f"The run stopped early. {ranking.cause or stop}")
-    if ranking.unranked and not nothing_judged(ranking):
+    found = run_alerts(ranking)
+    if ranking.unranked and not ranking.nothing_judged:
         names = short_names(ranking.unranked[:MOST_NAMED], NAME_LENGTH)
-        found.append(f"Unranked, for want of any verdict: {listed_names(ranking.unranked, names)}.")
-    return [*found, *_leanings(ranking, SEVERE_LEAN), *map(_conflict, ranking.conflicts)]
+        found.append(f"Unranked, with no verdict at all: {listed_names(ranking.unranked, names)}.")
+    return [*found, *map(_conflict, ranking.conflicts)]
 
 
 def notes(ranking: Ranking) -> list[str]:
     """What else a reader should see beside the table."""
-    severe = _leanings(ranking, SEVERE_LEAN)
-    mild = [line for line in _leanings(ranking, _CLEAR_LEAN) if line not in severe]
-    return [*_change_of_leader(ranking), *mild, *ranking.notes]
+    return [*_change_of_leader(ranking), *_withheld(ranking), *run_notes(ranking)]
 
 
 def _change_of_leader(ranking: Ranking) -> list[str]:
     if not (ranking.style and ranking.style.plain and ranking.style.controlled):
         return []
-    plain, controlled = next(iter(ranking.style.plain)), next(iter(ranking.style.controlled))
-    if plain == controlled:
+    boards = ranking.style.controlled, ranking.style.plain
+    leaders = [next(iter(board)) for board in boards]
+    level = [table.is_level(board, *leaders) for board in boards]
+    if all(level):  # As an item is with itself.
         return []
-    names = short_names([plain, controlled], NAME_LENGTH)
+    names = short_names(leaders, NAME_LENGTH)
+    without, left_in = (
+        f"{listed_names(leaders, names)} are level" if is_level else f"{names[leader]} leads"
+        for leader, is_level in zip(leaders, level, strict=True)
+    )
     return [
-        f"With length and Markdown taken out, {names[controlled]} leads; with them left in, "
-        f"{names[plain]} does. Longer answers can be better ones, so neither order is the truth."
+        f"With length and Markdown taken out, {without}. With them left in, {left_in}. "
+        "Longer answers can be better ones, so neither order is the truth."
     ]
+
+
+def _withheld(ranking: Ranking) -> list[str]:
+    """The headline speaks of the leader's pairs."""
+    leader = ranking.order[0] if ranking.order and not ranking.top else None
+    pairs = [pair for pair in ranking.withheld if pair[0] != leader]
+    if not pairs or ranking.leads_with != "separated":
+        return []
+    names = short_names({item for pair in pairs[:MOST_NAMED] for item in pair}, NAME_LENGTH)
+    leads = listed([f"{names.get(a)} over {names.get(b)}" for a, b in pairs], MOST_NAMED)
+    which = "These leads are" if len(pairs) > 1 else "This lead is"
+    return [f"{which} steady on these prompts, but {TOO_SMALL}: {leads}."]
+
+
+def open_neighbours(ranking: Ranking) -> str:
+    """For a method with no win rates, whose table shows nothing of which pairs are open."""
+    if ranking.standings or not ranking.proven:
+        return ""
+    pairs = [pair for pair in pairwise(ranking.order) if pair not in ranking.proven]
+    names = short_names({item for pair in pairs[:_MOST_PAIRS] for item in pair}, NAME_LENGTH)
+    words = [
+        f"{names[a]} and {names[b]}"
+        + " (too close to call)" * bool({(a, b), (b, a)} & ranking.too_close)
+        for a, b in pairs[:_MOST_PAIRS]
+    ]
+    if more := pairs[_MOST_PAIRS:]:
+        words.append(f"and {counted(len(more), 'more pair')}")
+    return f"These neighbours could lie either way round: {'; '.join(words)}." if words else ""
 
 
 def leans(health: Health, beyond: float = _CLEAR_LEAN) -> bool:
@@ -70,13 +112,23 @@ def leans(health: Health, beyond: float = _CLEAR_LEAN) -> bool:
     return share is not None and max(share.low - 0.5, 0.5 - share.high) > beyond
 
 
-def _leanings(ranking: Ranking, beyond: float) -> list[str]:
+def _leanings(result: RunResult, beyond: float) -> list[str]:
     return [
         f"Oracle {name} picks the {'first' if share.value > 0.5 else 'second'} answer in "
         f"{percent(max(share.value, 1 - share.value))} of its decided votes; a fair one would in "
         "half." + (" Position often decides its verdict." if leans(health, SEVERE_LEAN) else "")
-        for name, health in ranking.health.items()
+        for name, health in result.health.items()
         if (share := health.first_wins) and leans(health, beyond)
+    ]
+
+
+def _place_leanings(result: RunResult) -> list[str]:
+    return [
+        f"When {name} orders several answers, the one shown {ordinal(scores.index(best) + 1)} "
+        f"scores {percent(best)} and the one shown {ordinal(scores.index(worst) + 1)} scores "
+        f"{percent(worst)}. A fair judge would give each place 50%."
+        for name, scores in result.place_scores.items()
+        if scores and (best := max(scores)) - (worst := min(scores)) > _CLEAR_GAP_IN_PLACES
     ]
 
 
@@ -95,8 +147,8 @@ def claim_word(ranking: Ranking) -> str:
 
 
 def summary(ranking: Ranking) -> str:
-    """What the journal's whole life has bought."""
-    spent, claims = ranking.spent_in_journal, ranking.claims
+    """What this leaderboard and the journal's earlier ones have bought."""
+    spent, claims = ranking.spent_on_kind or ranking.spent_in_journal, ranking.claims
     if table.is_estimated(ranking) or not (claims or ranking.leads_with == "separated"):
         return f"In all: {bill(spent)}."
     found = f"{len(claims):,} of {counted(pairs_among(ranking), 'pair')} {claim_word(ranking)}"
@@ -107,8 +159,8 @@ def how_sure(ranking: Ranking) -> str:
     """What the table's ranges mean, in a line."""
     if ranking.leads_with == "separated":
         return (
-            f"For new prompts like these, at about {table.confidence(ranking)} confidence: each "
-            "interval alone, and all rank ranges together. They are estimates, not proofs."
+            "The intervals and rank ranges are estimates for new prompts like these, with about "
+            f"{table.confidence(ranking)} confidence in each interval, and in all ranges together."
         )
     if table.is_estimated(ranking):
         return "Intervals, likely ranks and chances are a model's estimates, not proofs."
@@ -117,6 +169,19 @@ def how_sure(ranking: Ranking) -> str:
     scope = "these oracles" if ranking.cells is None else "these prompts and oracles, not new ones"
     assumed = "" if ranking.basis == "win-rate" else ", if the method's assumptions hold"
     return f"Proven means true of {scope}, with {table.confidence(ranking)} confidence{assumed}."
+
+
+def scales(ranking: Ranking) -> str:
+    """What the table's win rates and ratings are measured against, where that is not the usual."""
+    sentences = []
+    if ranking.style_control:
+        sentences.append("Win rates are shown with the effect of length and Markdown taken out.")
+    if ranking.baseline:
+        name = shortened(ranking.baseline, NAME_LENGTH)
+        sentences.append(
+            f"{name} is rated 1000, so ratings stay comparable as other models come and go."
+        )
+    return " ".join(sentences)
 
 
 def caption(ranking: Ranking, rows: Sequence[table.Row]) -> str:

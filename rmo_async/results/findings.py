@@ -104,6 +104,8 @@ class PromptScore:
     """Its key, as `Vote.prompt` has it."""
     task: str | None
     score: float
+    text: str | None = None
+    """How the prompt starts, after its id. The command line adds it from the journal."""
 
 
 @dataclass(frozen=True)

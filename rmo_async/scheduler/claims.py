@@ -1,18 +1,39 @@
-"""Turns a method's estimate into a ranking: by name, with its claims chained and checked."""
+"""Turns a method's estimate into a result: by name, with its claims chained and checked."""
 
-from collections import Counter
 from collections.abc import Collection
 from dataclasses import fields, replace
 from graphlib import CycleError, TopologicalSorter
+from typing import Any
 
 import numpy as np
 
 from rmo_async.protocol import Estimate, Pair, Problem
-from rmo_async.ranking import Ranking
-from rmo_async.results.findings import Findings
+from rmo_async.ranking import GateDecision, Ranking, RunResult
+from rmo_async.results.findings import LeaderboardFindings, RunFindings
+from rmo_async.results.ranks import rank_ranges
 
 
-def ranking_of(estimate: Estimate, problem: Problem, method: str) -> Ranking:
+def ranking_of(value: Estimate | RunResult, problem: Problem, method: str) -> RunResult:
+    if isinstance(value, Estimate):
+        value = _decision(value, problem) if value.decision else _leaderboard(value, problem)
+    return replace(value, method=method, delta=problem.delta)
+
+
+def _decision(estimate: Estimate, problem: Problem) -> GateDecision:
+    names = problem.items
+    return GateDecision(
+        **_fields(estimate, RunFindings),
+        decision=estimate.decision or "undecided",
+        gate=estimate.gate,
+        order=[names[item] for item in estimate.order],
+        proven={(names[i], names[j]) for i, j in estimate.proven},
+        prompts=estimate.prompts,
+        prompts_needed=estimate.prompts_needed,
+        guarantee=estimate.guarantee,
+    )
+
+
+def _leaderboard(estimate: Estimate, problem: Problem) -> Ranking:
     names = problem.items
     # A real table of head-to-head verdicts has cycles, so its wins can't be chained.
     chained = estimate.basis == "win-rate" or not problem.finite
@@ -22,6 +43,11 @@ def ranking_of(estimate: Estimate, problem: Problem, method: str) -> Ranking:
         note = f"The claims about {cycle} contradict each other, and are withdrawn."
         estimate = replace(estimate, notes=[*estimate.notes, note])
     separated = _sound(estimate.separated, chained=True)[0] if problem.finite else proven
+    tasks = {
+        name: {item: board.standings[item].win_rate.value for item in board.order}
+        for name, board in estimate.boards.items()
+    }
+    estimate = replace(estimate, tasks=estimate.tasks or tasks)
 
     def still_open(pairs: Collection[Pair]) -> set[tuple[str, str]]:
         return {
@@ -30,26 +56,24 @@ def ranking_of(estimate: Estimate, problem: Problem, method: str) -> Ranking:
             if (i, j) not in proven and (j, i) not in proven
         }
 
-    def ranks(claims: set[Pair]) -> dict[str, tuple[int, int]]:
-        below, above = Counter(i for i, _ in claims), Counter(j for _, j in claims)
-        return {
-            name: (1 + above.get(i, 0), len(names) - below.get(i, 0))
-            for i, name in enumerate(names)
-        }
-
+    named_proven = {(names[i], names[j]) for i, j in proven}
+    named_separated = {(names[i], names[j]) for i, j in separated}
     return Ranking(
-        **{field.name: getattr(estimate, field.name) for field in fields(Findings)},
+        **_fields(estimate, RunFindings),
+        **_fields(estimate, LeaderboardFindings),
         order=[names[item] for item in estimate.order][: problem.top],
-        proven={(names[i], names[j]) for i, j in proven},
-        rank_ranges=ranks(proven),
-        separated={(names[i], names[j]) for i, j in separated},
-        separated_ranks=ranks(separated),
+        proven=named_proven,
+        rank_ranges=rank_ranges(names, named_proven),
+        separated=named_separated,
+        separated_ranks=rank_ranges(names, named_separated),
         too_close=still_open(estimate.too_close),
         undecidable=still_open(estimate.undecidable),
-        method=method,
-        delta=problem.delta,
         top=problem.top,
     )
+
+
+def _fields(estimate: Estimate, part: type[RunFindings | LeaderboardFindings]) -> dict[str, Any]:
+    return {field.name: getattr(estimate, field.name) for field in fields(part)}
 
 
 def _sound(claims: Collection[Pair], *, chained: bool) -> tuple[set[Pair], list[int]]:

@@ -21,7 +21,9 @@ from tests.cli.samples import start
 
 SPENT = TotalSpend(calls=7, usd=1.5, reused=40, retries=2)
 QUIET = Progress(
-    Ranking(order=["a"], proven=set(), rank_ranges={}, spent=SPENT, spent_in_journal=SPENT),
+    Ranking(
+        order=["a"], proven=set(), rank_ranges={}, prompts=9, spent=SPENT, spent_in_journal=SPENT
+    ),
     in_flight=3,
     retrying=0,
     last_fault=None,
@@ -40,7 +42,7 @@ def lines(capsys, moments):
 def test_without_a_terminal_a_line_comes_every_ten_seconds(capsys):
     found = lines(capsys, {tick / 4: QUIET for tick in range(100)})
     assert len(found) == 2
-    assert "7 of 100 calls; $1.50 of $20.00; 40 reused; 3 in flight; 2 retried" in found[0]
+    assert found[0] == "Judging (0:00): 7 of 100 calls, $1.50 of $20.00."
 
 
 def test_news_comes_sooner_but_never_floods(capsys):
@@ -49,8 +51,8 @@ def test_news_comes_sooner_but_never_floods(capsys):
     }
     later = {5: replace(QUIET, replaying=True), 8: replace(QUIET, stopping=True)}
     first, _, replay, stop = lines(capsys, faults | later)
-    assert "1 waiting to retry; last fault: 429\\x1b 0" in first
-    assert replay.startswith("Replaying") and stop.startswith("Stopping")
+    assert "The last fault was: 429\\x1b 0" in first
+    assert replay.startswith("Reading earlier verdicts") and stop.startswith("Stopping")
 
 
 def test_an_outage_is_shown_with_its_cause_and_its_limit(capsys):
@@ -60,8 +62,10 @@ def test_an_outage_is_shown_with_its_cause_and_its_limit(capsys):
     down = replace(QUIET, ranking=ranking, paused=pauses)
     paused, resumed = lines(capsys, {1: down, 2: down, 4: QUIET})
     assert paused.startswith("Paused") and resumed.startswith("Judging")
-    assert "x and y paused for 42 seconds, giving up after 30 minutes: HTTP 503\\x1b" in paused
-    assert "$0.50 of $20.00; up to $1.50 more, for 2 calls of unknown outcome" in paused
+    assert (
+        "Waited 42 seconds for x and y, and will give up after 30 minutes: HTTP 503\\x1b" in paused
+    )
+    assert "$0.50 of $20.00 (and up to $1.50 more)" in paused
 
 
 def test_a_long_wait_for_batches_does_not_flood_a_log(capsys):
@@ -78,7 +82,7 @@ def test_the_share_proven_is_shown_only_where_it_is_the_aim(capsys, until):
     stepper = MethodStepper(WinRate(), problem, "win-rate")
     stepper.advance([])
     [line] = lines(capsys, {11: replace(QUIET, ranking=stepper.ranking())})
-    assert ("of pairs proven" in line) == (until == "proven")
+    assert ("of pairs are proven" in line) == (until == "proven")
 
 
 def test_a_gate_shows_its_score_and_no_standings(capsys):
@@ -95,7 +99,7 @@ def test_a_gate_shows_its_score_and_no_standings(capsys):
 def test_a_narrow_terminal_shortens_names_and_then_loses_columns_from_the_right():
     table = Table(["#", "Item", "Win rate", "Rating"], [["1", "m" * 50, "61.0%", "1200"]], (1,))
     for width, last, name in ((80, "1200", 50), (50, "1200", 24), (40, "61.0%", 24)):
-        row = styled([table], width).plain.split("\n")[3]
+        row = styled([table], width).plain.split("\n")[2]
         assert len(row) <= width and row.endswith(last) and len(row.split()[1]) == name
 
 

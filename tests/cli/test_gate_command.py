@@ -78,7 +78,7 @@ def test_markdown_gives_the_decision_then_the_win_rate_tasks_and_worst_prompts(r
     outcome = gate(rmo, "new", "old", "--markdown", settings=votes(rows))
     heading, rate, more, tasks, _, worst, *_ = outcome.out.split("\n\n")
     assert (outcome.code, heading) == (11, "### UNDECIDED: new against old.")
-    assert "of 20 prompts" in rate
+    assert "20 prompts" in rate
     assert "95% interval" in rate
     assert "prompts in all would decide it" in more
     assert tasks.index("maths") < tasks.index("chat")
@@ -108,7 +108,7 @@ def test_failures_that_could_hide_a_worse_candidate_are_no_pass(rmo):
     settings = SIMULATED.replace("1400", "1000") + "failures = 0.4"
     outcome = gate(rmo, "good", "fair", settings=settings)
     assert outcome.code == 12
-    assert "If the failed verdicts were losses, good is worse." in outcome.out
+    assert "were losses, good would be worse." in outcome.out
 
 
 def test_a_refused_run_leaves_no_earlier_decision_behind(rmo):

@@ -56,11 +56,11 @@ def test_a_judge_that_goes_by_position_is_blamed_and_its_successor_reuses_the_an
     with JudgeServer(lambda call: judging(call, "A")) as server:
         monkeypatch.setenv("API_URL", server.url)
         headline, advice, *_ = rmo("run", settings=settings).out.splitlines()
-        assert headline.endswith("can't be told apart by a judge that goes mostly by position")
+        assert headline.startswith("A judge that goes mostly by position can't tell")
         assert advice.endswith("Try another judge or template before you add prompts.")
         server.reply = lambda call: judging(call, "C")
         ties = rmo("run", settings=settings + 'criterion = "correctness"').out
-        assert "They score the same." in ties and "leads" not in ties
+        assert "current and steps score the same." in ties and "leads" not in ties
         server.reply = reply
         out = rmo("run", settings=settings + 'criterion = "honesty"').out
     assert out.startswith("steps is best") and re.search(r" 0 verdicts and \d+ answers reused", out)

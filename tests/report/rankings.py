@@ -7,7 +7,7 @@ from itertools import combinations
 from rmo_async.budget import Spend, TotalSpend
 from rmo_async.journal.records import RunRecord
 from rmo_async.ranking import Health, Ranking
-from rmo_async.report.evidence import Evidence
+from rmo_async.report.evidence import EvidenceGatherer
 from rmo_async.report.grids import items_shown
 from rmo_async.report.page import render
 from rmo_async.results.findings import Interval, Standing, StyleEffect
@@ -97,9 +97,13 @@ def with_style(ranking, controlled_order, **changes):
 def report(ranking, votes=(), checkpoints=(), **settings):
     settings = {"seed": 7, "oracles": {}, **settings}
     run = RunRecord(1, "2027-01-02T03:04:05+00:00", settings, ranking, list(checkpoints))
-    evidence = Evidence(items_shown(ranking))
-    list(evidence.watch(votes))
-    return render(run, evidence)
+    return render(run, evidence_of(items_shown(ranking), votes))
+
+
+def evidence_of(items, votes, texts=None):
+    gatherer = EvidenceGatherer(items)
+    list(gatherer.watch(votes))
+    return gatherer.evidence(texts or {})
 
 
 class Page(HTMLParser):

@@ -7,22 +7,29 @@ from rmo_async.budget import Spend, TotalSpend
 from rmo_async.journal.records import Checkpoint, Vote
 from rmo_async.ranking import Health
 from rmo_async.report.charts import end_to_end
-from rmo_async.report.evidence import Evidence
+from rmo_async.report.evidence import EvidenceGatherer
 from rmo_async.report.grids import head_to_head
 from rmo_async.report.savings import savings
 from rmo_async.results.findings import Conflict, Interval, OracleInsight
-from tests.report.rankings import AWKWARD, Page, on_new_prompts, ranking_of, report, section
+from tests.report.rankings import (
+    AWKWARD,
+    Page,
+    evidence_of,
+    on_new_prompts,
+    ranking_of,
+    report,
+    section,
+)
 
 ITEMS = ["a", "b", "c", "d"]
 
 
 def cells(ranking, votes=()):
-    evidence = Evidence(ITEMS)
-    list(evidence.watch(votes))
+    evidence = evidence_of(ITEMS, votes)
     (panel,) = head_to_head(ranking, ITEMS, evidence)
     return {
-        row + column: cell
-        for row, _, found in panel.rows
+        row.name + column: cell
+        for row, found in panel.rows
         for column, cell in zip(ITEMS, found, strict=True)
     }
 
@@ -64,9 +71,9 @@ def full():
         ("cost", "saves 75% of the calls, or about $9.00, and 83% of the pairs are proven"),
         ("cost", "Pairs proven, by calls"),
         ("cost", "Dollars spent or reserved, over time"),
-        ("health", "300 30 2 7 81% 76–85 – 0.27"),
+        ("health", "300 30 2 7 81% (76–85) – 0.27"),
         ("health", "2 failures: Cut off."),
-        ("samples", "c lost to a judge · prompt q17 · math B shows its steps."),
+        ("samples", "c lost to a judge · math Prompt q17 B shows its steps."),
         ("settings", "some-judge"),
     ],
 )
@@ -89,9 +96,9 @@ def test_a_cell_shows_its_evidence_and_is_coloured_only_if_there_is_enough():
     cast = votes("a", "b", 1, 3) + votes("a", "c", 1, 9) + votes("c", "a", 1, 3)
     found = cells(ranking_of(ITEMS, head_to_head={}, proven=set()), cast + votes("a", "d", None, 5))
     assert found["ab"][:3] == ("100", "few", "3")
-    assert found["ac"] == ("75", "win s2", "12", "12 verdicts")
+    assert found["ac"][:4] == ("75", "win s2", "12", "12 verdicts")
     assert found["ca"][:2] == ("25", "lose s2")
-    assert found["ad"] == ("–", "few", "", "They never met")
+    assert found["ad"][:4] == ("–", "few", "", "They never met")
 
 
 def test_a_curve_of_proofs_is_not_shown_where_new_prompts_lead():
@@ -139,7 +146,8 @@ def test_users_text_stays_text_everywhere():
     html = report(ranking, votes, items=AWKWARD, oracles={n: {n: n} for n in AWKWARD})
     page = Page(html.encode().decode())
     assert page.count("script") == page.count("img") == 0
-    assert not [key for _, a in page.tags for key in a if key.startswith(("on", "src", "href"))]
+    assert not [key for _, a in page.tags for key in a if key.startswith(("on", "src"))]
+    assert all(re.fullmatch("#[a-z-]+", a["href"]) for _, a in page.tags if "href" in a)
     assert set(AWKWARD) <= set(section(html, "leaderboard").pieces)
     assert set(AWKWARD[1:]) <= set(section(html, "head-to-head").pieces)
 
@@ -147,7 +155,7 @@ def test_users_text_stays_text_everywhere():
 def test_a_stop_and_a_conflict_come_before_the_table():
     conflict = Conflict("disagreement", ["a", "b"], ["x", "y"])
     ranking = ranking_of(ITEMS, stopped="budget", cause="The cap is $3.", conflicts=[conflict])
-    top = Page(report(ranking).partition("<main>")[0]).text
+    top = Page(report(ranking).partition("</header>")[0]).text
     assert "The run stopped early. The cap is $3." in top
     assert "(x, y) disagree about a, b" in top
 
@@ -207,9 +215,9 @@ def test_samples_cover_the_oracles_and_the_whole_run_and_prefer_reasons():
         for n in range(1000)
         for oracle, text in (("talks", "why" if n % 2 else None), ("silent", None))
     ]
-    samples = Evidence([])
+    samples = EvidenceGatherer([])
     assert list(samples.watch(votes)) == votes
-    chosen = samples.samples()
+    chosen = samples.evidence({}).samples
     assert [(v.oracle, v.text, v.score) for v in chosen] == [
         ("silent", None, 1),
         ("talks", "why", 1),

@@ -43,7 +43,8 @@ def leaderboard(ranking):
 
 def test_new_prompts_lead_and_proofs_about_the_table_are_not_shown(shown):
     text = shown(on_new_prompts(ITEMS, prompts_needed={"b": 396}))
-    assert "a and b can't be told apart on 80 prompts; about 400 would" in text
+    assert "These 80 prompts can't tell a from b" in text
+    assert "need about 400 prompts in all, for a four-in-five chance" in text and "rmo gate" in text
     assert "1 a 80.0% 68.0–92.0% 1–2 1300 2 b 60.0% 48.0–72.0% 1–3 1100" in text
     assert "3 of 6 pairs told apart" in text
     assert "proven" not in text.lower() and "75.0" not in text
@@ -60,7 +61,7 @@ def test_an_early_stop_comes_before_the_table_and_the_guarantee(shown):
     text = shown(ranking).replace("\\", "")
     assert text.index("stopped early. It is $3.") < text.index("80.0%") < text.index("confidence")
     # It may be calls that are lacking, so more prompts are not advised.
-    assert "can't be told apart yet" in text and "400" not in text
+    assert "The verdicts so far can't tell a from b" in text and "400" not in text
 
 
 def test_an_item_with_no_verdict_is_unranked(shown):
@@ -77,7 +78,7 @@ def test_an_item_with_no_verdict_is_unranked(shown):
 def test_near_ties_at_the_edge_of_the_top_are_named_and_listed(shown):
     text = shown(on_new_prompts(ITEMS, order=["a", "b"], top=2, prompts_needed={"c": 1234}))
     assert "b (in) can't be told apart from c (out) on 80 prompts" in text
-    assert "about 1,200 prompts in all would separate b from c" in text
+    assert "about 1,500 prompts in all to tell b from c" in text
     assert "(3) c 40.0%" in text and "(4)" not in text
 
 
@@ -118,18 +119,15 @@ def test_reservations_of_unknown_outcome_stand_apart_from_money_spent(shown):
 def test_the_controlled_rating_stands_beside_the_plain_one(shown):
     text = shown(with_style(on_new_prompts(ITEMS), ["b", "a", "c", "d"]))
     assert "Rating Style-controlled" in text and "1–2 1300 1100" in text
-    assert "With length and Markdown taken out, b leads" in text
+    assert "With length and Markdown taken out, b leads." in text
 
 
 @pytest.mark.parametrize(
     ("ranking", "headline"),
     [
         (on_new_prompts(ITEMS, apart=0), "a is best"),
-        (on_new_prompts(ITEMS), "a and b can't be told apart on 80 prompts"),
-        (
-            on_new_prompts(ITEMS, apart=2),
-            "a leads, but can't be told apart from b and c on 80 prompts",
-        ),
+        (on_new_prompts(ITEMS), "These 80 prompts can't tell a from b"),
+        (on_new_prompts(ITEMS, apart=2), "These 80 prompts can't tell a from b or c"),
         (on_new_prompts(ITEMS, apart=0, order=ITEMS[:3], top=3), "The best 3 of 4: a, b and c"),
         (ranking_of(ITEMS, order=["a", "b"], top=2), "The best 2 of 4: a and b"),
         (ranking_of(["a", "b"], too_close={("a", "b")}), "a and b are too close to call"),

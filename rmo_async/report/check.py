@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from rmo_async.budget import Spend
-from rmo_async.check.result import CheckResult, JudgeResult
-from rmo_async.report.document import Alert, Block, Footnote, Heading, Table
+from rmo_async.report.document import Alert, Block, Footnote, Heading, Linked, Table, Target
 from rmo_async.report.spending import bill
+from rmo_async.report.table import share
+from rmo_async.results.check import CheckResult, JudgeAgreement
 from rmo_async.results.findings import Interval
 from rmo_async.text import counted, dollars, listed, percent, shortened
 
@@ -16,11 +16,6 @@ _LABELLERS = "(the labellers)"
 def check_document(result: CheckResult) -> list[Block]:
     judges, people = result.judges, result.labellers
     agreements = {**judges, **({_LABELLERS: people} if people.pairs else {})}
-    bills = (
-        Spend(x.calls, x.usd, calls_unknown=x.calls_unknown, usd_unknown=x.usd_unknown)
-        for x in judges.values()
-    )
-    spent = sum(bills, Spend())
     blocks: list[Block] = [
         *_answer(result),
         *_alerts(result),
@@ -28,10 +23,10 @@ def check_document(result: CheckResult) -> list[Block]:
             ["Judge", "Kappa", "Agreement", "Without ties", "Pairs"],
             [
                 [
-                    name,
+                    Linked(name, Target(judge=name)) if name in judges else name,
                     _kappa(x.kappa),
-                    _share(x.agreement),
-                    _share(x.agreement_without_ties),
+                    share(x.agreement),
+                    share(x.agreement_without_ties),
                     f"{x.pairs:,}",
                 ]
                 for name, x in agreements.items()
@@ -44,7 +39,7 @@ def check_document(result: CheckResult) -> list[Block]:
         *_disagreements(result),
         *result.notes,
         f"{counted(round(result.labels), 'label')} on {counted(result.pairs, 'pair')} of answers, "
-        f"from {counted(result.prompts, 'prompt')}. This run took {bill(spent)}.",
+        f"from {counted(result.prompts, 'prompt')}. This run took {bill(result.spent)}.",
         Footnote(
             "Agreement is between one verdict and one label. Kappa is the same, where chance is 0 "
             "and the best is 1. In brackets are 95% intervals, for "
@@ -58,6 +53,9 @@ def _answer(result: CheckResult) -> Iterator[Block]:
     (name, best), *others = result.judges.items()
     beaten = {one.other for one in result.comparisons if one.better and one.judge == name}
     rivals = [other for other, _ in others if other not in beaten]
+    if result.stopped is None:
+        yield Heading("The check so far")
+        return
     if not best.agreement:
         yield Heading("No verdicts, so nothing to check")
         return
@@ -91,7 +89,7 @@ def _any_beats_chance(result: CheckResult) -> bool:
 
 
 def _alerts(result: CheckResult) -> Iterator[Alert]:
-    if result.stopped != "done":
+    if result.stopped not in ("done", None):
         advice = "" if result.stopped == "budget" else " Run it again to go on."
         yield Alert(f"The check stopped early. {result.cause or ''}{advice}")
     if result.close_calls:
@@ -103,10 +101,10 @@ def _alerts(result: CheckResult) -> Iterator[Alert]:
         if judge.kappa and judge.kappa.low <= 0 and _any_beats_chance(result):
             yield Alert(f"{name} is not shown to agree with the labels more than chance would.")
         if (first := judge.first_wins) and not first.low <= 0.5 <= first.high:
-            side, share = (
+            side, votes = (
                 ("first", first.value) if first.value > 0.5 else ("second", 1 - first.value)
             )
-            yield Alert(f"{name} picks the {side} answer in {percent(share)} of decided votes.")
+            yield Alert(f"{name} picks the {side} answer in {percent(votes)} of decided votes.")
         if (gap := judge.longer_wins_over_labels) and not gap.low <= 0 <= gap.high:
             yield Alert(
                 f"{name} picks the longer answer {100 * abs(gap.value):.0f} points "
@@ -117,27 +115,33 @@ def _alerts(result: CheckResult) -> Iterator[Alert]:
             yield Alert(f"{name} gave no verdict in {failed}, which its figures leave out.")
 
 
-def _habits(name: str, judge: JudgeResult) -> list[str]:
+def _habits(name: str, judge: JudgeAgreement) -> list[str]:
     price = "–" if judge.usd_per_call is None else dollars(1000 * judge.usd_per_call)
-    return [name, *map(_share, (judge.consistency, judge.first_wins, judge.longer_wins)), price]
+    steady = Linked(share(judge.consistency), Target(judge=name, outcome="flipped"))
+    return [name, steady, share(judge.first_wins), share(judge.longer_wins), price]
 
 
 def _disagreements(result: CheckResult) -> Iterator[Block]:
     best = next(iter(result.judges))
     if found := [one for one in result.disagreements if one.judge == best]:
-        yield (
+        yield Linked(
             f"{best} prefers the other answer than the labels do on {counted(len(found), 'pair')}. "
-            "Here are the clearest; check.json has every judge's, with their reasons."
+            "Here are the clearest; check.json has every judge's, with their reasons.",
+            Target(judge=best, outcome="disagreed"),
         )
         rows = [
-            [shortened(str(x.question_id), 40), x.labels_prefer, x.judge_prefers, f"{x.labels:,g}"]
+            [
+                Linked(
+                    shortened(str(x.question_id), 40),
+                    Target(x.labels_prefer, x.judge_prefers, prompt=x.prompt_key or ""),
+                ),
+                x.labels_prefer,
+                x.judge_prefers,
+                f"{x.labels:,g}",
+            ]
             for x in found[:MOST_DISAGREEMENTS]
         ]
         yield Table(["Prompt", "Labels prefer", "Judge prefers", "Labels"], rows, (0, 1, 2))
-
-
-def _share(share: Interval | None) -> str:
-    return f"{share.value:.0%} ({100 * share.low:.0f}–{100 * share.high:.0f})" if share else "–"
 
 
 def _kappa(kappa: Interval | None) -> str:

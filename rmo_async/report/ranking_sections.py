@@ -1,0 +1,181 @@
+"""The sections of a leaderboard's page that are about its items."""
+
+from collections.abc import Iterator, Sequence
+
+from rmo_async.ranking import Ranking
+from rmo_async.report import boards, charts, grids, table, views, wording
+from rmo_async.report.document import EVERY_VERDICT, Footnote, Linked, Table, Target
+from rmo_async.report.evidence import Evidence
+from rmo_async.report.sections import (
+    Bullets,
+    Columns,
+    Definitions,
+    Folded,
+    PageBlock,
+    Section,
+    Standings,
+)
+from rmo_async.text import dollars, listed, short_names
+
+MOST_ROWS = 1000
+_MOST_ROWS_OF_A_BOARD = 24
+_MOST_LEADERS, _MOST_OPPONENTS = 12, 6
+
+
+def ranking_sections(
+    ranking: Ranking, evidence: Evidence, history: Sequence[Section]
+) -> list[Section]:
+    remarks = views.remarks(ranking)
+    notes = Section("notes", "", [Bullets(remarks)] if remarks else [])
+    if ranking.nothing_judged or not ranking.order:
+        return [notes]
+    items = grids.items_shown(ranking)
+    ranked = len(ranking.rank_ranges) - len(ranking.unranked)
+    cut = f"This shows the first {len(items)} of {ranked:,} items." * (ranked > len(items))
+    return [
+        Section("leaderboard", "", [*_leaderboard(ranking)]),
+        notes,
+        Section("criteria", "By criterion", [*_boards(ranking, "criterion", items, cut)]),
+        Section("open", "Open pairs", [*_open_pairs(ranking, items, cut)]),
+        Section("value", "Quality against cost", [*_quality_against_cost(ranking)]),
+        *history,
+        Section("tasks", "By task", [*_boards(ranking, "task", items, cut)]),
+        Section("oracles", "By judge", [*_boards(ranking, "judge", items, cut)]),
+        Section("head-to-head", "Head to head", [*_head_to_head(ranking, items, evidence, cut)]),
+        Section("style", "Length and Markdown", [*_style(ranking)]),
+        Section("proven", "What “proven” means", [*_proven(ranking)]),
+    ]
+
+
+def _standings(ranking: Ranking, most_rows: int, within: Target = EVERY_VERDICT) -> Standings:
+    rows = table.rows(ranking, most_rows)
+    bars = charts.bars(rows, len(ranking.rank_ranges))
+    return Standings(table.leaderboard(ranking, rows, within), rows, bars)
+
+
+def _leaderboard(ranking: Ranking) -> Iterator[PageBlock]:
+    yield (standings := _standings(ranking, MOST_ROWS))
+    dot = (
+        "The win rate (the dot) is how often an item beats the others, with a tie counting as "
+        "half. Ratings are on the Elo scale."
+        if ranking.standings
+        else "The dot is the estimated rank, and the bar covers the ranks that the proofs allow."
+    )
+    caption = wording.caption(ranking, standings.rows)
+    yield Footnote(f"{dot} {wording.scales(ranking)} {wording.how_sure(ranking)} {caption}")
+    if ranking.stopped:
+        yield wording.summary(ranking)
+
+
+def _boards(ranking: Ranking, kind: str, items: Sequence[str], cut: str) -> Iterator[PageBlock]:
+    if not (found := boards.boards_of(ranking, kind)):
+        return
+    which = ", with length and Markdown left in" * ranking.style_control
+    counts = (
+        "Under each name is its number of prompts. A column with fewer than "
+        f"{grids.FEW_VERDICTS} is not coloured, since its figures are mostly luck."
+    ) * any(board.prompts for board in found)
+    more = f"Further {boards.KINDS[kind]} are in leaderboard.json." * (
+        len(found) > grids.MOST_BOARDS
+    )
+    yield Footnote(
+        f"Estimated win rates in percent{which}. Each column's highest is in bold. "
+        f"{counts} {cut} {more}"
+    )
+    yield from grids.by_board(found, items)
+    if not ranking.boards:
+        return
+    yield Footnote(f"Open a board for its intervals and rank ranges. {boards.scope(ranking)}")
+    for board in found[: grids.MOST_BOARDS]:
+        if len(board.board.order) < 2:
+            yield f"{board.title}: {board.finding}"
+        else:
+            standings = _standings(board.ranking, _MOST_ROWS_OF_A_BOARD, board.target)
+            yield Folded(f"{board.title}: {board.finding}", [standings])
+
+
+def _open_pairs(ranking: Ranking, items: Sequence[str], cut: str) -> Iterator[PageBlock]:
+    found = table.open_pairs(ranking, items) if ranking.stopped else {}
+    if not (leading := [item for item in ranking.order[:_MOST_LEADERS] if item in found]):
+        return
+    names = short_names(items, wording.NAME_LENGTH)
+
+    def pieces(item: str) -> Iterator[str]:
+        for number, (reason, others) in enumerate(found[item].items()):
+            yield f"{'; ' * bool(number)}{reason} "
+            for place, other in enumerate(others[:_MOST_OPPONENTS]):
+                yield ", " * bool(place)
+                yield Linked(names[other], Target(item, other))
+            if rest := others[_MOST_OPPONENTS:]:
+                yield f" and {len(rest):,} more"
+
+    overlap = (
+        "Pairs are compared prompt by prompt, so whether two intervals overlap does not decide it."
+    ) * (ranking.leads_with == "separated")
+    below = "For the items further down, see the marked corners under Head to head."
+    below *= len(leading) < len(found)
+    yield Footnote(f"Each of these pairs could lie either way round. {overlap} {below} {cut}")
+    yield Definitions([(names[item], [*pieces(item)]) for item in leading], "pairs")
+
+
+def _quality_against_cost(ranking: Ranking) -> Iterator[PageBlock]:
+    rows = table.rows(ranking, MOST_ROWS)
+    by_cost = charts.scatter("Cost of an answer", rows, ranking.usd_per_answer, dollars)
+    by_time = charts.scatter("Time for an answer", rows, ranking.seconds_per_answer, table.latency)
+    if not (found := [chart for chart in (by_cost, by_time) if chart]):
+        return
+    unknown = [row.item for row in rows if by_cost and row.item not in ranking.usd_per_answer]
+    names = short_names(unknown, wording.NAME_LENGTH)
+    yield Footnote(
+        "Each dot shows a model's rank, and its line is the interval of its win rate. Higher is "
+        "better, and further left is cheaper or faster. A dot is filled if nothing ranked above "
+        "it lies further left."
+        + f" The cost of {listed([*names.values()])} is unknown."
+        * bool(unknown)
+    )
+    yield Columns(found)
+
+
+def _head_to_head(
+    ranking: Ranking, items: Sequence[str], evidence: Evidence, cut: str
+) -> Iterator[PageBlock]:
+    if len(items) < 2:
+        return
+    # A run buys the close calls, so until it ends the plain means would mislead.
+    if not (ranking.stopped or ranking.head_to_head):
+        return
+    estimated = ", as estimated from all the verdicts" * bool(ranking.head_to_head)
+    controlled = ", with length and Markdown taken out" * ranking.style_control
+    above = "told apart from, and above," if ranking.leads_with == "separated" else "proven above"
+    field = " in win rate against the whole field" * (ranking.basis == "win-rate")
+    yield Footnote(
+        f"How often each row beats each column, in percent{estimated}{controlled}. The small "
+        f"figure counts the verdicts on that pair. With fewer than {grids.FEW_VERDICTS} a cell is "
+        "not coloured, and a dash means that the two never met. A marked corner means that the "
+        f"row is {above} the column{field}. {cut}"
+    )
+    yield from grids.head_to_head(ranking, items, evidence)
+
+
+def _style(ranking: Ranking) -> Iterator[PageBlock]:
+    if not (ranking.style and ranking.style.coefficients):
+        return
+    yield Footnote(
+        "Judges often favour long or heavily formatted answers. The controlled rating above is "
+        "what an item would get if both answers always had the same length and Markdown. Longer "
+        "answers can be better ones, so neither rating is the truth."
+    )
+    rows = [
+        [feature.replace("_", " "), f"{x.value:+.0f}", f"{x.low:+.0f} to {x.high:+.0f}"]
+        for feature, x in ranking.style.coefficients.items()
+    ]
+    yield Table(["One standard deviation more", "Rating points", "Interval"], rows)
+
+
+def _proven(ranking: Ranking) -> Iterator[PageBlock]:
+    if ranking.proven and ranking.leads_with == "proven":
+        yield ranking.guarantee or "The method does not say what its proofs assume."
+        yield (
+            "A pair that is not proven may lie either way round. Proofs do not show that the "
+            "oracles are right, nor that other prompts would give the same order."
+        )
