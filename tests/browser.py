@@ -1,4 +1,4 @@
-"""Headless Chromium for every browser test. Import the fixtures that a module needs."""
+"""Headless Chromium for every browser test. conftest.py makes its fixtures available."""
 
 import shutil
 from contextlib import asynccontextmanager

@@ -7,6 +7,8 @@ from hypothesis import settings
 
 from benchmarks.shared_data import SHARED_DATA
 
+pytest_plugins = ["tests.browser"]
+
 # Several test processes share few cores, and BLAS threads would only fight over them.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
