@@ -31,8 +31,7 @@ PROCESSES.set_forkserver_preload(
         "rmo_async.api",
         "rmo_async.methods.win_rate",
         "rmo_adapters.llm.prices",
-        "openai.resources",
-        "rmo_adapters.llm.batch_api",
+        "rmo_adapters.llm.connection",
     ]
 )
 ROUTES = "POST files", "POST batches", "GET batches id", "GET files id content", "DELETE files id"

@@ -25,7 +25,7 @@ NEXT = {"validating": "in_progress", "in_progress": "finalizing"}
 
 
 def prompt_tokens(body):
-    return sum(len(message["content"]) for message in body["messages"]) // 4
+    return len(Call(0, "", {}, body, None).prompt) // 4
 
 
 def _sent(kind, fields):

@@ -1,6 +1,5 @@
 import pytest
 
-from rmo_adapters.llm import chat
 from tests.llm.server import JudgeServer
 
 
@@ -8,9 +7,3 @@ from tests.llm.server import JudgeServer
 def server():
     with JudgeServer() as running:
         yield running
-
-
-@pytest.fixture(params=["httpx", "aiohttp"])
-def each_transport(request, monkeypatch):
-    if request.param == "aiohttp":
-        monkeypatch.setattr(chat, "_FEW_CONNECTIONS", 0)

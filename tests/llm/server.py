@@ -9,6 +9,7 @@ not a judge's gets an answer. For anything else pass `reply`: a function, sync o
 """
 
 import asyncio
+import base64
 import inspect
 import json
 import math
@@ -32,7 +33,19 @@ class Call:
 
     @property
     def prompt(self):
-        return "\n".join(message["content"] for message in self.body["messages"])
+        return "\n".join(part["text"] for part in self._parts if part["type"] == "text")
+
+    @property
+    def images(self):
+        """The bytes of each image, in order."""
+        urls = [part["image_url"]["url"] for part in self._parts if part["type"] == "image_url"]
+        return [base64.b64decode(url.partition(";base64,")[2]) for url in urls]
+
+    @property
+    def _parts(self):
+        contents = [message["content"] for message in self.body["messages"]]
+        lists = ([{"type": "text", "text": x}] if isinstance(x, str) else x for x in contents)
+        return [part for parts in lists for part in parts]
 
     @property
     def answers(self):

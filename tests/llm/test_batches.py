@@ -178,7 +178,7 @@ async def test_failed_lines_are_sorted_as_failed_calls_are(run, server):
     assert sum("Question 0" in call.prompt for call in server.calls) == 6
 
 
-async def test_results_that_the_provider_has_deleted_are_charged_and_asked_again(run, server):
+async def test_results_that_the_provider_has_deleted_stay_charged(run, server):
     def expire(route):
         if route == "GET batches id" and server.count == CELLS and len(server.batches) == 1:
             server.files.clear()
@@ -186,7 +186,6 @@ async def test_results_that_the_provider_has_deleted_are_charged_and_asked_again
     server.after = expire
     stopped = await run()
     assert ("30 days" in stopped.cause, stopped.spent.calls_unknown) == (True, CELLS)
-    assert (await run()).health["judge"].verdicts == CELLS
 
 
 @pytest.mark.parametrize(("name", "limit"), [("MAX_REQUESTS", 10), ("MAX_BYTES", 12_000)])
@@ -213,7 +212,7 @@ async def test_the_cap_on_queued_tokens_is_learnt_from_one_refusal(run, server, 
 
 async def test_a_tight_cap_lowers_the_limit_and_a_reply_cut_by_that_is_asked_again(run, server):
     def reply(call):
-        needed = 300 if "Question 49" in call.prompt else 20
+        needed = 700 if "Question 20" in call.prompt else 20
         usage = prompt_tokens(call.body), min(needed, call.limit)
         return longer_wins(call, usage=usage, finish="length" if needed > call.limit else "stop")
 

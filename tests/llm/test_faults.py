@@ -11,7 +11,7 @@ from aiohttp import web
 
 from rmo_adapters.llm import connection
 from rmo_adapters.llm.http_faults import Refusal
-from rmo_async import NoVerdict, OracleDead, TryAgain, Unavailable
+from rmo_async import NoVerdict, OracleDead, TooLong, TryAgain, Unavailable
 from tests.llm.judging import QUERY, RATES, ask, judge_at, pair
 from tests.llm.server import DROP, completion, error
 
@@ -41,7 +41,7 @@ CASES = {
     "503": (error(503), Unavailable, "busy or down", 0),
     "529": (error(529, "Overloaded"), Unavailable, "Overloaded", 0),
     "credit on hold": (error(402, headers={"retry-after": "3"}), Unavailable, "402", 0),
-    "over a minute's tokens": (error(429, "Request too large for m"), NoVerdict, "too long", 0),
+    "over a minute's tokens": (error(429, "Request too large for m"), TooLong, "too long", 0),
     "500": (error(500), Unavailable, "500", UNKNOWN),
     "504": (error(504), TryAgain, "504", UNKNOWN),
     "502 page": (body("<html>Bad gateway</html>", 502), Unavailable, "Bad gateway", UNKNOWN),
@@ -51,8 +51,8 @@ CASES = {
     "in a list": (body('[{"error": {"message": "Nope"}}]', 401), OracleDead, "Nope", 0),
     "redirect": (error(307, headers={"location": "/elsewhere"}), OracleDead, "redirects", 0),
     "parameter": (error(400, "Only 1 works.", param="temperature"), OracleDead, "temperature", 0),
-    "too long": (error(400, code="context_length_exceeded"), NoVerdict, "too long", 0),
-    "too long, vLLM": (error(400, "maximum context length; max_tokens"), NoVerdict, "too long", 0),
+    "too long": (error(400, code="context_length_exceeded"), TooLong, "too long", 0),
+    "too long, vLLM": (error(400, "maximum context length; max_tokens"), TooLong, "too long", 0),
     "moderation": (error(403, metadata={"flagged_input": "x"}), NoVerdict, "filter", 0),
     "dropped": (DROP, TryAgain, "broke", UNKNOWN),
     "html": (body("<html>"), TryAgain, "not a JSON object", UNKNOWN),
@@ -78,10 +78,7 @@ CASES = {
 
 
 @pytest.mark.parametrize(("reply", "kind", "message", "usd"), CASES.values(), ids=CASES)
-@pytest.mark.usefixtures("each_transport")
 async def test_a_failure_is_sorted_and_charged(server, reply, kind, message, usd):
-    if isinstance(reply, web.Response):  # Each can be sent only once.
-        reply = web.Response(body=reply.body, status=reply.status, headers=reply.headers)
     server.reply = lambda call: reply
     with pytest.raises(kind, match=message) as raised:
         await ask(judge_at(server, temperature=0, usd_per_million_tokens=RATES))
@@ -129,7 +126,6 @@ async def test_a_filtered_prompt_is_charged_for_its_input_alone_and_only_once(se
     assert raised.value.cost.usd == judge.worst_case(QUERY).input_tokens * RATES["input"] / 1e6
 
 
-@pytest.mark.usefixtures("each_transport")
 async def test_a_refused_connection_is_free(server):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
@@ -147,7 +143,6 @@ async def half_a_reply(call):
     return DROP
 
 
-@pytest.mark.usefixtures("each_transport")
 async def test_a_reply_that_breaks_off_or_hangs_leaves_the_judge_usable(server):
     server.reply = half_a_reply
     judge = judge_at(server)
@@ -159,7 +154,6 @@ async def test_a_reply_that_breaks_off_or_hangs_leaves_the_judge_usable(server):
     assert (await ask(judge)).score == 1
 
 
-@pytest.mark.usefixtures("each_transport")
 async def test_a_huge_reply_is_refused(server, monkeypatch):
     monkeypatch.setattr(connection, "MAX_REPLY_BYTES", 1000)
     server.reply = lambda call: "x" * 2000 + "[[A]]"
@@ -167,7 +161,6 @@ async def test_a_huge_reply_is_refused(server, monkeypatch):
         await ask(judge_at(server))
 
 
-@pytest.mark.usefixtures("each_transport")
 async def test_the_servers_delay_is_passed_on(server):
     server.reply = lambda call: error(429, headers={"Retry-After-Ms": "250", "Retry-After": "9"})
     with pytest.raises(TryAgain) as raised:
@@ -197,6 +190,31 @@ async def test_content_in_parts_leaves_out_the_thinking(server):
     parts = [{"type": "thinking", "text": "Final: [[A]]"}, {"type": "text", "text": "[[B]]"}]
     server.reply = lambda call: completion(parts)
     assert (await ask(judge_at(server))).score == 0
+
+
+def vllm(window):
+    def reply(call):
+        tokens = len(call.prompt) // 4
+        if tokens + (call.limit or 1) <= window:
+            return completion("[[A]]", usage=(tokens, min(50, window - tokens)))
+        return error(
+            400,
+            f"This model's maximum context length is {window} tokens. However, you requested "
+            f"{call.limit or 0} output tokens and your prompt contains {tokens} input tokens.",
+        )
+
+    return reply
+
+
+@pytest.mark.parametrize(("window", "requests"), [(2048, 4), (4096, 4), (4200, 6)])
+async def test_our_own_limit_on_output_never_makes_a_prompt_too_long(server, window, requests):
+    server.reply = vllm(window)
+    judge = judge_at(server, usd_per_million_tokens=RATES)
+    assert [(await judge.compare(QUERY)).score for _ in range(3)] == [1, 1, 1]
+    assert server.count == requests
+    await judge.close()
+    with pytest.raises(TooLong):
+        await ask(judge_at(server, pair("word" * window), usd_per_million_tokens=RATES))
 
 
 def ollama(window, kept, characters_per_token):

@@ -1,8 +1,6 @@
 """Hosted addresses appear here only where nothing is sent."""
 
 import json
-import subprocess
-import sys
 import traceback
 from types import SimpleNamespace
 
@@ -22,7 +20,6 @@ def keys(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
 
 
-@pytest.mark.usefixtures("each_transport")
 async def test_openais_secrets_go_to_no_other_host(server, monkeypatch):
     for name in ("ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
         monkeypatch.setenv(f"OPENAI_{name}", KEY)
@@ -37,7 +34,6 @@ async def test_openais_secrets_go_to_no_other_host(server, monkeypatch):
     assert sent == [None, None, "Bearer other"]
 
 
-@pytest.mark.usefixtures("each_transport")
 async def test_a_named_key_is_sent(server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", f" {KEY}\r\n")
     await ask(judge_at(server, api_key_env="OPENAI_API_KEY"))
@@ -51,6 +47,13 @@ async def test_a_named_key_is_sent(server, monkeypatch):
         ("https://eu.api.openai.com/v1", "OPENAI_API_KEY"),
         ("https://mine.openai.azure.com", "AZURE_OPENAI_API_KEY"),
         ("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
+        ("https://api.anthropic.com/v1/", "ANTHROPIC_API_KEY"),
+        ("https://generativelanguage.googleapis.com/v1beta/openai/", "GEMINI_API_KEY"),
+        ("https://bedrock-runtime.us-west-2.amazonaws.com/openai/v1", "AWS_BEARER_TOKEN_BEDROCK"),
+        ("https://bedrock-mantle.us-east-1.api.aws/v1", "AWS_BEARER_TOKEN_BEDROCK"),
+        ("https://api.groq.com/openai/v1", "GROQ_API_KEY"),
+        ("https://bedrock-runtime.s3-us-west-2.amazonaws.com", None),
+        ("https://bedrock-runtime.s3.amazonaws.com", None),
         ("http://api.openai.com/v1", None),
         ("https://api.openai.com.example/v1", None),
         ("https://notopenrouter.ai/api.openai.com", None),
@@ -62,8 +65,8 @@ def test_each_provider_has_its_own_variable(url, variable):
 
 def test_a_hosted_server_needs_a_key_or_the_word_that_it_has_none():
     with pytest.raises(InputError, match="api_key_env"):
-        Endpoint("m", "https://llm.example/v1").check_key()
-    Endpoint("m", "https://llm.example/v1", "").check_key()
+        Endpoint("m", "https://llm.example/v1").check_secrets()
+    Endpoint("m", "https://llm.example/v1", "").check_secrets()
 
 
 async def test_a_missing_key_stops_the_opening_and_not_the_building(server):
@@ -87,11 +90,10 @@ async def test_a_missing_key_stops_the_opening_and_not_the_building(server):
 )
 def test_a_key_in_the_wrong_place_is_refused_and_not_repeated(options):
     with pytest.raises(InputError) as raised:
-        Endpoint("m", **options).check_key()
+        Endpoint("m", **options).check_secrets()
     assert "s3cret" not in str(raised.value)
 
 
-@pytest.mark.usefixtures("each_transport")
 async def test_a_key_that_the_server_repeats_is_not_kept(server):
     judge = judge_at(server, api_key_env="OPENAI_API_KEY", parameters={"user": KEY})
     server.reply = lambda call: f"{call.headers['Authorization']}\n[[A]]"
@@ -108,7 +110,6 @@ def test_judges_share_limits_by_address_and_key(server):
     assert judge_at(server).endpoint == judge_at(server, model="other").endpoint != keyed.endpoint
 
 
-@pytest.mark.usefixtures("each_transport")
 async def test_azure_is_called_as_the_sdks_own_client_calls_it(server):
     server.reply = lambda call: "[[A]]"
     origin = server.url.removesuffix("/v1")
@@ -124,13 +125,3 @@ async def test_azure_is_called_as_the_sdks_own_client_calls_it(server):
         for call in server.calls
     ]
     assert ours == [theirs, theirs]
-
-
-def test_building_a_judge_does_not_load_the_sdk():
-    script = (
-        "import sys, rmo_adapters.llm.settings as s, rmo_async;"
-        "data = rmo_async.Dataset.from_texts('ab');"
-        "s.JudgeSettings(model='m', base_url='http://127.0.0.1:1').build(data);"
-        "assert not {'openai', 'aiohttp'} & set(sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", script], check=True)

@@ -14,7 +14,7 @@ from rmo_adapters.llm.completion import Usage
 from rmo_adapters.llm.endpoint import Endpoint
 from rmo_adapters.llm.prices import Tariff
 from rmo_adapters.llm.token_bounds import most_tokens
-from rmo_async import OracleDead, TryAgain
+from rmo_async import InputError, OracleDead, TryAgain
 from tests.llm.judging import QUERY, RATES, ask, judge_at, pair
 from tests.llm.server import completion, error
 
@@ -28,6 +28,8 @@ from tests.llm.server import completion, error
         ({"usd_per_million_tokens": {"input": 0, "output": 0}}, 0, False),
         ({"usd_per_call": 0.01}, 0.01, True),
         ({"model": "openai/gpt-oss-20b"}, 0, False),
+        ({"model": "meta-llama/Llama-3.3-70B-Instruct"}, 0, False),
+        ({"headers": {"X-Gateway-Key": "abc"}}, None, True),
         ({"api_key_env": "PROXY_KEY"}, None, True),
         ({"base_url": "https://api.openai.com/v1", "model": "gpt-4o-search-preview"}, None, True),
         ({"base_url": "https://openrouter.ai/api/v1", "model": "perplexity/sonar"}, None, True),
@@ -47,6 +49,16 @@ def test_flat_free_and_unknown_prices(server, options, price, paid):
         ("https://mine.openai.azure.com", "gpt-4o"),
         ("https://openrouter.ai/api/v1", "openai/gpt-4o"),
         ("https://api.mistral.ai/v1", "mistral-large-latest"),
+        ("https://api.anthropic.com/v1/", "claude-haiku-4-5"),
+        ("https://generativelanguage.googleapis.com/v1beta/openai/", "gemini-2.5-flash"),
+        ("https://bedrock-runtime.us-west-2.amazonaws.com/openai/v1", "openai.gpt-oss-20b-1:0"),
+        ("https://bedrock-mantle.us-east-1.api.aws/v1", "qwen.qwen3-next-80b-a3b"),
+        ("http://localhost:4000", "us.anthropic.claude-sonnet-4-5-20250929-v1:0"),
+        ("http://localhost:4000", "bedrock/amazon.nova-pro-v1:0"),
+        ("http://localhost:4000", "groq/llama-3.3-70b-versatile"),
+        ("http://localhost:4000", "vertex_ai/gemini-2.5-flash"),
+        ("http://localhost:4000", "google/gemini-2.5-flash"),
+        ("http://localhost:4000", "openrouter/openai/gpt-4o"),
         ("http://localhost:4000", "gpt-4o"),
         ("http://localhost:4000", "anthropic/claude-sonnet-4-5"),
     ],
@@ -54,6 +66,40 @@ def test_flat_free_and_unknown_prices(server, options, price, paid):
 def test_listed_prices_leave_small_budgets_usable(server, url, model):
     judge = judge_at(server, base_url=url, model=model)
     assert 0 < judge.price < judge.worst_case(QUERY).usd < 0.1
+
+
+@pytest.mark.parametrize(
+    ("url", "model"),
+    [
+        ("https://api.groq.com/openai/v1", "llama-3.3-70b-versatile"),
+        ("https://api.groq.com/openai/v1", "openai/gpt-oss-120b"),
+        ("https://mine.openai.azure.com", "o3-mini"),
+        ("https://mine.openai.azure.com", "o4-mini"),
+        ("https://mine.openai.azure.com", "gpt-4o"),
+    ],
+)
+def test_a_batch_is_half_price_whether_or_not_the_table_says_so(server, url, model):
+    direct, batched = judge_at(server, base_url=url, model=model).prices_by_mode
+    assert batched == pytest.approx(direct / 2)
+
+
+@pytest.mark.parametrize(
+    ("model", "times"),
+    [("gpt-4o", 1), ("o3", 1), ("gpt-5", 1), ("gpt-5.2", 1), ("gpt-5.4", 1.1), ("gpt-6-sol", 1.1)],
+)
+@pytest.mark.parametrize("batch", [False, True])
+def test_openais_regional_hosts_charge_more_for_newer_models(server, model, times, batch):
+    plain, regional = (
+        judge_at(server, base_url=f"https://{host}/v1", model=model, batch=batch)
+        for host in ("api.openai.com", "eu.api.openai.com")
+    )
+    assert regional.price == pytest.approx(times * plain.price)
+    assert regional.worst_case(QUERY).usd == pytest.approx(times * plain.worst_case(QUERY).usd)
+
+
+def test_logprobs_are_not_bought_from_a_provider_that_ignores_them(server):
+    with pytest.raises(InputError, match="Anthropic sends no logprobs"):
+        judge_at(server, base_url="https://api.anthropic.com/v1", verdict="logprobs")
 
 
 async def test_cached_tokens_and_the_tier_granted_are_priced_as_the_table_says(server):
@@ -136,7 +182,6 @@ async def test_the_fee_for_caching_is_declined_where_there_is_one(server):
 
 
 @pytest.mark.parametrize("model", ["my-alias", "gpt-4o-mini"])
-@pytest.mark.usefixtures("each_transport")
 async def test_a_proxys_first_bill_bounds_its_later_ones(server, model):
     def proxy(call):
         usage = (300, 20) if call.number == 1 else (len(call.prompt), call.limit)

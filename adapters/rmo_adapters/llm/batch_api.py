@@ -1,161 +1,169 @@
-"""The Batch API's calls, on the openai SDK. Import this late, like the SDK."""
+"""The requests of OpenAI's Batch API, as OpenAI, Azure and Groq answer them."""
 
-from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from typing import IO, Any, Final, TypeVar
+from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
+from typing import IO, TYPE_CHECKING, Any, TypeVar
+from urllib.parse import quote
 
 import anyio
-import openai
-import tenacity
-from openai.types import Batch, FileObject
+from pydantic import BaseModel, ValidationError
 
-from rmo_adapters.llm.connection import Client, Connection, refusal_of
+from rmo_adapters.llm.completion import OrNone
 from rmo_adapters.llm.endpoint import Endpoint
-from rmo_adapters.llm.http_faults import Refusal, evident_fault, settings_fault
-from rmo_async import OracleDead, TryAgain
+from rmo_adapters.llm.http_faults import Refusal, evident_fault
+from rmo_async import TryAgain
+from rmo_async.plugins import Fault
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from rmo_adapters.llm.connection import Connection
 
-URL: Final = "/v1/chat/completions"
+Model = TypeVar("Model", bound=BaseModel)
+
+URL = "/v1/chat/completions"
 _TOKEN = "rmo_token"
 _NO_SUCH_PATH = (404, 405, 501)
+_FILE_CHECK_SECONDS = 2
+
+
+class Counts(BaseModel):
+    total: int = 0
+    completed: int = 0
+    failed: int = 0
+
+
+class Batch(BaseModel):
+    id: str
+    status: str
+    input_file_id: str | None = None
+    output_file_id: str | None = None
+    error_file_id: str | None = None
+    request_counts: OrNone[Counts] = None
+    metadata: OrNone[dict[str, str]] = None
+    errors: Any = None
+    """A list, which OpenAI and Azure put under "data"."""
+    completed_at: OrNone[float] = None
+    expired_at: OrNone[float] = None
+    cancelled_at: OrNone[float] = None
+
+
+class _File(BaseModel):
+    id: str
+    status: OrNone[str] = None
+
+
+class _Page(BaseModel):
+    data: list[dict[str, Any]]
+    has_more: bool | None = None
+    paging: OrNone[dict[str, Any]] = None
+    """Groq has this in place of `has_more`."""
+
+
+class Refused(Exception):
+    def __init__(self, refusal: Refusal) -> None:
+        self.refusal = refusal
 
 
 class BatchApi:
-    def __init__(self, connection: Connection, endpoint: Endpoint, timeout: float | None) -> None:
-        """`timeout` is for a silence, since a whole upload can take much longer."""
+    """An error that waiting may mend raises `TryAgain`. Any other raises `Refused`."""
+
+    def __init__(self, connection: "Connection", endpoint: Endpoint, timeout: float | None) -> None:
         self._connection = connection
         self._endpoint = endpoint
         self._timeout = timeout
 
-    @contextmanager
-    def _client(self) -> Iterator[Client]:
+    async def _request(
+        self, method: str, *path: str, query: Mapping[str, Any] = {}, **options: Any
+    ) -> bytes:
+        endpoint = self._endpoint
+        url = "/".join([endpoint.root, *(quote(part, safe="") for part in path)])
+        dated = {"api-version": endpoint.api_version} if endpoint.api_version else {}
+        outcome = await self._connection.request(
+            method, url, params={**query, **dated}, timeout=self._timeout, **options
+        )
+        if not isinstance(outcome, Refusal):
+            return outcome[0]
+        fault = evident_fault(outcome, endpoint)
+        passing = isinstance(fault, TryAgain) and outcome.status not in _NO_SUCH_PATH
+        raise fault if fault and passing and not outcome.says_queue_is_full else Refused(outcome)
+
+    async def _read(self, kind: type[Model], method: str, *path: str, **options: Any) -> Model:
         try:
-            with self._connection.client() as client:
-                client.timeout = self._timeout
-                yield client
-        except openai.APIStatusError as error:
-            refusal = refusal_of(error)
-            fault = evident_fault(refusal, self._endpoint)
-            if not isinstance(fault, TryAgain | OracleDead):
-                fault = settings_fault(refusal, self._endpoint)
-            raise fault from None
-        except ValueError:
-            raise TryAgain("The Batch API's reply is not JSON.") from None
+            return kind.model_validate_json(await self._request(method, *path, **options))
+        except ValidationError:
+            raise TryAgain(f"The Batch API sent something else for /{path[0]}.") from None
 
     async def is_missing(self) -> bool:
         """Whether the server lacks this API. Other trouble is left for the first batch to meet."""
-        with suppress(TryAgain, OracleDead), self._client() as client:
-            for path in ("/batches", "/files"):
-                try:
-                    page = await client.get(path, cast_to=object, options={"params": {"limit": 1}})
-                except openai.APIStatusError as error:
-                    return error.status_code in _NO_SUCH_PATH
-                if not (isinstance(page, dict) and "data" in page):
-                    return True
+        try:
+            for path in ("batches", "files"):
+                await self._request("GET", path, query={"limit": 1})
+        except Refused as refused:
+            return refused.refusal.status in _NO_SUCH_PATH
+        except Fault:
+            pass
         return False
 
-    async def create(
-        self, token: str, lines: IO[bytes], metadata: Mapping[str, str], poll_seconds: float
-    ) -> Batch | Refusal:
-        """A refusal is one that waiting would not mend. It leaves no file behind."""
-        with self._client() as client:
-            upload = _file_name(token), lines, "application/jsonl"
-            file = _checked(await client.files.create(file=upload, purpose="batch"), FileObject)
-            while str(file.status) in ("pending", "running"):  # Azure checks a file first.
-                await anyio.sleep(min(poll_seconds, 2))
-                file = _checked(await client.files.retrieve(file.id), FileObject)
-            try:
-                batch = await client.batches.create(
-                    input_file_id=file.id,
-                    endpoint=URL,
-                    completion_window="24h",
-                    metadata={_TOKEN: token, **metadata},
-                )
-            except openai.APIStatusError as error:
-                refusal = refusal_of(error)
-                if isinstance(evident_fault(refusal, self._endpoint), TryAgain):
-                    raise
-                await _delete(client, file.id)
-                return refusal
-        return _checked(batch, Batch)
+    async def upload(self, token: str, lines: IO[bytes], poll_seconds: float) -> str:
+        form = {"file": (_file_name(token), lines, "application/jsonl")}
+        file = await self._read(_File, "POST", "files", files=form, data={"purpose": "batch"})
+        while file.status in ("pending", "running"):  # Azure checks a file first.
+            await anyio.sleep(min(poll_seconds, _FILE_CHECK_SECONDS))
+            file = await self._read(_File, "GET", "files", file.id)
+        return file.id
 
-    async def find(self, token: str) -> Batch | None:
+    async def create(self, token: str, file_id: str, metadata: Mapping[str, str]) -> Batch:
+        body = {
+            "input_file_id": file_id,
+            "endpoint": URL,
+            "completion_window": "24h",
+            "metadata": {_TOKEN: token, **metadata},
+        }
+        return await self._read(Batch, "POST", "batches", body=body)
+
+    async def find(self, token: str) -> str | None:
         """The API takes no idempotency key, so the list is searched for the token."""
-        with self._client() as client:
-            if batch := await _batch_with(client, token):
-                return batch
-            async for file in _each_once(client.files.list(purpose="batch")):
-                if file.filename == _file_name(token):
-                    await _delete(client, file.id)
-                    break
-            # A dead process's request may still be on its way. Without its file it now fails.
-            return await _batch_with(client, token)
+        if id := await self._batch_with(token):
+            return id
+        async for file in self._listed("files", purpose="batch"):
+            if file.get("filename") == _file_name(token):
+                await self.delete_file(file["id"])
+                break
+        # A dead process's request may still be on its way. Without its file it now fails.
+        return await self._batch_with(token)
+
+    async def _batch_with(self, token: str) -> str | None:
+        async for batch in self._listed("batches", limit=100):
+            if (batch.get("metadata") or {}).get(_TOKEN) == token:
+                return str(batch["id"])
+        return None
+
+    async def _listed(self, path: str, **query: object) -> AsyncIterator[dict[str, Any]]:
+        onward: dict[str, Any] = {}
+        while True:
+            page = await self._read(_Page, "GET", path, query=query | onward)
+            for entry in page.data:
+                yield entry
+            before = onward
+            if cursor := (page.paging or {}).get("next_cursor"):
+                onward = {"cursor": cursor}
+            elif page.has_more and page.data:
+                onward = {"after": page.data[-1]["id"]}
+            else:
+                return
+            if onward == before:
+                raise TryAgain(f"The Batch API sends the same page of /{path} again and again.")
 
     async def retrieve(self, id: str) -> Batch:
-        with self._client() as client:
-            try:
-                return _checked(await client.batches.retrieve(id), Batch)
-            except openai.NotFoundError:
-                raise OracleDead(
-                    f"{self._endpoint.origin} knows no batch {id}. It may still be billed, so it "
-                    "is not sent again. Run with a key of the project that submitted it."
-                ) from None
-
-    async def has_file(self, id: str) -> bool:
-        with self._client() as client, suppress(openai.NotFoundError):
-            return bool(await client.files.retrieve(id))
-        return False
+        return await self._read(Batch, "GET", "batches", id)
 
     async def download(self, id: str, to: IO[bytes]) -> None:
-        """A file that has expired gives nothing."""
-        with self._client() as client, suppress(openai.NotFoundError):
-            async with client.files.with_streaming_response.content(id) as response:
-                async for chunk in response.iter_bytes():
-                    to.write(chunk)
+        await self._request("GET", "files", id, "content", write=to.write)
 
-    @tenacity.retry(
-        retry=tenacity.retry_if_exception_type(TryAgain),
-        stop=tenacity.stop_after_attempt(3),
-        reraise=True,
-    )
-    async def delete_files(self, batch: Batch) -> None:
-        """Tried again at once, since a run ends with its last batch and polls no more."""
-        with self._client() as client:
-            for id in filter(
-                None, (batch.input_file_id, batch.output_file_id, batch.error_file_id)
-            ):
-                await _delete(client, id)
+    async def delete_file(self, id: str) -> None:
+        """One that is gone, or that this key may not delete, is no reason to stop."""
+        with suppress(Refused):
+            await self._request("DELETE", "files", id)
 
 
 def _file_name(token: str) -> str:
     return f"rmo-{token}.jsonl"
-
-
-def _checked(reply: object, kind: type[T]) -> T:
-    """The SDK hands back whatever came with status 200."""
-    if not isinstance(reply, kind) or not getattr(reply, "id", None):
-        raise TryAgain(f"The Batch API's reply is not a {kind.__name__}.")
-    return reply
-
-
-async def _each_once(pages: Any) -> AsyncIterator[Any]:
-    """A server that ignores `after` would send its first page for ever."""
-    seen = set()
-    async for entry in pages:
-        if entry.id in seen:
-            return
-        seen.add(entry.id)
-        yield entry
-
-
-async def _batch_with(client: Client, token: str) -> Batch | None:
-    async for batch in _each_once(client.batches.list(limit=100)):
-        if (batch.metadata or {}).get(_TOKEN) == token:
-            return _checked(batch, Batch)
-    return None
-
-
-async def _delete(client: Client, file_id: str) -> None:
-    with suppress(openai.NotFoundError):
-        await client.files.delete(file_id)

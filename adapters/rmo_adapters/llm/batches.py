@@ -2,35 +2,39 @@
 
 import json
 import math
-import re
-from collections.abc import AsyncIterator, Callable, Sequence
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from tempfile import TemporaryFile
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import tenacity
 from pydantic import BaseModel, ValidationError
 
+from rmo_adapters.llm.batch_api import URL, Batch, BatchApi, Counts, Refused
+from rmo_adapters.llm.batch_quota import BatchQuota, Remedy
 from rmo_adapters.llm.chat import Chat, ChatReply, ChatRequest
 from rmo_adapters.llm.completion import Completion, OrNone
 from rmo_adapters.llm.http_faults import Refusal, evident_fault, settings_fault
 from rmo_adapters.llm.token_bounds import CHARACTERS_PER_TOKEN
 from rmo_async import Cost, InputError, OracleDead, TryAgain, Unavailable, Verdict
-from rmo_async.plugins import FREE, Batcher, BatchLine, BatchStatus, Fault
-
-if TYPE_CHECKING:
-    from openai.types import Batch
-
-    from rmo_adapters.llm.batch_api import BatchApi
+from rmo_async.plugins import FREE, Batcher, BatchLine, BatchStatus, Fault, Unreachable
 
 MAX_REQUESTS = 50_000
 MAX_BYTES = 95_000_000
 """Under Groq's 100 MB, which is half of OpenAI's limit."""
-_LINE_BYTES = 200
-"""For all of a line but its body."""
-_ENDED = ("completed", "failed", "expired", "cancelled")
-_NEVER_RAN = ("batch_expired", "batch_cancelled")
-_QUEUE_LIMIT = re.compile(r"(\d[\d,]*) enqueued tokens")
-_HEADROOM = 2
-"""A lowered limit is at least this many times the longest reply so far."""
+_LINE_BYTES = 300
+"""For all of a line but its model, parameters and messages."""
+_CANCELLED = ("cancelled", "canceled")  # The second is in Azure's sample code.
+_ENDED = ("completed", "failed", "expired", *_CANCELLED)
+_NEVER_RAN = ("batch_expired", "batch_cancelled", "batch_canceled")
+_LATEST_FILE_SECONDS = 3600
+"""A provider can report a batch as ended some time before its results can be downloaded."""
+_POLLS_FOR_A_FULL_QUEUE = 10
+
+
+class BatchLost(TryAgain):
+    pass
 
 
 class _Response(BaseModel):
@@ -44,44 +48,6 @@ class _Result(BaseModel):
     error: OrNone[dict[str, Any]] = None
 
 
-class _ProviderQueue:
-    """The provider's cap on queued prompt tokens, which only a refused batch reveals.
-
-    Tokens here are estimates: a quarter of the bytes, so at least a quarter of the true count.
-    """
-
-    def __init__(self) -> None:
-        self.cap = math.inf
-        self.batches: dict[str, int] = {}
-
-    @property
-    def room(self) -> float:
-        return self.cap - sum(self.batches.values())
-
-    def metadata(self, tokens: int) -> dict[str, str]:
-        """Kept with the batch, since the next process may be the one that hears of it."""
-        state = {"tokens": tokens, "queued": tokens + sum(self.batches.values()), "cap": self.cap}
-        return {f"rmo_{name}": str(value) for name, value in state.items()}
-
-    def observe(self, batch: "Batch") -> None:
-        metadata = batch.metadata or {}
-        self.cap = min(self.cap, float(metadata.get("rmo_cap", "inf")))
-        self.batches[batch.id] = int(metadata.get("rmo_tokens", 0))
-        if batch.status in _ENDED:
-            del self.batches[batch.id]
-
-    def refused(self, queued: int, message: str) -> bool:
-        """Lower the cap. True if it was other batches that filled the queue."""
-        stated = _QUEUE_LIMIT.search(message)
-        if not stated:
-            self.cap = min(self.cap, queued / 2)
-            return False
-        limit = int(stated[1].replace(",", ""))
-        surely_fits = limit / CHARACTERS_PER_TOKEN
-        self.cap = min(self.cap, max(surely_fits, min(0.9 * limit, 0.7 * queued)))
-        return queued <= surely_fits
-
-
 class ChatBatcher(Batcher):
     def __init__(
         self,
@@ -89,46 +55,57 @@ class ChatBatcher(Batcher):
         request_of: Callable[[Any], ChatRequest],
         outcome_of: Callable[[Any, ChatReply], Verdict | str],
         timeout: float | None,
-        *,
-        may_shorten: bool,
     ) -> None:
-        """With `may_shorten`, a tight cap lowers the limit on output, and so the reservations."""
         self._chat = chat
         self._request_of = request_of
         self._outcome_of = outcome_of
         self._timeout = timeout
-        self._may_shorten = may_shorten
-        self._longest_reply = 0
-        self._queue = _ProviderQueue()
+        self._quota = BatchQuota()
+        self.terms = chat.terms
 
-    @property
-    def _api(self) -> "BatchApi":
-        from rmo_adapters.llm.batch_api import BatchApi
+    @contextmanager
+    def _api(self, about: str | None = None) -> Iterator[BatchApi]:
+        """Turns a refusal into a fault. `about` is a batch that the provider should know."""
+        endpoint = self._chat.endpoint
+        try:
+            yield BatchApi(self._chat.connect(), endpoint, self._timeout)
+        except Refused as refused:
+            if about and refused.refusal.status == 404:
+                raise BatchLost(
+                    f"{endpoint.origin} knows no batch {about}. Check that base_url and the key "
+                    "are those that it was sent with."
+                ) from None
+            raise self._account_fault(refused.refusal) from None
 
-        return BatchApi(self._chat.connect(), self._chat.endpoint, self._timeout)
+    def _account_fault(self, refusal: Refusal) -> OracleDead:
+        fault = evident_fault(refusal, self._chat.endpoint)
+        if isinstance(fault, OracleDead):
+            return fault
+        return settings_fault(refusal, self._chat.endpoint)
 
     async def check_server(self) -> None:
-        self._queue.batches.clear()
-        if await self._api.is_missing():
-            raise InputError(
-                f"{self._chat.endpoint.origin} has no Batch API in OpenAI's format, as OpenAI, "
-                "Azure and Groq have. Remove batch = true. Nothing was sent."
-            )
+        self._quota = BatchQuota()
+        with self._api() as api:
+            # A gateway can answer one request with a 404 while it restarts.
+            if await api.is_missing() and await api.is_missing():
+                raise InputError(
+                    f"{self._chat.endpoint.origin} has no Batch API in OpenAI's format, as OpenAI, "
+                    "Azure and Groq have. Remove batch = true. Nothing was sent."
+                )
 
     def plan(self, requests: Sequence[Any], usd_left: float) -> Sequence[Cost]:
         chat, limit = self._chat, self._chat.limit or 0
-        least = limit
-        if self._may_shorten and self._longest_reply:
-            least = min(limit, _HEADROOM * self._longest_reply)
-        room, size, tokens, least_usd = self._queue.room, 0, 0, 0.0
+        least = chat.output_limit.least(limit)
+        line_bytes = _LINE_BYTES + len(json.dumps([chat.model, chat.parameters.sent(limit, {})]))
+        room, size, tokens, least_usd = self._quota.room, 0, 0, 0.0
         full: list[Cost] = []
         for asked in requests[:MAX_REQUESTS]:
             request = self._request_of(asked)
             worst_case = chat.worst_case(request)
-            size += len(json.dumps(chat.body(request, worst_case))) + _LINE_BYTES
+            size += request.json_bytes() + line_bytes
             tokens += _queued_tokens(worst_case)
             # One request goes alone even if it seems too large, for the server to refuse.
-            if (size > MAX_BYTES or tokens > room) and (full or self._queue.batches):
+            if (size > MAX_BYTES and full) or (tokens > room and (full or self._quota.queued)):
                 break
             full.append(worst_case)
             least_usd += chat.billing.worst_case(worst_case.input_tokens, least).usd or 0.0
@@ -143,11 +120,10 @@ class ChatBatcher(Batcher):
         return [chat.billing.worst_case(cost.input_tokens, lowered) for cost in full]
 
     async def submit(self, token: str, lines: Sequence[BatchLine]) -> str:
-        from rmo_adapters.llm.batch_api import URL
-
         self._chat.check_bill()
-        metadata = self._queue.metadata(sum(_queued_tokens(line.worst_case) for line in lines))
-        with TemporaryFile() as file:
+        tokens = sum(_queued_tokens(line.worst_case) for line in lines)
+        metadata = self._quota.metadata(tokens, len(lines))
+        with TemporaryFile() as file, self._api() as api:
             for id, asked, worst_case in lines:
                 # The bounds come back with the result, when the request may no longer be at hand.
                 custom_id = f"{id}-{worst_case.input_tokens}-{worst_case.output_tokens}"
@@ -155,103 +131,141 @@ class ChatBatcher(Batcher):
                 line = {"custom_id": custom_id, "method": "POST", "url": URL, "body": body}
                 file.write(json.dumps(line).encode() + b"\n")
             file.seek(0)
-            metadata["rmo_lines"] = str(len(lines))
+            file_id = None
             try:
-                batch = await self._api.create(token, file, metadata, self.poll_seconds)
+                file_id = await api.upload(token, file, self.poll_seconds)
+                handle = (await api.create(token, file_id, metadata)).id
             except TryAgain as fault:
-                fault.cost = Cost()  # So that `find` is called, which deletes a stray upload.
+                if file_id or not isinstance(fault, Unreachable):
+                    fault.cost = Cost()  # So that `find` looks for the batch, or a stray upload.
                 raise
-        if isinstance(batch, Refusal):
-            raise self._refused(batch, metadata)
-        self._queue.observe(batch)
-        return batch.id
+            except Refused as refused:
+                # A gateway can refuse what the provider behind it has accepted.
+                if not (found := await self._find_after_refusal(api, token, created=bool(file_id))):
+                    raise self._refused(refused.refusal, metadata) from None
+                handle = found
+        self._quota.observe(handle, metadata)
+        return handle
 
-    async def find(self, token: str) -> str | None:
-        batch = await self._api.find(token)
-        return batch.id if batch else None
+    async def _find_after_refusal(self, api: BatchApi, token: str, *, created: bool) -> str | None:
+        try:
+            return await api.find(token)
+        except (Refused, TryAgain):
+            if not created:
+                return None
+            raise TryAgain(
+                "The provider refused a batch, and could not list its batches."
+            ) from None
+
+    async def find(self, token: str, terms: Mapping[str, Any] = {}) -> str | None:
+        with self._api() as api:
+            handle = await api.find(token)
+        address = self._chat.endpoint.base_url
+        if not handle and (sent_to := terms.get("base_url", address)) != address:
+            raise BatchLost(f"A batch may have been created at {sent_to}. Set base_url to that.")
+        return handle
 
     async def poll(self, handle: str) -> BatchStatus:
-        batch = await self._api.retrieve(handle)
-        self._queue.observe(batch)
-        text, counts = str(batch.status).replace("_", " "), batch.request_counts
-        if counts and counts.total:
+        with self._api(handle) as api:
+            batch = await api.retrieve(handle)
+        self._quota.observe(handle, batch.metadata or {})
+        text, counts = batch.status.replace("_", " "), batch.request_counts or Counts()
+        if counts.total:
             text += f", {counts.completed + counts.failed:,} of {counts.total:,}"
         if batch.status not in _ENDED:
             return BatchStatus(text, ended=False)
-        return BatchStatus(text, ended=True, rest=await self._rest(batch))
+        if counts.completed and not batch.output_file_id and _ended_lately(batch):
+            return BatchStatus(f"{text}, waiting for the file of results", ended=False)
+        self._quota.ended(handle, ran=batch.status != "failed")
+        return BatchStatus(text, ended=True, rest=self._rest(batch))
 
-    async def _rest(self, batch: "Batch") -> Fault:
+    def _rest(self, batch: Batch) -> Fault:
         """What became of the lines with no result. They are free only if they surely never ran."""
-        ran = batch.output_file_id or (batch.request_counts and batch.request_counts.completed)
-        lost = ran and not (batch.output_file_id and await self._api.has_file(batch.output_file_id))
-        if lost or batch.status == "completed":
-            return Unavailable(
-                f"The provider has no result in batch {batch.id}. It keeps them for 30 days."
-            )
+        if batch.status == "completed":
+            return Unavailable(f"The provider left this request out of batch {batch.id}.")
         if batch.status == "expired":
             return Unavailable(f"Batch {batch.id} expired before this request ran.", cost=FREE)
-        if batch.status == "cancelled":
+        if batch.status in _CANCELLED:
             return OracleDead(
                 f"Batch {batch.id} was cancelled. Its finished results are kept. "
                 "Run again to submit the rest.",
                 cost=FREE,
             )
-        errors = [error.model_dump() for error in (batch.errors and batch.errors.data) or ()]
+        errors = batch.errors.get("data") if isinstance(batch.errors, dict) else batch.errors
         return self._refused(Refusal.of(400, errors or "no cause given"), batch.metadata or {})
 
-    def _refused(self, refusal: Refusal, metadata: dict[str, str]) -> Fault:
-        """For a whole batch."""
-        endpoint = self._chat.endpoint
-        if "token_limit_exceeded" not in refusal.words:
-            fault = evident_fault(refusal, endpoint)
-            return fault if isinstance(fault, OracleDead) else settings_fault(refusal, endpoint)
-        by_others = self._queue.refused(int(metadata.get("rmo_queued", 0)), refusal.message)
-        kind = Unavailable if by_others or metadata.get("rmo_lines") != "1" else TryAgain
-        return kind(f"The provider's queue has no room ({refusal.said(endpoint)})", cost=FREE)
+    def _refused(self, refusal: Refusal, metadata: Mapping[str, str]) -> Fault:
+        """For a whole batch, none of which ran."""
+        if not refusal.says_queue_is_full:
+            return OracleDead(str(self._account_fault(refusal)), cost=FREE)
+        message = f"The provider's queue has no room ({refusal.said(self._chat.endpoint)})"
+        remedy = self._quota.refused(metadata, refusal.message)
+        if remedy is Remedy.NONE:
+            return TryAgain(message, cost=FREE)
+        polls = _POLLS_FOR_A_FULL_QUEUE if remedy is Remedy.WAIT else 0
+        return Unavailable(message, cost=FREE, after=polls * self.poll_seconds)
 
-    async def results(self, handle: str) -> AsyncIterator[tuple[str, tuple[str, Cost] | Fault]]:
-        api = self._api
-        batch = await api.retrieve(handle)
-        sent = self._chat.parameters.sent(self._chat.limit, {})
-        for file_id in filter(None, (batch.output_file_id, batch.error_file_id)):
-            with TemporaryFile() as file:
-                await api.download(file_id, file)
-                file.seek(0)
-                for line in file:
+    async def results(
+        self, handle: str, terms: Mapping[str, Any] = {}
+    ) -> AsyncIterator[tuple[str, tuple[str, Cost] | Fault]]:
+        """It ends without a fault only if it read every result that the provider has counted."""
+        sender = self._sender(terms)
+        read: dict[str, bool] = {}  # Whether each is in the file of successes.
+        with self._api(handle) as api:
+            batch = await api.retrieve(handle)
+            for file_id in filter(None, (batch.output_file_id, batch.error_file_id)):
+                with TemporaryFile() as file:
                     try:
-                        result = _Result.model_validate_json(line)
-                        id, most_in, limit = result.custom_id.rsplit("-", 2)
-                        worst_case = Cost(None, int(most_in), int(limit))
-                    except (ValidationError, ValueError):
-                        continue  # Its request has no result, like any other that is missing.
-                    if (result.error or {}).get("code") not in _NEVER_RAN:
-                        yield id, self._result(result, sent, worst_case)
+                        await api.download(file_id, file)
+                    except Refused as refused:
+                        said = refused.refusal.said(self._chat.endpoint)
+                        raise _incomplete(batch, f"the download was refused ({said})") from None
+                    file.seek(0)
+                    for line in file:
+                        try:
+                            result = _Result.model_validate_json(line)
+                            id, most_in, limit = result.custom_id.rsplit("-", 2)
+                            worst_case = Cost(None, int(most_in), int(limit))
+                        except (ValidationError, ValueError):
+                            continue  # The count below notices what is missing.
+                        if (result.error or {}).get("code") not in _NEVER_RAN:
+                            read[id] = file_id == batch.output_file_id
+                            yield id, self._result(sender, result, worst_case)
+        # In a batch that did not complete, requests that never ran are counted as failed.
+        counts = batch.request_counts or Counts()
+        came, expected = sum(read.values()), counts.completed
+        if batch.status == "completed":
+            lines = int((batch.metadata or {}).get("rmo_lines", 1))
+            came, expected = len(read), counts.completed + counts.failed or lines
+        if came < expected:
+            raise _incomplete(batch, f"only {came:,} of its {expected:,} results came")
 
-    def _result(
-        self, result: _Result, sent: dict[str, Any], worst_case: Cost
-    ) -> tuple[str, Cost] | Fault:
+    def _sender(self, terms: Mapping[str, Any]) -> Chat:
+        """The model and the prices that a batch was sent with."""
+        stored = {key: terms[key] for key in self.terms if key in terms}
+        if stored.items() <= self.terms.items():
+            return self._chat
+        options: Any = {**stored, "batch": True}
+        return Chat(options, options.pop("usd_per_call", None))
+
+    def _result(self, sender: Chat, result: _Result, worst_case: Cost) -> tuple[str, Cost] | Fault:
         chat, response = self._chat, result.response
         if response and response.status_code == 200:
-            raw = chat.without_key(json.dumps(response.body))
+            raw = chat.without_secrets(json.dumps(response.body))
             try:
-                outcome = chat.priced(raw, {}, worst_case)
+                outcome = sender.priced(raw, {}, worst_case)
+                if not isinstance(outcome, Refusal):
+                    chat.output_limit.note(*outcome, worst_case.output_tokens, chat.limit or 0)
+                    return raw, outcome[1]
             except TryAgain as fault:
                 return fault
-            if not isinstance(outcome, Refusal):
-                return self._unless_shortened(*outcome, worst_case) or (raw, outcome[1])
             refusal = outcome
         else:
             status, body = (response.status_code, response.body) if response else (500, None)
             refusal = Refusal.of(status, body or result.error)
-        return chat.fault(refusal, sent, worst_case) or chat.refused(refusal, refusal.cost)
-
-    def _unless_shortened(self, completion: Completion, cost: Cost, worst: Cost) -> Fault | None:
-        self._longest_reply = max(self._longest_reply, cost.output_tokens)
-        lowered = self._may_shorten and 0 < worst.output_tokens < (self._chat.limit or 0)
-        if not (lowered and any(choice.cut_off for choice in completion.choices or ())):
-            return None
-        self._longest_reply = max(self._longest_reply, _HEADROOM * worst.output_tokens)
-        return TryAgain("The reply needs more tokens than the cap left room for.", cost=cost)
+        sent = chat.parameters.sent(chat.limit, {})
+        prompt_usd = sender.billing.worst_case(worst_case.input_tokens, 0).usd
+        return chat.fault(refusal, sent, prompt_usd) or chat.refused(refusal, refusal.cost)
 
     def read(self, request: Any, reply: str, cost: Cost) -> Verdict | str:
         completion = Completion.parse(reply, {})
@@ -259,9 +273,31 @@ class ChatBatcher(Batcher):
             request, self._chat.read(self._request_of(request), completion, cost)
         )
 
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type(TryAgain),
+        stop=tenacity.stop_after_attempt(3),
+        reraise=True,
+    )
     async def discard(self, handle: str) -> None:
-        await self._api.delete_files(await self._api.retrieve(handle))
+        """Tried again at once, since a run ends with its last batch and polls no more."""
+        with self._api() as api, suppress(Refused):
+            batch = await api.retrieve(handle)
+            for id in (batch.input_file_id, batch.output_file_id, batch.error_file_id):
+                if id:
+                    await api.delete_file(id)
 
 
 def _queued_tokens(worst_case: Cost) -> int:
     return worst_case.input_tokens // CHARACTERS_PER_TOKEN
+
+
+def _ended_lately(batch: Batch) -> bool:
+    ended = batch.completed_at or batch.expired_at or batch.cancelled_at or 0.0
+    return time.time() - ended < _LATEST_FILE_SECONDS
+
+
+def _incomplete(batch: Batch, why: str) -> TryAgain:
+    message = f"Batch {batch.id} has ended, but {why}."
+    if _ended_lately(batch):
+        return TryAgain(message)
+    return BatchLost(f"{message} Providers keep results for about 30 days.")

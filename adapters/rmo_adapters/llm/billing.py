@@ -45,6 +45,7 @@ class Billing:
         """What the price table says, even if the user gave other rates."""
         self.guessed = endpoint.local and usd_per_call is None and rates is None
         """A loopback address may be a free server or a proxy to any paid one."""
+        self._hosted_name = False
         if usd_per_call is not None:
             if rates is not None:
                 raise InputError("set usd_per_call or usd_per_million_tokens, not both.")
@@ -54,8 +55,10 @@ class Billing:
         self.listed = prices.Tariff.listed(model, endpoint, parameters, batch=batch)
         tariff = self.listed if rates is None else prices.Tariff.given(rates)
         if tariff is None:
-            # A server that wants a key, or takes batches, is likely a proxy.
-            self._flat = 0.0 if endpoint.local and not (endpoint.key_variable or batch) else None
+            # A server that wants a key or headers, or takes batches, is likely a proxy.
+            proxy = endpoint.key_variable or endpoint.given_headers or batch
+            self._flat = 0.0 if endpoint.local and not proxy else None
+            self._hosted_name = self._flat == 0 and prices.behind_a_proxy(model) is not None
         elif not tariff.most(1, 1):
             self._flat = 0.0
         elif extra := next((n for n in _BILLED_APART if _is_on(parameters.get(n))), None):
@@ -69,6 +72,11 @@ class Billing:
     @property
     def by_token(self) -> bool:
         return bool(self._tariff or self._reported)
+
+    @property
+    def unpriced(self) -> bool:
+        """Whether it has a hosted model's name on loopback, but no listed or reported price."""
+        return self._hosted_name and not self._reported
 
     def typical(self, input_tokens: int, output_tokens: int) -> float | None:
         usage = Usage(prompt_tokens=input_tokens, completion_tokens=output_tokens)
@@ -95,6 +103,8 @@ class Billing:
     def cost(self, completion: Completion) -> Cost:
         """A cost that the server reports is believed. Above a guessed price, it is learnt from."""
         usage, usd, reported = completion.usage, self._flat, completion.reported_usd
+        if self.unpriced and not reported:
+            usd = None
         if usage is None:
             return Cost(reported or (None if self.by_token else usd))
         if self._tariff:

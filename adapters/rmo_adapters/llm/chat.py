@@ -1,17 +1,23 @@
 """A chat model as judges and candidates use it: messages in, a reply and its cost out."""
 
 import json
+import math
+import re
+from base64 import b64decode
 from collections.abc import Callable, Mapping, Sequence
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any, NamedTuple, Required, TypedDict
 
 from rmo_adapters.llm.billing import Billing
 from rmo_adapters.llm.completion import Completion, Token
-from rmo_adapters.llm.endpoint import Endpoint
-from rmo_adapters.llm.http_faults import Refusal, evident_fault, settings_fault
-from rmo_adapters.llm.parameters import Parameters
+from rmo_adapters.llm.endpoint import SHORTEST_REAL_KEY, Endpoint
+from rmo_adapters.llm.http_faults import Refusal, evident_fault, settings_fault, takes_no_images
+from rmo_adapters.llm.image_tokens import image_tokens
+from rmo_adapters.llm.output_limit import OutputLimit
+from rmo_adapters.llm.parameters import LIMIT_NAMES, Parameters
 from rmo_adapters.llm.token_bounds import is_too_few, may_be_cut, most_tokens
-from rmo_async import Cost, InputError, NoVerdict, OracleDead, TryAgain, Unavailable
+from rmo_async import Cost, InputError, NoVerdict, OracleDead, TooLong, TryAgain, Unavailable
+from rmo_async.data import Image, images_in, joined, parts_of
 from rmo_async.plugins import FREE, Fault
 
 if TYPE_CHECKING:
@@ -20,8 +26,7 @@ if TYPE_CHECKING:
     from rmo_adapters.llm.connection import Connection
 
 DEFAULT_MAX_TOKENS = 4096
-_FEW_CONNECTIONS = 32
-_SHORTEST_REAL_KEY = 12
+_WINDOW = re.compile(r"maximum context length is (\d+)")
 _PADDING = " and so on" * 4
 _NO_CALL_LEFT = "The reply needs a second request to check it, and the budget has no call left."
 
@@ -31,6 +36,7 @@ class ChatOptions(TypedDict, total=False):
     base_url: str | None
     api_key_env: str | None
     api_version: str | None
+    headers: Mapping[str, str] | None
     max_tokens: int | None
     temperature: float | None
     parameters: Mapping[str, Any] | None
@@ -41,7 +47,7 @@ class ChatOptions(TypedDict, total=False):
 
 
 Messages = Sequence[tuple[str, str]]
-"""Roles and their texts."""
+"""Roles and their texts, which may hold images."""
 
 
 class ChatRequest(NamedTuple):
@@ -53,8 +59,35 @@ class ChatRequest(NamedTuple):
     def texts(self) -> list[str]:
         return [text for _, text in self.messages]
 
-    def to_json(self) -> Sequence[Mapping[str, Any]]:
-        return self.typed or [{"role": role, "content": text} for role, text in self.messages]
+    @property
+    def images(self) -> list[Image]:
+        return images_in(self.texts)
+
+    def to_json(self, url_of: Callable[[Image], str] = Image.data_url) -> list[Mapping[str, Any]]:
+        """Only here are the images read, so no more are in memory than are being sent."""
+
+        def content(text: str) -> str | list[dict[str, Any]]:
+            if not images_in([text]):
+                return text
+            return [
+                {"type": "text", "text": part}
+                if isinstance(part, str)
+                else {"type": "image_url", "image_url": {"url": url_of(part)}}
+                for part in parts_of(text)
+                if not (isinstance(part, str) and part.isspace())  # Anthropic refuses these.
+            ]
+
+        if not self.typed:
+            return [{"role": role, "content": content(text)} for role, text in self.messages]
+        return [
+            {**message, "content": content(text)} if images_in([text]) else message
+            for message, text in zip(self.typed, self.texts, strict=True)
+        ]
+
+    def json_bytes(self) -> int:
+        """At least the size of `to_json`, without reading any image."""
+        in_base64 = sum(4 * (image.size // 3 + 1) for image in self.images)
+        return in_base64 + len(json.dumps(self.to_json(lambda x: f"data:{x.media_type};base64,")))
 
 
 class ChatReply(NamedTuple):
@@ -67,6 +100,12 @@ class ChatReply(NamedTuple):
 
 # OpenAI refuses a response_format of JSON unless the prompt has that word.
 _TRIVIAL = ChatRequest([("user", "Say OK, in JSON.")])
+_GREY_PNG = b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAEAAAABACAAAAACPAi4CAAAAKUlEQVR42u3MQREAAAwCIKMb3RD7"
+    "7SAA6VEEAoFAIBAIBAKBQCAQfA8G320AeXC6efoAAAAASUVORK5CYII="
+)
+_GREY = Image("0" * 64, "image/png", 64, 64, len(_GREY_PNG), lambda: _GREY_PNG)
+_TRIVIAL_IMAGE = ChatRequest([("user", joined([_GREY, *_TRIVIAL.texts], ""))])
 
 
 class Chat:
@@ -76,18 +115,20 @@ class Chat:
         usd_per_call: float | None,
         needs: Mapping[str, Any] | None = None,
         *,
-        concurrency: int,
+        concurrency: int = 0,
         default_limit: int = DEFAULT_MAX_TOKENS,
     ) -> None:
         """`needs` are the parameters that the caller relies on. The user's own win over them."""
-        self.model = options.get("model")
-        if not isinstance(self.model, str) or not self.model:
+        model = options.get("model")
+        if not isinstance(model, str) or not model:
             raise InputError("model must be the name of a model. There is no default.")
+        self.model = model
         self.endpoint = Endpoint(
             self.model,
             options.get("base_url"),
             options.get("api_key_env"),
             options.get("api_version"),
+            options.get("headers"),
         )
         self.parameters = Parameters(
             self.endpoint,
@@ -101,15 +142,29 @@ class Chat:
             for batch in (False, True)
         )
         self.billing = self.batch_billing if options.get("batch") else self.direct_billing
-        if (listed := self.billing.listed) and listed.by_openai and listed.charges_for_caching:
+        self.terms = {
+            "model": model,
+            "base_url": self.endpoint.base_url,
+            "usd_per_call": usd_per_call,
+            "usd_per_million_tokens": rates and dict(rates),
+        }
+        """What decides the price of a batch. It is stored with each one."""
+        listed = self.billing.listed
+        self.by_openai = bool(listed and listed.by_openai)
+        if listed and listed.by_openai and listed.charges_for_caching:
             self.parameters.decline_cache()
         self._default_limit = default_limit
         self._parameter_tokens = len(json.dumps(given))
         self._http_client = options.get("http_client")
-        self._concurrency = concurrency
         self._connection: Connection | None = None
-        self._overrun: str | None = None
-        self._key = ""
+        self._unbounded: str | None = None
+        """Why no dollar cap could hold any longer."""
+        self._secrets: list[str] = []
+        self._window = math.inf
+        """The most tokens in a prompt and its reply together, once the server has said."""
+        self.output_limit = OutputLimit()
+        self.usd_left: Callable[[], float] = lambda: math.inf
+        """What the dollar caps still allow. A run sets it."""
 
     @property
     def limit(self) -> int | None:
@@ -125,7 +180,7 @@ class Chat:
     def settings(self) -> dict[str, object]:
         # Some gateways take another service's key as a parameter.
         parameters = {
-            name: value if len(json.dumps(value)) < _SHORTEST_REAL_KEY else "(set)"
+            name: value if len(json.dumps(value)) < SHORTEST_REAL_KEY else "(set)"
             for name, value in self.parameters.given.items()
         }
         return {
@@ -133,50 +188,66 @@ class Chat:
             "base_url": self.endpoint.redact(self.endpoint.base_url),
             "max_tokens": self.limit,
             "parameters": parameters,
-        }
+        } | ({"headers": names} if (names := sorted(self.endpoint.given_headers)) else {})
+
+    def most_input_tokens(self, request: ChatRequest) -> int:
+        images = sum(image_tokens(self.model, image).most for image in request.images)
+        texts = most_tokens(request.texts, by_openai=self.by_openai)
+        return texts + images + self._parameter_tokens
 
     def worst_case(self, request: ChatRequest) -> Cost:
-        most_in = most_tokens(request.texts) + self._parameter_tokens
-        return self.billing.worst_case(most_in, self.limit or 0)
+        """With the full limit on output."""
+        return self.billing.worst_case(self.most_input_tokens(request), self.limit or 0)
+
+    def reservation(self, request: ChatRequest) -> Cost:
+        """The worst case, with a lower limit if the cap is tight. Pass it on to `ask`."""
+        full = self.worst_case(request)
+        if not (self.billing.by_token and full.usd):
+            return full
+        limit = self.output_limit.for_a_call(full.output_tokens, full.usd, self.usd_left())
+        return full if limit == self.limit else self.billing.worst_case(full.input_tokens, limit)
 
     def body(self, request: ChatRequest, worst_case: Cost) -> dict[str, Any]:
         """Its limit on output is the worst case's."""
         max_price = self.billing.max_price(worst_case.input_tokens)
         sent = self.parameters.sent(worst_case.output_tokens, max_price)
-        return {"model": self.model, "messages": request.to_json(), **sent}
+        try:
+            return {"model": self.model, "messages": request.to_json(), **sent}
+        except InputError as error:  # An image has changed since the data was read.
+            raise OracleDead(str(error), cost=FREE) from None
 
     def connect(self) -> "Connection":
-        """Check the key and load the SDK. Nothing is sent."""
+        """Check the key and load the HTTP client. Nothing is sent."""
         if self._connection is None:
-            self.endpoint.check_key()
-            few = self._concurrency <= _FEW_CONNECTIONS
-            if few or self._http_client or self.endpoint.may_be_proxied:
-                from rmo_adapters.llm.connection import Connection
+            from rmo_adapters.llm.connection import Connection
 
-                self._connection = Connection(self.endpoint, self._http_client)
-            else:
-                from rmo_adapters.llm.fast_connection import FastConnection
-
-                self._connection = FastConnection(self.endpoint, None)
-            self._key = self.endpoint.key
+            self.endpoint.check_secrets()
+            self._connection = Connection(self.endpoint, self._http_client)
+            # Local servers take stand-ins such as "ollama", which must stay in a text.
+            self._secrets = self.endpoint.secrets(SHORTEST_REAL_KEY)
         return self._connection
 
     async def close(self) -> None:
-        connection, self._connection, self._overrun = self._connection, None, None
+        connection, self._connection, self._unbounded = self._connection, None, None
         if connection:
             await connection.close()
 
-    async def ask(self, request: ChatRequest, extra_call: Callable[[], bool]) -> ChatReply:
+    async def ask(
+        self, request: ChatRequest, extra_call: Callable[[], bool], reserved: Cost | None = None
+    ) -> ChatReply:
         """`extra_call` counts a second request against the caps, if they have room."""
         if self.billing is self.batch_billing:
             raise OracleDead("With batch = true, only a run can send requests.", cost=FREE)
         self.check_bill()
-        worst_case = self.worst_case(request)
-        body = self.body(request, worst_case)
-        outcome = await self._post(body, worst_case)
+        worst_case = reserved or self.worst_case(request)
+        body, limit = self.body(request, worst_case), worst_case.output_tokens
+        outcome = await self._post_within_window(body, worst_case, extra_call)
         if isinstance(outcome, Refusal):
-            raise self.fault(outcome, body, worst_case) or await self._diagnose(outcome, extra_call)
+            prompt_usd = self.billing.worst_case(worst_case.input_tokens, 0).usd
+            fault = self.fault(outcome, body, prompt_usd)
+            raise fault or await self._diagnose(request, outcome, limit, extra_call)
         completion, cost = outcome
+        self.output_limit.note(completion, cost, limit, self.limit or 0)
         reply = self.read(request, completion, cost)
         self_hosted = self.endpoint.self_hosted or completion.system_fingerprint == "fp_ollama"
         if self_hosted and may_be_cut(request.texts, cost.input_tokens):
@@ -185,8 +256,28 @@ class Chat:
             return reply._replace(cost=await self._recount(request, worst_case, cost))
         return reply
 
+    async def _post_within_window(
+        self, body: dict[str, Any], worst_case: Cost, extra_call: Callable[[], bool]
+    ) -> tuple[Completion, Cost] | Refusal:
+        """vLLM refuses a call if the prompt and the limit together pass the model's window.
+
+        The window then leaves less room than the limit, so the call is bounded without one.
+        """
+        limit = worst_case.output_tokens
+        if limit < self._window:
+            outcome = await self._post(body, worst_case)
+            ours = limit and not self.parameters.given_limit
+            if not (ours and isinstance(outcome, Refusal) and outcome.blames_the_limit(limit)):
+                return outcome
+            if stated := _WINDOW.search(outcome.message):
+                self._window = int(stated[1])
+            if not extra_call():
+                raise Unavailable(_NO_CALL_LEFT, cost=FREE, after=0.0)
+        unlimited = {key: value for key, value in body.items() if key not in LIMIT_NAMES}
+        return await self._post(unlimited, worst_case)
+
     async def _post(self, body: object, worst_case: Cost) -> tuple[Completion, Cost] | Refusal:
-        outcome = await self.connect().post(json.dumps(body).encode())
+        outcome = await self.connect().request("POST", self.endpoint.url, body=body)
         return outcome if isinstance(outcome, Refusal) else self.priced(*outcome, worst_case)
 
     def priced(
@@ -197,59 +288,74 @@ class Chat:
         cost = self.billing.cost(completion)
         # The call that shows a server to be paid had no limit, and is all that is known of it.
         if limited == self.billing.by_token:
-            self._note_overrun(cost, worst_case)
+            self._check_cost(cost, worst_case)
         if not completion.error or completion.choices:
             return completion, cost
         refusal = Refusal.of(502, completion.error)
         status = code if (code := refusal.error.get("code")) in range(400, 600) else 502
         return refusal._replace(status=int(status or 0), billed=cost if completion.usage else None)
 
-    def _note_overrun(self, cost: Cost, worst_case: Cost) -> None:
+    def _check_cost(self, cost: Cost, worst_case: Cost) -> None:
         most = self.billing.worst_case(worst_case.input_tokens, worst_case.output_tokens).usd
         if cost.usd is not None and most is not None and cost.usd > most + 1e-12:
-            self._overrun = (
+            self._unbounded = (
                 f"A call cost ${cost.usd:.6f}, above its worst case of ${most:.6f}, so no dollar "
                 f"cap could hold. The server ignores {self.parameters.limit_name} or charges more "
                 "than its listed price. Set usd_per_call to the most that a call can cost."
             )
+        elif cost.usd is None and self.billing.unpriced and self.usd_left() < math.inf:
+            self._unbounded = (
+                f"{self.model} looks like a hosted model behind a proxy. Its price is not listed "
+                "and the proxy reports no cost, so no dollar cap could hold. Set "
+                "usd_per_million_tokens, or usd_per_call = 0 if it is free."
+            )
 
     def check_bill(self) -> None:
-        """A reply that cost too much is paid for, so it is kept. The next call is refused."""
-        if self._overrun:
-            raise OracleDead(self._overrun, cost=FREE)
+        """A reply that no cap could bound is paid for, so it is kept. The next call is refused."""
+        if self._unbounded:
+            raise OracleDead(self._unbounded, cost=FREE)
 
-    def fault(self, refusal: Refusal, body: Mapping[str, Any], worst_case: Cost) -> Fault | None:
-        """None if the refusal doesn't say whose trouble it is."""
+    def fault(
+        self, refusal: Refusal, body: Mapping[str, Any], prompt_usd: float | None = 0.0
+    ) -> Fault | None:
+        """None if it doesn't say whose trouble it is. `prompt_usd` bounds the input's cost."""
         if self.parameters.amend(refusal, body):
             said = refusal.said(self.endpoint)
             return Unavailable(f"The request will be reworded ({said})", cost=FREE, after=0.0)
-        prompt = Cost(self.billing.worst_case(worst_case.input_tokens, 0).usd)
-        return evident_fault(refusal, self.endpoint, _parameters_in(body), prompt)
+        return evident_fault(refusal, self.endpoint, _parameters_in(body), Cost(prompt_usd))
 
     def refused(self, refusal: Refusal, cost: Cost) -> NoVerdict:
         return NoVerdict(
             f"The server refused this prompt ({refusal.said(self.endpoint)})", cost=cost
         )
 
-    async def _diagnose(self, refusal: Refusal, extra_call: Callable[[], bool]) -> Fault:
+    async def _diagnose(
+        self, request: ChatRequest, refusal: Refusal, limit: int, extra_call: Callable[[], bool]
+    ) -> Fault:
         """Tell the cell's trouble from the account's. The unused reservation pays for it."""
         if refusal.billed:
             return self.refused(refusal, refusal.billed)
-        if not extra_call():
-            return Unavailable(_NO_CALL_LEFT, cost=FREE, after=0.0)
-        worst_case = self.worst_case(_TRIVIAL)
-        body = self.body(_TRIVIAL, worst_case)
-        outcome = await self._post(body, worst_case)
-        if not isinstance(outcome, Refusal):
-            return self.refused(refusal, outcome[1])
-        fault = self.fault(outcome, body, worst_case)
-        if isinstance(fault, TryAgain | OracleDead):
-            return fault
-        return settings_fault(outcome, self.endpoint, _parameters_in(body))
+        probes = [_TRIVIAL_IMAGE, _TRIVIAL] if request.images else [_TRIVIAL]
+        for probe in probes:
+            if not extra_call():
+                return Unavailable(_NO_CALL_LEFT, cost=FREE, after=0.0)
+            worst_case = self.billing.worst_case(self.most_input_tokens(probe), limit)
+            body = self.body(probe, worst_case)
+            outcome = await self._post(body, worst_case)
+            if not isinstance(outcome, Refusal):
+                if probe is probes[0]:
+                    return self.refused(refusal, outcome[1])
+                return takes_no_images(refusal._replace(billed=outcome[1]), self.endpoint)
+            fault = self.fault(outcome, body)
+            if isinstance(fault, TryAgain | OracleDead):
+                return fault
+            refusal = outcome
+        return settings_fault(refusal, self.endpoint, _parameters_in(body))
 
     async def _recount(self, request: ChatRequest, worst_case: Cost, cost: Cost) -> Cost:
         """A prompt was cut if a longer one counts the same. That holds in any language."""
-        padded = ChatRequest([*request.messages[:-1], ("user", request.texts[-1] + _PADDING)])
+        last = "user", joined([request.texts[-1], _PADDING], "")
+        padded = ChatRequest([*request.messages[:-1], last])
         try:
             outcome = await self._post(
                 self.body(padded, worst_case._replace(output_tokens=1)), worst_case
@@ -272,12 +378,13 @@ class Chat:
         choice = completion.finished_choice(cost)
         if is_too_few(cost.input_tokens, request.texts):
             raise _cut_short(cost)
-        text, refusal = map(self.without_key, (choice.text, choice.message.refusal or ""))
+        text, refusal = map(self.without_secrets, (choice.text, choice.message.refusal or ""))
         return ChatReply(text, cost, choice.cut_off, refusal or None, choice.tokens)
 
-    def without_key(self, text: str) -> str:
-        # Local servers take stand-ins such as "ollama", which must stay in a text.
-        return text.replace(self._key, "[key]") if len(self._key) >= _SHORTEST_REAL_KEY else text
+    def without_secrets(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "[key]")
+        return text
 
     def cut_off(self, reply: ChatReply, whose: str) -> NoVerdict:
         limit = f"max_tokens = {self.limit}" if self.limit else "the server's own limit"
@@ -292,8 +399,8 @@ def _parameters_in(body: Mapping[str, Any]) -> list[str]:
     return [name for name in body if name not in ("model", "messages")]
 
 
-def _cut_short(cost: Cost) -> NoVerdict:
-    return NoVerdict(
+def _cut_short(cost: Cost) -> TooLong:
+    return TooLong(
         f"The prompt is too long for the model: the server read only {cost.input_tokens} "
         "tokens of it. Give the server a larger context (OLLAMA_CONTEXT_LENGTH in Ollama).",
         cost=cost,

@@ -12,12 +12,13 @@ class ChatService(Service):
     def _set_up_chat(
         self, chat: Chat, options: ChatOptions, typical: tuple[int, int], *, may_shorten: bool
     ) -> None:
-        """`typical` is a call's tokens, in and out. For `may_shorten`, see `ChatBatcher`."""
+        """`typical` is a call's tokens, in and out. For `may_shorten`, see `OutputLimit`."""
         self._chat = chat
         self.endpoint = chat.endpoint.identity()
         self.price_is_a_guess = chat.billing.guessed
-        listed = chat.billing.listed
-        self.refunds_tokens = not (chat.endpoint.serves_openai or (listed and listed.by_openai))
+        self.refunds_tokens = not (chat.endpoint.serves_openai or chat.by_openai)
+        # A reply that a lowered limit cuts off takes up to two more attempts.
+        chat.output_limit.may_lower = may_shorten and self.retry.attempts > 2
         tokens = typical[0], min(typical[1], chat.limit or typical[1])
         self._price = chat.billing.typical(*tokens)
         direct, batched = chat.direct_billing.typical(*tokens), chat.batch_billing.typical(*tokens)
@@ -32,9 +33,7 @@ class ChatService(Service):
         if not isinstance(batch := options.get("batch", False), bool):
             raise InputError(f"batch must be true or false, not {batch!r}.")
         if batch:
-            self.batcher = ChatBatcher(
-                chat, self._request, self._outcome, self.timeout, may_shorten=may_shorten
-            )
+            self.batcher = ChatBatcher(chat, self._request, self._outcome, self.timeout)
             self.batcher.poll_seconds = poll_seconds or self.batcher.poll_seconds
 
     def _request(self, asked: Any, /) -> ChatRequest:
@@ -65,7 +64,7 @@ class ChatService(Service):
         """For a dry run, which opens nothing: the error that a real run would meet."""
         try:
             with errors_in(self.name):
-                self._chat.endpoint.check_key()
+                self._chat.endpoint.check_secrets()
         except InputError as error:
             return [*super().notes, str(error)]
         return list(super().notes)

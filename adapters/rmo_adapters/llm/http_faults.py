@@ -12,7 +12,7 @@ from email.utils import mktime_tz, parsedate_tz
 from typing import Any, NamedTuple
 
 from rmo_adapters.llm.endpoint import Endpoint
-from rmo_async import Cost, NoVerdict, OracleDead, TryAgain, Unavailable
+from rmo_async import Cost, NoVerdict, OracleDead, TooLong, TryAgain, Unavailable
 from rmo_async.plugins import FREE, Fault
 
 _BUSY = (409, 425, 429, 498, 503, 529)
@@ -28,6 +28,11 @@ _NO_CREDIT = re.compile(
 )
 _FILTERED = re.compile(r"content_filter|content_?policy_?violation|invalid_prompt", re.I)
 _TOO_LONG = re.compile(r"context.?(?:length|size|window)|maximum model length|too[ _]long", re.I)
+_NO_IMAGES = re.compile(
+    r"(?:not|n't|that) support (?:images?|vision|multi.?modal)\b(?! (?:format|type|size|url))"
+    r"|image input is not supported|image_url is only supported|not a multi.?modal model",
+    re.I,
+)
 _BAD_KEY = re.compile(r"api.key", re.I)
 _NO_MODEL = re.compile(r"model.not.(?:found|exist)|(?:invalid|not a valid|unknown) model", re.I)
 _UNKNOWN = re.compile(r"unsupported|not supported|unrecognized|unknown|not permitted", re.I)
@@ -84,6 +89,11 @@ class Refusal(NamedTuple):
         except (ValueError, OverflowError):
             return None
 
+    @property
+    def says_queue_is_full(self) -> bool:
+        """Of a whole batch."""
+        return "token_limit_exceeded" in self.words or "enqueued token" in self.words.lower()
+
     def names(self, parameter: str) -> bool:
         return (
             self.error.get("param") == parameter
@@ -94,6 +104,10 @@ class Refusal(NamedTuple):
         """Whether it objects to the parameter itself, and not to its value."""
         unknown = self.status in (400, 422) and _UNKNOWN.search(str(self.error)) is not None
         return unknown and self.names(parameter)
+
+    def blames_the_limit(self, limit: int) -> bool:
+        """Whether the prompt and this limit on output together pass the model's window."""
+        return bool(_TOO_LONG.search(self.words)) and self.names(str(limit))
 
     def said(self, endpoint: Endpoint) -> str:
         message = " ".join(endpoint.redact(self.message)[:_MAX_MESSAGE].split())
@@ -106,6 +120,8 @@ def evident_fault(
     """None if it doesn't say whose trouble it is. `prompt` bounds the cost of the input alone."""
     status, words, delay, cost = refusal.status, refusal.words, refusal.delay, refusal.cost
     said = refusal.said(endpoint)
+    if _NO_IMAGES.search(words):  # llama.cpp says so with status 500, which is no outage.
+        return takes_no_images(refusal, endpoint)
     if _FILTERED.search(words):
         # Azure bills a prompt that it filters, so asking again would pay for it again.
         message = f"The provider's content filter refused the prompt ({said})"
@@ -114,7 +130,7 @@ def evident_fault(
         return NoVerdict(f"The provider's content filter refused the prompt ({said})", cost=cost)
     # OpenAI's 429 for a request larger than a whole minute's tokens never passes.
     if status == 413 or (status == 429 and "Request too large" in words):
-        return NoVerdict(f"The prompt is too long for this account ({said})", cost=cost)
+        return TooLong(f"The prompt is too long for this account ({said})", cost=cost)
     if delay is None and (status == 402 or _NO_CREDIT.search(words)):
         return OracleDead(f"The account has no credit left ({said})", cost=cost)
     if delay is not None or status in _BUSY or (status >= 500 and status not in _TIMED_OUT):
@@ -123,7 +139,7 @@ def evident_fault(
     if status in _TIMED_OUT or refusal.headers.get("x-should-retry") == "true":
         return TryAgain(f"The server failed ({said})", cost=cost)
     if _TOO_LONG.search(words):
-        return NoVerdict(f"The prompt is too long for the model ({said})", cost=cost)
+        return TooLong(f"The prompt is too long for the model ({said})", cost=cost)
     if (
         status < 400
         or status in (401, 404, 405, 410)
@@ -131,6 +147,14 @@ def evident_fault(
     ):
         return settings_fault(refusal, endpoint, parameters)
     return None
+
+
+def takes_no_images(refusal: Refusal, endpoint: Endpoint) -> OracleDead:
+    return OracleDead(
+        "The data has images, and this model takes none. Choose a model that does "
+        f"({refusal.said(endpoint)})",
+        cost=refusal.billed or FREE,
+    )
 
 
 def settings_fault(
@@ -150,6 +174,8 @@ def settings_fault(
         cause = "No such model or address: check model and base_url"
     elif status not in (401, 403) and not _BAD_KEY.search(words):
         cause = "The server refuses every request"
+    elif endpoint.given_headers:
+        cause = "The server refused access. Check the key and the headers."
     elif endpoint.key:
         cause = f"The server refused access. Check the key in {endpoint.key_variable}."
     else:

@@ -9,7 +9,7 @@ from rmo_adapters.llm.http_faults import Refusal
 from rmo_async import InputError
 from rmo_async.plugins import check_amount
 
-_LIMIT_NAMES = ("max_tokens", "max_completion_tokens")
+LIMIT_NAMES = ("max_tokens", "max_completion_tokens")
 _OURS = ("model", "messages", "stream")
 _CACHE = "prompt_cache_options"
 _COMPRESSION = "context-compression"
@@ -25,13 +25,15 @@ class Parameters:
     ) -> None:
         self.given = _checked(given, temperature)
         """Without the limit on output. Only these are in a journal's keys."""
+        if endpoint.provider == "anthropic" and self.given.get("logprobs"):
+            raise InputError('Anthropic sends no logprobs. Use verdict = "text".')
         self._added: dict[str, Any] = {}
         self._routed = endpoint.provider == "openrouter"
-        limits = [(name, self.given.pop(name)) for name in _LIMIT_NAMES if name in self.given]
+        limits = [(name, self.given.pop(name)) for name in LIMIT_NAMES if name in self.given]
         # OpenAI's reasoning models reject the old name, and many others ignore the new one.
-        self._guessed_name = None if limits else _LIMIT_NAMES[endpoint.serves_openai]
+        self._guessed_name = None if limits else LIMIT_NAMES[endpoint.serves_openai]
         if max_tokens is not None or not limits:
-            limits.append((_LIMIT_NAMES[endpoint.serves_openai], max_tokens))
+            limits.append((LIMIT_NAMES[endpoint.serves_openai], max_tokens))
         if len(limits) > 1:
             raise InputError("the limit on output tokens is set twice.")
         self.limit_name, limit = limits[0]
@@ -51,7 +53,7 @@ class Parameters:
     def amend(self, refusal: Refusal, sent: Mapping[str, Any]) -> bool:
         """Rename or drop a parameter of our own that the server doesn't know. True if so."""
         if (name := self._guessed_name) and name in sent and refusal.calls_unknown(name):
-            (self.limit_name,) = set(_LIMIT_NAMES) - {name}
+            (self.limit_name,) = set(LIMIT_NAMES) - {name}
             return True
         if _CACHE in sent.keys() - self.given.keys() and refusal.names(_CACHE):
             self._added.clear()

@@ -17,8 +17,29 @@ from rmo_async.plugins import check_amount, suggest
 
 _RATES = {"input": "input_mtok", "output": "output_mtok", "cached_input": "cache_read_mtok"}
 _PRICE_PARAMETERS = ("service_tier", "speed")
-# As LiteLLM's proxy names hosted models. vLLM serves openai/gpt-oss under the same form.
-_HOSTED_PREFIX = re.compile(r"^(?:openai|azure|anthropic|gemini)/(?!gpt-oss)")
+# A proxy such as LiteLLM's puts the host before a model's name, as in groq/llama-3.1-8b-instant.
+# The values are the hosts' ids in genai-prices.
+_HOSTS_BY_PREFIX = {
+    **{name: name for name in ("openai", "azure", "anthropic", "groq", "openrouter", "mistral")},
+    **{name: name for name in ("deepseek", "cohere", "cerebras", "perplexity")},
+    "azure_ai": "azure",
+    "bedrock": "aws",
+    "fireworks_ai": "fireworks",
+    "gemini": "google",
+    "together_ai": "together",
+    "vertex_ai": "google",
+    "xai": "x-ai",
+}
+_BEDROCK_ID = re.compile(
+    r"arn:aws|(?:[a-z-]+\.)?(?:ai21|amazon|anthropic|cohere|deepseek|google|meta|minimax|mistral"
+    r"|moonshot(?:ai)?|nvidia|openai|qwen|writer|zai)\.[a-z]"
+)
+_ONLY_HOSTED = re.compile(r"(?:claude|gemini|grok|gpt-[3-9]|o[1-9])(?:o\b|\b)")
+_BEFORE_THE_SURCHARGE = re.compile(r"(?:ft:|chat)?gpt-(?:[34]|5(?:\.[123])?(?:-|$))|o[134]\b")
+_REGIONAL_SURCHARGE = 1.1
+"""At OpenAI's regional hosts, for models released from 5 March 2026, starting with gpt-5.4."""
+_BATCH_DISCOUNT = 0.5
+"""Azure and Groq give it for every model, and genai-prices lists it for only some."""
 
 
 class Rates(NamedTuple):
@@ -51,6 +72,9 @@ class Rates(NamedTuple):
             rate("requests_kcount") * 1000,
         )
 
+    def times(self, factor: float) -> "Rates":
+        return Rates(*(factor * rate for rate in self))
+
     def usd(self, plain: int, cached: int, written: int, output: int) -> float:
         inputs = plain * self.input + cached * self.cached + written * self.written
         return round((inputs + output * self.output + self.request) / 1e6, 12)
@@ -64,6 +88,7 @@ class Tariff:
         provider: str = "",
         *,
         batch: bool = False,
+        regional: bool = False,
     ) -> None:
         self._model = model
         self.by_openai = provider in ("openai", "azure")
@@ -72,6 +97,9 @@ class Tariff:
         if batch:
             self._asked = {"processing": "batch"}
         now = datetime.now(UTC)
+        unlisted = batch and model.get_prices(now, self._asked) == model.get_prices(now)
+        self._halved = unlisted and provider in ("azure", "groq")
+        self._surcharged = regional and not _BEFORE_THE_SURCHARGE.match(model.id)
         # Some prices change with the hour. A server may not grant the tier asked for, and an
         # OpenAI project can be set to the dearest one.
         self._possible: list[ModelPrice] = []
@@ -89,6 +117,12 @@ class Tariff:
             for tier in price.tiers
         )
         self._dearest: dict[int, Rates] = {}
+
+    def _rates(self, prices: ModelPrice, input_tokens: int) -> Rates:
+        rates = Rates.of(prices, input_tokens)
+        if self._halved:  # The discounts for batches and for cached tokens don't add up.
+            return rates._replace(cached=rates.input).times(_BATCH_DISCOUNT)
+        return rates.times(_REGIONAL_SURCHARGE) if self._surcharged else rates
 
     @property
     def charges_for_caching(self) -> bool:
@@ -117,20 +151,23 @@ class Tariff:
         batch: bool = False,
     ) -> "Tariff | None":
         """A loopback address with a hosted model's name may be a proxy, so it is priced too."""
-        if endpoint.local and model.count(":") == 1:  # A tag of Ollama's, as in deepseek-r1:8b.
-            return None
-        model = _HOSTED_PREFIX.sub("", model) if endpoint.local else model
-        nothing = genai_prices.Usage()
+        provider, nothing = endpoint.provider, genai_prices.Usage()
+        if endpoint.local:
+            provider, model = behind_a_proxy(model) or (None, model)
+            if not provider and _is_ollamas(model):
+                return None
         try:
-            if endpoint.local or endpoint.provider:
-                found = genai_prices.calc_price(nothing, model, provider_id=endpoint.provider)
+            if endpoint.local or provider:
+                found = genai_prices.calc_price(nothing, model, provider_id=provider)
             else:
                 found = genai_prices.calc_price(nothing, model, provider_api_url=endpoint.base_url)
         except LookupError:
             return None
         if found.model_price.output_mtok is None:
             return None
-        return cls(found.model, parameters, found.provider.id, batch=batch)
+        return cls(
+            found.model, parameters, found.provider.id, batch=batch, regional=endpoint.regional
+        )
 
     def usd(self, usage: Usage, service_tier: str | None = None) -> float:
         plain, cached, written = usage.prompt_tokens, 0, 0
@@ -139,17 +176,34 @@ class Tariff:
             written = min(details.cache_write_tokens or 0, plain - cached)
         granted = {"service_tier": service_tier} if service_tier and not self._batch else {}
         context = self._asked | granted
-        rates = Rates.of(self._model.get_prices(datetime.now(UTC), context), plain)
+        rates = self._rates(self._model.get_prices(datetime.now(UTC), context), plain)
         return rates.usd(plain - cached - written, cached, written, usage.output_tokens)
 
     def dearest(self, input_tokens: int) -> Rates:
         """The highest rates that could apply to this many tokens, or fewer."""
         tier = bisect_left(self._tier_starts, input_tokens)
         if tier not in self._dearest:
-            possible = [Rates.of(prices, input_tokens) for prices in self._possible]
+            possible = [self._rates(prices, input_tokens) for prices in self._possible]
             rates = Rates(*map(max, zip(*possible, strict=True)))
             self._dearest[tier] = rates._replace(input=max(rates[:3]))
         return self._dearest[tier]
 
     def most(self, input_tokens: int, output_tokens: int) -> float:
         return self.dearest(input_tokens).usd(input_tokens, 0, 0, output_tokens)
+
+
+def behind_a_proxy(model: str) -> tuple[str | None, str] | None:
+    """If this is a hosted model's name: its host, if the name tells, and its name there."""
+    prefix, _, rest = model.partition("/")
+    # vLLM serves the open weights of openai/gpt-oss under the same form of name.
+    if rest and prefix in _HOSTS_BY_PREFIX and not model.startswith("openai/gpt-oss"):
+        return _HOSTS_BY_PREFIX[prefix], rest
+    if _BEDROCK_ID.match(model):
+        return "aws", model
+    name = model.rpartition("/")[2]
+    return (None, name) if _ONLY_HOSTED.match(name) and not _is_ollamas(name) else None
+
+
+def _is_ollamas(model: str) -> bool:
+    """Whether it has a tag, as in deepseek-r1:8b."""
+    return model.count(":") == 1

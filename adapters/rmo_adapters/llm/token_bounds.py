@@ -8,6 +8,7 @@ CHARACTERS_PER_TOKEN = 4
 TYPICAL_ANSWER_TOKENS = 400
 _CHAT_TEMPLATE_TOKENS = 512
 """Room for a server's own system prompt."""
+_OPENAI_TEMPLATE_TOKENS = 128
 _MESSAGE_TOKENS = 16
 _SMALLEST_WINDOW = 1024
 _SLACK = 3
@@ -21,9 +22,10 @@ def _bytes(text: str) -> int:
     return max(len(form.encode(errors="surrogatepass")) for form in forms)
 
 
-def most_tokens(messages: Iterable[str]) -> int:
-    """A token holds at least one byte."""
-    return _CHAT_TEMPLATE_TOKENS + sum(_bytes(text) + _MESSAGE_TOKENS for text in messages)
+def most_tokens(messages: Iterable[str], *, by_openai: bool = False) -> int:
+    """A token holds at least one byte. OpenAI bills for no system prompt of its own."""
+    template = _OPENAI_TEMPLATE_TOKENS if by_openai else _CHAT_TEMPLATE_TOKENS
+    return template + sum(_bytes(text) + _MESSAGE_TOKENS for text in messages)
 
 
 def is_too_few(tokens_read: int, messages: Sequence[str]) -> bool:

@@ -1,4 +1,4 @@
-"""Which transport a call takes, and that the network sees no difference."""
+"""Mocks, proxies and certificates."""
 
 import ssl
 import subprocess
@@ -11,14 +11,12 @@ from tests.llm.judging import ask, judge_at
 from tests.llm.server import completion
 
 
-async def test_many_calls_in_flight_go_past_httpx(httpx2_mock, server):
+async def test_respx_mocks_calls_at_any_concurrency(httpx2_mock, server):
     route = httpx2_mock.post(f"{server.url}/chat/completions").respond(json=completion("[[A]]"))
-    await ask(judge_at(server, concurrency=32))
-    await ask(judge_at(server, concurrency=33))
-    assert (route.call_count, server.count) == (1, 1)
+    await ask(judge_at(server, concurrency=256))
+    assert (route.call_count, server.count) == (1, 0)
 
 
-@pytest.mark.usefixtures("each_transport")
 async def test_a_proxy_is_used_for_all_but_loopback(server, monkeypatch):
     monkeypatch.setenv("http_proxy", server.url.removesuffix("/v1"))
     monkeypatch.setenv("no_proxy", "")
@@ -30,7 +28,6 @@ async def test_a_proxy_is_used_for_all_but_loopback(server, monkeypatch):
     assert targets == ["/v1/chat/completions", f"{server.url}/chat/completions"]
 
 
-@pytest.mark.usefixtures("each_transport")
 async def test_a_certificate_must_be_trusted(server, tmp_path, monkeypatch):
     pem, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
     command = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test"
