@@ -1,11 +1,12 @@
 """What the scheduler needs to know of a judge and of a live candidate alike."""
 
+from functools import partial
 from typing import Any
 
 from rmo_adapters.llm.batches import ChatBatcher
 from rmo_adapters.llm.chat import Chat, ChatOptions, ChatReply, ChatRequest
 from rmo_async import InputError, Verdict
-from rmo_async.plugins import Service, check_amount, errors_in
+from rmo_async.plugins import RunContext, Service, check_amount, errors_in
 
 
 class ChatService(Service):
@@ -14,6 +15,7 @@ class ChatService(Service):
     ) -> None:
         """`typical` is a call's tokens, in and out. For `may_shorten`, see `OutputLimit`."""
         self._chat = chat
+        self._joined: RunContext | None = None
         self.endpoint = chat.endpoint.identity()
         self.price_is_a_guess = chat.billing.guessed
         self.refunds_tokens = not (chat.endpoint.serves_openai or chat.by_openai)
@@ -44,7 +46,16 @@ class ChatService(Service):
         """The verdict or the answer in a reply, however it was bought."""
         raise NotImplementedError
 
-    async def _connect(self) -> None:
+    def _join(self, context: RunContext) -> None:
+        """Let the chat see what the run's caps allow, and how long earlier replies were."""
+        if context is not self._joined and hasattr(context, "usd_left"):
+            self._joined, limit = context, self._chat.output_limit
+            self._chat.usd_left = partial(context.usd_left, self)
+            limit.longest_reply = max(limit.longest_reply, context.longest_reply(self))
+
+    async def _connect(self, context: RunContext | None = None) -> None:
+        if context:
+            self._join(context)
         with errors_in(self.name):
             self._chat.connect()
             if isinstance(self.batcher, ChatBatcher):
