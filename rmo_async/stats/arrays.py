@@ -10,3 +10,9 @@ Ints: TypeAlias = NDArray[np.signedinteger[Any]]
 Codes: TypeAlias = NDArray[np.intp]
 """Positions in a list of names."""
 Mask: TypeAlias = NDArray[np.bool_]
+
+
+def sums_at(places: Ints, values: NDArray[Any], shape: tuple[int, ...]) -> Floats:
+    """An array of this shape, with each value added at its flat place."""
+    sums = np.bincount(places.ravel(), values.ravel(), np.prod(shape))
+    return sums.astype(float, copy=False).reshape(shape)
