@@ -15,10 +15,10 @@ from rmo_async.budget import Budget
 from rmo_async.cli.printing import styled, tell
 from rmo_async.ranking import GateDecision, Ranking, RunResult
 from rmo_async.report import table
-from rmo_async.report.spending import against_budget
+from rmo_async.report.spending import against_budget, retries_and_failures
 from rmo_async.report.wording import claim_word
 from rmo_async.results.progress import Progress
-from rmo_async.text import counted, duration, listed, percent, printable, shortened
+from rmo_async.text import duration, listed, percent, printable, shortened
 
 SECONDS_BETWEEN_LINES = 10.0
 SECONDS_BETWEEN_BATCH_LINES = 300.0
@@ -133,14 +133,14 @@ def _delays(progress: Progress) -> list[str]:
     for name, pause in progress.paused.items():
         waiting[pause].append(name)
     lines = [
-        f"Waited {duration(pause.seconds)} for {listed(names)}, and will give up after "
+        f"No reply from {listed(names)} for {duration(pause.seconds)}, and giving up after "
         f"{duration(pause.gives_up_after)}: {shortened(pause.cause, 200)}"
         for pause, names in waiting.items()
     ]
     if progress.last_fault and not lines:
-        failures = progress.ranking.spent.failures
-        failed = f"{counted(failures, 'call')} gave no verdict. " * bool(failures)
-        lines.append(f"{failed}The last fault was: {shortened(progress.last_fault, 200)}")
+        lines.append(f"Last fault: {shortened(progress.last_fault, 200)}")
+    if lines and (trouble := retries_and_failures(progress.ranking.spent)):
+        lines.insert(0, trouble)
     batches = [f"Batch {x}: {shortened(state, 200)}." for x, state in progress.batches.items()]
     lines += batches[:BATCHES_SHOWN]
     if more := batches[BATCHES_SHOWN:]:

@@ -1,8 +1,10 @@
 """What was spent, in words."""
 
+from itertools import compress
+
 from rmo_async.budget import Budget, Spend
 from rmo_async.ranking import RunResult
-from rmo_async.text import counted, dollars
+from rmo_async.text import counted, dollars, listed
 
 
 def bill(spent: Spend) -> str:
@@ -46,7 +48,8 @@ def this_runs_spend(result: RunResult) -> str:
 
 def retries_and_failures(spent: Spend) -> str:
     parts = [
-        f"{spent.retries:,} repeated an earlier attempt" * bool(spent.retries),
-        f"{spent.failures:,} ended with no verdict" * bool(spent.failures),
+        f"{spent.retries:,} {'was a retry' if spent.retries == 1 else 'were retries'}",
+        f"{spent.failures:,} gave no verdict",
     ]
-    return f"Of those calls, {' and '.join(filter(None, parts))}." if any(parts) else ""
+    said = list(compress(parts, (spent.retries, spent.failures)))
+    return f"Of this run's calls, {listed(said)}." if said else ""

@@ -51,7 +51,7 @@ def test_news_comes_sooner_but_never_floods(capsys):
     }
     later = {5: replace(QUIET, replaying=True), 8: replace(QUIET, stopping=True)}
     first, _, replay, stop = lines(capsys, faults | later)
-    assert "The last fault was: 429\\x1b 0" in first
+    assert "2 were retries. Last fault: 429\\x1b 0" in first
     assert replay.startswith("Reading earlier verdicts") and stop.startswith("Stopping")
 
 
@@ -63,7 +63,8 @@ def test_an_outage_is_shown_with_its_cause_and_its_limit(capsys):
     paused, resumed = lines(capsys, {1: down, 2: down, 4: QUIET})
     assert paused.startswith("Paused") and resumed.startswith("Judging")
     assert (
-        "Waited 42 seconds for x and y, and will give up after 30 minutes: HTTP 503\\x1b" in paused
+        "No reply from x and y for 42 seconds, and giving up after 30 minutes: HTTP 503\\x1b"
+        in paused
     )
     assert "$0.50 of $20.00 (and up to $1.50 more)" in paused
 

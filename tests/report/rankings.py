@@ -10,7 +10,7 @@ from rmo_async.ranking import Health, Ranking
 from rmo_async.report.evidence import EvidenceGatherer
 from rmo_async.report.grids import items_shown
 from rmo_async.report.page import render
-from rmo_async.results.findings import Interval, Standing, StyleEffect
+from rmo_async.results.findings import Board, Interval, Standing, StyleEffect
 
 AWKWARD = [
     "<script>document.title='run'</script>",
@@ -94,10 +94,31 @@ def with_style(ranking, controlled_order, **changes):
     return replace(ranking, style=style, **changes)
 
 
-def report(ranking, votes=(), checkpoints=(), **settings):
+def board_of(kind, items, *, apart=0, prompts=80):
+    ranking = on_new_prompts(items, apart=apart)
+    separated = sorted(ranking.separated)
+    return Board(
+        kind=kind, order=items, standings=ranking.standings, separated=separated, prompts=prompts
+    )
+
+
+def with_win_rates(ranking, **rates):
+    moved = {
+        item: replace(ranking.standings[item], win_rate=interval, new_prompts=interval)
+        for item, rate in rates.items()
+        for interval in [Interval(rate, rate - 0.1, rate + 0.1)]
+    }
+    return replace(ranking, standings=ranking.standings | moved)
+
+
+def record_of(result, checkpoints=(), **settings):
     settings = {"seed": 7, "oracles": {}, **settings}
-    run = RunRecord(1, "2027-01-02T03:04:05+00:00", settings, ranking, list(checkpoints))
-    return render(run, evidence_of(items_shown(ranking), votes))
+    return RunRecord(1, "2027-01-02T03:04:05+00:00", settings, result, list(checkpoints))
+
+
+def report(ranking, votes=(), checkpoints=(), texts=None, **settings):
+    run = record_of(ranking, checkpoints, **settings)
+    return render(run, evidence_of(items_shown(ranking), votes, texts))
 
 
 def evidence_of(items, votes, texts=None):

@@ -1,4 +1,3 @@
-# ruff: noqa: F811
 import io
 import re
 from dataclasses import replace
@@ -12,7 +11,7 @@ from rmo_async.cli.main import main
 from rmo_async.journal.records import Vote
 from rmo_async.ranking import Health
 from rmo_async.report.outputs import write_outputs
-from tests.browser import DESKTOP, PHONE, browser, needs_chromium, page  # noqa: F401
+from tests.browser import DESKTOP, PHONE, needs_chromium
 from tests.llm.server import DROP, JudgeServer, longer_wins
 from tests.report.rankings import AWKWARD, on_new_prompts, report
 
@@ -167,3 +166,17 @@ def test_in_print_no_row_column_or_reason_is_lost(page):
     sheets = pypdfium2.PdfDocument(io.BytesIO(page.pdf(format="A4")))
     printed = " ".join(" ".join(one.get_textpage().get_text_bounded() for one in sheets).split())
     assert all(line in printed for line in REASON.split("\n"))
+
+
+def test_a_tall_grid_keeps_its_columns_names_and_japanese_ones_stand_upright(page):
+    show(page, report_on(55), DESKTOP)
+    panel = page.locator("#head-to-head .panel").first
+    panel.evaluate("node => { node.scrollIntoView(); node.scrollTop = node.scrollHeight }")
+    name, last = panel.locator("thead th").first, panel.locator("tbody tr").last
+    assert 0 <= name.bounding_box()["y"] + 1 < last.bounding_box()["y"] < DESKTOP["height"]
+    style = name.locator("bdi").evaluate(
+        "x => (({rotate, writingMode}) => [rotate, writingMode])(getComputedStyle(x))"
+    )
+    assert style == ["none", "vertical-rl"]
+    page.click(".contents >> text=Settings")
+    assert page.locator("#settings h2").bounding_box()["y"] < DESKTOP["height"]

@@ -3,20 +3,26 @@ from dataclasses import replace
 
 import pytest
 
+from rmo_async import Gate, rank_sync
 from rmo_async.budget import Spend, TotalSpend
 from rmo_async.journal.records import Checkpoint, Vote
 from rmo_async.ranking import Health
 from rmo_async.report.charts import end_to_end
-from rmo_async.report.evidence import EvidenceGatherer
+from rmo_async.report.document import Target
+from rmo_async.report.evidence import Evidence, EvidenceGatherer
 from rmo_async.report.grids import head_to_head
+from rmo_async.report.page import body
 from rmo_async.report.savings import savings
 from rmo_async.results.findings import Conflict, Interval, OracleInsight
+from rmo_async.testing import ScriptedOracle
 from tests.report.rankings import (
     AWKWARD,
     Page,
+    board_of,
     evidence_of,
     on_new_prompts,
     ranking_of,
+    record_of,
     report,
     section,
 )
@@ -137,7 +143,10 @@ def test_users_text_stays_text_everywhere():
         guarantee=script,
         notes=AWKWARD,
         conflicts=[Conflict("disagreement", AWKWARD, AWKWARD)],
-        tasks={name: {formula: 0.5} for name in AWKWARD},
+        boards={name: board_of("task", AWKWARD) for name in AWKWARD},
+        baseline=formula,
+        usd_per_answer={name: price for price, name in enumerate(AWKWARD)},
+        place_scores={name: [0.9, 0.1] for name in AWKWARD},
         health={name: Health(1, 0, 1, None, None, {name: 1}) for name in AWKWARD},
     )
     votes = [
@@ -188,6 +197,11 @@ def spend(**calls):
         ({"cells": None}, None, "no full cost"),
         ({"spent": spend(live=0), "spent_in_journal": spend(judge=100, live=50)}, 0.1, "to live"),
         ({"spent_in_journal": spend(judge=100, its_old_name=700)}, 0.8, "saves 20%"),
+        (
+            {"spent_in_journal": spend(judge=900), "spent_on_kind": spend(judge=200)},
+            0.2,
+            "Gates and checks in the same journal took 700 more calls",
+        ),
         ({"spent_in_journal": spend(judge=0, scores=50)}, None, "No saving is claimed"),
     ],
 )
@@ -223,3 +237,76 @@ def test_samples_cover_the_oracles_and_the_whole_run_and_prefer_reasons():
         ("talks", "why", 1),
     ] * 4
     assert max(int(vote.prompt) for vote in chosen) > 500
+
+
+def targets(result, evidence):
+    asked = []
+    html = body(record_of(result), evidence, lambda target: asked.append(target) or '?a="<b>')
+    assert Page(html).tags.count(("a", {"href": '?a="<b>'})) == len(asked)
+    assert "rmo view" not in html
+    return set(asked)
+
+
+def test_the_viewer_gets_a_link_from_each_figure():
+    boards = {
+        "task safety": board_of("task", ITEMS),
+        "safety": board_of("criterion", ITEMS),
+        "x": board_of("judge", ITEMS),
+    }
+    ranking = on_new_prompts(ITEMS, boards=boards, health={"x": Health(9, 0, 2, None, None, {})})
+    evidence = evidence_of(ITEMS, [Vote("x", "d", "a", "q17", None, 0.0, 1, None)])
+    assert targets(ranking, evidence) >= {
+        Target("c"),
+        Target("a", "d"),
+        Target("d", "a", prompt="q17"),
+        Target(task="safety"),
+        Target("b", criterion="safety"),
+        Target("b", judge="x"),
+        Target(judge="x", outcome="failed"),
+    }
+    assert "rmo view" in section(report(ranking), "further").text
+
+
+def test_a_gate_has_a_page_with_links_to_its_worst_prompts():
+    judge = ScriptedOracle(["old", "new"], cases=range(20))
+    result = rank_sync(judge.items, judge, method=Gate("new", "old"))
+    worst = result.gate.worst_prompts[0].prompt
+    assert Target("new", "old", prompt=worst) in targets(result, Evidence())
+    assert "<h1>WORSE: new is worse than old.</h1>" in body(record_of(result), Evidence())
+
+
+def test_a_run_under_way_names_no_winner_and_shows_its_budget():
+    ranking = on_new_prompts(ITEMS, apart=0, stopped=None, health={})
+    text = Page(body(record_of(ranking, budget={"usd": 5}), Evidence())).text
+    assert "Standings so far" in text and "is best" not in text
+    assert "1 a 80.0%" in text and "So far: 300 calls, $3.00 of $5.00." in text
+
+
+def test_a_sample_shows_its_prompt_and_not_a_hash():
+    vote = Vote("judge", "a", "b", "9f" * 8, None, 1.0, 1, None, "Why?", prompt_text=4)
+    votes = [vote, vote._replace(source_id=17)]
+    text = section(report(ranking_of(ITEMS), votes, texts={4: {"turns": ["Why?"]}}), "samples").text
+    assert "Prompt Why?" in text and "Prompt 17: Why?" in text and "9f9f" not in text
+
+
+def test_the_chart_of_cost_marks_the_models_that_nothing_beats_on_both_counts():
+    html = report(on_new_prompts(ITEMS, usd_per_answer={"a": 0.02, "b": 0.2, "c": 0.0}))
+    chart = section(html, "value")
+    dots = {a["title"]: a for tag, a in chart.tags if tag == "b" and "title" in a}
+    assert {title for title, a in dots.items() if "unbeaten" in a["class"]} == {
+        "a: $0.020",
+        "c: $0.00",
+    }
+    lefts = {
+        title[0]: float(re.search(r"left:([\d.]+)", a["style"])[1]) for title, a in dots.items()
+    }
+    assert 0 < lefts["c"] < lefts["a"] < lefts["b"] < 100
+    assert "The cost of d is unknown." in chart.text
+
+
+def test_a_small_task_shows_its_count_and_is_not_coloured():
+    boards = {"math": board_of("task", ITEMS), "poems": board_of("task", ITEMS[:3], prompts=3)}
+    tasks = section(report(on_new_prompts(ITEMS, boards=boards)), "tasks")
+    assert "math 80poems 3 a 80 80" in tasks.text and "d 20 –" in tasks.text
+    styles = [a["class"] for tag, a in tasks.tags if tag == "td" and "class" in a]
+    assert styles[:2] == ["win s3 highest", "few highest"]

@@ -11,16 +11,18 @@ from rmo_async.budget import Spend, TotalSpend
 from rmo_async.ranking import Health
 from rmo_async.report import table
 from rmo_async.report.conclusion import conclusion
-from rmo_async.results.findings import Conflict, Interval
-from rmo_async.text import dollars, percent, short_names
+from rmo_async.results.findings import Board, Conflict, Interval
+from rmo_async.text import dollars, percent, rounded_up, short_names
 from tests.report.rankings import (
     AWKWARD,
     Page,
+    board_of,
     on_new_prompts,
     ranking_of,
     report,
     with_chances,
     with_style,
+    with_win_rates,
 )
 
 ITEMS = ["a", "b", "c", "d"]
@@ -229,3 +231,130 @@ def test_a_name_that_holds_the_word_and_is_quoted_as_it_is():
     items = ["basil", "salt and pepper", "thyme"]
     detail = conclusion(ranking_of(items, order=items[:2], top=2)).detail
     assert detail == "The proofs leave open whether thyme should take the place of salt and pepper."
+
+
+@pytest.mark.parametrize(("score", "said"), [(0.32, True), (0.42, False)])
+def test_a_winner_that_clearly_loses_head_to_head_is_not_just_called_best(score, said):
+    ranking = on_new_prompts(ITEMS, apart=0)
+    ranking.head_to_head["a"]["b"] = score
+    headline, detail = conclusion(ranking)
+    loses = "a has the best win rate, but loses to b head to head"
+    assert headline == (loses if said else "a is best")
+    assert ("b scores 68% against a" in detail) == said
+
+
+def test_a_leader_that_is_not_separated_also_has_its_loss_told():
+    ranking = on_new_prompts(ITEMS)
+    ranking.head_to_head["a"]["c"] = 0.3
+    assert "c scores 70% against a" in conclusion(ranking).detail
+
+
+@pytest.mark.parametrize(
+    ("ranking", "words"),
+    [
+        (on_new_prompts(ITEMS), "a and b score within about a point of each other"),
+        (ranking_of(["a", "b"]), "a and b are level at the top, by estimate"),
+        (on_new_prompts(ITEMS, apart=0), "a is best, but only by 1.2 points"),
+    ],
+)
+def test_no_leader_is_announced_on_a_gap_of_one_point_unless_it_holds(ranking, words):
+    said = " ".join(conclusion(with_win_rates(ranking, a=0.612, b=0.6)))
+    assert words in said and "leads" not in said and "first" not in said
+
+
+def test_style_control_names_its_win_rate_and_no_leader_on_a_gap_of_one_point(shown):
+    ranking = on_new_prompts(ITEMS)
+    level = with_win_rates(ranking_of(["b", "a", "c", "d"]), b=0.61, a=0.6).standings
+    ranking = with_style(ranking, ITEMS, style_control=True)
+    text = shown(replace(ranking, style=replace(ranking.style, controlled=level)))
+    assert "Controlled win rate" in text and "effect of length and Markdown taken out" in text
+    assert "taken out, b and a are level. With them left in, a leads." in text
+
+
+def test_a_lead_that_only_the_guard_withholds_is_not_called_luck(shown):
+    text = shown(on_new_prompts(ITEMS, withheld=[("a", "b"), ("c", "d")]))
+    assert "The lead of a over b is steady on these prompts" in text and "luck" not in text
+    assert "would undo it: c over d." in text
+
+
+def test_a_forecast_is_round_and_never_below_what_is_needed():
+    assert [rounded_up(n) for n in (7, 81, 97, 101, 396, 1234)] == [10, 100, 100, 150, 400, 1500]
+    detail = conclusion(on_new_prompts(ITEMS, prompts_needed={"b": 80})).detail
+    assert "More verdicts on these same prompts" in detail and "would need" not in detail
+
+
+def test_texts_on_one_prompt_are_not_proven_best():
+    for top in (None, 2):
+        said = conclusion(ranking_of(ITEMS, order=ITEMS[:top], top=top, prompts=1, cells=12))
+        assert "on these verdicts" in said.headline and "proven" not in " ".join(said)
+
+
+def test_a_method_with_no_win_rates_names_its_open_pairs():
+    ranking = ranking_of(ITEMS, standings=False)
+    ranking.proven.discard(("a", "b"))
+    text = str(replace(ranking, too_close={("c", "d")}))
+    assert "either way round: a and b; c and d (too close to call)." in text
+
+
+@pytest.mark.parametrize(
+    ("apart", "usd", "ending"),
+    [
+        (1, {"a": 0.017, "b": 0.001, "d": 0.0}, "from b, and b is cheaper"),
+        (2, {"a": 0.017, "b": 0.002, "c": 0.0}, "from b or c, and c is the cheapest"),
+        (2, {"a": 0.017, "b": 0.002}, "and b is the cheapest with a known cost"),
+        (1, {"a": 0.017, "b": 0.0169}, "a from b"),
+        (1, {"a": 0.017}, "a from b"),
+        (0, {"a": 0.017, "b": 0.001}, "a is best"),
+    ],
+)
+def test_the_cheapest_is_named_only_among_those_that_could_be_best(apart, usd, ending):
+    headline = conclusion(on_new_prompts(ITEMS, apart=apart, usd_per_answer=usd)).headline
+    assert headline.endswith(ending)
+
+
+def test_cost_and_latency_stand_beside_quality_and_unknown_is_blank(shown):
+    usd, seconds = {"a": 0.017, "b": 2e-7, "d": 0.0}, {"a": 2.5}
+    ranking = on_new_prompts(ITEMS, usd_per_answer=usd, seconds_per_answer=seconds)
+    text = shown(ranking).replace("\\", "")
+    assert "1–2 $0.017 2.5 s 1300" in text and "2–4 900" in text and "3–4 $0.00 700" in text
+    costs = ranking.to_dataframe()["usd_per_answer"]
+    assert list(costs.fillna(-1)) == [0.017, 2e-7, -1, 0]
+
+
+def test_a_baseline_gives_ratings_their_intervals_and_each_row_its_win_rate_against_it(shown):
+    ranking = on_new_prompts(ITEMS, baseline="b")
+    against = Interval(0.61, 0.52, 0.7)
+    ranking.standings["a"] = replace(ranking.standings["a"], against_baseline=against)
+    text = shown(ranking)
+    assert "Against b" in text and "61% (52–70) 1300 (1250 to 1350)" in text
+    row = ranking.to_dataframe().iloc[0]
+    assert (row.against_baseline_low, row.rating_high) == (0.52, 1350)
+
+
+BOARDS = {
+    "correctness": board_of("criterion", ["c", "a", "b", "d"]),
+    "safety": board_of("criterion", ["a", "b", "d", "c"]),
+    "tone": Board(kind="criterion"),
+    "math": board_of("task", ITEMS, apart=1, prompts=40),
+    "poems": board_of("task", ["d", "c", "b", "a"], apart=9, prompts=3),
+}
+
+
+def test_first_on_one_criterion_and_last_on_another_is_said_above_the_table(shown):
+    text = shown(on_new_prompts(ITEMS, boards=BOARDS))
+    said = "c is first on correctness but last on safety. Its 3rd place overall hides that."
+    assert text.index(said) < text.index("80.0%") and text.count("overall hides") == 1
+
+
+def test_each_board_says_what_it_can_and_no_more(shown):
+    text = shown(on_new_prompts(ITEMS, boards=BOARDS))
+    assert "correctness (80 prompts): c is best" in text and "1 c 80.0% 68.0–92.0% 1 1300" in text
+    assert "tone: no verdicts" in text and "hold for that board alone" in text
+    assert "a or b could be best" in text and "too few prompts to tell" in text
+
+
+def test_a_lean_towards_a_place_in_a_group_is_reported(shown):
+    scores = {"judge": [0.62, 0.5, 0.38], "fair": [0.51, 0.5, 0.49]}
+    text = shown(on_new_prompts(ITEMS, place_scores=scores))
+    assert "shown 1st scores 62% and the one shown 3rd scores 38%" in text
+    assert "When fair orders" not in text
