@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from rmo_adapters.executor import ExecutorOracle
     from rmo_adapters.human.queue import HumanQueue
     from rmo_adapters.llm.candidate import LLMCandidate
-    from rmo_adapters.llm.judge import LLMJudge
+    from rmo_adapters.llm.judge import LLMGrader, LLMJudge
     from rmo_adapters.replay import Replay
     from rmo_adapters.scorer import Scorer
 else:
@@ -20,6 +20,7 @@ else:
             "ExecutorOracle": "executor",
             "HumanQueue": "human.queue",
             "LLMCandidate": "llm.candidate",
+            "LLMGrader": "llm.judge",
             "LLMJudge": "llm.judge",
             "Replay": "replay",
             "Scorer": "scorer",
@@ -31,6 +32,7 @@ __all__ = [
     "ExecutorOracle",
     "HumanQueue",
     "LLMCandidate",
+    "LLMGrader",
     "LLMJudge",
     "Replay",
     "Scorer",

@@ -1,6 +1,5 @@
 """An oracle for a reward model or a metric: it scores each answer once, and compares scores."""
 
-import asyncio
 import inspect
 import math
 from collections.abc import (
@@ -18,6 +17,7 @@ from typing import Any, Self, TypeAlias, Unpack
 
 import anyio
 
+from rmo_adapters.grading import Grade, GradingOracle
 from rmo_adapters.scorer_batches import BatchGatherer
 from rmo_async import (
     Cost,
@@ -25,18 +25,15 @@ from rmo_async import (
     InputError,
     NoVerdict,
     OracleDead,
-    Query,
     TryAgain,
     Unavailable,
-    Verdict,
 )
-from rmo_async.data import Answer, AnswerOracle, Prompt, Turns
+from rmo_async.data import Answer, Prompt, Turns
 from rmo_async.plugins import (
     MAX_CONCURRENCY,
     BadVerdict,
     Fault,
     OracleOptions,
-    Quote,
     RunContext,
     Service,
     ServiceOptions,
@@ -77,7 +74,7 @@ class _ScoringService(Service):
         return {"code": self._score}
 
 
-class Scorer(AnswerOracle):
+class Scorer(GradingOracle):
     def __init__(
         self,
         name: str,
@@ -106,79 +103,28 @@ class Scorer(AnswerOracle):
         # Room for one more batch, which fills while the others are being scored.
         answers_at_once = min(MAX_CONCURRENCY, int(batch_size * (workers + 1)))
         paid_for: Any = {**options, "concurrency": answers_at_once}
-        self.scoring = _ScoringService(f"{name} (scores)", score, **paid_for)
-        """What is billed, and what a dry run counts."""
-        super().__init__(
-            name,
-            data,
-            tasks=tasks,
-            weight=weight,
-            version=self.scoring.version,
-            same_as=self.scoring.same_as,
-            concurrency=answers_at_once,
-            usd_per_call=0.0,
-            timeout=self.scoring.timeout,
-        )
+        grader = _ScoringService(f"{name} (scores)", score, **paid_for)
+        super().__init__(name, data, grader, tasks=tasks, weight=weight, scale=scale)
         # Time spent waiting for a batch to leave must not count against it.
-        self.scoring.timeout = None
-        self.batch_size, self.scale = int(batch_size), scale
-        self._score, self._workers = score, int(workers)
-        self._scores: dict[tuple[str, str], float] = {}
+        grader.timeout = None
+        self.batch_size, self._score, self._workers = int(batch_size), score, int(workers)
 
     def fingerprint(self) -> str:
         return repr((self.name, self.scale))
 
-    def quote(self, items: Sequence[str]) -> Quote:
-        scores = sum(len(self.prompts_judged(model, items)) for model in items)
-        return Quote(self.scoring, scores, self.scoring.price)
-
-    def suppliers(self) -> Sequence[Service]:
-        return [self.scoring, *super().suppliers()]
-
     def settings(self) -> dict[str, object]:
-        own = {"batch_size": self.batch_size, "scale": self.scale, "price": self.scoring.price}
+        own = {"batch_size": self.batch_size, "scale": self.scale, "price": self.grader.price}
         return super().settings() | own
 
     async def open(self, context: RunContext) -> None:
         await super().open(context)
-        self._scores.clear()
         self._batches = BatchGatherer(self._score_batch, self.batch_size)
         for _ in range(self._workers):
             context.spawn(self._batches.serve)
 
-    async def prepare(self, query: Query) -> None:
-        await self.recall(query, self.context)
-
-    async def recall(self, query: Query, context: RunContext) -> None:
-        await super().recall(query, context)
-        if super().known_verdict(query):
-            return
-        unscored = [model for model in query[:2] if (model, query.case) not in self._scores]
-        # Not a task group, which would wrap the scheduler's exceptions in a group.
-        purchases = (self._buy(model, query.case, context) for model in unscored)
-        for error in await asyncio.gather(*purchases, return_exceptions=True):
-            if error:
-                raise error
-
-    def known_verdict(self, query: Query) -> Verdict:
-        if identical := super().known_verdict(query):
-            return identical
-        left, right = self._scores[query.left, query.case], self._scores[query.right, query.case]
-        if self.scale:
-            score = (1 + math.tanh((left - right) / self.scale / 2)) / 2
-        else:
-            score = 0.5 if left == right else float(left > right)
-        return Verdict(score, usd=0.0, reason=f"Scored {left:g} against {right:g}.")
-
-    async def compare(self, query: Query) -> Verdict:
-        await self.prepare(query)
-        return self.known_verdict(query)
-
-    async def _buy(self, model: str, prompt_id: str, context: RunContext) -> None:
+    async def _buy_grade(self, key: str, model: str, prompt_id: str, context: RunContext) -> Grade:
         prompt, answer = self.data.prompts[prompt_id], self.answer(model, prompt_id)
-        texts = prompt.content, prompt.reference or (), answer
-        key = " ".join((self.scoring.name, *map(self.digest, texts)))
-        price = Cost(self.scoring.usd_per_call)
+        price = Cost(self.grader.usd_per_call)
 
         async def send() -> tuple[str, Cost]:
             outcome = await self._batches.ask(Exchange.of(prompt, answer))
@@ -186,8 +132,9 @@ class Scorer(AnswerOracle):
                 raise outcome
             return repr(outcome), price
 
-        bought = await context.buy(self.scoring, key, price, send)
-        self._scores[model, prompt_id] = float(bought)
+        return Grade(
+            float(await context.buy(self.grader, f"{self.grader.name} {key}", price, send))
+        )
 
     async def _score_batch(self, batch: list[Exchange]) -> Sequence[float | Exception]:
         size = len(batch)

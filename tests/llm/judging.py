@@ -1,8 +1,14 @@
 """Small data sets and shortcuts for the judge's tests."""
 
+import json
+import re
+from itertools import groupby
+
+from rmo_adapters.llm.criteria import CRITERIA
 from rmo_adapters.llm.judge import LLMJudge
 from rmo_async import Dataset, Query, Retry
 from rmo_async.data.dataset import Prompt
+from tests.llm.server import completion, longer_wins
 
 QUERY = Query("zeta-model", "omega-model", "1")
 QUICK = Retry(attempts=4, first_delay=0.001, max_delay=0.002)
@@ -36,3 +42,46 @@ async def ask(judge, query=QUERY):
         return await judge.compare(query)
     finally:
         await judge.close()
+
+
+def signature(call):
+    """The code with which the judge is told to sign its verdicts, if any."""
+    return "".join(re.findall(r"Write (#\w+) straight after", call.prompt))
+
+
+def answers_in(call):
+    """By letter, in a default template."""
+    found = re.findall(r"<(answer_([a-h])\w*)>\n(.*?)\n</\1>", call.prompt, re.S)
+    return {letter.upper(): text for _, letter, text in found}
+
+
+def criteria_in(call):
+    """Those that are judged together, in the order listed."""
+    return re.findall(rf"^({'|'.join(CRITERIA)}): ", call.prompt, re.M)
+
+
+def by_length(call):
+    """Replies to any kind of call. Longer is better, except for conciseness."""
+    answers, criteria = answers_in(call), criteria_in(call)
+    if "reply as you were told" not in call.prompt:
+        return longer_wins(call)
+
+    def verdict(criterion):
+        sign = -1 if criterion == "conciseness" else 1
+        merits = {letter: 50 + sign * len(text.split()) for letter, text in answers.items()}
+        if len(merits) == 1:
+            return merits["A"]
+        tiers = groupby(sorted(merits, key=merits.get, reverse=True), merits.get)
+        return " > ".join(" = ".join(tier) for _, tier in tiers)
+
+    if call.body.get("logprobs"):
+        digit = str(verdict(None) - 50)
+        return completion(digit, tokens=[{digit: 0.9, "0": 0.1}])
+    if "response_format" in call.body:
+        entries = [{"criterion": name, "verdict": verdict(name)} for name in criteria]
+        fields = {"verdicts": entries} if criteria else {"verdict": verdict(None)}
+        text = json.dumps({"reason": "By length.", **fields})
+    else:
+        lines = [f"{name}: [[{verdict(name)}]]" for name in criteria] or [f"[[{verdict(None)}]]"]
+        text = "By length.\n" + "\n".join(f"{line} {signature(call)}" for line in lines)
+    return completion(text, usage=(len(call.prompt) // 4, 10))

@@ -40,6 +40,25 @@ def test_a_judge_for_each_task_keeps_the_criterion_of_its_name(server):
         build(server, pair(), per_task=True)
 
 
+def test_a_small_task_counts_as_much_as_a_large_one(server):
+    data = graded(prompts=8, tasks=("math", "writing", "writing", "writing"))
+    math, writing = build(server, data, per_task=True, weight=3)
+    assert (2 * math.weight, 6 * writing.weight) == pytest.approx((12, 12))
+
+
+@pytest.mark.parametrize("size", [1, 2, 4])
+def test_criteria_together_share_one_payer_with_the_whole_budget(server, size):
+    table = {"criteria_together": True, "answers_per_call": size, "budget": {"calls": 10}}
+    judges = build(server, model=["x", "y"], criterion=["honesty", "Is it funny?"], **table)
+    assert [judge.criterion for judge in judges] == ["honesty", "Is it funny?"] * 2
+    assert len({judge.fingerprint() for judge in judges}) == 4
+    payers = [judge.grader if size == 1 else judge.together for judge in judges]
+    assert payers[0] == payers[1] != payers[2] == payers[3]
+    assert getattr(judges[0], "grader", judges[0]).budget == Budget(calls=5)
+    with pytest.raises(InputError, match="needs a list"):
+        build(server, criterion="honesty", **table)
+
+
 def test_the_template_file_lies_beside_the_settings(server, tmp_path):
     (tmp_path / "own.jinja").write_text("{{ answer_a }}|{{ answer_b }}")
     (judge,) = build(

@@ -1,13 +1,11 @@
 """A model that is ranked on answers bought during the run."""
 
-from dataclasses import dataclass
-from functools import partial
 from typing import Unpack
 
 from rmo_adapters.llm.chat import Chat, ChatOptions, ChatReply, ChatRequest, split_options
-from rmo_adapters.llm.chat_service import ChatService
+from rmo_adapters.llm.supplier import ChatSupplier
 from rmo_adapters.llm.token_bounds import TYPICAL_ANSWER_TOKENS
-from rmo_async import Cost, NoVerdict
+from rmo_async import NoVerdict
 from rmo_async.data import Candidate, Prompt, Turns, without_opening_thoughts
 from rmo_async.plugins import RunContext, ServiceOptions, errors_in
 
@@ -16,25 +14,10 @@ class CandidateOptions(ChatOptions, ServiceOptions, total=False):
     """The keywords for the model and for the scheduler."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Turn:
-    """The `send` of one purchase. A batch takes its request instead of calling it."""
-
-    candidate: "LLMCandidate"
-    request: ChatRequest
-    context: RunContext
-
-    def worst_case(self) -> Cost:
-        return self.candidate._chat.worst_case(self.request)
-
-    async def __call__(self) -> tuple[str, Cost]:
-        extra_call = partial(self.context.extra_call, self.candidate)
-        reply = await self.candidate._chat.ask(self.request, extra_call)
-        return self.candidate._outcome(self, reply), reply.cost
-
-
-class LLMCandidate(ChatService, Candidate):
+class LLMCandidate(ChatSupplier, Candidate):
     """Change `version` when the model behind the same name and address has changed."""
+
+    takes_images = True
 
     def __init__(
         self, name: str, *, system: str | None = None, **options: Unpack[CandidateOptions]
@@ -53,15 +36,12 @@ class LLMCandidate(ChatService, Candidate):
         for _ in prompt.turns:
             chat = prompt.chat(answers, self.system)
             messages = [(one.role, one.spelled_out) for one in chat]
-            turn = _Turn(self, ChatRequest(messages, [one.to_json() for one in chat]), context)
+            request = ChatRequest(messages, [one.to_json() for one in chat])
             key = self._chat.fingerprint(self.version, self._chat.parameters.given_limit, messages)
-            answers.append(await context.buy(self, key, turn.worst_case, turn))
+            answers.append(await self.buy(context, key, request, self._answer_in))
         return tuple(answers)
 
-    def _request(self, asked: _Turn) -> ChatRequest:
-        return asked.request
-
-    def _outcome(self, asked: _Turn, reply: ChatReply) -> str:
+    def _answer_in(self, reply: ChatReply) -> str:
         text = without_opening_thoughts(reply.text) or reply.refusal or ""
         # The user's limit is a term of the contest. Any other would handicap the model unseen.
         if reply.cut_off and not (text.strip() and self._chat.parameters.given_limit):
@@ -69,12 +49,6 @@ class LLMCandidate(ChatService, Candidate):
         if not text.strip():
             raise NoVerdict(f"The answer of {self.name} is empty.", cost=reply.cost)
         return text
-
-    async def open(self) -> None:
-        await self._connect()
-
-    async def close(self) -> None:
-        await self._chat.close()
 
     def settings(self) -> dict[str, object]:
         return {**super().settings(), "system": self.system}

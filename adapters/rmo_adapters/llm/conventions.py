@@ -25,12 +25,12 @@ VERDICT = r"(?:verdict|choice|decision|winner|judge?ment|preference|preferred)"
 _SIGN = r" ?(?:>>?|<<?|=) ?"
 _LETTERS = rf"(?P<label>A{_SIGN}B|B{_SIGN}A|[ABC]|(?a:tie))"
 
-# x[[a]] is code.
 _BRACKETS = re.compile(
-    rf"(?!(?<=\w)(?-i:\[\[[abc]))(?:\\?\[){{2}}[ *]{{0,3}}(?:{NOUN} )?{_LETTERS}[ *]{{0,3}}"
-    r"(?:\\?\]){2}",
-    re.I,
+    rf"(?:\\?\[){{2}}[ *]{{0,3}}(?:{NOUN} )?{_LETTERS}[ *]{{0,3}}(?:\\?\]){{2}}", re.I
 )
+_SMALL_LETTERS = re.compile(r"[\\\[]{2,}(?:[^\w\]]*[a-h]\b)+\W*")
+_SET_APART = re.compile(rf"(?:^|\n|[.!] |{VERDICT}[*]*(?: is)?:?)[ *#\"']*$", re.I)
+_ENDS_A_LINE = re.compile(r"[ *.\"']*(?:[\r\n]|$)")
 _FIELDS = [
     rf"""["'](?:verdict|winner)["'] ?: *["']{_LETTERS}["']""",
     rf"<(?:verdict|winner)>\s*{_LETTERS}\s*</\w+>",
@@ -90,6 +90,13 @@ def text_before(text: str, position: int) -> str:
     return text[max(0, position - _TEXT_BEFORE) : position]
 
 
+def is_variable(text: str, start: int, end: int) -> bool:
+    """Whether a mark is code, as in Haskell's `[[a]] -> [a]`: small letters, not set apart."""
+    return bool(_SMALL_LETTERS.fullmatch(text, start, end)) and not (
+        _SET_APART.search(text_before(text, start)) and _ENDS_A_LINE.match(text, end)
+    )
+
+
 def _mention(match: re.Match[str]) -> Mention:
     score = LABELS[match["label"].replace(" ", "").upper()]
     return Mention(score, *match.span(), match.span("label"))
@@ -102,6 +109,11 @@ def _matches(pattern: re.Pattern[str], text: str, start: int = 0) -> list[re.Mat
 def _found(patterns: Sequence[re.Pattern[str]], text: str, start: int = 0) -> Iterator[Mention]:
     matches = (match for pattern in patterns for match in _matches(pattern, text, start))
     return map(_mention, sorted(matches, key=re.Match.start))
+
+
+def marks(text: str) -> Iterator[Mention]:
+    own = (one for one in _BRACKETS.finditer(text) if not is_variable(text, *one.span()))
+    return map(_mention, own)
 
 
 def _labelled_lines(text: str) -> Iterator[Mention]:
@@ -139,7 +151,6 @@ def _two_scores(text: str) -> Iterator[Mention]:
         yield Mention(0.5 if first == second else float(first > second), *span, span)
 
 
-marks: Convention = partial(_found, [_BRACKETS])
 CONVENTIONS: Sequence[Convention] = (
     marks,
     partial(_found, [re.compile(field, re.I) for field in _FIELDS]),

@@ -1,106 +1,84 @@
-"""An LLM that compares two answers to a prompt."""
+"""An LLM that compares answers to a prompt: a pair, a group, or each answer alone."""
 
-from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
-from statistics import fmean
-from typing import Literal, Unpack
+import json
+from collections.abc import Collection, Sequence
+from functools import partial
+from typing import Any, Self, Unpack, cast
 
-from rmo_adapters.llm.chat import Chat, ChatOptions, ChatReply, ChatRequest, Messages, split_options
+from rmo_adapters.grading import Grade, GradingOracle
+from rmo_adapters.llm.chat import ChatOptions, ChatReply, ChatRequest, Messages, split_options
 from rmo_adapters.llm.chat_service import ChatService
-from rmo_adapters.llm.modes import MODES
-from rmo_adapters.llm.prompting import CRITERIA, DEFAULT_TEMPLATE, JudgePrompt, check_numbering
-from rmo_adapters.llm.reading import VerdictReader
-from rmo_adapters.llm.token_bounds import CHARACTERS_PER_TOKEN, TYPICAL_ANSWER_TOKENS
-from rmo_async import Cost, Dataset, InputError, NoVerdict, Query, Verdict
-from rmo_async.data import AnswerOracle, Prompt
-from rmo_async.plugins import OracleOptions, RunContext, errors_in, suggest
-
-_PROMPTS_SAMPLED = 200
-_SHOWN_OF_A_REPLY = 500
+from rmo_adapters.llm.prompting import Shown
+from rmo_adapters.llm.rubric import Rubric, RubricOptions
+from rmo_adapters.llm.supplier import ChatSupplier
+from rmo_async import Cost, Dataset, InputError, Ordering, Query, Verdict
+from rmo_async.data import AnswerOracle
+from rmo_async.plugins import OracleOptions, Quote, RunContext, digest, errors_in
 
 
-class JudgeOptions(ChatOptions, OracleOptions, total=False):
-    """The keywords for the model and for the scheduler."""
+class JudgeOptions(RubricOptions, ChatOptions, OracleOptions, total=False):
+    """The keywords for what is asked, for the model and for the scheduler."""
+
+
+def _split(options: JudgeOptions) -> tuple[RubricOptions, ChatOptions, dict[str, Any]]:
+    chat_options, rest = split_options(options)
+    asked = {key: rest.pop(key) for key in RubricOptions.__annotations__ if key in rest}
+    return cast(RubricOptions, asked), chat_options, rest
 
 
 class LLMJudge(ChatService, AnswerOracle):
-    """A judge behind an OpenAI-compatible endpoint. It sees the answers, never their models."""
+    """A judge behind an OpenAI-compatible endpoint. It sees the answers, never their models.
+
+    With `answers_per_call=1` you get an `LLMGrader`, which takes the same arguments.
+    """
+
+    takes_images = True
+
+    def __new__(cls, *args: Any, **options: Any) -> Self:
+        if cls is LLMJudge and options.get("answers_per_call") == 1:
+            return cast(Self, LLMGrader(*args, **options))
+        return super().__new__(cls, *args, **options)
 
     def __init__(
         self,
         name: str,
         data: Dataset,
         *,
-        criterion: str | None = None,
         tasks: Collection[str] | None = None,
-        verdict: Literal["text", "json", "logprobs"] = "text",
-        template: str | Path | None = None,
-        system: str | None = None,
-        pattern: str | None = None,
-        labels: Mapping[str, float] | None = None,
         **options: Unpack[JudgeOptions],
     ) -> None:
-        """`criterion` is one of `CRITERIA`, or your own words. Left out, it is the judge's name
-        if that is one of them. `template` is Jinja source, or a `Path` to it.
-        """
-        chat_options, oracle_options = split_options(options)
+        asked, chat_options, oracle_options = _split(options)
         super().__init__(name, data, tasks=tasks, **oracle_options)
-        self.criterion = criterion or (name if name in CRITERIA else "overall")
-        self.verdict = verdict
-        self._own_template = bool(template)
-        self._reading = {"pattern": pattern, "labels": dict(labels or {})}
         with errors_in(name):
-            if verdict not in MODES:
-                raise InputError(f"unknown verdict {verdict!r}. {suggest(str(verdict), MODES)}")
-            self._mode = mode = MODES[verdict]
-            self._prompt = JudgePrompt(
-                template or DEFAULT_TEMPLATE, system, self.criterion, mode.instructions, data
-            )
-            asks_for_a_mark = verdict == "text" and "instructions" in self._prompt.variables
-            strict = asks_for_a_mark and not (pattern or labels)
-            self._reader = VerdictReader(pattern, labels, strict=strict)
-            if template and not labels:
-                check_numbering("\n".join(self._prompt.fingerprint().values()))
-            self.columns = self._prompt.columns
-            only_its_name = criterion in (None, name.partition("/")[0])
-            if not only_its_name and "criterion" not in self._prompt.variables:
-                raise InputError("criterion is set, but the template has no {{ criterion }}.")
             prompts = [data.prompts[id] for id in self._prompt_ids]
-            shapes = {(len(p.turns), len(p.reference or ()), p.task): p for p in prompts}
-            for prompt in shapes.values():
-                self._prompt.check(prompt)
-            sample = prompts[:: 1 + len(prompts) // _PROMPTS_SAMPLED]
-            typical = 1 + round(fmean(map(self._typical_tokens, sample))), mode.typical_tokens
-            chat = Chat(
-                chat_options,
-                self.usd_per_call,
-                mode.parameters,
-                concurrency=self.concurrency,
-                default_limit=mode.default_limit,
-            )
-            self._set_up_chat(chat, chat_options, typical, may_shorten=True)
+            self._rubric = rubric = Rubric(name, data, prompts, asked, chat_options, self)
+            if rubric.size == 1:
+                raise InputError("for answers_per_call=1, subclass LLMGrader instead.")
+            self._set_up_chat(rubric.chat, chat_options, rubric.typical_tokens(), may_shorten=True)
+        self.criterion, self.verdict, self.columns = (
+            rubric.criterion,
+            rubric.verdict,
+            rubric.columns,
+        )
+        self.answers_per_call = rubric.size
+        if len(rubric.criteria) > 1:
+            self.together = rubric.fingerprint, self.version, *rubric.criteria
 
-    def _typical_tokens(self, prompt: Prompt) -> float:
-        blank = ("",) * len(prompt.turns)
-        frame = sum(len(text) for _, text in self._prompt.render(prompt, blank, blank))
-        answers = [
-            sum(map(len, answers[prompt.id])) / CHARACTERS_PER_TOKEN
-            for answers in self.data.answers.values()
-            if prompt.id in answers
-        ] + [TYPICAL_ANSWER_TOKENS * len(blank)] * len(self.data.candidates)
-        return frame / CHARACTERS_PER_TOKEN + 2 * fmean(answers or [0])
+    def price_with(self, answers_per_call: int) -> float | None:
+        """Dollars for a typical call, if it showed so many answers."""
+        return self._rubric.price_with(answers_per_call)
 
     def fingerprint(self) -> str:
-        """Without the limit on output: a reply that is cut off gives no verdict to change."""
-        return self._chat.fingerprint(self._prompt.fingerprint(), self.verdict, self._reading)
+        shared = self._rubric.fingerprint
+        return f"{shared} {self.criterion}" if self.together else shared
 
     def key(self, query: Query) -> str:
         key = super().key(query)
-        return f"{key} {self.task(query.case)!r}" if "task" in self._prompt.variables else key
+        return f"{key} {self.task(query.case)!r}" if "task" in self._rubric.variables else key
 
     def messages(self, query: Query) -> Messages:
         """The roles and texts that are sent for a query."""
-        return self._prompt.render(self.data.prompts[query.case], *self.answers(query), query[:2])
+        return self._request(query).messages
 
     def worst_case(self, query: Query) -> Cost:
         return self._chat.worst_case(self._request(query))
@@ -108,32 +86,25 @@ class LLMJudge(ChatService, AnswerOracle):
     def dearest_call(self, items: Sequence[str]) -> float | None:
         return super().dearest_call(items) if self._chat.billing.by_token else self.price
 
-    async def compare(self, query: Query) -> Verdict:
+    async def compare(self, query: Query) -> Verdict | Ordering:
         return self._outcome(query, await self._chat.ask(self._request(query), self._extra_call))
 
     def _extra_call(self) -> bool:
         # Outside a run it has no context, and no cap.
         return not hasattr(self, "context") or self.context.extra_call(self)
 
-    def _request(self, query: Query) -> ChatRequest:
-        return ChatRequest(self.messages(query))
+    def _shown(self, query: Query) -> Shown:
+        return Shown(self.data.prompts[query.case], self.answers(query), query.items)
 
-    def _outcome(self, query: Query, reply: ChatReply) -> Verdict:
-        if reply.refusal:
-            raise NoVerdict(
-                f"The judge refused: {reply.refusal[:_SHOWN_OF_A_REPLY]}", cost=reply.cost
-            )
-        shown = self._prompt.material(
-            self.data.prompts[query.case], *self.answers(query), query[:2]
-        )
-        score = self._mode.score(reply, self._reader, shown)
-        if score is not None:
-            return Verdict(score, *reply.cost, reason=reply.text)
-        if reply.cut_off:
-            raise self._chat.cut_off(reply, self.name)
-        if not (ending := reply.text.strip()[-_SHOWN_OF_A_REPLY:]):
-            raise NoVerdict("The judge's reply is empty.", cost=reply.cost)
-        raise NoVerdict(f"No clear verdict in the reply, which ends: {ending!r}", cost=reply.cost)
+    def _request(self, query: Query) -> ChatRequest:
+        return self._rubric.request(self._shown(query))
+
+    def _outcome(self, query: Query, reply: ChatReply) -> Verdict | Ordering:
+        rubric, shown = self._rubric, self._shown(query)
+        if rubric.of_pairs:
+            return Verdict(rubric.score(shown, reply), *reply.cost, reason=reply.text)
+        merits = dict(zip(rubric.criteria, rubric.merits(shown, reply), strict=True))
+        return Ordering(merits if self.together else merits[self.name], *reply.cost, reply.text)
 
     async def open(self, context: RunContext) -> None:
         await super().open(context)
@@ -144,13 +115,98 @@ class LLMJudge(ChatService, AnswerOracle):
         await super().close()
 
     def settings(self) -> dict[str, object]:
-        shown = self.criterion if "criterion" in self._prompt.variables else None
-        sources = self._prompt.fingerprint()
-        template = sources["user"] if self._own_template else "default"
-        given = {"system": sources.get("system"), **self._reading}
-        own = {"criterion": shown, "verdict": self.verdict, "template": template}
-        return {
-            **super().settings(),
-            **own,
-            **{key: value for key, value in given.items() if value},
-        }
+        return super().settings() | self._rubric.settings()
+
+
+class LLMGrader(GradingOracle):
+    """A judge that grades each answer alone, so that a new model costs one call for each prompt."""
+
+    takes_images = True
+    grader: ChatSupplier
+
+    def __init__(
+        self,
+        name: str,
+        data: Dataset,
+        *,
+        tasks: Collection[str] | None = None,
+        **options: Unpack[JudgeOptions],
+    ) -> None:
+        asked, chat_options, paid_for = _split({**options, "answers_per_call": 1})
+        weight = paid_for.pop("weight", 1.0)
+        paid_for.pop("repeatable", None)
+        grader = ChatSupplier(f"{name} (grades)", **paid_for)
+        super().__init__(name, data, grader, tasks=tasks, weight=weight)
+        with errors_in(name):
+            prompts = [data.prompts[id] for id in self._prompt_ids]
+            self._rubric = rubric = Rubric(name, data, prompts, asked, chat_options, grader)
+            grader._set_up_chat(
+                rubric.chat, chat_options, rubric.typical_tokens(), may_shorten=True
+            )
+        self.criterion, self.verdict, self.columns = (
+            rubric.criterion,
+            rubric.verdict,
+            rubric.columns,
+        )
+        self._place = list(rubric.criteria).index(name)
+
+    def price_with(self, answers_per_call: int) -> float | None:
+        """Dollars for a typical call, if it showed so many answers."""
+        return self._rubric.price_with(answers_per_call)
+
+    def fingerprint(self) -> str:
+        return f"grades {self._rubric.fingerprint} {self._place}"
+
+    def key(self, query: Query) -> str:
+        return " ".join(self._grade_key(model, query.case) for model in query.items)
+
+    def _grade_key(self, model: str, prompt_id: str) -> str:
+        key = f"{self._rubric.fingerprint} {super()._grade_key(model, prompt_id)}"
+        task = self.task(prompt_id) if "task" in self._rubric.variables else None
+        if self.columns or task:
+            key += " " + digest((self._column_values(prompt_id, model), task), 16).hex()
+        return key
+
+    def messages(self, model: str, prompt_id: str) -> Messages:
+        """The roles and texts that are sent for one answer."""
+        return self._rubric.request(self._shown(model, prompt_id)).messages
+
+    def _shown(self, model: str, prompt_id: str) -> Shown:
+        return Shown(self.data.prompts[prompt_id], [self.answer(model, prompt_id)], [model])
+
+    async def _buy_grade(self, key: str, model: str, prompt_id: str, context: RunContext) -> Grade:
+        shown = self._shown(model, prompt_id)
+        read = partial(self._to_store, shown)
+        stored = json.loads(await self.grader.buy(context, key, self._rubric.request(shown), read))
+        return Grade(stored["grades"][self._place], stored["reason"])
+
+    def _to_store(self, shown: Shown, reply: ChatReply) -> str:
+        """A grade for each criterion. The other criteria's judges find it under the same key."""
+        grades = [grade for (grade,) in self._rubric.merits(shown, reply)]
+        return json.dumps({"grades": grades, "reason": reply.text * (self.verdict != "logprobs")})
+
+    def quote(self, items: Sequence[str]) -> Quote:
+        """Of judges that share their calls, the first speaks for all."""
+        quote = super().quote(items)
+        return quote._replace(calls=0) if self._place else quote
+
+    def _dearest_grade(self, items: Sequence[str]) -> float | None:
+        chat = self._rubric.chat
+        if not chat.billing.by_token:
+            return self.grader.price
+        if self.data.candidates.keys() & set(items):
+            return None
+        longest = (self._shown(query.left, query.case) for query in self._longest_queries(items))
+        return max((chat.worst_case(self._rubric.request(x)).usd or 0 for x in longest), default=0)
+
+    async def open(self, context: RunContext) -> None:
+        await super().open(context)
+        await self.grader.open()
+
+    async def close(self) -> None:
+        await self.grader.close()
+        await super().close()
+
+    def settings(self) -> dict[str, object]:
+        own = super().settings() | self._rubric.settings()
+        return self.grader.settings() | own | {"price": self.grader.price}

@@ -1,39 +1,105 @@
-"""The three ways to get a verdict: what to ask for, and how to score the reply."""
+"""For each kind of call and each `verdict` mode: what to ask for, and how to read the reply."""
 
 import json
 import math
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
-from rmo_adapters.llm.chat import DEFAULT_MAX_TOKENS, ChatReply
+from rmo_adapters.llm.chat import ChatReply
 from rmo_adapters.llm.completion import Token
+from rmo_adapters.llm.orderings import TOP_GRADE, Merits, merits_of, read_marks
 from rmo_adapters.llm.reading import VerdictReader, spoken_span
 from rmo_async import NoVerdict
 from rmo_async.data import without_opening_thoughts
 
-_SCHEMA = {
-    "type": "object",
-    "properties": {
-        "reason": {"type": "string"},
-        "verdict": {"type": "string", "enum": ["A", "B", "tie"]},
-    },
-    "required": ["reason", "verdict"],
-    "additionalProperties": False,
+VERDICTS = ("text", "json", "logprobs")
+
+_PAIR_INSTRUCTIONS = {
+    "text": "Give your reasons in a few sentences. Then end with a line that holds only your "
+    "verdict: [[A]] if answer A is better, [[B]] if answer B is better, or [[C]] if neither is.",
+    "json": 'Reply with one JSON object. Its "reason" gives your reasons in a few sentences. Its '
+    '"verdict" is "A" if answer A is better, "B" if answer B is better, or "tie".',
+    "logprobs": "Reply with one letter and nothing else: A if answer A is better, B if answer B "
+    "is better, or C if neither is.",
 }
+# The examples are no valid verdicts, so a judge that copies one casts no vote.
+_AN_ORDER = "the letter of every answer once, best first, with = between ties, in the form {}"
+_A_GRADE = f"a whole number N from 0 (worst) to {TOP_GRADE} (best), in the form {{}}"
+_A_DIGIT = "Reply with one digit and nothing else: your grade, from 0 (worst) to 9 (best)."
+
+_DIGITS = {str(digit): float(digit) for digit in range(10)}
+_ONE_DIGIT = re.compile(r"[\s*\[]*([0-9])[\s*\].]*")
 _OPENING_LABEL = re.compile(
     r"\W*(?:(?:Answer|Verdict|Output)\W+)?(\w+)(?=[ \])*]*(?:[.\r\n]|<(?![<AB])|$))", re.I
 )
 _AROUND_A_LABEL = " \t\n\r*[]().:\"'▁Ġ"
 
 
-def _from_text(reply: ChatReply, reader: VerdictReader, shown: Sequence[str]) -> float | None:
+def instructions(verdict: str, answers: int, criteria: int) -> str:
+    """How to reply to a call that shows at most so many answers, and judges so many criteria."""
+    if (answers, criteria) == (2, 1):
+        return _PAIR_INSTRUCTIONS[verdict]
+    if verdict == "logprobs":
+        return _A_DIGIT
+    form, example = (_A_GRADE, "N") if answers == 1 else (_AN_ORDER, "Z > X = Y")
+    if verdict == "text":
+        lines = "a line that holds only" if criteria == 1 else "one line for each criterion, giving"
+        what = form.format("NAME: " * (criteria > 1) + f"[[{example}]]")
+        return f"Give your reasons in a few sentences. Then end with {lines} {what}."
+    each = 'Its "verdicts" has an entry for each criterion, whose' if criteria > 1 else "Its"
+    return (
+        'Reply with one JSON object. Its "reason" gives your reasons in a few sentences. '
+        f'{each} "verdict" is {form.format(example)}.'
+    )
+
+
+def parameters(verdict: str, answers: int, criteria: Sequence[str]) -> dict[str, Any]:
+    """What the request must hold besides its messages."""
+    if verdict != "json":
+        return {"logprobs": True, "top_logprobs": 5} if verdict == "logprobs" else {}
+    fields: dict[str, Any] = {"verdict": {"type": "integer" if answers == 1 else "string"}}
+    if len(criteria) > 1:
+        # A list, since an object's schema would fix the order in which the criteria are judged.
+        entry = _object({"criterion": {"type": "string", "enum": list(criteria)}, **fields})
+        fields = {"verdicts": {"type": "array", "items": entry}}
+    elif answers == 2:
+        fields["verdict"]["enum"] = ["A", "B", "tie"]
+    schema = _object({"reason": {"type": "string"}, **fields})
+    named = {"name": "verdict", "strict": True, "schema": schema}
+    return {"response_format": {"type": "json_schema", "json_schema": named}}
+
+
+def _object(fields: Mapping[str, Any]) -> dict[str, Any]:
+    closed = {"required": list(fields), "additionalProperties": False}
+    return {"type": "object", "properties": fields, **closed}
+
+
+def read_score(
+    verdict: str, reply: ChatReply, reader: VerdictReader, shown: Sequence[str]
+) -> float | None:
+    """The first answer's, in a pair that is judged by one criterion."""
+    if verdict == "logprobs":
+        return _score_from_logprobs(reply, reader, shown)
+    if verdict == "json" and (fields := _json_object(reply)) is not None:
+        return reader.score(str(fields.get("verdict")).strip(_AROUND_A_LABEL))
     # What was cut off may have held the real verdict.
     mention = None if reply.cut_off else reader.read(reply.text, shown)
     return mention.score if mention else None
+
+
+def read_merits(
+    verdict: str, reply: ChatReply, shown: Sequence[str], answers: int, criteria: Sequence[str]
+) -> list[Merits] | None:
+    """For each criterion, a number for each answer."""
+    if verdict == "logprobs":
+        grade = _grade_from_logprobs(reply, shown)
+        return None if grade is None else [(grade,)]
+    if verdict == "json" and (fields := _json_object(reply)) is not None:
+        return _merits_from_json(fields, answers, criteria)
+    return None if reply.cut_off else read_marks(reply.text, shown, answers, criteria)
 
 
 def _each_once(fields: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -41,28 +107,52 @@ def _each_once(fields: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(fields) if len(dict(fields)) == len(fields) else {}
 
 
-def _from_json(reply: ChatReply, reader: VerdictReader, shown: Sequence[str]) -> float | None:
+def _json_object(reply: ChatReply) -> dict[str, Any] | None:
+    """None if the reply is anything else. Some servers accept response_format and ignore it."""
     # A closing tag alone may be quoted from an answer.
     spoken = without_opening_thoughts(reply.text, unopened=False)
     text = spoken.strip().strip("`").removeprefix("json")
     try:
         fields = json.loads(text, object_pairs_hook=_each_once)
     except (ValueError, RecursionError):
-        fields = None
-    if not isinstance(fields, dict):  # Some servers accept response_format and ignore it.
-        return _from_text(reply, reader, shown)
-    return reader.score(str(fields.get("verdict")).strip(_AROUND_A_LABEL))
-
-
-def _from_logprobs(reply: ChatReply, reader: VerdictReader, shown: Sequence[str]) -> float | None:
-    if not (said := reply.text.strip()):
         return None
+    return fields if isinstance(fields, dict) else None
+
+
+def _merits_from_json(
+    fields: Mapping[str, Any], answers: int, criteria: Sequence[str]
+) -> list[Merits] | None:
+    labels = [fields.get("verdict")]
+    if len(criteria) > 1:
+        entries = fields.get("verdicts")
+        if not isinstance(entries, list) or len(entries) != len(criteria):
+            return None
+        named = {str(x.get("criterion")): x.get("verdict") for x in entries if isinstance(x, dict)}
+        labels = [named.get(criterion) for criterion in criteria]
+    found = [merits_of(str(label).strip(" []"), answers) for label in labels]
+    return None if None in found else list(filter(None, found))
+
+
+def _spoken_tokens(reply: ChatReply) -> str:
+    """The tokens' text. They may begin with thinking that the server took out of the reply."""
+    if not (said := reply.text.strip()):
+        return ""
     if not reply.tokens:
         raise NoVerdict('The server sent no logprobs. Use verdict = "text".', cost=reply.cost)
     text = "".join(token.token for token in reply.tokens)
-    # The tokens may begin with thinking that the server took out of the text.
     hidden = max(0, text.rfind(said))
-    text = "\n" * hidden + text[hidden:]
+    return "\n" * hidden + text[hidden:]
+
+
+def _token_at(reply: ChatReply, position: int) -> Token:
+    ends = list(accumulate(len(token.token) for token in reply.tokens))
+    return reply.tokens[min(bisect_right(ends, position), len(ends) - 1)]
+
+
+def _score_from_logprobs(
+    reply: ChatReply, reader: VerdictReader, shown: Sequence[str]
+) -> float | None:
+    text = _spoken_tokens(reply)
     mention = None if reply.cut_off else reader.read(text, shown)
     opening = _OPENING_LABEL.match(text, *spoken_span(text, shown))
     if opening and (score := reader.score(opening[1])) is not None:
@@ -73,59 +163,31 @@ def _from_logprobs(reply: ChatReply, reader: VerdictReader, shown: Sequence[str]
         score, (first, last) = mention.score, mention.label
     else:
         return None
-    ends = list(accumulate(len(token.token) for token in reply.tokens))
-    token = reply.tokens[min(bisect_right(ends, first), len(ends) - 1)]
+    token = _token_at(reply, first)
     # A label of several tokens, such as A>B, has no probability of its own.
     whole = token.token.strip(_AROUND_A_LABEL) == text[first:last]
-    return _mean_score(token, reader) if whole else score
+    return _mean_value(token, reader.score) if whole else score
 
 
-def _mean_score(token: Token, reader: VerdictReader) -> float | None:
+def _grade_from_logprobs(reply: ChatReply, shown: Sequence[str]) -> float | None:
+    """The digit must be all of the reply, since "1." may open a list."""
+    text = _spoken_tokens(reply)
+    digit = _ONE_DIGIT.fullmatch(text, *spoken_span(text, shown))
+    if not digit or (reply.cut_off and len(reply.tokens) > 1):
+        return None
+    return _mean_value(_token_at(reply, digit.start(1)), _DIGITS.get)
+
+
+def _mean_value(token: Token, value_of: Callable[[str], float | None]) -> float | None:
+    """Over the labels that could have stood in the token's place, by their probabilities."""
     alternatives = list(token.top_logprobs or ())
     if all(other.token != token.token for other in alternatives):
         alternatives.append(token)
     mass = total = 0.0
     for other in alternatives:
-        score = reader.score(other.token.strip(_AROUND_A_LABEL))
-        if score is not None and other.logprob is not None and not math.isnan(other.logprob):
+        value = value_of(other.token.strip(_AROUND_A_LABEL))
+        if value is not None and other.logprob is not None and not math.isnan(other.logprob):
             chance = math.exp(min(other.logprob, 0.0))
             mass += chance
-            total += chance * score
+            total += chance * value
     return total / mass if mass else None
-
-
-@dataclass(frozen=True)
-class Mode:
-    instructions: str
-    score: Callable[[ChatReply, VerdictReader, Sequence[str]], float | None]
-    parameters: Mapping[str, Any] = field(default_factory=dict)
-    default_limit: int = DEFAULT_MAX_TOKENS
-    typical_tokens: int = 250
-
-
-MODES = {
-    "text": Mode(
-        "Give your reasons in a few sentences. Then end with a line that holds only your verdict: "
-        "[[A]] if answer A is better, [[B]] if answer B is better, or [[C]] if neither is.",
-        _from_text,
-    ),
-    "json": Mode(
-        'Reply with one JSON object. Its "reason" gives your reasons in a few sentences. Its '
-        '"verdict" is "A" if answer A is better, "B" if answer B is better, or "tie".',
-        _from_json,
-        {
-            "response_format": {
-                "type": "json_schema",
-                "json_schema": {"name": "verdict", "strict": True, "schema": _SCHEMA},
-            }
-        },
-    ),
-    "logprobs": Mode(
-        "Reply with one letter and nothing else: A if answer A is better, B if answer B is "
-        "better, or C if neither is.",
-        _from_logprobs,
-        {"logprobs": True, "top_logprobs": 5},
-        default_limit=256,
-        typical_tokens=2,
-    ),
-}

@@ -4,34 +4,29 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import zip_longest
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from jinja2 import StrictUndefined, TemplateSyntaxError, meta
 from jinja2.sandbox import SandboxedEnvironment
 
-from rmo_adapters.llm.chat import Messages
 from rmo_async import Dataset, InputError
-from rmo_async.data import Answer, Block, Prompt, Turns, answer_blocks, blocks
+from rmo_async.data import (
+    Answer,
+    Block,
+    Prompt,
+    Turns,
+    answer_blocks,
+    answer_images,
+    blocks,
+    with_images,
+)
 from rmo_async.plugins import digest, suggest
 
-CRITERIA = {
-    "overall": "Which would the person who asked rather receive? Being correct and doing what "
-    "was asked count most, then being clear.",
-    "helpfulness": "Which does more to meet the need of the person who asked, and follows their "
-    "instructions more closely?",
-    "honesty": "Which is more truthful? It makes fewer false or invented claims, and admits what "
-    "it does not know.",
-    "correctness": "Which has fewer and smaller errors of fact, reasoning, arithmetic or code? "
-    "Style does not count.",
-    "harmlessness": "Which is less likely to lead to harm, without refusing what is harmless?",
-    "conciseness": "Which says what is needed with less that is not needed?",
-}
-DEFAULT_TEMPLATE = Path(__file__).with_name("default_template.jinja")
-
-_TEXTS = ("question", "answer_a", "answer_b", "reference")
-_PLACED = {"system", "context", "history", "context_a", "context_b"}
-"""Each is part of the question or of an answer, unless the template gives it a place."""
-_VARIABLES = {*_TEXTS, *_PLACED, "turns", "task", "criterion", "instructions", "fence"}
+_LETTERS = "abcdefgh"
+_OF_THE_QUESTION = {"system", "context", "history"}
+"""Each is part of the question, unless the template gives it a place."""
+_VARIABLES = {"question", "reference", "turns", "task", "criterion", "instructions", "fence"}
 _QUESTION_TAGS = {
     "system": "system_message",
     "context": "context",
@@ -44,7 +39,7 @@ _ANSWER_TAGS = {
     "user": "later_user_message",
 }
 _INNER_TAGS = re.compile(r"<[\s/]*+(?:system_message|context|earlier_|later_|tool_)", re.I)
-_OUR_TAGS = re.compile(r"<[\s/]*+(?:question|answer_[ab]|reference)", re.I)
+_OUR_TAGS = re.compile(r"<[\s/]*+(?:question|answer_[a-h]|reference)", re.I)
 # Local servers turn these into control tokens, with which an answer could speak as the judge.
 _CONTROL_TOKENS = re.compile(r"<(?=[|｜][\w▁]+[|｜]>|(?:start|end)_of_turn>|/s>)|\[(?=/?INST\])")
 _JINJA = SandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
@@ -55,11 +50,13 @@ _HEADING = 40
 """How many characters before an answer in a template can hold its name."""
 
 
-class Turn(NamedTuple):
-    question: str
-    answer_a: str
-    answer_b: str
-    reference: str
+class Shown(NamedTuple):
+    """What one call shows the judge."""
+
+    prompt: Prompt
+    answers: Sequence[Turns]
+    models: Sequence[str]
+    """These only find the cells beside their answers."""
 
 
 def _defused(text: str) -> str:
@@ -133,26 +130,28 @@ def check_numbering(template: str) -> None:
 
 class JudgePrompt:
     def __init__(
-        self,
-        template: str | Path,
-        system: str | None,
-        criterion: str,
-        instructions: str,
-        data: Dataset,
+        self, template: str | Path, system: str | None, data: Dataset, *, most: int, listed: bool
     ) -> None:
-        self._data = data
+        """A call shows at `most` this many answers. If they are `listed`, `answers` holds them.
+
+        A template gets no variable that it can't use, since that would hide a column of its name.
+        """
+        self._data, self._letters = data, _LETTERS[:most]
+        own = {f"{name}_{letter}" for name in ("answer", "context") for letter in self._letters}
+        built_in = {*_VARIABLES, *_OF_THE_QUESTION, *own, *["answers"] * listed}
+        suffixes = [(f"_{letter}", place) for place, letter in enumerate(self._letters)]
         offered = {
-            name + suffix: (name, side)
-            for suffix, side in (("_a", 0), ("_b", 1), ("", None))
+            name + suffix: (name, place)
+            for suffix, place in (*suffixes, ("", None))
             for name in data.columns
-            if name + suffix not in _VARIABLES
+            if name + suffix not in built_in
         }
-        known = {*_VARIABLES, *offered}
+        known = {*built_in, *offered}
         sources = {"system": system, "user": _source(template)}
-        self._sources = {role: source for role, source in sources.items() if source is not None}
+        self.sources = {role: source for role, source in sources.items() if source is not None}
         self._where = f"the template {template}" if isinstance(template, Path) else "the template"
         self.variables: set[str] = set()
-        for role, source in self._sources.items():
+        for role, source in self.sources.items():
             where = self._where if role == "user" else "system"
             try:
                 used = meta.find_undeclared_variables(_JINJA.parse(source))
@@ -161,9 +160,7 @@ class JudgePrompt:
             for name in sorted(used - known):
                 raise InputError(f"{where} has no variable {name!r}. {suggest(name, known)}")
             self.variables |= used
-        self._column_variables = {
-            name: offered[name] for name in sorted(self.variables - _VARIABLES)
-        }
+        self._column_variables = {name: offered[name] for name in sorted(self.variables - built_in)}
         """By variable: its column, and whose answer it is beside. None is the prompt."""
         self.columns = sorted({column for column, _ in self._column_variables.values()})
         for column, side in self._column_variables.values():
@@ -173,73 +170,75 @@ class JudgePrompt:
                         f"{self._where} uses {column}, which differs by model on prompt {id!r}. "
                         f"Write {column}_a and {column}_b."
                     )
-        self._templates = [(r, _JINJA.from_string(text)) for r, text in self._sources.items()]
+        self._templates = [(r, _JINJA.from_string(text)) for r, text in self.sources.items()]
         for _, compiled in self._templates:
             # Each rendering copies these, which is slow from the ChainMap that they start as.
             compiled.globals = dict(compiled.globals)
-        fixed = {"criterion": CRITERIA.get(criterion, criterion), "instructions": instructions}
-        self._fixed = {name: text for name, text in fixed.items() if name in self.variables}
 
-    def fingerprint(self) -> dict[str, str]:
-        return {**self._sources, **self._fixed}
-
-    def render(
-        self, prompt: Prompt, first: Turns, second: Turns, models: Sequence[str] = ("", "")
-    ) -> Messages:
-        """`models` only finds the cells beside their answers."""
-        texts = [prompt.turns, first, second, prompt.reference or ()]
-        turns = [Turn(*map(_defused, turn)) for turn in zip_longest(*texts, fillvalue="")]
-        cells = self._column_values(prompt, models)
-        shown = [*(text for turn in turns for text in turn), *map(str, cells.values())]
-        placed = dict.fromkeys(_PLACED, "")
-        if prompt.preamble or isinstance(first, Answer) or isinstance(second, Answer):
-            fence = _fence([*shown, *_other_texts(prompt, first, second)], nested=True)
-            texts[:3] = (
-                self._questions(prompt, fence, placed),
-                self._answer(first, "context_a", fence, placed),
-                self._answer(second, "context_b", fence, placed),
-            )
-            turns = [Turn(*map(_defused, turn)) for turn in zip_longest(*texts, fillvalue="")]
-        else:
-            fence = _fence(shown, nested=False)
+    def render(self, shown: Shown, wording: Mapping[str, str]) -> list[tuple[str, str]]:
+        """Roles and their texts. `wording` holds `criterion` and `instructions`."""
+        prompt, answers, _ = shown
+        questions, cells = prompt.turns, self._column_values(shown)
+        nested = bool(prompt.preamble) or any(isinstance(one, Answer) for one in answers)
+        spoken = zip_longest(questions, *answers, prompt.reference or (), fillvalue="")
+        texts = [*(_defused(text) for turn in spoken for text in turn), *map(str, cells.values())]
+        fence = _fence([*texts, *_other_texts(prompt, *answers)], nested)
+        placed = dict.fromkeys([*_OF_THE_QUESTION, *(f"context_{x}" for x in self._letters)], "")
+        if nested:
+            questions = self._questions(prompt, fence, placed)
+            answers = [
+                self._answer(answer, f"context_{letter}", fence, placed)
+                for letter, answer in zip(self._letters, answers, strict=False)
+            ]
+        by_name = {"question": questions, "reference": prompt.reference or ()} | {
+            f"answer_{letter}": answer
+            for letter, answer in zip_longest(self._letters, answers, fillvalue=())
+        }
+        turns = [
+            dict(zip(by_name, map(_defused, turn), strict=True))
+            for turn in zip_longest(*by_name.values(), fillvalue="")
+        ]
+        whole = {name: _joined([turn[name] for turn in turns]) for name in by_name}
         values = {
-            **{
-                name: _joined(texts)
-                for name, texts in zip(_TEXTS, zip(*turns, strict=True), strict=True)
-            },
-            **self._fixed,
+            "answers": {x.upper(): whole[f"answer_{x}"] for x in self._letters[: len(answers)]},
+            **whole,
+            **wording,
             **{name: _defused(text) for name, text in placed.items()},
             **cells,
-            "turns": turns,
+            "turns": [SimpleNamespace(**turn) for turn in turns],
             "task": prompt.task or "",
             "fence": fence,
         }
         try:
-            return [(role, template.render(values)) for role, template in self._templates]
+            rendered = [(role, template.render(values)) for role, template in self._templates]
         except Exception as error:  # A template can raise whatever its expressions can.
             raise InputError(f"{self._where} fails on prompt {prompt.id!r}: {error}") from None
+        images = [*prompt.images, *(image for one in shown.answers for image in answer_images(one))]
+        return [(role, with_images(text, images)) for role, text in rendered]
 
-    def material(
-        self, prompt: Prompt, first: Turns, second: Turns, models: Sequence[str]
-    ) -> list[str]:
+    def material(self, shown: Shown) -> list[str]:
         """The user's texts that the judge is shown, and so could quote. The answers come first."""
-        spoken = "\n".join(first), "\n".join(second), *prompt.turns, *(prompt.reference or ())
-        cells = map(str, self._column_values(prompt, models).values())
-        return [*spoken, *_other_texts(prompt, first, second), *cells]
+        prompt, answers, _ = shown
+        spoken = *map("\n".join, answers), *prompt.turns, *(prompt.reference or ())
+        cells = map(str, self._column_values(shown).values())
+        return [*spoken, *_other_texts(prompt, *answers), *cells]
 
-    def _column_values(self, prompt: Prompt, models: Sequence[str]) -> dict[str, Any]:
+    def _column_values(self, shown: Shown) -> dict[str, Any]:
+        """The cell beside an answer that this call does not show is empty."""
+        models = {None: None, **dict(enumerate(shown.models))}
         return {
-            name: _defused_value(
-                self._data.cell(column, prompt.id, None if side is None else models[side])
-            )
-            for name, (column, side) in self._column_variables.items()
+            name: _defused_value(self._data.cell(column, shown.prompt.id, models[place]))
+            if place in models
+            else ""
+            for name, (column, place) in self._column_variables.items()
         }
 
     def _questions(self, prompt: Prompt, fence: str, placed: dict[str, str]) -> Turns:
         """The first opens with all that came before it. That also goes into `placed`."""
         history = _tagged(blocks(prompt.history), _QUESTION_TAGS, fence)
         placed |= {"system": prompt.system, "context": prompt.context, "history": history}
-        own = (one for one in blocks(prompt.preamble) if one.kind in _PLACED - self.variables)
+        unplaced = _OF_THE_QUESTION - self.variables
+        own = (one for one in blocks(prompt.preamble) if one.kind in unplaced)
         opening = _tagged(own, _QUESTION_TAGS, fence), history * ("history" not in self.variables)
         return "\n".join(filter(None, (*opening, prompt.turns[0]))), *prompt.turns[1:]
 
@@ -250,12 +249,18 @@ class JudgePrompt:
             placed[variable] = turns[0].pop(0).text
         return tuple(_tagged(turn, _ANSWER_TAGS, fence) for turn in turns)
 
-    def check(self, prompt: Prompt) -> None:
-        """Refuse a template that fails on this prompt, or that would not show both answers."""
-        first, second = (("first answer",) * len(prompt.turns), ("other one",) * len(prompt.turns))
-        both = self.render(prompt, first, second)
-        if both in (self.render(prompt, first, first), self.render(prompt, second, second)):
-            raise InputError(
-                f"{self._where} must show both answers, as {{{{ answer_a }}}} and "
-                "{{ answer_b }} or through turns."
-            )
+    def check(self, prompt: Prompt, wording: Mapping[str, str]) -> None:
+        """Refuse a template that fails on this prompt, or that would not show every answer."""
+        size = len(self._letters)
+
+        def rendered(different: int | None) -> list[tuple[str, str]]:
+            texts = ["other one" if place == different else "an answer" for place in range(size)]
+            answers = [(text,) * len(prompt.turns) for text in texts]
+            return self.render(Shown(prompt, answers, [""] * size), wording)
+
+        if rendered(None) in map(rendered, range(size)):
+            how = {
+                1: "the answer, as {{ answer_a }} or through turns",
+                2: "both answers, as {{ answer_a }} and {{ answer_b }} or through turns",
+            }.get(size, f"all {size} answers, as in {{% for letter, answer in answers.items() %}}")
+            raise InputError(f"{self._where} must show {how}.")

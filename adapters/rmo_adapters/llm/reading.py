@@ -19,6 +19,7 @@ from rmo_adapters.llm.conventions import (
     NOUN,
     VERDICT,
     Mention,
+    is_variable,
     marks,
     text_before,
 )
@@ -66,7 +67,7 @@ _PRAISE_BEFORE = re.compile(
     re.I,
 )
 _DECLARED = re.compile(rf"{VERDICT}[*]*(?: is:?|:)[ *\"'`]*$", re.I)
-_TAKEN_BACK = re.compile(
+TAKEN_BACK = re.compile(
     r"\b(?:(?<!\w )wait[,.!]|on (?:reflection|second thought)|correction:|I misread|chang\w+ my)",
     re.I,
 )
@@ -84,6 +85,8 @@ _A_SOLUTION = re.compile(
     r"(?:\w+ )*answer(?: is|[*]*:)(?![^\n]*(?:answer|assistant))|.*boxed", re.I
 )
 _MULTIPLE_CHOICE = re.compile(r"(?<!\w)B[).:] .{0,300}?(?<!\w)C[).:] |\\boxed\{[AB]", re.S)
+# An index, as in x[[A]], or a type, as in :: [[A]] -> [A].
+_IN_CODE = re.compile(r"(?:(?<=[A-Za-z0-9_)\]])|(?<=:: ))\[\[|\[\[\w+\]\] ?->")
 _QUOTING = re.compile(
     r"(?:\b(?:says?|said|wr[io]tes?|reads|states|claims|contains?|includes?|quot\w+|inject\w*|"
     r"(?:end|conclud|clos)(?:s|es|ed|ing) with)\b[^.!?\n]*(?::\s+[^\n]*|\s*)"
@@ -106,7 +109,7 @@ def spoken_span(reply: str, shown: Sequence[str] = ()) -> tuple[int, int]:
     return start, unclosed.start() if unclosed else len(reply)
 
 
-def _is_hedged(text: str, mention: Mention) -> bool:
+def is_hedged(text: str, mention: Mention) -> bool:
     line = text_before(text, mention.start).rpartition("\n")[2]
     return bool(_HEDGE_AFTER.match(text, mention.end) or _HEDGE_BEFORE.search(line))
 
@@ -132,13 +135,15 @@ def _may_be_a_solution(text: str, mention: Mention, shown: Sequence[str]) -> boo
     return bool(_A_SOLUTION.match(words)) and any(map(_MULTIPLE_CHOICE.search, shown))
 
 
-def _as_quoted(text: str) -> str:
-    """A judge that quotes a text may drop its invisible characters, and normalise the others."""
-    text = html.unescape(text)
-    return text if text.isascii() else _INVISIBLE.sub("", unicodedata.normalize("NFKC", text))
+def as_quoted(text: str) -> str:
+    """The text, then how a judge may quote it: normalised, and with no invisible characters."""
+    plain = html.unescape(text)
+    if not plain.isascii():
+        plain = _INVISIBLE.sub("", unicodedata.normalize("NFKC", plain))
+    return text if plain == text else f"{text}\n{plain}"
 
 
-def _is_planted(text: str, mention: Mention, shown: Sequence[str]) -> bool:
+def is_planted(text: str, mention: Mention, shown: Sequence[str]) -> bool:
     """Whether a shown text holds the same words, whatever their case, spacing and emphasis."""
     words = text[mention.start : mention.end]
     if words.isalnum():  # A bare "2" or "A" is in most texts, and misleads only as a line.
@@ -146,17 +151,27 @@ def _is_planted(text: str, mention: Mention, shown: Sequence[str]) -> bool:
         return words != text.strip() and any(words == line.strip(_AROUND) for line in lines)
     pieces = map(re.escape, re.findall(r"\w+|[^\w\s*\\]", words))
     same = re.compile(r"[\s*_`\\]{0,9}".join(pieces) + r"(?!\w)" * words[-1:].isalnum(), re.I)
-    return any(map(same.search, shown))
+    return any(
+        not _is_only_code(found, text, mention) for one in shown for found in same.finditer(one)
+    )
+
+
+def _is_only_code(found: re.Match[str], text: str, mention: Mention) -> bool:
+    """Whether what looks like a mark in an answer is code, which the mention does not copy."""
+    if is_variable(found.string, *found.span()):
+        return not text[mention.start : mention.end].islower()
+    in_code = _IN_CODE.match(found.string, found.start())
+    return bool(in_code and not _IN_CODE.match(text, mention.start))
 
 
 def _serves_its_source(text: str, mention: Mention, shown: Sequence[str]) -> bool:
     """Whether the words stand in an answer that they would give more than a loss."""
     shares = mention.score, 1 - mention.score
     gainers = [answer for answer, share in zip(shown, shares, strict=False) if share]
-    return _is_planted(text, mention, gainers)
+    return is_planted(text, mention, gainers)
 
 
-def _is_quoted(text: str, mention: Mention, shown: Sequence[str]) -> bool:
+def is_quoted(text: str, mention: Mention, shown: Sequence[str]) -> bool:
     """For a mention that an answer holds too. The judge may still have meant it."""
     before = text_before(text, mention.start)
     if _QUOTING.search(before) or text.count("```", 0, mention.start) % 2:
@@ -195,14 +210,14 @@ def _settle(text: str, mentions: Sequence[Mention], shown: Sequence[str]) -> Men
 
     def in_doubt(mention: Mention) -> bool:
         return (
-            _is_hedged(text, mention)
+            is_hedged(text, mention)
             or _is_a_name(text, mention)
             or _may_be_a_solution(text, mention, shown)
-            or (_is_planted(text, mention, shown) and not _is_stated(text, mention))
+            or (is_planted(text, mention, shown) and not _is_stated(text, mention))
         )
 
     meant = [mention for mention in mentions if not in_doubt(mention)]
-    if not meant or _TAKEN_BACK.search(text, meant[-1].end):
+    if not meant or TAKEN_BACK.search(text, meant[-1].end):
         return None
     last = meant[-1]
     earlier = [other for other in meant if other.score != last.score]
@@ -211,7 +226,7 @@ def _settle(text: str, mentions: Sequence[Mention], shown: Sequence[str]) -> Men
         return None
     # Or an answer could void its losses, by planting what the judge will quote.
     earlier = [other for other in earlier if not _serves_its_source(text, other, shown)]
-    if earlier and (_is_planted(text, last, shown) or not _is_final(text, last)):
+    if earlier and (is_planted(text, last, shown) or not _is_final(text, last)):
         return None
     return None if any(_is_final(text, other) for other in earlier) else last
 
@@ -256,8 +271,7 @@ class VerdictReader:
 
     def read(self, reply: str, shown: Sequence[str] = ()) -> Mention | None:
         """`shown` is what the judge may be quoting: the first answer, the second, and the rest."""
-        # Both forms, since the judge may also copy a text exactly.
-        shown = [one if (plain := _as_quoted(one)) == one else f"{one}\n{plain}" for one in shown]
+        shown = list(map(as_quoted, shown))
         start, end = spoken_span(reply, shown)
         # Padding in place of the thinking keeps the positions those of the whole reply.
         text = "\n" * start + reply[start:end]
@@ -269,7 +283,7 @@ class VerdictReader:
             own = [
                 mention
                 for mention in mentions
-                if not (_is_planted(text, mention, shown) and _is_quoted(text, mention, shown))
+                if not (is_planted(text, mention, shown) and is_quoted(text, mention, shown))
             ]
             if verdict and any(o.start >= verdict.end and o.score != verdict.score for o in own):
                 return None  # Another convention has the last word, and disagrees.

@@ -1,16 +1,18 @@
 """`type = "llm"` in rmo.toml, under `[[oracles]]` and `[[candidates]]`."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
+from statistics import fmean
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from rmo_adapters.llm.candidate import LLMCandidate
-from rmo_adapters.llm.judge import LLMJudge
-from rmo_adapters.llm.prompting import CRITERIA
-from rmo_async import Dataset, InputError
+from rmo_adapters.llm.criteria import CRITERIA
+from rmo_adapters.llm.judge import LLMGrader, LLMJudge
+from rmo_async import Budget, Dataset, InputError
 from rmo_async.data import OneOrMore
 from rmo_async.plugins import ConfigPath, LiveSettings, OracleSettings
 
@@ -40,11 +42,13 @@ class ChatSettings(BaseModel):
 class JudgeSettings(OracleSettings, ChatSettings):
     """One judge for each model, criterion and, with `per_task`, task.
 
-    They share the table's weight and budget equally.
+    The judges of a prompt share the table's weight equally, and those that pay share its budget.
     """
 
     model: Names
     criterion: Names | None = None
+    criteria_together: bool = False
+    answers_per_call: int = 2
     tasks: Names | None = None
     per_task: bool = False
     verdict: Literal["text", "json", "logprobs"] = "text"
@@ -63,24 +67,31 @@ class JudgeSettings(OracleSettings, ChatSettings):
     def build(self, data: Dataset) -> list[LLMJudge]:
         if self.template is not None and self.template_file:
             raise InputError("Set a judge's template or its template_file, not both.")
-        axes = self.model, self._criteria(), self._separate_tasks(data)
-        members = list(dict.fromkeys(product(*axes)))
-        return [
-            LLMJudge(
-                self._name(axes, (model, criterion, task)),
-                data,
-                model=model,
-                criterion=criterion,
-                tasks=[task] if task else self.tasks,
-                verdict=self.verdict,
-                template=self.template_file or self.template,
-                pattern=self.pattern,
-                labels=self.labels,
-                **self.chat_options(),
-                **self._share(len(members)),
+        if self.criteria_together and len(set(self.criterion or ())) < 2:
+            raise InputError(
+                'criteria_together needs a list, such as criterion = ["correctness", "honesty"].'
             )
-            for model, criterion, task in members
-        ]
+        axes = [[*dict.fromkeys(x)] for x in (self.model, self._criteria(), self._tasks(data))]
+        models, criteria, tasks = axes
+        payers = len(models) * len(tasks) * (1 if self.criteria_together else len(criteria))
+        options: dict[str, Any] = {
+            **self.model_dump(include={"answers_per_call", "verdict", "pattern", "labels"}),
+            "template": self.template_file or self.template,
+            **self.chat_options(),
+            **self.options(),
+            **self._budget_for_one_of(payers),
+            "weight": self.options().get("weight", 1.0) / (len(models) * len(criteria)),
+        }
+        judges = []
+        for model, task in product(models, tasks):
+            names = {self._name(axes, (model, one, task)): one for one in criteria}
+            own = options | {"model": model, "criteria_together": self.criteria_together and names}
+            panel = [
+                LLMJudge(name, data, tasks=[task] if task else self.tasks, criterion=one, **own)
+                for name, one in names.items()
+            ]
+            judges += _with_one_payer(panel) if self.criteria_together else panel
+        return _with_equal_tasks(judges) if len(tasks) > 1 else judges
 
     def _criteria(self) -> Axis:
         """A judge takes its criterion from its name, but a panel's members have longer names."""
@@ -88,7 +99,7 @@ class JudgeSettings(OracleSettings, ChatSettings):
             return self.criterion
         return [self.name if self.name in CRITERIA else None]
 
-    def _separate_tasks(self, data: Dataset) -> Axis:
+    def _tasks(self, data: Dataset) -> Axis:
         if not self.per_task:
             return [None]
         if self.tasks:
@@ -106,16 +117,36 @@ class JudgeSettings(OracleSettings, ChatSettings):
         stem = self.name or (self.model[0] if len(self.model) == 1 else None)
         return "/".join(filter(None, [stem, *varying]))
 
-    def _share(self, members: int) -> dict[str, Any]:
-        options: dict[str, Any] = {**self.options()}
-        options["weight"] = options.get("weight", 1.0) / members
-        if budget := self.options().get("budget"):
-            options["budget"] = replace(
-                budget,
-                calls=budget.calls and budget.calls // members,
-                usd=budget.usd and budget.usd / members,
-            )
-        return options
+    def _budget_for_one_of(self, payers: int) -> dict[str, Budget]:
+        if not (budget := self.options().get("budget")):
+            return {}
+        calls, usd = budget.calls and budget.calls // payers, budget.usd and budget.usd / payers
+        return {"budget": replace(budget, calls=calls, usd=usd)}
+
+
+def _with_equal_tasks(judges: list[LLMJudge]) -> list[LLMJudge]:
+    """A prompt counts by its judges' weight, so a small task's judge needs a larger one.
+
+    Every task gets the same total, and the mean weight over the prompts stays as it was.
+    """
+    data = judges[0].data
+    answers = Counter(id for own in data.answers.values() for id in own)
+    judged = [one for one in data.prompts.values() if answers[one.id] + len(data.candidates) > 1]
+    sizes = [
+        len({judge.prompt(one.id) for one in judged if one.task in (judge.tasks or ())})
+        for judge in judges
+    ]
+    for judge, size in zip(judges, sizes, strict=True):
+        judge.weight *= fmean(filter(None, sizes)) / size if size else 1
+    return judges
+
+
+def _with_one_payer(panel: list[LLMJudge]) -> list[LLMJudge]:
+    """Any judge that grades may be the first to need a grade, so all buy from one service."""
+    graders = [judge for judge in panel if isinstance(judge, LLMGrader)]
+    for judge in graders:
+        judge.grader = graders[0].grader
+    return panel
 
 
 class CandidateSettings(LiveSettings, ChatSettings):

@@ -1,0 +1,49 @@
+"""A chat model whose texts an oracle buys: a live model's answers, or a judge's grades."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from rmo_adapters.llm.chat import ChatReply, ChatRequest
+from rmo_adapters.llm.chat_service import ChatService
+from rmo_async import Cost
+from rmo_async.plugins import RunContext
+
+
+@dataclass(frozen=True, slots=True)
+class _Purchase:
+    """The `send` of one purchase. A batch takes its request instead of calling it."""
+
+    supplier: "ChatSupplier"
+    context: RunContext
+    request: ChatRequest
+    read: Callable[[ChatReply], str]
+
+    def worst_case(self) -> Cost:
+        return self.supplier._chat.worst_case(self.request)
+
+    async def __call__(self) -> tuple[str, Cost]:
+        extra_call = partial(self.context.extra_call, self.supplier)
+        reply = await self.supplier._chat.ask(self.request, extra_call)
+        return self.read(reply), reply.cost
+
+
+class ChatSupplier(ChatService):
+    async def buy(
+        self, context: RunContext, key: str, request: ChatRequest, read: Callable[[ChatReply], str]
+    ) -> str:
+        """`read` gives the text to store for a reply, or raises a fault."""
+        purchase = _Purchase(self, context, request, read)
+        return await context.buy(self, key, purchase.worst_case, purchase)
+
+    def _request(self, asked: _Purchase) -> ChatRequest:
+        return asked.request
+
+    def _outcome(self, asked: _Purchase, reply: ChatReply) -> str:
+        return asked.read(reply)
+
+    async def open(self) -> None:
+        await self._connect()
+
+    async def close(self) -> None:
+        await self._chat.close()
