@@ -26,7 +26,7 @@ class LLMCandidate(ChatSupplier, Candidate):
         super().__init__(name, **service_options)
         self.system = system
         with errors_in(name):
-            chat = Chat(chat_options, self.usd_per_call, concurrency=self.concurrency)
+            chat = Chat(chat_options, self.usd_per_call)
             typical = TYPICAL_ANSWER_TOKENS
             # Asking again for the long answers alone would favour short ones.
             self._set_up_chat(chat, chat_options, (typical, typical), may_shorten=False)

@@ -51,7 +51,9 @@ class LLMJudge(ChatService, AnswerOracle):
         super().__init__(name, data, tasks=tasks, **oracle_options)
         with errors_in(name):
             prompts = [data.prompts[id] for id in self._prompt_ids]
-            self._rubric = rubric = Rubric(name, data, prompts, asked, chat_options, self)
+            self._rubric = rubric = Rubric(
+                name, data, prompts, asked, chat_options, self.usd_per_call
+            )
             if rubric.size == 1:
                 raise InputError("for answers_per_call=1, subclass LLMGrader instead.")
             self._set_up_chat(rubric.chat, chat_options, rubric.typical_tokens(), may_shorten=True)
@@ -81,13 +83,14 @@ class LLMJudge(ChatService, AnswerOracle):
         return self._request(query).messages
 
     def worst_case(self, query: Query) -> Cost:
-        return self._chat.worst_case(self._request(query))
+        return self._chat.reservation(self._request(query))
 
     def dearest_call(self, items: Sequence[str]) -> float | None:
         return super().dearest_call(items) if self._chat.billing.by_token else self.price
 
     async def compare(self, query: Query) -> Verdict | Ordering:
-        return self._outcome(query, await self._chat.ask(self._request(query), self._extra_call))
+        reply = await self._chat.ask(self._request(query), self._extra_call, query.reserved)
+        return self._outcome(query, reply)
 
     def _extra_call(self) -> bool:
         # Outside a run it has no context, and no cap.
@@ -108,7 +111,7 @@ class LLMJudge(ChatService, AnswerOracle):
 
     async def open(self, context: RunContext) -> None:
         await super().open(context)
-        await self._connect()
+        await self._connect(context)
 
     async def close(self) -> None:
         await self._chat.close()
@@ -139,7 +142,9 @@ class LLMGrader(GradingOracle):
         super().__init__(name, data, grader, tasks=tasks, weight=weight)
         with errors_in(name):
             prompts = [data.prompts[id] for id in self._prompt_ids]
-            self._rubric = rubric = Rubric(name, data, prompts, asked, chat_options, grader)
+            self._rubric = rubric = Rubric(
+                name, data, prompts, asked, chat_options, grader.usd_per_call
+            )
             grader._set_up_chat(
                 rubric.chat, chat_options, rubric.typical_tokens(), may_shorten=True
             )

@@ -17,13 +17,14 @@ from rmo_adapters.llm.criteria import (
     short_names,
     wording,
 )
+from rmo_adapters.llm.image_tokens import image_tokens
 from rmo_adapters.llm.orderings import LETTERS, Merits, holds_a_mark
 from rmo_adapters.llm.prompting import JudgePrompt, Shown, check_numbering
 from rmo_adapters.llm.reading import TAKEN_BACK, VerdictReader, spoken_span
 from rmo_adapters.llm.token_bounds import CHARACTERS_PER_TOKEN, TYPICAL_ANSWER_TOKENS
 from rmo_async import Dataset, InputError, NoVerdict
-from rmo_async.data import Prompt
-from rmo_async.plugins import Service, digest, suggest
+from rmo_async.data import Prompt, images_in
+from rmo_async.plugins import digest, suggest
 
 _PROMPTS_SAMPLED = 200
 _SHOWN_OF_A_REPLY = 500
@@ -58,7 +59,7 @@ class Rubric:
         prompts: Sequence[Prompt],
         options: RubricOptions,
         model: ChatOptions,
-        paid: Service,
+        usd_per_call: float | None,
     ) -> None:
         self._name, self._data, self._options = name, data, options
         self.size = options.get("answers_per_call", 2)
@@ -97,9 +98,8 @@ class Rubric:
         self._sample = prompts[:: 1 + len(prompts) // _PROMPTS_SAMPLED]
         self.chat = Chat(
             model,
-            paid.usd_per_call,
+            usd_per_call,
             modes.parameters(self.verdict, self.size, self._names),
-            concurrency=paid.concurrency,
             default_limit=_LIMIT_FOR_LOGPROBS if self.verdict == "logprobs" else DEFAULT_MAX_TOKENS,
         )
         self.fingerprint = self.chat.fingerprint(self._sources(), self.verdict, self._reading)
@@ -180,12 +180,15 @@ class Rubric:
         blank, places = ("",) * len(prompt.turns), min(shown, self.size)
         frame = self._prompt.render(Shown(prompt, [blank] * places, [""] * places), self._wording())
         answers = [
-            sum(map(len, answers[prompt.id])) / CHARACTERS_PER_TOKEN
+            self._tokens_in(answers[prompt.id])
             for answers in self._data.answers.values()
             if prompt.id in answers
         ] + [TYPICAL_ANSWER_TOKENS * len(blank)] * len(self._data.candidates)
-        around = sum(len(text) for _, text in frame) / CHARACTERS_PER_TOKEN
-        return around + shown * fmean(answers or [0])
+        return self._tokens_in([text for _, text in frame]) + shown * fmean(answers or [0])
+
+    def _tokens_in(self, texts: Sequence[str]) -> float:
+        images = sum(image_tokens(self.chat.model, image).typical for image in images_in(texts))
+        return images + sum(map(len, texts)) / CHARACTERS_PER_TOKEN
 
     def request(self, shown: Shown) -> ChatRequest:
         first = 0

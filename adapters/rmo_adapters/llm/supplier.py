@@ -10,7 +10,7 @@ from rmo_async import Cost
 from rmo_async.plugins import RunContext
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Purchase:
     """The `send` of one purchase. A batch takes its request instead of calling it."""
 
@@ -18,13 +18,15 @@ class _Purchase:
     context: RunContext
     request: ChatRequest
     read: Callable[[ChatReply], str]
+    reserved: Cost | None = None
 
     def worst_case(self) -> Cost:
-        return self.supplier._chat.worst_case(self.request)
+        self.reserved = self.supplier._chat.reservation(self.request)
+        return self.reserved
 
     async def __call__(self) -> tuple[str, Cost]:
         extra_call = partial(self.context.extra_call, self.supplier)
-        reply = await self.supplier._chat.ask(self.request, extra_call)
+        reply = await self.supplier._chat.ask(self.request, extra_call, self.reserved)
         return self.read(reply), reply.cost
 
 
@@ -33,6 +35,7 @@ class ChatSupplier(ChatService):
         self, context: RunContext, key: str, request: ChatRequest, read: Callable[[ChatReply], str]
     ) -> str:
         """`read` gives the text to store for a reply, or raises a fault."""
+        self._join(context)
         purchase = _Purchase(self, context, request, read)
         return await context.buy(self, key, purchase.worst_case, purchase)
 
