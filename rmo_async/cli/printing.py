@@ -51,7 +51,14 @@ def print_document(blocks: Iterable[Block], *, markdown: bool = False) -> None:
 
 def styled(blocks: Iterable[Block], width: int) -> Text:
     """For a terminal of that many columns."""
-    fitted = (_fitted(block, width) if isinstance(block, Table) else block for block in blocks)
+    fitted: list[Block] = []
+    for block in blocks:
+        if not isinstance(block, Table):
+            fitted.append(block)
+            continue
+        fitted.append(narrowed := _fitted(block, width))
+        if dropped := block.header[len(narrowed.header) :]:
+            fitted.append(Footnote(f"A wider terminal would also show: {', '.join(dropped)}."))
     return Text("\n").join(Text(line, _STYLES.get(kind, "")) for line, kind in text_lines(fitted))
 
 

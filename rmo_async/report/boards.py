@@ -113,7 +113,7 @@ def boards_document(ranking: Ranking, most_rows: int) -> list[Block]:
 
 
 def scope(ranking: Ranking) -> str:
-    alone = "Each board's claims hold for that board alone, so of many boards a few can be wrong."
+    alone = "Each board's claims hold for that board alone, and not for all boards together."
     plain = " Boards show plain win rates, with the effect of length and Markdown left in."
     return alone + plain * ranking.style_control
 

@@ -60,8 +60,10 @@ def _win_rate(result: GateDecision, gate: GateResult) -> str:
     read = result.prompts or 0
     if result.decision != "undecided" and read < (gate.available or 1) / 2:
         # With a stored table, the score rests on more prompts than the test had to read.
-        needed = f"only the first {read:,}" if 0 < read < gate.judged else "no more than these"
-        text += f" The interval is wide because the test needed {needed}."
+        why = f"the first {read:,} were enough to decide"
+        if gate.judged != gate.available:
+            why = "the gate stops as soon as it knows"
+        text += f" The interval is wide because {why}."
     return text
 
 

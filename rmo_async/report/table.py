@@ -192,6 +192,8 @@ def leaderboard(ranking: Ranking, shown: Sequence[Row], within: Target = EVERY_V
         "Likely ranks" if is_estimated(ranking) else ranks: [
             _span(row.ranks) for row in shown if informative
         ],
+        # A baseline is set for the sake of its scale, so the rating then comes before the costs.
+        **({rating: []} if ranking.baseline else {}),
         f"Against {shortened(ranking.baseline or '', _BASELINE_LENGTH)}": [
             _against_baseline(ranking, row) for row in shown
         ],

@@ -100,7 +100,8 @@ def test_a_gate_shows_its_score_and_no_standings(capsys):
 def test_a_narrow_terminal_shortens_names_and_then_loses_columns_from_the_right():
     table = Table(["#", "Item", "Win rate", "Rating"], [["1", "m" * 50, "61.0%", "1200"]], (1,))
     for width, last, name in ((80, "1200", 50), (50, "1200", 24), (40, "61.0%", 24)):
-        row = styled([table], width).plain.split("\n")[2]
+        _, _, row, *rest = styled([table], width).plain.split("\n")
+        assert ("also show: Rating" in "".join(rest)) == (last != "1200")
         assert len(row) <= width and row.endswith(last) and len(row.split()[1]) == name
 
 
