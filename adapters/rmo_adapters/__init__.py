@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from rmo_adapters.llm.judge import LLMGrader, LLMJudge
     from rmo_adapters.replay import Replay
     from rmo_adapters.scorer import Scorer
+    from rmo_adapters.simulated_judge import SimulatedJudge
 else:
     __getattr__ = lazy_attributes(
         __name__,
@@ -24,6 +25,7 @@ else:
             "LLMJudge": "llm.judge",
             "Replay": "replay",
             "Scorer": "scorer",
+            "SimulatedJudge": "simulated_judge",
         },
     )
 
@@ -36,4 +38,5 @@ __all__ = [
     "LLMJudge",
     "Replay",
     "Scorer",
+    "SimulatedJudge",
 ]

@@ -7,8 +7,19 @@ import numpy as np
 from pydantic import FiniteFloat, model_validator
 
 from rmo_adapters.bernoulli import Bernoulli
+from rmo_adapters.simulated_judge import SimulatedJudge
 from rmo_async import Dataset, Oracle
 from rmo_async.plugins import ELO_PER_LOGIT, Floats, OracleSettings, sigmoid
+
+_ONLY_FOR_PAIRS = {
+    "matrix",
+    "ties",
+    "position_bias",
+    "faults",
+    "failures",
+    "latency",
+    "latency_sigma",
+}
 
 
 class SimulatedSettings(OracleSettings):
@@ -16,6 +27,9 @@ class SimulatedSettings(OracleSettings):
     """Each item's true rating, on the Elo scale."""
     items: list[str] | None = None
     matrix: list[list[float]] | None = None
+    answers_per_call: int = 2
+    place_bias: list[FiniteFloat] | None = None
+    """For groups: the Elo points that each place adds to the answer shown there."""
     ties: float = 0.0
     position_bias: float = 0.0
     faults: float = 0.0
@@ -30,9 +44,26 @@ class SimulatedSettings(OracleSettings):
             raise ValueError(
                 "give either ratings, such as ratings = { a = 1100, b = 1000 }, or items and matrix"
             )
+        if self._orders_groups and (unused := sorted(_ONLY_FOR_PAIRS & self.model_fields_set)):
+            raise ValueError(f"{unused[0]} does not go with answers_per_call or place_bias")
         return self
 
+    @property
+    def _orders_groups(self) -> bool:
+        return self.answers_per_call != 2 or self.place_bias is not None
+
     def build(self, data: Dataset) -> Sequence[Oracle]:
+        if self._orders_groups and self.ratings:
+            return [
+                SimulatedJudge(
+                    self.name or "simulated",
+                    list(self.ratings),
+                    [rating / ELO_PER_LOGIT for rating in self.ratings.values()],
+                    answers_per_call=self.answers_per_call,
+                    place_bias=[points / ELO_PER_LOGIT for points in self.place_bias or ()],
+                    **self.options(),
+                )
+            ]
         return [
             Bernoulli(
                 self.name or "simulated",

@@ -225,7 +225,7 @@ class JudgePrompt:
 
     def _column_values(self, shown: Shown) -> dict[str, Any]:
         """The cell beside an answer that this call does not show is empty."""
-        models = {None: None, **dict(enumerate(shown.models))}
+        models = dict[int | None, str | None](enumerate(shown.models)) | {None: None}
         return {
             name: _defused_value(self._data.cell(column, shown.prompt.id, models[place]))
             if place in models

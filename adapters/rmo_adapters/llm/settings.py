@@ -86,11 +86,9 @@ class JudgeSettings(OracleSettings, ChatSettings):
         judges = []
         for model, task in product(models, tasks):
             names = {self._name(axes, (model, one, task)): one for one in criteria}
-            own = options | {"model": model, "criteria_together": self.criteria_together and names}
-            panel = [
-                LLMJudge(name, data, tasks=[task] if task else self.tasks, criterion=one, **own)
-                for name, one in names.items()
-            ]
+            options |= {"model": model, "tasks": [task] if task else self.tasks}
+            options["criteria_together"] = names if self.criteria_together else ()
+            panel = [LLMJudge(name, data, criterion=one, **options) for name, one in names.items()]
             judges += _with_one_payer(panel) if self.criteria_together else panel
         return _with_equal_tasks(judges) if len(tasks) > 1 else judges
 
@@ -145,8 +143,8 @@ def _with_equal_tasks(judges: list[LLMJudge]) -> list[LLMJudge]:
 def _with_one_payer(panel: list[LLMJudge]) -> list[LLMJudge]:
     """Any judge that grades may be the first to need a grade, so all buy from one service."""
     graders = [judge for judge in panel if isinstance(judge, LLMGrader)]
-    for judge in graders:
-        judge.grader = graders[0].grader
+    for one in graders:
+        one.grader = graders[0].grader
     return panel
 
 
