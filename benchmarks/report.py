@@ -58,19 +58,29 @@ class Field:
         quality = strength[:, None] + flair + random.normal(0, 0.9, (size, prompts))
         length = 900 + 60 * quality + random.normal(0, 200, quality.shape)
         self.quality = dict(zip(self.names, quality, strict=True))
+        self.usd = dict(
+            zip(self.names, 0.002 * np.exp(strength + random.normal(0, 0.7, size)), strict=True)
+        )
         self.length = dict(zip(self.names, length.astype(int).tolist(), strict=True))
 
 
 class SimulatedJudge(Oracle):
     def __init__(self, name, field, *, noise, lean, **options):
         super().__init__(name, concurrency=64, **options)
-        self.field, self.noise, self.lean = field, noise, lean
+        self.field, self.noise, self.lean, self.criterion = field, noise, lean, name
 
     def cases(self, left, right):
         return self.field.prompts
 
     def task(self, case):
         return TASKS[case % len(TASKS)]
+
+    def prompt_json(self, case):
+        return {"turns": [f"A made-up question about {self.task(case)}."]}
+
+    def answer_cost(self, item):
+        usd = float(self.field.usd[item])
+        return usd, 60 * usd**0.5
 
     def style(self, item, case):
         return Style(self.field.length[item][case], 0, 0, 0)
@@ -134,7 +144,7 @@ def screenshots(images):
                 viewport={"width": 1200, "height": 800}, device_scale_factor=1.5
             )
             page.goto((folders[5] / "report.html").as_uri())
-            box = page.locator("#tasks").bounding_box()
+            box = page.locator("#value").bounding_box()
             height = box["y"] + box["height"] + 24
             save(page, "report.png", clip={"x": 0, "y": 0, "width": 1200, "height": height})
 
