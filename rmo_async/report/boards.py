@@ -109,7 +109,7 @@ def boards_document(ranking: Ranking, most_rows: int) -> list[Block]:
             rows.append([f"and {len(more):,} more", "", ""])
         if rows:
             blocks.append(Table([kind.capitalize(), "Prompts", "Result"], rows, (0, 2)))
-    return [*blocks, Footnote(f"{scope(ranking)} `rmo report --board NAME` prints one in full.")]
+    return [*blocks, Footnote(f"{scope(ranking)} To see one in full: rmo report --board NAME")]
 
 
 def scope(ranking: Ranking) -> str:

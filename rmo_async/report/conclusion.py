@@ -15,7 +15,7 @@ from rmo_async.report.wording import (
     listed_names,
     pairs_among,
 )
-from rmo_async.text import counted, dollars, listed, percent, points, rounded_up, short_names
+from rmo_async.text import counted, dollars, percent, points, rounded_up, short_names
 
 _LONGEST_LIST_IN_A_HEADLINE = 64
 _FEW_PROMPTS = 8
@@ -91,7 +91,10 @@ def _about_rivals(ranking: Ranking, leader: str, rivals: list[str]) -> Conclusio
     """The leader is not separated from these."""
     names = short_names([leader, *rivals[:MOST_NAMED]], NAME_LENGTH)
     level = [rival for rival in rivals if table.is_level(ranking.standings, leader, rival)]
-    pair = f"{names[leader]} from {listed_names(rivals, names, 'or')}"
+    named = listed_names(rivals, names, "or")
+    if len(rivals) > 1 and len(named) > _LONGEST_LIST_IN_A_HEADLINE:
+        named = f"{len(rivals):,} others"
+    pair = f"{names[leader]} from {named}"
     if _goes_by_position(ranking):
         who = "A judge that goes" if len(ranking.health) == 1 else "Judges that go"
         headline = f"{who} mostly by position can't tell {pair}"
@@ -122,7 +125,7 @@ def _lead(ranking: Ranking, leader: str, level: list[str], names: dict[str, str]
 def _luck(ranking: Ranking, leader: str, rivals: list[str], names: dict[str, str]) -> str:
     lead = f"{names[leader]} leads"
     if {leader, rivals[0]} <= ranking.standings.keys():
-        lead += f" by {points(round(_gap(ranking, leader, rivals[0]), 2))}"
+        lead += f" by {points(_gap(ranking, leader, rivals[0]))}"
     if (leader, rivals[0]) in ranking.withheld:
         return f"{lead}."
     if 0 < (ranking.prompts or 0) < _FEW_PROMPTS:
@@ -284,33 +287,25 @@ def _goes_by_position(ranking: Ranking) -> bool:
 def _what_would_tell(ranking: Ranking, leader: str, rivals: Sequence[str]) -> str:
     if _goes_by_position(ranking):
         return "Try another judge or template before you add prompts."
-    rivals = [rival for rival in rivals[:MOST_NAMED] if rival in ranking.prompts_needed]
-    if ranking.stopped != "done" or not rivals:
+    needs = {x: ranking.prompts_needed[x] for x in rivals if x in ranking.prompts_needed}
+    if ranking.stopped != "done" or not needs:
         return ""
-    names, have = short_names(rivals, NAME_LENGTH), ranking.prompts or 0
-    needs = {names[rival]: ranking.prompts_needed[rival] for rival in rivals}
-    sentences = []
-    if calls_only := [name for name, needed in needs.items() if needed and needed <= have]:
-        sentences.append(
-            f"More verdicts on these same prompts may tell {leader} from {listed(calls_only)}. "
-            'Set until = "proven" to buy them.'
-        )
-    if known := sorted((rounded_up(n), name) for name, n in needs.items() if n and n > have):
-        (fewest, first), *rest = known
-        pair = f" to tell {leader} from {first}" * (len(rivals) > 1 or bool(ranking.top))
-        parts = [f"about {fewest:,} prompts in all{pair}"]
-        parts += [f"about {needed:,} for {name}" for needed, name in rest]
-        sentences.append(
-            f"If the {'gaps are' if rest else 'gap is'} real, you would need {listed(parts)}, "
-            "for a four-in-five chance."
-        )
-    if level := [name for name, needed in needs.items() if not needed]:
-        sentences.append(
-            f"The gap to {listed(level)} is too small to say how many prompts would show it."
-        )
-    if known:
-        sentences.append(
-            "Add them with `rmo gate`: rerunning a leaderboard until a pair separates can find a "
-            "gap that is not there."
-        )
-    return " ".join(sentences)
+    names = short_names(needs, NAME_LENGTH)
+    known = {rival: needed for rival, needed in needs.items() if needed}
+    too_small = ""
+    if level := [rival for rival in needs if rival not in known]:
+        gap = f"The gap to {listed_names(level, names)}"
+        too_small = f"{gap} is too small to say how many prompts would show it. "
+    if not known:
+        return too_small.strip()
+    hardest = max(known, key=known.__getitem__)
+    pair = f"{leader} from {names[hardest]}"
+    if known[hardest] <= (ranking.prompts or 0):
+        more = f"More verdicts on these same prompts may tell {pair}."
+        return f'{too_small}{more} Set until = "proven" to buy them.'
+    which = f" of telling {pair}" if len(needs) > 1 or ranking.top else " of showing it"
+    return (
+        f"{too_small}If the gap is real, you would need about {rounded_up(known[hardest]):,} "
+        f"prompts in all for a four-in-five chance{which}. Add them with rmo gate, because "
+        "rerunning a leaderboard until a pair separates can find a gap that is not there."
+    )

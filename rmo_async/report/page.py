@@ -15,7 +15,7 @@ from rmo_async.report import views
 from rmo_async.report.document import Block, Target
 from rmo_async.report.evidence import Evidence
 from rmo_async.report.ranking_sections import ranking_sections
-from rmo_async.report.run_sections import run_sections
+from rmo_async.report.run_sections import judge_label, run_sections
 from rmo_async.report.sections import Section
 
 Linker: TypeAlias = Callable[[Target], str | None]
@@ -75,7 +75,7 @@ def _about(run: RunRecord) -> str:
     if isinstance(result, Ranking):
         parts.append(text.counted(len(result.rank_ranges), "item"))
         parts += [text.counted(result.prompts, "prompt")] if result.prompts else []
-    if judges := [text.shortened(name, 40) for name in result.health]:
+    if judges := [text.shortened(judge_label(run, name), 80) for name in result.health]:
         parts.append(f"judged by {text.listed(judges, 3)}")
     return " · ".join([*parts, run.started[:10]])
 

@@ -19,7 +19,7 @@ from rmo_async.text import dollars, listed, short_names
 
 MOST_ROWS = 1000
 _MOST_ROWS_OF_A_BOARD = 24
-_MOST_LEADERS, _MOST_OPPONENTS = 12, 6
+_MOST_LEADERS, _MOST_OPPONENTS = 5, 6
 
 
 def ranking_sections(

@@ -24,7 +24,7 @@ _SETTING_LENGTH = 20_000
 def run_sections(run: RunRecord, evidence: Evidence) -> list[Section]:
     return [
         Section("cost", "Cost of judging", [*_cost(run), *_bills(run.ranking)]),
-        Section("health", "Judge health", [*_health(run.ranking), *_places(run.ranking)]),
+        Section("health", "Judge health", [*_health(run), *_places(run.ranking)]),
         Section("voters", "Voters", voters_blocks(run.ranking)),
         Section("samples", "Sample verdicts", [*_samples(evidence)]),
         Section("settings", "Settings", [*_settings(run)]),
@@ -70,8 +70,14 @@ def _bills(result: RunResult) -> Iterator[PageBlock]:
         )
 
 
-def _health(result: RunResult) -> Iterator[PageBlock]:
-    if not result.health:
+def judge_label(run: RunRecord, name: str) -> str:
+    """With its criterion, so that a judge's name can't misstate what it was asked to judge."""
+    criterion = str(run.settings["oracles"].get(name, {}).get("criterion") or "")
+    return name if criterion in name else f"{name} (criterion: {shortened(criterion, 40)})"
+
+
+def _health(run: RunRecord) -> Iterator[PageBlock]:
+    if not (result := run.ranking).health:
         return
     insights = result.insights if isinstance(result, Ranking) else {}
 
@@ -79,7 +85,7 @@ def _health(result: RunResult) -> Iterator[PageBlock]:
         failures, first = f"{health.failures:,}", table.share(health.first_wins)
         sharpness = f"{insights[name].sharpness:.2f}" if name in insights else "–"
         return [
-            Linked(name, Target(judge=name)),
+            Linked(judge_label(run, name), Target(judge=name)),
             f"{health.verdicts:,}",
             f"{health.ties:,}",
             Linked(failures, Target(judge=name, outcome="failed")) if health.failures else failures,

@@ -114,7 +114,7 @@ def test_a_curve_of_proofs_is_not_shown_where_new_prompts_lead():
 
 def test_the_open_pairs_of_a_large_field_are_those_of_its_leaders():
     pairs = section(report(on_new_prompts([f"m{n}" for n in range(55)], apart=9)), "open")
-    assert pairs.count("dt") == 12 and "marked corners" in pairs.text
+    assert pairs.count("dt") == 5 and "marked corners" in pairs.text
 
 
 def test_an_item_of_which_nothing_is_known_gets_the_widest_bar():
@@ -310,3 +310,10 @@ def test_a_small_task_shows_its_count_and_is_not_coloured():
     assert "math 80poems 3 a 80 80" in tasks.text and "d 20 –" in tasks.text
     styles = [a["class"] for tag, a in tasks.tags if tag == "td" and "class" in a]
     assert styles[:2] == ["win s3 highest", "few highest"]
+
+
+def test_a_judge_is_named_with_its_criterion_unless_its_name_holds_it():
+    health = dict.fromkeys(["kind", "gpt safety"], Health(9, 0, 0, None, None, {}))
+    oracles = {"kind": {"criterion": "overall"}, "gpt safety": {"criterion": "safety"}}
+    text = Page(report(ranking_of(ITEMS, health=health), oracles=oracles)).text
+    assert "judged by kind (criterion: overall) and gpt safety ·" in text

@@ -46,7 +46,7 @@ def leaderboard(ranking):
 def test_new_prompts_lead_and_proofs_about_the_table_are_not_shown(shown):
     text = shown(on_new_prompts(ITEMS, prompts_needed={"b": 396}))
     assert "These 80 prompts can't tell a from b" in text
-    assert "need about 400 prompts in all, for a four-in-five chance" in text and "rmo gate" in text
+    assert "need about 400 prompts in all for a four-in-five chance" in text and "rmo gate" in text
     assert "1 a 80.0% 68.0–92.0% 1–2 1300 2 b 60.0% 48.0–72.0% 1–3 1100" in text
     assert "3 of 6 pairs told apart" in text
     assert "proven" not in text.lower() and "75.0" not in text
@@ -80,7 +80,7 @@ def test_an_item_with_no_verdict_is_unranked(shown):
 def test_near_ties_at_the_edge_of_the_top_are_named_and_listed(shown):
     text = shown(on_new_prompts(ITEMS, order=["a", "b"], top=2, prompts_needed={"c": 1234}))
     assert "b (in) can't be told apart from c (out) on 80 prompts" in text
-    assert "about 1,500 prompts in all to tell b from c" in text
+    assert "about 1,500 prompts in all for a four-in-five chance of telling b from c" in text
     assert "(3) c 40.0%" in text and "(4)" not in text
 
 
@@ -358,3 +358,12 @@ def test_a_lean_towards_a_place_in_a_group_is_reported(shown):
     text = shown(on_new_prompts(ITEMS, place_scores=scores))
     assert "shown 1st scores 62% and the one shown 3rd scores 38%" in text
     assert "When fair orders" not in text
+
+
+def test_many_rivals_with_long_names_are_counted_and_get_one_forecast():
+    items = [f"an-organisation/a-model-with-a-long-name-{n}" for n in range(6)]
+    needed = dict(zip(items[1:], [None, 900, 300, 120], strict=False))
+    headline, detail = conclusion(on_new_prompts(items, apart=4, prompts_needed=needed))
+    assert headline == f"These 80 prompts can't tell {items[0]} from 4 others"
+    assert f"gap to {items[1]} is too small" in detail
+    assert "about 1,000 prompts" in detail and f"from {items[2]}." in detail and "300" not in detail
