@@ -326,7 +326,7 @@ def test_a_baseline_gives_ratings_their_intervals_and_each_row_its_win_rate_agai
     against = Interval(0.61, 0.52, 0.7)
     ranking.standings["a"] = replace(ranking.standings["a"], against_baseline=against)
     text = shown(ranking)
-    assert "Against b" in text and "61% (52–70) 1300 (1250 to 1350)" in text
+    assert "Against b" in text and "1300 (1250 to 1350) 61% (52–70)" in text
     row = ranking.to_dataframe().iloc[0]
     assert (row.against_baseline_low, row.rating_high) == (0.52, 1350)
 
