@@ -28,6 +28,10 @@ def prompt_tokens(body):
     return len(Call(0, "", {}, body, None).prompt) // 4
 
 
+def _identity(body):
+    return blake2b(repr((body["model"], body["messages"])).encode()).digest()[:12]
+
+
 def _sent(kind, fields):
     kind.model_validate(fields, strict=False)
     return web.json_response(fields)
@@ -45,11 +49,15 @@ class BatchServer(JudgeServer):
         """A response to send instead, for a route such as "POST batches". It may be async."""
         self.after = lambda route: None
         """The same, once the request has had its effect."""
+        self.spoil = lambda route, response: response
+        """The last word on each response, which it may cut or replace."""
+        self.full = lambda limit: f"Enqueued token limit reached. Limit: {limit:,} enqueued tokens."
+        """The words for a full queue."""
         self.submitted = Counter()
-        """How often each request's messages were in a batch that was accepted."""
+        """How often each model and messages were in a batch that was accepted."""
         self.uploaded = 0
         self._numbers = count(1)
-        self._tokens = {}
+        self.queued = {}
         self._folder = tempfile.TemporaryDirectory()
 
     def __exit__(self, *error):
@@ -76,7 +84,7 @@ class BatchServer(JudgeServer):
             return error(404, f"No such object: {id[0]}")
         response = getattr(self, "_" + route.lower().replace(" ", "_"))(*id or [data])
         instead = await _awaited(self.after(route))
-        return response if instead is None else instead
+        return self.spoil(route, response if instead is None else instead)
 
     def _path(self, id):
         return Path(self._folder.name, id)
@@ -120,7 +128,7 @@ class BatchServer(JudgeServer):
         return _sent(FileObject, self.files[id])
 
     def _get_files_id_content(self, id):
-        return web.Response(body=self._path(id).open("rb"))
+        return web.Response(body=self._path(id).read_bytes())
 
     def _delete_files_id(self, id):
         del self.files[id]
@@ -164,15 +172,14 @@ class BatchServer(JudgeServer):
             ids.add(line["custom_id"])
             models.add(line["body"]["model"])
             tokens += prompt_tokens(line["body"])
-            requests.append(blake2b(repr(line["body"]["messages"]).encode()).digest()[:12])
+            requests.append(_identity(line["body"]))
         if len(models) != 1:
             return failure("mismatched_model" if models else "empty_file")
         if len(ids) > MAX_REQUESTS:
             return failure("too_many_tasks")
-        if tokens + sum(self._tokens.values()) > self.queue_limit:
-            limit = f"Limit: {self.queue_limit:,} enqueued tokens."
-            return failure("token_limit_exceeded", f"Enqueued token limit reached. {limit}")
-        self._tokens[batch["id"]] = tokens
+        if tokens + sum(self.queued.values()) > self.queue_limit:
+            return failure("token_limit_exceeded", self.full(self.queue_limit))
+        self.queued[batch["id"]] = tokens
         self.submitted.update(requests)
         batch["size"] = len(ids)
         return None
@@ -221,7 +228,7 @@ class BatchServer(JudgeServer):
                 self._path(id).write_text("\n".join(lines) + "\n", encoding="utf-8")
                 batch[f"{kind}_file_id"] = self._store(id, f"{kind}.jsonl", "batch_output")
         batch["status"] = status
-        del self._tokens[batch["id"]]
+        del self.queued[batch["id"]]
 
 
 async def _awaited(value):

@@ -8,50 +8,18 @@ from pathlib import Path
 from zlib import crc32
 
 import pytest
-from aiohttp import web
 
 from benchmarks import batches as benchmark
-from benchmarks.judge_throughput import every_cell
 from rmo_adapters import LLMCandidate
 from rmo_adapters.llm import batches
-from rmo_async import Budget, InputError, rank
+from rmo_async import InputError
 from rmo_async.data import Prompt
-from tests.llm.batch_server import BatchServer, prompt_tokens
-from tests.llm.judging import QUICK, graded, judge_at
+from tests.llm.batch_server import prompt_tokens
+from tests.llm.batching import BATCH, CELLS, HALF_PRICE, assert_bought_once, run, server
+from tests.llm.judging import QUICK, graded
 from tests.llm.server import completion, error, longer_wins
 
-CELLS = 36
-BATCH = {"model": "gpt-4o", "batch": True, "poll_seconds": 0.001}
-HALF_PRICE = 0.000175
-
-
-@pytest.fixture
-def server():
-    with BatchServer() as running:
-        yield running
-
-
-@pytest.fixture
-def run(server, tmp_path):
-    async def run(data=None, usd=20, wait=True, method=every_cell, on_progress=None, **options):
-        data = data or graded()
-        return await rank(
-            data.models,
-            [judge_at(server, data, **BATCH | options)],
-            method=method,
-            budget=Budget(usd=usd),
-            journal=tmp_path / "journal.db",
-            wait=wait,
-            on_progress=on_progress,
-        )
-
-    return run
-
-
-def assert_bought_once(server, ranking, cells=CELLS):
-    assert (ranking.stopped, ranking.health["judge"].verdicts) == ("done", cells)
-    assert (server.count, server.files) == (cells, {})
-    assert ranking.spent_in_journal.usd == pytest.approx(cells * HALF_PRICE)
+__all__ = ["run", "server"]
 
 
 def once(route, response):
@@ -101,22 +69,6 @@ async def test_without_waiting_a_run_submits_and_a_later_one_collects(run, serve
         assert (waiting.stopped, len(server.batches)) == ("waiting", 1)
     server.ending = lambda batch: ("completed", None)
     assert_bought_once(server, await run(wait=False))
-
-
-@pytest.mark.parametrize("when", ["trouble", "after"])
-@pytest.mark.parametrize(
-    ("route", "response"),
-    [
-        *[(route, 502) for route in ("POST files", "POST batches", "GET batches id")],
-        *[(route, 502) for route in ("GET files id content", "DELETE files id")],
-        ("POST batches", 200),
-        ("GET batches id", 200),
-    ],
-)
-async def test_a_failed_request_loses_and_repeats_nothing(run, server, when, route, response):
-    setattr(server, when, once(route, web.Response(text="<html>", status=response)))
-    assert_bought_once(server, await run())
-    assert len(server.batches) == 1
 
 
 async def test_a_batch_is_found_among_many_others(run, server):
@@ -198,16 +150,6 @@ async def test_a_round_is_split_to_fit_the_limits(run, server, monkeypatch, name
     assert_bought_once(server, await run())
     assert max(batch["size"] for batch in server.batches.values()) <= 12
     assert max(sizes) <= 12_000
-
-
-@pytest.mark.parametrize("wait", [True, False])
-async def test_the_cap_on_queued_tokens_is_learnt_from_one_refusal(run, server, wait):
-    server.queue_limit = 3000
-    for _ in range(60):
-        if (ranking := await run(wait=wait)).stopped != "waiting":
-            break
-    assert_bought_once(server, ranking)
-    assert sum(batch["status"] == "failed" for batch in server.batches.values()) == 1
 
 
 async def test_a_tight_cap_lowers_the_limit_and_a_reply_cut_by_that_is_asked_again(run, server):

@@ -15,6 +15,8 @@ _AMOUNT = r"(\d[\d,]*(?:\.\d+)?) ?([KMB]?)\b"
 _STATED = re.compile(rf"{_AMOUNT} enqueued tokens|limit of {_AMOUNT}")  # OpenAI's, and Azure's.
 _MULTIPLES = {"": 1, "K": 10**3, "M": 10**6, "B": 10**9}
 _MARGIN = 0.9
+_GROWTH = 4
+"""Quick, since a refusal is free and a batch that is too small can cost a day."""
 
 
 class Remedy(Enum):
@@ -57,7 +59,7 @@ class BatchQuota:
     def ended(self, id: str, *, ran: bool) -> None:
         del self.queued[id]
         if ran:
-            self._allowed = min(self._ceiling, 2 * self._allowed)
+            self._allowed = min(self._ceiling, _GROWTH * self._allowed)
 
     def refused(self, metadata: Mapping[str, str], message: str) -> Remedy:
         queued, surely_fits = int(metadata.get("rmo_queued", 0)), 0.0

@@ -17,7 +17,7 @@ from rmo_adapters.llm.chat import Chat, ChatReply, ChatRequest
 from rmo_adapters.llm.completion import Completion, OrNone
 from rmo_adapters.llm.http_faults import Refusal, evident_fault, settings_fault
 from rmo_adapters.llm.token_bounds import CHARACTERS_PER_TOKEN
-from rmo_async import Cost, InputError, OracleDead, TryAgain, Unavailable, Verdict
+from rmo_async import Cost, InputError, OracleDead, Ordering, TryAgain, Unavailable, Verdict
 from rmo_async.plugins import FREE, Batcher, BatchLine, BatchStatus, Fault, Unreachable
 
 MAX_REQUESTS = 50_000
@@ -53,7 +53,7 @@ class ChatBatcher(Batcher):
         self,
         chat: Chat,
         request_of: Callable[[Any], ChatRequest],
-        outcome_of: Callable[[Any, ChatReply], Verdict | str],
+        outcome_of: Callable[[Any, ChatReply], Verdict | Ordering | str],
         timeout: float | None,
     ) -> None:
         self._chat = chat
@@ -267,7 +267,7 @@ class ChatBatcher(Batcher):
         prompt_usd = sender.billing.worst_case(worst_case.input_tokens, 0).usd
         return chat.fault(refusal, sent, prompt_usd) or chat.refused(refusal, refusal.cost)
 
-    def read(self, request: Any, reply: str, cost: Cost) -> Verdict | str:
+    def read(self, request: Any, reply: str, cost: Cost) -> Verdict | Ordering | str:
         completion = Completion.parse(reply, {})
         return self._outcome_of(
             request, self._chat.read(self._request_of(request), completion, cost)

@@ -115,7 +115,6 @@ class Chat:
         usd_per_call: float | None,
         needs: Mapping[str, Any] | None = None,
         *,
-        concurrency: int = 0,
         default_limit: int = DEFAULT_MAX_TOKENS,
     ) -> None:
         """`needs` are the parameters that the caller relies on. The user's own win over them."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from rmo_adapters.llm.batches import ChatBatcher
 from rmo_adapters.llm.chat import Chat, ChatOptions, ChatReply, ChatRequest
-from rmo_async import InputError, Verdict
+from rmo_async import InputError, Ordering, Verdict
 from rmo_async.plugins import RunContext, Service, check_amount, errors_in
 
 
@@ -42,7 +42,7 @@ class ChatService(Service):
         """What to send for a judge's query, or for a candidate's turn."""
         raise NotImplementedError
 
-    def _outcome(self, asked: Any, reply: ChatReply, /) -> Verdict | str:
+    def _outcome(self, asked: Any, reply: ChatReply, /) -> Verdict | Ordering | str:
         """The verdict or the answer in a reply, however it was bought."""
         raise NotImplementedError
 

@@ -23,7 +23,9 @@ class Connection:
         self._endpoint = endpoint
         self._headers = {"user-agent": f"rmo-async/{version('rmo-async')}", **endpoint.headers()}
         self._users_client = http_client
-        self._tls = httpx2.create_ssl_context(trust_env=not endpoint.local)
+        # Loading certificates is slow, and plain HTTP on loopback needs none.
+        plain = endpoint.local and endpoint.origin.startswith("http:")
+        self._tls = not plain and httpx2.create_ssl_context(trust_env=not endpoint.local)
         self._idle: list[httpx2.AsyncClient] = []
         self._owned: list[httpx2.AsyncClient] = []
 
