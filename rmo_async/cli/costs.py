@@ -1,13 +1,21 @@
 """What judging everything would cost, and what a run may and can spend. It calls nothing."""
 
 import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from statistics import fmean
+from typing import Any, NamedTuple
 
 from rmo_async.api import Preview
 from rmo_async.budget import Budget, Spend, TotalSpend
 from rmo_async.data.answer_oracle import AnswerOracle
 from rmo_async.data.dataset import Prompt
 from rmo_async.oracles.service import Quote
+from rmo_async.protocol import Problem
 from rmo_async.scheduler.job import Job
+
+_GROUP_SIZES = 4, 8
+_MOST_ROUNDS = 100
 
 
 def quotes(job: Job) -> list[Quote]:
@@ -50,6 +58,50 @@ def likely_spent(
     prices = [line.service.price for line in lines]
     usd = sum(count * (price or 0) for count, price in zip(calls, prices, strict=True))
     return round(sum(calls)), None if None in prices else usd
+
+
+class Alternative(NamedTuple):
+    answers_per_call: int
+    calls: int
+    usd: float
+
+
+def other_call_sizes(
+    job: Job, problem: Problem, calls_for: Callable[[Problem], int | None]
+) -> Iterator[Alternative]:
+    """What a whole run would cost if its pairwise judges saw one answer in a call, or several."""
+    judges = job.oracles
+    if len(job.items) < 3 or not all(
+        hasattr(one, "price_with") and one.answers_per_call == 2 and one.price for one in judges
+    ):
+        return
+    # Judges that share their calls are counted once.
+    paying: list[Any] = list({one.together or one.name: one for one in judges}.values())
+    answers = [
+        sum(len(one.prompts_judged(model, job.items)) for model in job.known_to(one))
+        for one in paying
+    ]
+    in_pairs = calls_for(problem) or 0
+    for size in sorted({1, 2, *(min(size, len(job.items)) for size in _GROUP_SIZES)}):
+        views = [replace(view, answers_per_call=size) for view in problem.oracles]
+        calls = sum(answers) if size == 1 else calls_for(replace(problem, oracles=views))
+        # A method that asks for no groups would gain nothing from them.
+        if calls and (size <= 2 or calls < in_pairs):
+            prices = [one.price_with(size) for one in paying]
+            yield Alternative(size, calls, calls * fmean(prices, answers))
+
+
+def rounds_under_a_cap(usd: float, left: float, first: float, later: float) -> int:
+    """The fewest rounds of batches that can spend `usd`, when the caps leave `left`.
+
+    What is under way must fit in what is left, at its worst case. That is `first` times its
+    likely cost in the first round, and `later` times from then on.
+    """
+    rounds = 0
+    while usd > 0 and rounds < _MOST_ROUNDS:
+        spent = left / (later if rounds else first)
+        usd, left, rounds = usd - spent, left - spent, rounds + 1
+    return rounds
 
 
 def most_spent(budget: Budget, lines: list[Quote], spent: TotalSpend) -> tuple[float, float]:

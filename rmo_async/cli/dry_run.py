@@ -7,21 +7,30 @@ from pathlib import Path
 from typing import Any
 
 from rmo_async.api import preview
-from rmo_async.budget import Spend
+from rmo_async.budget import Spend, TotalSpend
 from rmo_async.cli.arguments import check_writable
-from rmo_async.cli.costs import likely_spent, most_spent, quotes
+from rmo_async.cli.costs import (
+    likely_spent,
+    most_spent,
+    other_call_sizes,
+    quotes,
+    rounds_under_a_cap,
+)
 from rmo_async.cli.exit_codes import Exit
 from rmo_async.cli.plan import Plan
 from rmo_async.cli.printing import print_document, print_json
+from rmo_async.data.messages import answer_images
+from rmo_async.data.parts import Image
 from rmo_async.errors import InputError
 from rmo_async.journal import JOURNAL
 from rmo_async.journal.reader import read_spend
 from rmo_async.methods.registry import describe
 from rmo_async.oracles.service import Quote
-from rmo_async.report.document import Alert, Block, Heading, Table
+from rmo_async.report.document import Alert, Block, Heading, Subheading, Table
 from rmo_async.report.spending import bill
+from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.stepper import MethodStepper
-from rmo_async.text import counted, dollars, roughly
+from rmo_async.text import counted, dollars, roughly, rounded_up
 
 
 def dry_run(plan: Plan, out: Path, args: argparse.Namespace) -> int:
@@ -38,10 +47,12 @@ def dry_run(plan: Plan, out: Path, args: argparse.Namespace) -> int:
     costs = [line.usd for line in lines]
     most_calls, most_usd = most_spent(job.budget, lines, spent)
     appetite = getattr(plan.method, "appetite", None)
-    expected = plan.method.forecast(problem) if hasattr(plan.method, "forecast") else None
+    forecast_of = getattr(plan.method, "forecast", lambda problem: None)
+    expected = forecast_of(problem)
     likely = expected and likely_spent(job, lines, expected.calls, journal)
     if journal.finished:
         likely = 0, 0.0
+    sizes = other_call_sizes(job, problem, lambda one: (run := forecast_of(one)) and run.calls)
     forecast = {
         "method": name,
         "items": list(job.items),
@@ -51,6 +62,7 @@ def dry_run(plan: Plan, out: Path, args: argparse.Namespace) -> int:
                 "usd_per_call": line.service.price,
                 "usd": _finite(line.usd),
                 **_both_prices(line),
+                **_typical_tokens(line),
             }
             for line in lines
         },
@@ -59,6 +71,9 @@ def dry_run(plan: Plan, out: Path, args: argparse.Namespace) -> int:
             "usd": None if None in costs else _finite(sum(filter(None, costs))),
         },
         "likely": likely and {"calls": likely[0], "usd": _finite(likely[1])},
+        "answers_per_call": [one._asdict() for one in sizes] if expected else [],
+        "tight_cap": _tight_cap(job, lines, spent, likely[1] or 0.0) if likely else None,
+        "images": len(_images(plan)),
         "reusable": journal.reusable,
         "smallest_gap": expected and expected.smallest_gap,
         "spent_in_journal": {
@@ -82,6 +97,35 @@ def _both_prices(line: Quote) -> dict[str, float | None]:
     return {key: _finite(price * line.calls) for key, price in prices}
 
 
+def _typical_tokens(line: Quote) -> dict[str, int]:
+    by_token = line.service.price and line.service.usd_per_call is None
+    tokens = getattr(line.service, "typical_tokens", ()) if by_token else ()
+    return dict(zip(("input_tokens", "output_tokens"), tokens, strict=False))
+
+
+def _images(plan: Plan) -> set[Image]:
+    data = plan.data
+    answers = (answer for model in data.answers.values() for answer in model.values())
+    return set().union(*(one.images for one in data.prompts.values()), *map(answer_images, answers))
+
+
+def _tight_cap(
+    job: Job, lines: list[Quote], spent: TotalSpend, usd: float
+) -> dict[str, Any] | None:
+    """If the cap will split the run into more batches: their least number, and a cap that won't."""
+    for line in sorted(lines, key=lambda line: -(line.usd or 0)):
+        service = line.service
+        reserves = getattr(service, "batch_reservations", lambda: None)()
+        if not (reserves and service.price):
+            continue
+        own = service.budget.left(spent.oracles.get(service.name, Spend()))[1]
+        left = min(own, job.budget.left(spent)[1])
+        first, later = (reserved / service.price for reserved in reserves)
+        if usd < left and (rounds := rounds_under_a_cap(usd, left, first, later)) > 2:
+            return {"rounds": rounds, "roomy_usd": rounded_up(100 * usd * later) / 100}
+    return None
+
+
 def _finite(amount: float | None) -> float | None:
     if amount is None or math.isinf(amount):
         return None
@@ -100,30 +144,25 @@ def _document(forecast: dict[str, Any]) -> list[Block]:
     ]
     return [
         Heading(f"{counted(len(forecast['items']), 'item')}, by the method {forecast['method']!r}"),
-        Table(["Oracle", "Calls for everything", "A call", "Everything"], rows),
-        *_expectations(forecast),
+        *_this_run(forecast),
         *_limits(forecast),
+        *_what_it_can_show(forecast),
+        Table(["Paid for", "Calls to judge everything", "Each", "In all"], rows),
+        *_prices(forecast),
+        *_call_sizes(forecast),
         *(f"Note: {note}" for note in forecast["notes"]),
         "Nothing was called.",
     ]
 
 
-def _expectations(forecast: dict[str, Any]) -> Iterator[str]:
-    def price(usd: float | None) -> str:
-        if usd is None:
-            return "at an unknown price"
-        return f"for about {dollars(usd)}" if usd else "at no cost"
+def _price(usd: float | None) -> str:
+    if usd is None:
+        return "at an unknown price"
+    return f"for about {dollars(usd)}" if usd else "at no cost"
 
-    everything, likely = forecast["everything"], forecast["likely"]
-    if everything["calls"] is not None:
-        calls = counted(everything["calls"], "call")
-        yield f"Judging everything takes {calls}, {price(everything['usd'])}."
-    for name, line in forecast["oracles"].items():
-        if line.get("usd_direct"):
-            yield (
-                f"For {name}, that is {dollars(line['usd_in_batches'])} with batch = true, "
-                f"and {dollars(line['usd_direct'])} without."
-            )
+
+def _this_run(forecast: dict[str, Any]) -> Iterator[str]:
+    likely, most = forecast["likely"], forecast["at_most"]
     if (spent := Spend(**forecast["spent_in_journal"])).calls:
         yield f"Earlier runs took {bill(spent)}."
     if forecast["reusable"]:
@@ -132,19 +171,20 @@ def _expectations(forecast: dict[str, Any]) -> Iterator[str]:
         yield "It will probably need few new calls, or none."
     elif likely:
         calls = counted(roughly(likely["calls"]), "call")
-        cost = f"{calls}, {price(likely['usd'])}"
-        yield f"This run will probably take about {cost}; less if all the gaps are wide."
-        most = forecast["at_most"]
+        yield (
+            f"This run will probably take about {calls}, {_price(likely['usd'])}. "
+            "It takes fewer if the items are far apart."
+        )
         if any(None not in (most[key], likely[key]) and most[key] < likely[key] for key in most):
             yield Alert("The budget will probably end it before then.")
     elif not forecast["appetite"]:
         yield "How soon it stops depends on the verdicts, so its calls can't be forecast."
-    if gap := forecast["smallest_gap"]:
-        yield (
-            f"These prompts can tell apart win rates that differ by about {100 * gap:.2g} points "
-            "or more."
-            if gap < 1
-            else Alert("These prompts are probably too few to tell any two items apart.")
+    if tight := forecast["tight_cap"]:
+        yield Alert(
+            f"Under this cap, the run will need at least {tight['rounds']} rounds of batches, and "
+            "each can take a day. That is because the cap must cover the worst case of every "
+            f"request that is under way. A cap of {dollars(tight['roomy_usd'])} would avoid most "
+            "of these rounds. A run spends only what it needs."
         )
     if forecast["appetite"]:
         yield Alert(f"Warning: {forecast['appetite']}")
@@ -162,5 +202,49 @@ def _limits(forecast: dict[str, Any]) -> Iterator[str]:
         yield f"The most it can spend is not known. To cap it, {advice}."
     else:
         yield f"It can spend at most {dollars(most['usd'])}."
-    if most["calls"] is not None:
-        yield "An outage's probes may come on top, but never pass the budget."
+
+
+def _what_it_can_show(forecast: dict[str, Any]) -> Iterator[str]:
+    if (gap := forecast["smallest_gap"] or 0) >= 1:
+        yield Alert("These prompts are probably too few to tell any two items apart.")
+    elif gap:
+        yield (
+            f"These prompts can tell apart win rates that differ by about {100 * gap:.2g} points "
+            "or more."
+        )
+
+
+def _prices(forecast: dict[str, Any]) -> Iterator[str]:
+    everything, lines = forecast["everything"], forecast["oracles"]
+    if everything["calls"] is not None:
+        calls = counted(everything["calls"], "call")
+        yield f"Judging everything takes {calls}, {_price(everything['usd'])}."
+    for name, line in lines.items():
+        if line.get("usd_direct"):
+            yield (
+                f"For {name}, that is {dollars(line['usd_in_batches'])} with batch = true, "
+                f"and {dollars(line['usd_direct'])} without."
+            )
+    by_token = [line for line in lines.values() if "output_tokens" in line]
+    if by_token and forecast["images"]:
+        yield f"These prices include the tokens of {counted(forecast['images'], 'image')}."
+    if written := max((line["output_tokens"] for line in by_token), default=0):
+        yield (
+            f"The prices assume replies of about {counted(written, 'token')}. A model that thinks "
+            "before it replies can cost several times as much."
+        )
+
+
+def _call_sizes(forecast: dict[str, Any]) -> Iterator[Block]:
+    if not (sizes := forecast["answers_per_call"]):
+        return
+    shows = {1: "1 (each answer is graded alone)", 2: "2 (pairs, as now)"}
+    yield Subheading("What a whole run's judging would cost with other settings")
+    yield Table(
+        ["answers_per_call", "Calls", "About"],
+        [
+            [shows.get(size, str(size)), f"{roughly(calls):,}", dollars(usd)]
+            for size, calls, usd in map(dict.values, sizes)
+        ],
+    )
+    yield "A judge may be less accurate with other sizes. `rmo check` measures that for yours."

@@ -5,6 +5,7 @@ from typing import Any
 
 from rmo_adapters.llm.batches import ChatBatcher
 from rmo_adapters.llm.chat import Chat, ChatOptions, ChatReply, ChatRequest
+from rmo_adapters.llm.token_bounds import CHARACTERS_PER_TOKEN
 from rmo_async import InputError, Ordering, Verdict
 from rmo_async.plugins import RunContext, Service, check_amount, errors_in
 
@@ -22,6 +23,7 @@ class ChatService(Service):
         # A reply that a lowered limit cuts off takes up to two more attempts.
         chat.output_limit.may_lower = may_shorten and self.retry.attempts > 2
         tokens = typical[0], min(typical[1], chat.limit or typical[1])
+        self.typical_tokens, chat.output_limit.typical_reply = tokens, tokens[1]
         self._price = chat.billing.typical(*tokens)
         direct, batched = chat.direct_billing.typical(*tokens), chat.batch_billing.typical(*tokens)
         if (
@@ -37,6 +39,17 @@ class ChatService(Service):
         if batch:
             self.batcher = ChatBatcher(chat, self._request, self._outcome, self.timeout)
             self.batcher.poll_seconds = poll_seconds or self.batcher.poll_seconds
+
+    def batch_reservations(self) -> tuple[float, float] | None:
+        """For a dry run: what a typical request reserves in the first batch, and in later ones."""
+        chat, full = self._chat, self._chat.limit or 0
+        text = "x" * CHARACTERS_PER_TOKEN * self.typical_tokens[0]
+        most_in = chat.most_input_tokens(ChatRequest([("user", text)]))
+        first, later = (
+            chat.billing.worst_case(most_in, limit).usd
+            for limit in (full, chat.output_limit.guess(full))
+        )
+        return (first, later) if self.batcher and first and later else None
 
     def _request(self, asked: Any, /) -> ChatRequest:
         """What to send for a judge's query, or for a candidate's turn."""

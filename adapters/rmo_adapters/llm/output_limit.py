@@ -6,14 +6,17 @@ small cap, and a batch could hold only a small part of what the cap covers.
 """
 
 from dataclasses import dataclass
+from math import ceil
 
 from rmo_adapters.llm.completion import Completion
 from rmo_async import Cost, TryAgain
 
 _HEADROOM = 2
 """A lowered limit is at least this many times the longest reply so far."""
+_LONGEST_OVER_TYPICAL = 2
+"""A guess, until there are replies."""
 _FIRST_SHARE, _LEAST_SHARE = 1 / 4, 1 / 16
-"""Of the full limit: before any reply, and ever. A cut reply doubles the longest one."""
+"""No limit is below these shares of the full one: before any reply, and afterwards."""
 _SHARE_OF_THE_CAP = 1 / 200
 """A call whose worst case is below this share of the dollars left keeps the full limit."""
 
@@ -22,6 +25,7 @@ _SHARE_OF_THE_CAP = 1 / 200
 class OutputLimit:
     may_lower: bool = False
     """Never for a candidate: asking again for its long answers alone would favour short ones."""
+    typical_reply: int = 0
     longest_reply: int = 0
 
     def least(self, full: int) -> int:
@@ -30,12 +34,17 @@ class OutputLimit:
             return full
         return min(full, max(_HEADROOM * self.longest_reply, int(_LEAST_SHARE * full)))
 
+    def guess(self, full: int) -> int:
+        """What `least` will probably be, once there are replies."""
+        likely = _HEADROOM * _LONGEST_OVER_TYPICAL * self.typical_reply
+        return min(full, max(likely, ceil(_FIRST_SHARE * full))) if self.may_lower else full
+
     def for_a_call(self, full: int, full_usd: float, usd_left: float) -> int:
         """A direct call can try a low limit before any reply, since asking again is quick."""
         share = _SHARE_OF_THE_CAP * usd_left / full_usd
         if not self.may_lower or share >= 1:
             return full
-        least = self.least(full) if self.longest_reply else max(1, int(_FIRST_SHARE * full))
+        least = self.least(full) if self.longest_reply else self.guess(full)
         return max(least, int(share * full))
 
     def note(self, completion: Completion, cost: Cost, limit: int, full: int) -> None:
