@@ -8,16 +8,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rmo_adapters.replay_cells import Case, ScoreCells, VoteCells
-from rmo_async import InputError, Oracle, Query
+from rmo_async import Dataset, InputError, Oracle, Query, Verdict
 from rmo_async.data import (
     MAX_ROWS,
+    Image,
     OwnColumns,
+    Prompt,
     Scores,
     ScoreTable,
     Source,
+    TextReader,
+    Turns,
     Votes,
+    answer_images,
+    answer_to_json,
     id_of_text,
-    read_prompts,
     read_verdicts,
     shown,
     words_of,
@@ -32,24 +37,28 @@ class Replay(Oracle):
         self,
         name: str,
         cells: VoteCells | ScoreCells,
+        recorded: Votes | Scores | None = None,
         *,
         tasks: Mapping[str, str] | None = None,
-        originals: Mapping[str, str] | None = None,
-        clusters: Mapping[str, str] | None = None,
-        given_ids: Mapping[str, str | int] | None = None,
-        notes: Sequence[str] = (),
         **options: Unpack[OracleOptions],
     ) -> None:
+        """`recorded` gives what the files tell of the prompts and answers."""
         options.setdefault("usd_per_call", 0.0)
         options.setdefault("repeatable", True)
         options.setdefault("concurrency", 64)
         super().__init__(name, **options)
         self.items = list(cells.items)
-        self.notes = tuple(notes)
+        self.notes = recorded.notes if recorded else ()
         """What the reader left out, such as verdicts recorded as failed."""
         self._cells = cells
-        self._tasks, self._clusters = tasks or {}, clusters or {}
-        self._originals, self._given_ids = originals or {}, given_ids or {}
+        self._tasks = tasks or (recorded.tasks if recorded else {})
+        self._clusters = recorded.clusters if recorded else {}
+        self._originals = recorded.originals if recorded else {}
+        self._given_ids = recorded.given_ids if recorded else {}
+        self._prompts = recorded.prompt_texts if recorded else {}
+        self._answers = recorded.by_answer(recorded.answers) if recorded else {}
+        self.texts = Dataset()
+        """Where to find the prompts and answers that its own files do not hold."""
 
     @classmethod
     def from_file(
@@ -67,7 +76,7 @@ class Replay(Oracle):
         `path` may also be a glob, a DataFrame or a list of dicts. `prompts` gives each prompt's
         task and text, `judge` picks some of the judges, and `columns` gives your own headings.
         """
-        recorded = read_verdicts(path, columns, styles=True).of_judges(judge)
+        recorded = read_verdicts(path, columns, texts=True).of_judges(judge)
         return cls.from_recorded(recorded, pooled=pooled, prompts=prompts, **options)
 
     @classmethod
@@ -100,11 +109,7 @@ class Replay(Oracle):
             cls(
                 name,
                 VoteCells(part) if isinstance(part, Votes) else ScoreCells(part.table()),
-                tasks=recorded.tasks,
-                originals=recorded.originals,
-                clusters=recorded.clusters,
-                given_ids=recorded.given_ids,
-                notes=recorded.notes,
+                part,
                 **options,
             )
             for name, part in ({"pooled": recorded} if pooled else recorded.by_judge()).items()
@@ -123,7 +128,7 @@ class Replay(Oracle):
         fields = ("left", "right", "score_a", "prompt_id")
         votes = read_verdicts([dict(zip(fields, row, strict=False)) for row in rows])
         assert isinstance(votes, Votes)
-        return cls(name, VoteCells(votes), tasks=tasks, notes=votes.notes, **options)
+        return cls(name, VoteCells(votes), votes, tasks=tasks, **options)
 
     @classmethod
     def from_scores(
@@ -149,11 +154,13 @@ class Replay(Oracle):
         return cls(name, ScoreCells(ScoreTable(items, columns, scores)), tasks=tasks, **options)
 
     def win_rates(self) -> dict[str, float]:
-        """The full table's: each item's mean score against an opponent, over those it met."""
-        wins = self._cells.wins()
-        games = wins + wins.T
+        """The full table's: each item's mean score against an opponent, over those it met.
+
+        A pair's score is a mean over repeats, then over the orders of display, then over prompts.
+        """
         with np.errstate(invalid="ignore"):
-            rates = np.nansum(wins / games, axis=1) / np.count_nonzero(games, axis=1)
+            table = self._cells.head_to_head(lambda id: self._originals.get(id, id))
+            rates = np.nansum(table, axis=1) / np.count_nonzero(~np.isnan(table), axis=1)
         # Rounded so that an exact tie is equal.
         return dict(zip(self.items, rates.round(12).tolist(), strict=True))
 
@@ -176,11 +183,33 @@ class Replay(Oracle):
     def task(self, case: Case) -> str | None:
         return self._tasks.get(case[0] or "")
 
+    def _prompt(self, case: Case) -> Prompt | None:
+        return self._prompts.get(case[0] or "") or self.texts.prompts.get(case[0] or "")
+
+    def _answer(self, item: str, case: Case) -> Turns:
+        [own] = self._answers.get((item, case[0] or ""), [()])
+        # Of several samples, nothing says which was judged.
+        id, given = case[0] or "", self.texts.answers.get(item, {})
+        return own or (() if f"{id} #2" in given else given.get(id, ()))
+
+    def prompt_json(self, case: Case) -> object:
+        return prompt.to_json() if (prompt := self._prompt(case)) else None
+
+    def answer_json(self, item: str, case: Case) -> object:
+        return answer_to_json(self._answer(item, case)) or None
+
+    def images(self, case: Case, item: str | None = None) -> list[Image]:
+        if item is not None:
+            return answer_images(self._answer(item, case))
+        return prompt.images if (prompt := self._prompt(case)) else []
+
     def key(self, query: Query) -> str:
         return repr((*query[:3], self.compare_now(query)))
 
-    async def compare(self, query: Query) -> float:
-        return self.compare_now(query)
+    async def compare(self, query: Query) -> float | Verdict:
+        score = self.compare_now(query)
+        reason = self._cells.reason(query.left, query.right, query.case)
+        return Verdict(score, reason=reason) if reason else score
 
     def compare_now(self, query: Query) -> float:
         try:
@@ -190,22 +219,27 @@ class Replay(Oracle):
 
 
 def _with_prompts(recorded: Votes | Scores, prompts: Source) -> Votes | Scores:
-    """Adds the prompts' tasks and clusters, and finds the copies among them."""
-    memberships = list(recorded.memberships)
+    """Adds the prompts' texts, tasks and clusters, and finds the copies among them."""
+    memberships, texts = list(recorded.memberships), dict(recorded.prompt_texts)
     tasks, originals = {}, dict(recorded.originals)
     known = set(recorded.prompts)
     first: dict[tuple[str, ...], str] = {}
-    for row in read_prompts(prompts):
+    for row in TextReader().prompts(prompts):
         for id in filter(known.__contains__, (row.id, row.prompt and id_of_text(row.prompt[0]))):
             if id and row.task:
                 tasks[id] = row.task
             if id and row.cluster:
                 memberships.append((id, row.cluster))
             if id and row.prompt:
+                texts[id] = row.as_prompt(id)
                 originals[id] = first.setdefault(words_of(row.content), originals.get(id, id))
     if not (tasks or first or memberships):
         example = f", such as {shown(recorded.prompts[0])}" if known else ""
         raise InputError(f"The prompts give a task for none of the verdicts' prompts{example}.")
     return replace(
-        recorded, tasks={**recorded.tasks, **tasks}, originals=originals, memberships=memberships
+        recorded,
+        tasks={**recorded.tasks, **tasks},
+        originals=originals,
+        memberships=memberships,
+        prompt_texts=texts,
     )

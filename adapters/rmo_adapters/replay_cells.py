@@ -1,6 +1,6 @@
 """Finds the recorded cells of a pair. A case is a tuple that starts with its prompt."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -33,16 +33,17 @@ class VoteCells:
             (votes.prompts[code % slots - 1] if code % slots else None, code // slots)
             for code in distinct.tolist()
         ]
-        self._scores = votes.score[rows]
+        self._rows = rows
         firsts = np.flatnonzero(np.diff(pairs, prepend=-1))
         spans = map(slice, firsts.tolist(), [*firsts[1:].tolist(), len(rows)])
         self._spans = dict(zip(pairs[firsts].tolist(), spans, strict=True))
         self._shared: dict[bytes, Sequence[Case]] = {}
-        self._by_case: dict[tuple[str, str], dict[Case, float]] = {}
-        self._styles = votes.answer_styles()
+        self._by_case: dict[tuple[str, str], dict[Case, int]] = {}
+        self._styles = votes.by_answer(votes.style)
 
     def style(self, item: str, case: Case) -> Style | None:
-        return self._styles.get((item, case[0] or ""))
+        counts = self._styles.get((item, case[0] or ""))
+        return Style(*counts) if counts else None
 
     def _span(self, left: str, right: str) -> slice:
         pair = self._index[left] * len(self.items) + self._index[right]
@@ -56,16 +57,52 @@ class VoteCells:
             self._shared[key] = tuple(map(self._cases.__getitem__, codes.tolist()))
         return self._shared[key]
 
-    def score(self, left: str, right: str, case: Case) -> float:
-        scores = self._by_case.get((left, right))
-        if scores is None:
-            recorded = self._scores[self._span(left, right)].tolist()
-            scores = dict(zip(self.cases(left, right), recorded, strict=True))
-            self._by_case[left, right] = scores
-        return scores[case]
+    def _row(self, left: str, right: str, case: Case) -> int:
+        rows = self._by_case.get((left, right))
+        if rows is None:
+            own = self._rows[self._span(left, right)].tolist()
+            rows = self._by_case[left, right] = dict(zip(self.cases(left, right), own, strict=True))
+        return rows[case]
 
-    def wins(self) -> Floats:
-        return self._votes.games().wins()
+    def score(self, left: str, right: str, case: Case) -> float:
+        return self._votes.score.item(self._row(left, right, case))
+
+    def reason(self, left: str, right: str, case: Case) -> str | None:
+        reasons = self._votes.reason
+        return None if reasons is None else reasons[self._row(left, right, case)]
+
+    def head_to_head(self, original: Callable[[str], str]) -> Floats:
+        """[i, j] is i's mean score against j, over repeats, then orders, then prompts."""
+        votes, size = self._votes, len(self.items)
+        named = np.append(_codes(map(original, votes.prompts)), -1)[votes.prompt]
+        # A row with no prompt stands for `count` prompts of its own.
+        alone = named < 0
+        prompt = np.where(alone, len(votes.prompts) + np.arange(len(named)), named)
+        swapped = votes.left > votes.right
+        low, high = np.sort(votes.judged, axis=1).T
+        keys = (prompt * size**2 + low * size + high) * 2 + swapped
+        score = np.where(swapped, 1 - votes.score, votes.score)
+        keys, score, count = _means(keys, score, votes.count)
+        weight = np.where(keys // (2 * size**2) < len(votes.prompts), 1, count)
+        keys, score, count = _means(keys // 2, score, weight)
+        weight = np.where(keys // size**2 < len(votes.prompts), 1, count)
+        keys, score, _ = _means(keys % size**2, score, weight)
+        table = np.full((size, size), np.nan)
+        low, high = np.divmod(keys, size)
+        table[low, high], table[high, low] = score, 1 - score
+        return table
+
+
+def _codes(names: Iterator[str]) -> Codes:
+    codes: dict[str, int] = {}
+    return np.array([codes.setdefault(name, len(codes)) for name in names], np.intp)
+
+
+def _means(keys: Codes, values: Floats, weights: Floats) -> tuple[Codes, Floats, Floats]:
+    """Each distinct key, the weighted mean of its values, and their total weight."""
+    keys, group = np.unique(keys, return_inverse=True)
+    totals = np.asarray(np.bincount(group, weights), float)
+    return keys, np.bincount(group, values * weights) / totals, totals
 
 
 class ScoreCells:
@@ -117,8 +154,29 @@ class ScoreCells:
             return float(ours > theirs)
         raise KeyError(case)
 
-    def wins(self) -> Floats:
-        return self._table.wins()[0]
+    def reason(self, left: str, right: str, case: Case) -> str | None:
+        column, reasons = self._columns[case], self._table.reasons
+        sides = {"first": self._index[left], "second": self._index[right]}
+        given = [
+            f"On the {side} answer: {reasons[item, column]}"
+            for side, item in sides.items()
+            if (item, column) in reasons
+        ]
+        return "\n\n".join(given) or None
+
+    def head_to_head(self, original: Callable[[str], str]) -> Floats:
+        """[i, j] is i's mean score against j, over a prompt's columns and then over prompts."""
+        prompt = _codes(original(id) for id, _ in self._cases)
+        order = np.argsort(prompt, kind="stable")
+        scores, starts = self._table.scores[:, order], np.unique(prompt[order], True)[1]
+        table = np.empty((len(scores), len(scores)))
+        for item, own in enumerate(scores):
+            signs = np.sign(own - scores)
+            played = np.add.reduceat(~np.isnan(signs), starts, axis=1, dtype=float)
+            means = np.add.reduceat(np.nan_to_num(signs), starts, axis=1) / np.maximum(played, 1)
+            table[item] = (1 + means.sum(axis=1) / np.count_nonzero(played, axis=1)) / 2
+        np.fill_diagonal(table, np.nan)
+        return table
 
 
 class _Subset(Sequence[Case]):

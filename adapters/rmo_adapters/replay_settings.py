@@ -24,7 +24,7 @@ class ReplaySettings(OracleSettings):
     judge: Annotated[list[str], OneOrMore] | None = None
     pooled: bool = False
     prompts: ConfigPaths | None = None
-    """Gives each prompt's task."""
+    """Gives each prompt's text, task and cluster."""
     columns: dict[str, str | list[str]] = Field(default_factory=dict)
     """The file's own headings."""
     weights: dict[str, Amount] = Field(default_factory=dict)
@@ -33,7 +33,7 @@ class ReplaySettings(OracleSettings):
     """By judge, in place of `usd_per_call`."""
 
     def build(self, data: Dataset) -> Sequence[Replay]:
-        recorded = read_verdicts(self.file, self.columns, styles=True)
+        recorded = read_verdicts(self.file, self.columns, texts=True)
         judges = self.judge
         if self.name and judges is None and not self.pooled:
             present = recorded.judges_present
@@ -51,6 +51,7 @@ class ReplaySettings(OracleSettings):
                     f"A weight or price is set for {name!r}, which is not used. {hint}"
                 )
         for oracle in oracles:
+            oracle.texts = data
             oracle.weight = self.weights.get(oracle.name, oracle.weight)
             oracle.usd_per_call = self.prices.get(oracle.name, oracle.usd_per_call)
             if self.name:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
         answer_blocks,
         answer_from_json,
         answer_images,
+        answer_to_json,
         as_text,
         blocks,
     )
@@ -34,18 +35,18 @@ if TYPE_CHECKING:
         parts_of,
         with_images,
     )
+    from rmo_async.data.readers.arena_hard import ARENA_HARD_LABELS
+    from rmo_async.data.readers.sources import Source
+    from rmo_async.data.readers.text_rows import TextReader
     from rmo_async.data.recorded import Scores, ScoreTable, Votes
     from rmo_async.data.settings import ConfigPaths, OneOrMore
-    from rmo_async.data.sources import Source
-    from rmo_async.data.text_rows import read_prompts
     from rmo_async.data.thoughts import THOUGHTS_END, THOUGHTS_START, without_opening_thoughts
-    from rmo_async.data.verdict_words import ARENA_HARD_LABELS
     from rmo_async.data.verdicts import read_verdicts
 else:
     __getattr__ = lazy_attributes(
         __name__,
         {
-            "ARENA_HARD_LABELS": "verdict_words",
+            "ARENA_HARD_LABELS": "readers.arena_hard",
             "Answer": "messages",
             "AnswerCost": "dataset",
             "AnswerOracle": "answer_oracle",
@@ -62,7 +63,7 @@ else:
             "Prompt": "dataset",
             "ScoreTable": "recorded",
             "Scores": "recorded",
-            "Source": "sources",
+            "Source": "readers.sources",
             "THOUGHTS_END": "thoughts",
             "THOUGHTS_START": "thoughts",
             "ToolCall": "parts",
@@ -71,13 +72,14 @@ else:
             "answer_blocks": "messages",
             "answer_from_json": "messages",
             "answer_images": "messages",
+            "answer_to_json": "messages",
             "as_text": "messages",
             "blocks": "messages",
             "id_of_text": "cells",
             "images_in": "parts",
             "joined": "parts",
             "parts_of": "parts",
-            "read_prompts": "text_rows",
+            "TextReader": "readers.text_rows",
             "read_verdicts": "verdicts",
             "shown": "cells",
             "with_images": "parts",
@@ -107,19 +109,20 @@ __all__ = [
     "ScoreTable",
     "Scores",
     "Source",
+    "TextReader",
     "ToolCall",
     "Turns",
     "Votes",
     "answer_blocks",
     "answer_from_json",
     "answer_images",
+    "answer_to_json",
     "as_text",
     "blocks",
     "id_of_text",
     "images_in",
     "joined",
     "parts_of",
-    "read_prompts",
     "read_verdicts",
     "shown",
     "with_images",

@@ -45,6 +45,10 @@ def is_absent(cell: object) -> bool:
     return cell is None or (isinstance(cell, float) and math.isnan(cell))
 
 
+def is_filled(cell: object) -> bool:
+    return not is_absent(cell) and not (isinstance(cell, str | list) and not cell)
+
+
 def as_list(cell: Any) -> list[Any]:
     cell = cell.tolist() if hasattr(cell, "tolist") else cell
     return list(cell) if isinstance(cell, list | tuple) else [cell]
@@ -192,14 +196,6 @@ def count(cell: object) -> float:
     return value
 
 
-def amount(cell: object) -> float | None:
-    """A cost or a duration. None if the cell is empty."""
-    value = optional_number(cell.strip().strip("$") if isinstance(cell, str) else cell)
-    if value < 0:
-        raise BadCell(f"cannot be negative, as {shown(cell)} is.")
-    return None if math.isnan(value) else value
-
-
 def flag(cell: object) -> float:
     """1 if it is set. A blank is not."""
     value = optional_number(cell)
@@ -222,17 +218,17 @@ class LabelCodes:
         """A cell for which `read` gives None gets -1."""
         self._read, self._limit, self._plural = read, limit, plural
         self._codes: dict[str, int] = {}
+        self.names: list[str] = []
 
     def __len__(self) -> int:
         return len(self._codes)
 
-    @property
-    def names(self) -> list[str]:
-        return list(self._codes)
-
     def code(self, cell: object) -> int:
         if (name := self._read(cell)) is None:
             return -1
-        if len(self._codes) == self._limit and name not in self._codes:
-            raise BadCell(f"passes the limit of {self._limit:,} {self._plural}.")
-        return self._codes.setdefault(name, len(self._codes))
+        if name not in self._codes:
+            if len(self.names) == self._limit:
+                raise BadCell(f"passes the limit of {self._limit:,} {self._plural}.")
+            self._codes[name] = len(self.names)
+            self.names.append(name)
+        return self._codes[name]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from functools import lru_cache, partial
 from itertools import chain
 from typing import Any, NamedTuple, TypeVar
@@ -96,13 +97,27 @@ class Chunk:
         if names:
             self._columns = {names.get(name, name): one for name, one in self._columns.items()}
 
-    def drop(self, name: str) -> None:
-        self._columns.pop(name, None)
+    def drop(self, *names: str) -> None:
+        for name in names:
+            self._columns.pop(name, None)
 
-    def derive(self, heading: str, name: str, convert: Callable[[Any], Any]) -> None:
-        """Add a column that is made from another."""
-        cells = self.read(name, convert)
+    def put(self, heading: str, cells: Sequence[Any]) -> None:
+        """Add a column, or replace one."""
         self._columns[column_name(heading)] = [_Column(heading, lambda: cells)]
+
+    def copy(self) -> "Chunk":
+        other = copy(self)
+        other._columns, other._read = dict(self._columns), set(self._read)
+        return other
+
+    def take(self, positions: Sequence[int]) -> "Chunk":
+        """With only these rows."""
+        other = self.copy()
+        other.rows = [self.rows[at] for at in positions]
+        for name in self.names:
+            cells = self.peek(name)
+            other.put(name, [cells[at] for at in positions])
+        return other
 
     def find(self, *names: str) -> str | None:
         """The first of `names` that is a column."""
@@ -149,9 +164,11 @@ class Chunk:
                 return list(map({cell: convert(cell) for cell in set(cells)}.__getitem__, cells))
         return self.read(name, convert)
 
-    def lacks(self, wanted: str) -> InputError:
+    def lacks(self, wanted: str, *keys: str) -> InputError:
+        """`keys` are our names for the columns that it lacks."""
         found = ", ".join(map(shown, self.names[:20])) or "none"
+        setting = ", ".join(f'{key} = "HEADING"' for key in keys)
         return InputError(
             f"{self.source}: expected {wanted}. Its columns are: {found}. "
-            "To use other headings, give them in `columns`."
+            f"To use other headings, give them in `columns`: columns = {{ {setting} }}"
         )

@@ -25,20 +25,27 @@ MESSAGES = ("messages", "conversation", "conversations", "transcript")
 TASK = ("task", "category", "dataset")
 CLUSTER = ("cluster", "cluster_id")
 COST = ("cost", "cost_usd")
-LATENCY = {"latency_s": 1.0, "latency_seconds": 1.0, "latency_ms": 0.001}
-"""The seconds in one unit of each."""
+LATENCY = ("latency_ms", "latency_s", "latency_seconds", "latency")
+IMAGE = ("image", "images", "image_path", "image_url")
+PROMPT_NAMES = (*PROMPT_ID, "id", *PROMPT_TEXT, *OTHER_PROMPT_TEXT, *MESSAGES, *IMAGE)
+"""Any of these can say which prompt a row is about."""
 MODEL = ("model", "model_id", "generator", "model_name")
 # Beside a model's own text, "output" and "answer" hold the right answer, and "choices" options.
-ANSWER = ("response", "completion", "prediction", "output", "choices", "answer", "text", "reply")
+ANSWER = (
+    *("response", "completion", "prediction", "model_output", "model_response", "actual_output"),
+    *("output", "choices", "answer", "text", "reply"),
+)
 ANSWERS = ("responses", "completions", "outputs")
 """A list of samples."""
 SAMPLE = ("sample", "sample_id", "sample_index", "sample_idx", "repeat", "trial", "seed")
 REFERENCE = ("reference", "reference_answer", "expected_output", "ground_truth")
 RERUN_MARKS = ("answer_id", "ans_id", "tstamp")
 """Of tools that append to their files."""
-GIVEN_ID, BARE_PROMPT, ASKED_OF = "log:id", "log:bare_prompt", "log:asked_of"
-"""Only `eval_logs` writes these: an id as the log has it, a prompt without a model's template,
-and the model of a request."""
+BOOKKEEPING = re.compile(r"|unnamed.*|index|_index_level_\d+_|id|" + "|".join(RERUN_MARKS))
+"""Columns that say nothing of a prompt or an answer, such as the index that pandas saves."""
+GIVEN_ID, BARE_PROMPT, ASKED_OF, REMARK = "log:id", "log:bare_prompt", "log:asked_of", "log:remark"
+"""Only the readers of logs write these: an id as the log has it, a prompt without a model's
+template, the model of a request, and what the user should hear about an answer."""
 
 JUDGE = ("judge", "oracle", "annotator", "worker", "rater")
 PAIRS = (
@@ -49,10 +56,11 @@ PAIRS = (
     ("generator", "generator_2"),
 )
 WINNER = ("winner", "label", "final_winner")
+REASON = ("reason", "judgment", "explanation", "rationale", "reasoning")
 COUNT = ("count", "weight")
 WINS = (("wins_a", "wins_b"), ("winner_model_a", "winner_model_b"))
 TIES = (
-    *("tie", "ties", "tied", "draw", "draws", "drawn", "winner_tie"),
+    *("tie", "ties", "tied", "draw", "draws", "drawn", "winner_tie", "is_tie", "is_draw"),
     *("ties_both_bad", "tie_both_bad", "both_bad", "both_good"),
 )
 PART = ("turn", "criterion", "metric", "aspect", "dimension")
@@ -61,27 +69,21 @@ PART = ("turn", "criterion", "metric", "aspect", "dimension")
 OF_TEXTS = (
     *((*PROMPT_ID, "id"), (*PROMPT_TEXT, *OTHER_PROMPT_TEXT), SYSTEM, CONTEXT, MESSAGES, TASK),
     *(MODEL, ANSWER, ANSWERS, SAMPLE, REFERENCE, ("tool_calls",)),
-    *(CLUSTER, COST, ("latency_s", "latency_seconds"), ("latency_ms",)),
+    *(CLUSTER, IMAGE, ("response_image",), ("error",), ("finish_reason",)),
+    *(COST, ("latency_ms",), ("latency_s", "latency_seconds"), ("latency",)),
 )
 OF_VERDICTS = (
     *(*zip(*PAIRS[:-1], strict=True), WINNER, ("loser",), TIES, COUNT, *zip(*WINS, strict=True)),
     *(PROMPT_ID, PROMPT_TEXT, TASK, JUDGE, MODEL, ("score",), PART, ("score_a",), ("preference",)),
-    CLUSTER,
+    *(CLUSTER, REASON, ("response",), ("response_a",), ("response_b",)),
 )
 UNLISTED_OF_VERDICTS = (
-    *("g1_winner", "g2_winner", "games", "baseline", "judgment", "score_b", "input"),
+    *("g1_winner", "g2_winner", "games", "baseline", "score_b", "input"),
     *(*SYSTEM, *CONTEXT, "prompt_key", "voter", "sampling_weight"),
 )
 
-_DECORATION = re.compile(r"^(?:is|was|num|n)_|_(?:text|flag)$")
 _OF_A_NAME = re.compile(r"_(?:id|name)$")
 _NAMES = {*MODEL, *JUDGE, *TASK, *(name for pair in PAIRS for name in pair)}
-_SYNONYMS = {
-    **dict.fromkeys(("modeloutput", "modelresponse", "modelanswer"), "response"),
-    **dict.fromkeys(("actualoutput", "generated", "generation"), "response"),
-    "awins": "wins_a",
-    "bwins": "wins_b",
-}
 
 
 class Headings:
@@ -98,13 +100,15 @@ class Headings:
         """Each field is a list of its names. `wanted` picks the other columns that are read."""
         self.fields = list(fields)
         firsts = {name: names[0] for names in self.fields for name in names}
-        self._known, self._wanted = {*firsts, *unlisted}, wanted
-        self._spellings = {name.replace("_", ""): name for name in self._known}
-        self._spellings |= {one: name for one, name in _SYNONYMS.items() if name in firsts}
+        self._wanted = wanted
+        self._spellings = {name.replace("_", ""): name for name in (*firsts, *unlisted)}
         self._respelled = lru_cache(1024)(self._respell)
         self._ignored: set[str] = set()
         self._own: dict[str, str] = {}
         self._not_found: dict[str, str] = {}
+        """By heading, our name for it."""
+        self.answers: list[str] = []
+        """The columns of a table that has one for each model, if the user lists them."""
         for key, given in (own or {}).items():
             headings = [given] if isinstance(given, str) else list(given)
             if key == "ignore":
@@ -112,12 +116,16 @@ class Headings:
             elif (name := firsts.get(column_name(key))) is None:
                 hint = suggest(key, [*(names[0] for names in self.fields), "ignore"])
                 raise InputError(f"columns has no key {key!r}. {hint}")
+            elif name == "response" and len(headings) > 1:
+                self.answers = list(map(column_name, headings))
+                self._not_found |= dict.fromkeys(headings, name)
             elif len(headings) != 1:
                 raise InputError(f"columns takes one heading for {key}, not {shown(given)}.")
             else:
-                self._own[name] = self._not_found[name] = headings[0]
+                self._own[name], self._not_found[headings[0]] = headings[0], name
         self._roots = {column_name(path.split(".")[0]): name for name, path in self._own.items()}
         self._roots |= {column_name(heading): name for name, heading in self._own.items()}
+        self._roots |= dict.fromkeys(self.answers, "response")
 
     def is_given(self, name: str) -> bool:
         return name in self._own
@@ -127,39 +135,38 @@ class Headings:
         name = column_name(heading)
         return self._roots.get(name) or self._respelled(name)
 
+    def is_other(self, name: str) -> bool:
+        """Whether a column has no meaning that we know of."""
+        return not (self.name(name) or BOOKKEEPING.fullmatch(name))
+
     def wants(self, heading: object) -> bool:
         name = column_name(heading)
         return name not in self._ignored and (bool(self.name(name)) or self._wanted(name))
 
     def _respell(self, name: str) -> str | None:
-        if name in self._known:
-            return name
-        bare = _DECORATION.sub("", name)
-        # `num_turns` counts turns, but `num_ties` is the column of ties.
-        found = self._spellings.get(bare.replace("_", ""))
-        if found and (name.startswith(bare) or found in (*TIES, *WINS[0])):
+        if found := self._spellings.get(name.replace("_", "")):
             return found
         found = self._spellings.get(_OF_A_NAME.sub("", name).replace("_", ""))
         return found if found in _NAMES else None
 
     def apply(self, chunk: Chunk) -> None:
-        for name in self._ignored:
-            chunk.drop(name)
+        chunk.drop(*self._ignored)
         moves = {}
         for name, heading in self._own.items():
             root, _, path = heading.partition(".")
             if path and chunk.has(column_name(root)) and not chunk.has(column_name(heading)):
-                chunk.derive(heading, column_name(root), partial(dig, path=path))
+                chunk.put(heading, chunk.read(column_name(root), partial(dig, path=path)))
             if chunk.has(column_name(heading)):
                 moves[column_name(heading)] = name
-                self._not_found.pop(name, None)
+        for heading in [one for one in self._not_found if chunk.has(column_name(one))]:
+            del self._not_found[heading]
         displaced = {name: f"other_{name}" for name in moves.values()}
         chunk.rename(displaced | moves)
         for name in chunk.names:
-            if (ours := self._respelled(name)) and not chunk.has(ours):
+            if (ours := self._respelled(name)) and not (chunk.has(ours) or name in self.answers):
                 chunk.rename({name: ours})
 
     def check_all_found(self) -> None:
         """After the last table. A misspelt heading must not let another column stand in."""
-        for name, heading in self._not_found.items():
+        for heading, name in self._not_found.items():
             raise InputError(f"columns gives {shown(heading)} for {name}, but no file has it.")

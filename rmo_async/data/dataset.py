@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from rmo_async.data.columns import COST, LATENCY
 from rmo_async.data.messages import Message, Turns, answer_messages, blocks, messages_from_json
 from rmo_async.data.parts import Image, ImageStore, images_in, joined, text_from_json, text_to_json
 from rmo_async.oracles.oracle import RunContext
@@ -148,7 +149,7 @@ class Dataset:
 
     @cached_property
     def unshown_columns(self) -> list[str]:
-        """The other columns, less those whose every value is in its prompt or reference anyway."""
+        """The other columns, less costs, and those whose every value is in its prompt anyway."""
 
         def is_shown(id: str, cell: object) -> bool:
             if (prompt := self.prompts.get(id)) is None:
@@ -159,7 +160,8 @@ class Dataset:
         return [
             name
             for name, cells in self.columns.items()
-            if not all(is_shown(id, cell) for (_, id), cell in cells.items())
+            if name not in (*COST, *LATENCY)
+            and not all(is_shown(id, cell) for (_, id), cell in cells.items())
         ]
 
     @property

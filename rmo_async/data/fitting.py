@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from rmo_async.budget import check_amount
-from rmo_async.data import vote_styles
 from rmo_async.data.cells import some
 from rmo_async.data.clusters import cluster_note
 from rmo_async.data.columns import OwnColumns
+from rmo_async.data.readers import judged_answers
+from rmo_async.data.readers.sources import Source
 from rmo_async.data.recorded import Scores, ScoreTable, Votes
-from rmo_async.data.sources import Source
 from rmo_async.data.verdicts import read_verdicts
 from rmo_async.errors import InputError
 from rmo_async.oracles.style import Style
@@ -133,7 +133,7 @@ def _with_known_styles(recorded: Votes | Scores) -> Votes | Scores:
     styles = np.full(len(recorded.score), np.nan) if recorded.style is None else recorded.style
     known = np.isfinite(styles.reshape(len(styles), -1).sum(axis=1))
     if not known.any():
-        raise InputError(recorded.why_no_style or vote_styles.EXPECTED)
+        raise InputError(recorded.why_no_style or judged_answers.EXPECTED)
     if known.all():
         return recorded
     note = f"Rows with no text or counts for an answer, left out: {(~known).sum():,}."

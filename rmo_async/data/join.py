@@ -9,10 +9,11 @@ from typing import Any, TypeAlias
 
 from rmo_async.data import limits
 from rmo_async.data.cells import given_id, id_of_text, shown, some, words_of
-from rmo_async.data.chat_formats import Question
 from rmo_async.data.dataset import AnswerCost, Prompt
 from rmo_async.data.messages import Turns, answer_messages, answer_of, with_context
-from rmo_async.data.text_rows import TextRow
+from rmo_async.data.parts import images_in, parts_of
+from rmo_async.data.readers.chat_formats import Question
+from rmo_async.data.readers.text_rows import TextRow
 from rmo_async.errors import InputError
 
 Samples: TypeAlias = dict[tuple[str, int], tuple[Turns | None, TextRow]]
@@ -29,6 +30,15 @@ def _whole_text(question: Question) -> str:
     return "\n\n".join(question.texts)
 
 
+def _without_images(question: Question | Prompt) -> Question:
+    texts = Question(question.turns, history=question.history).texts
+    return Question(tuple("".join(x for x in parts_of(y) if isinstance(x, str)) for y in texts))
+
+
+def _has_images(question: Question | Prompt) -> bool:
+    return bool(images_in((*question.turns, *(one.text for one in question.history))))
+
+
 def _system(row: TextRow) -> str:
     return row.question.system if row.question else ""
 
@@ -42,6 +52,10 @@ def _distinct(texts: Iterable[str]) -> int:
     return len(unlike) if len(unlike) < 2 else len(set(words_of(unlike)))
 
 
+def _fullness(question: Question) -> tuple[bool, int]:
+    return _has_images(question), len(question.turns)
+
+
 def _words_asked(question: Question | Prompt) -> tuple[str, ...]:
     return words_of(Question(question.turns, history=question.history).texts)
 
@@ -49,6 +63,9 @@ def _words_asked(question: Question | Prompt) -> tuple[str, ...]:
 def _agree(one: Question | Prompt, other: Question | Prompt) -> bool:
     if one.turns == other.turns and one.history == other.history:
         return True
+    # A file of answers may repeat a prompt's text without its images.
+    if _has_images(one) != _has_images(other):
+        return _agree(_without_images(one), _without_images(other))
     # A failed conversation may hold only its first turns.
     same = all(a == b for a, b in zip(_words_asked(one), _words_asked(other), strict=False))
     return same and len(one.history) == len(other.history)
@@ -85,6 +102,8 @@ class Join:
         """By model, its answers to prompts that are not in the list."""
         self.counts: dict[str, Counter[str]] = {}
         """What to tell the user, with how often it happened to each model."""
+        self.failures: dict[str, Counter[str]] = {}
+        """The same for the causes of missing answers."""
         self.copies: dict[str, list[str]] = {}
         """By prompt, the ids of its second and later samples."""
         self._listed = False
@@ -212,15 +231,16 @@ class Join:
                 )
             for row in asking:
                 self._count(_TEMPLATED, row.model)
-        question = max(questions, key=lambda one: len(one.turns))
+        question = max(questions, key=_fullness)
         given = text or next(given_id(row.given_id) for row in group if row.id)
         prompt = Prompt(id, question.turns, history=question.history, given_id=given)
         self.prompts[id] = self._completed(prompt, group)
-        self._ids_by_text.setdefault(self._text_id(question), []).append(id)
+        for text_id in {self._text_id(question), self._text_id(_without_images(question))}:
+            self._ids_by_text.setdefault(text_id, []).append(id)
 
     @staticmethod
     def _disagreeing_row(rows: Sequence[TextRow], questions: Sequence[Question]) -> TextRow | None:
-        longest = max(questions, key=lambda one: len(one.turns))
+        longest = max(questions, key=_fullness)
         pairs = zip(rows, questions, strict=True)
         return next((row for row, one in pairs if not _agree(one, longest)), None)
 
@@ -296,6 +316,10 @@ class Join:
     def _add_samples(self, prompt: Prompt, group: Sequence[TextRow]) -> None:
         by_model: dict[str, Samples] = {}
         for row in group:
+            if row.remark and None in row.answers:
+                self.failures.setdefault(row.remark, Counter())[row.model] += 1
+            elif row.remark:
+                self._count(f"{row.remark}, judged as they are", row.model)
             samples = by_model.setdefault(row.model, {})
             context = row.context and _new_context(row.context, prompt.turns)
             own = context and _distinct((context, prompt.context)) > 1

@@ -16,6 +16,8 @@ MAX_NAME_CHARACTERS = 100_000
 """Long, because a plain text is its own name."""
 MAX_TEXT_CHARACTERS = 1_000_000
 """Of one prompt, answer or reference, all turns together."""
+MAX_IMAGE_BYTES = 20 * 2**20
+MAX_IMAGE_PIXELS = 50_000_000
 MAX_DATASET_CHARACTERS = 2**31
 MAX_PROMPTS = 200_000
 MAX_MODELS = MAX_ITEMS_WITH_PAIRS

@@ -1,7 +1,6 @@
 """Makes a data set from files of prompts, answers and references."""
 
-import re
-from collections import defaultdict
+import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, get_args
@@ -9,19 +8,16 @@ from typing import Any, Literal, TypeAlias, get_args
 from rmo_async.data import limits
 from rmo_async.data.cells import check_spellings, given_names, shown, some
 from rmo_async.data.clusters import cluster_note
-from rmo_async.data.columns import OwnColumns
+from rmo_async.data.columns import ANSWERS, OwnColumns
 from rmo_async.data.dataset import Candidate, Dataset, Prompt
 from rmo_async.data.join import Join
 from rmo_async.data.messages import Turns
-from rmo_async.data.sources import Source, file_stem
-from rmo_async.data.text_rows import TextRow, read_answers, read_prompts, text_headings
+from rmo_async.data.readers.sources import Source, file_stem
+from rmo_async.data.readers.text_rows import TextReader, TextRow
 from rmo_async.errors import InputError, suggest
 
 Missing: TypeAlias = Literal["error", "drop", "keep", "empty"]
 Answers: TypeAlias = dict[str, dict[str, Turns]]
-
-_LONGEST_LABEL, _FEWEST_LABELS = 40, 4
-_LETTER = re.compile(r"[^\W\d]")
 
 
 def load_dataset(
@@ -33,6 +29,7 @@ def load_dataset(
     models: Collection[str] | None = None,
     missing: Missing = "error",
     columns: OwnColumns | None = None,
+    image_folders: Sequence[str | os.PathLike[str]] | str | os.PathLike[str] = (),
 ) -> Dataset:
     """Each source is a path, a glob, a DataFrame, a list of dicts, or a list of those.
 
@@ -40,25 +37,23 @@ def load_dataset(
     models. When one lacks an answer, `missing` decides: "error" stops, "drop" leaves that prompt
     out for all, "keep" judges each pair on what both answered, "empty" judges an empty answer.
     `columns` gives your own headings, such as `{"prompt": "q", "response": "out"}`.
+    A file may name images in or below its own folder, or one of `image_folders`.
     """
     if missing not in get_args(Missing):
         raise InputError(f"missing cannot be {missing!r}. {suggest(missing, get_args(Missing))}")
     if answers is None and prompts is None:
         raise InputError("Give answers, or prompts for live candidates to answer.")
-    join, headings, store = Join(), text_headings(columns), _RowStore()
+    folders = [image_folders] if isinstance(image_folders, str | os.PathLike) else image_folders
+    join, reader, store = Join(), TextReader(columns, folders), _RowStore()
     live = _by_name(candidates)
     picked = None if models is None else given_names(models)
-    listed = None if prompts is None else store.rows(read_prompts(prompts, headings))
-    rows = reference_rows = []
+    listed = None if prompts is None else store.rows(reader.prompts(prompts))
+    rows = []
     if answers is not None:
-        read = read_answers(answers, headings, models=picked, listed=listed is not None)
-        rows = store.answers(read, picked, live)
-    if references is not None:
-        reference_rows = store.rows(
-            read_answers(references, headings, listed=True, references=True)
-        )
-    headings.check_all_found()
-    headed = [] if picked else _models_of_columns(rows)
+        rows = store.rows(reader.answers(answers, picked, listed is not None))
+        rows = _of_models(rows, reader.models, picked, live)
+    reference_rows = [] if references is None else store.rows(reader.references(references))
+    reader.headings.check_all_found()
     if listed is not None:
         join.add_prompts(listed)
     join.add_answers(rows)
@@ -69,19 +64,20 @@ def load_dataset(
     spellings = check_spellings(join.answers, lambda model: set(join.answers[model]))
     cases = join.every_case()
     _keep_whole_answers(join, cases)
-    notes = _notes(join) + spellings
+    notes = [*_notes(join), *reader.notes, *spellings]
+    for source, count in reader.unattributed.items():
+        notes.append(f"{source} has {count:,} failed requests, which name no model.")
+    if _all_alike(join.answers):
+        notes.append(_same_answers(join, reader))
     if rows and not live and [*join.answers] == [file_stem(rows[0].source)]:
         notes.append(
             "There is one model, named after its file. If a column names the models, give it in "
-            "`columns` as model. If each model has a column, list them in `models`."
+            "`columns` as model. If each model has a column, list them there under response."
         )
-    if headed:
-        names = ", ".join(map(shown, headed))
-        notes.append(f"Each of these columns is read as a model: {names}. To choose, set `models`.")
     if clusters := {id: one.cluster for id, one in join.prompts.items() if one.cluster}:
         notes.append(cluster_note(clusters))
     answered = {model: set(given) for model, given in join.answers.items()}
-    kept = _settle_gaps(cases, join.answers, missing, notes)
+    kept = _settle_gaps(cases, join.answers, missing, notes, _counted(join.failures))
     dropped = [
         (prompt, [model for model, ids in answered.items() if id not in ids])
         for id, prompt in cases.items()
@@ -103,29 +99,6 @@ def _by_name(candidates: Iterable[Candidate]) -> dict[str, Candidate]:
     return named
 
 
-def _models_of_columns(rows: Iterable[TextRow]) -> list[str]:
-    """The headings that were taken for models. Refuses if some columns look like no answers."""
-    texts = defaultdict[str, list[str]](list)
-    for row in rows:
-        if row.wide:
-            texts[row.model] += ("".join(answer) for answer in row.answers if answer)
-    odd = [model for model, cells in texts.items() if _are_labels(cells)]
-    if 0 < len(odd) < len(texts):
-        raise next(row for row in rows if row.model == odd[0]).error(
-            f"there are only numbers, labels or blanks under {some(odd)}, unlike under "
-            f"{some([model for model in texts if model not in odd])}. List the columns that are "
-            "models in `models`."
-        )
-    return sorted(texts)
-
-
-def _are_labels(cells: Sequence[str]) -> bool:
-    if max(map(len, cells), default=0) > _LONGEST_LABEL:
-        return False
-    repeated = len(cells) >= max(2 * len(set(cells)), _FEWEST_LABELS)
-    return repeated or not any(map(_LETTER.search, cells))
-
-
 class _RowStore:
     """Holds rows within the limits, and a text that many of them repeat only once."""
 
@@ -137,6 +110,8 @@ class _RowStore:
         held, shared = [], self._shared
         prompts: set[object] = set()
         for row in rows:
+            if len(held) == limits.MAX_ROWS:
+                raise row.error(f"it passes the limit of {limits.MAX_ROWS:,} rows.")
             size, question, context = 0, row.question, row.context
             if question and question not in shared:
                 size += sum(map(len, (question.system, *question.texts)))
@@ -159,31 +134,22 @@ class _RowStore:
             held.append(row)
         return held
 
-    def answers(
-        self, rows: Iterable[TextRow], picked: Collection[str] | None, live: Collection[str]
-    ) -> list[TextRow]:
-        seen: set[str] = set()
 
-        def is_wanted(row: TextRow) -> bool:
-            if row.model not in seen:
-                seen.add(row.model)
-                if len(seen - {""}) > limits.MAX_MODELS:
-                    raise row.error(f"it passes the limit of {limits.MAX_MODELS:,} models.")
-            return picked is None or row.model in picked or not row.model
-
-        held = self.rows(filter(is_wanted, rows))
-        if "" in seen:
-            _name_after_files([row for row in held if not row.model])
-            held = list(filter(is_wanted, held))
-        for model in picked or ():
-            if model not in seen and model not in live:
-                hint = suggest(model, seen - {""})
-                raise InputError(f"The answers have no model {model!r}. {hint}")
-        if not seen:
-            raise InputError(
-                "The files of answers hold no answer: every request failed, or none ran."
-            )
-        return held
+def _of_models(
+    rows: list[TextRow], named: set[str], picked: Collection[str] | None, live: Collection[str]
+) -> list[TextRow]:
+    """The rows of the picked models, once every row has a model. `named` are the files' models."""
+    if unnamed := [row for row in rows if not row.model]:
+        _name_after_files(unnamed)
+    models = named | {row.model for row in unnamed}
+    if not models:
+        raise InputError("The files of answers hold no answer: every request failed, or none ran.")
+    for model in picked or ():
+        if model not in models and model not in live:
+            raise InputError(f"The answers have no model {model!r}. {suggest(model, models)}")
+    if len(picked or models) > limits.MAX_MODELS:
+        raise InputError(f"The answers pass the limit of {limits.MAX_MODELS:,} models.")
+    return [row for row in rows if picked is None or row.model in picked]
 
 
 def _name_after_files(rows: Sequence[TextRow]) -> None:
@@ -228,7 +194,17 @@ def _keep_whole_answers(join: Join, prompts: Mapping[str, Prompt]) -> None:
                 f"This row is about {name}."
             )
         else:
-            raise InputError(f"Every answer of {shown(model)} is blank or failed.")
+            said = f"Every answer of {shown(model)} is blank or failed."
+            raise InputError(" ".join([said, *_counted(join.failures)]))
+
+
+def _counted(counts: Mapping[str, Mapping[str, int]]) -> list[str]:
+    """A sentence for each thing that happened to some models' answers."""
+    return [
+        f"{what}: {sum(by_model.values()):,} (of {some(models)})."
+        for what, by_model in counts.items()
+        if (models := sorted(model for model, count in by_model.items() if count))
+    ]
 
 
 def _notes(join: Join) -> list[str]:
@@ -242,28 +218,41 @@ def _notes(join: Join) -> list[str]:
             for model, answers in join.answers.items()
         },
     }
-    notes = [
-        f"{what}: {sum(by_model.values()):,} (of {some(models)})."
-        for what, by_model in counts.items()
-        if (models := sorted(model for model, count in by_model.items() if count))
-    ]
+    notes = _counted(counts)
     if join.copies:
         most = 1 + max(map(len, join.copies.values()))
         notes.append(
             f"Prompts with several samples: {len(join.copies):,}, with up to {most:,}. Each sample "
             "is judged, and a prompt still counts once."
         )
-    first, *others = [*join.answers.values()] or [{}]
-    if others and all(other == first for other in others):
-        notes.append(
-            "All models give the same answers, so every pair ties. If those are the right "
-            "answers, name the column of the models' own `response`."
-        )
     return notes
 
 
+def _all_alike(answers: Answers) -> bool:
+    first, *others = [*answers.values()] or [{}]
+    return bool(others) and all(other == first for other in others)
+
+
+def _same_answers(join: Join, reader: TextReader) -> str:
+    """A column such as `answer` may hold the right answers, with the models' own beside it."""
+    said = "All models give the same answers, so every pair ties."
+    if reader.answer_columns <= {"response", *ANSWERS}:
+        return said
+    for name, cells in join.columns.items():
+        if any(model and isinstance(cell, str) for (model, _), cell in cells.items()):
+            raise InputError(
+                f"{said} They differ in the column {shown(name)}. If that holds their answers, "
+                f'set: columns = {{ response = "{name}" }}. If not, list it there under ignore.'
+            )
+    return said
+
+
 def _settle_gaps(
-    prompts: dict[str, Prompt], answers: Answers, missing: Missing, notes: list[str]
+    prompts: dict[str, Prompt],
+    answers: Answers,
+    missing: Missing,
+    notes: list[str],
+    causes: list[str],
 ) -> dict[str, Prompt]:
     """The prompts that are left."""
     gaps = {model: given for model, given in answers.items() if len(given) < len(prompts)}
@@ -275,6 +264,7 @@ def _settle_gaps(
         parts.append(f"{shown(model)} lacks {len(ids):,} ({some(ids)})")
     parts += [f"and {len(gaps) - 10} more models"] * (len(gaps) > 10)
     said = f"Missing or failed answers, of {len(prompts):,} prompts: {'; '.join(parts)}."
+    said = " ".join([said, *causes])
     if missing == "error":
         raise InputError(
             f'{said} Add them, or set missing = "drop" (leave those prompts out for all), '

@@ -8,9 +8,9 @@ from rmo_async.data.chunk import Chunk, row_error
 from rmo_async.data.columns import Headings, OwnColumns
 from rmo_async.data.dataset import Dataset, Prompt
 from rmo_async.data.messages import Turns, with_context
-from rmo_async.data.sources import Source, read_chunks
-from rmo_async.data.text_cells import is_missing, read_material, read_turns
-from rmo_async.data.text_rows import other_cells
+from rmo_async.data.readers.sources import Source, read_chunks
+from rmo_async.data.readers.text_cells import filled_turns, read_material, unless_failed
+from rmo_async.data.readers.text_rows import other_cells
 from rmo_async.data.thoughts import without_opening_thoughts
 
 _PROMPT = ("prompt", "query", "question")
@@ -29,7 +29,7 @@ def load_texts(source: Source, *, prompt: str = "", columns: OwnColumns | None =
     repeats = characters = 0
     for chunk in read_chunks(source, headings):
         if not chunk.has("text"):
-            raise chunk.lacks(f"a column {(columns or {}).get('text', 'text')!r}")
+            raise chunk.lacks(f"a column {(columns or {}).get('text', 'text')!r}", "text")
         prompt = prompt if given else _only_prompt(chunk, prompt)
         cells, contexts = chunk.read("text", _text), chunk.read("context", read_material)
         names = chunk.read("id", label) if chunk.has("id") else chunk.read("text", _own_name)
@@ -76,8 +76,8 @@ def _only_prompt(chunk: Chunk, known: str) -> str:
 
 
 def _text(cell: object) -> str:
-    turns = tuple(map(without_opening_thoughts, read_turns(cell) or ()))
-    if not turns or is_missing(turns, typed=False):
+    turns = tuple(map(without_opening_thoughts, filled_turns(cell) or ()))
+    if not turns or not unless_failed(turns, blank_counts=False):
         raise BadCell("is empty, or holds a spreadsheet's error.")
     return "\n\n".join(turns)
 

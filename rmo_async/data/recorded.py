@@ -3,15 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from rmo_async.data.cells import given_names
 from rmo_async.data.clusters import merged_clusters
+from rmo_async.data.dataset import Prompt
 from rmo_async.data.limits import MAX_SCORE_CELLS
 from rmo_async.errors import InputError, suggest
-from rmo_async.oracles.style import Style
 from rmo_async.stats.arrays import Codes, Floats, Mask
 from rmo_async.stats.games import Games
 
@@ -22,6 +22,7 @@ class Recorded:
 
     items: Sequence[str]
     judges: Sequence[str]
+    voters: Sequence[str]
     prompts: Sequence[str]
     judge: Codes
     voter: Codes
@@ -40,6 +41,11 @@ class Recorded:
     style: Floats | None = None
     """`Style`'s counts, or NaN: [row, side, count] for votes, and [row, count] for scores."""
     why_no_style: str = ""
+    answers: Any = None
+    """The answers' texts, or None: [row, side] for votes, and [row] for scores."""
+    reason: Any = None
+    """For each row, the judge's own words, or None."""
+    prompt_texts: Mapping[str, Prompt] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
     def take(self, rows: Codes | Mask) -> Self:
@@ -80,6 +86,25 @@ class Recorded:
         rows = {self.judges[self.judge[group[0]]]: group for group in groups}
         return {name: self.take(rows[name]) for name in sorted(rows)}
 
+    @property
+    def judged(self) -> Codes:
+        """The items of each row: [row, side] for votes, and [row, 1] for scores."""
+        raise NotImplementedError
+
+    def by_answer(self, values: Any) -> dict[tuple[str, str], list[Any]]:
+        """`style` or `answers` by item and prompt, where all of that answer's rows agree."""
+        if values is None:
+            return {}
+        keys = (self.prompt[:, None] * len(self.items) + self.judged).ravel()
+        values = values.reshape(len(keys), -1)
+        known = (keys >= 0) & ~(np.equal(values, None) | (values != values)).any(axis=1)
+        values = values[known]
+        keys, first, answer = np.unique(keys[known], return_index=True, return_inverse=True)
+        agree = np.bincount(answer, (values != values[first][answer]).any(axis=1)) == 0
+        prompts, items = np.divmod(keys[agree], len(self.items))
+        rows = zip(items, prompts, values[first[agree]].tolist(), strict=True)
+        return {(self.items[item], self.prompts[prompt]): row for item, prompt, row in rows}
+
     def _sorted_items(self, *columns: Codes) -> tuple[list[str], Codes]:
         """The items in these columns by name, and each old code's place among them."""
         used = sum(np.bincount(column, minlength=len(self.items)) for column in columns)
@@ -99,6 +124,10 @@ class Votes(Recorded):
     """How many votes the row stands for."""
     sampling_weight: Floats
     """From battles.jsonl, where it undoes the run's choice of cells. Elsewhere it is 1."""
+
+    @property
+    def judged(self) -> Codes:
+        return np.stack((self.left, self.right), axis=1)
 
     def compact(self) -> "Votes":
         """With only the items that have a vote, sorted by name."""
@@ -125,23 +154,6 @@ class Votes(Recorded):
         even = replace(self, count=count, sampling_weight=ones, notes=(*self.notes, note))
         return even.take(count > 0)
 
-    def answer_styles(self) -> dict[tuple[str, str], Style]:
-        """By item and prompt, where the item gave that prompt one answer."""
-        if self.style is None:
-            return {}
-        keys = self.prompt[:, None] * len(self.items) + np.stack((self.left, self.right), axis=1)
-        keys, first, answer = np.unique(keys.ravel(), return_index=True, return_inverse=True)
-        styles = self.style.reshape(len(answer), -1)
-        varies = np.bincount(answer, (styles != styles[first][answer]).any(axis=1))
-        known = (keys >= 0) & (varies == 0)
-        prompts, items = np.divmod(keys[known], len(self.items))
-        return {
-            (self.items[item], self.prompts[prompt]): Style(*counts)
-            for item, prompt, counts in zip(
-                items, prompts, styles[first[known]].tolist(), strict=True
-            )
-        }
-
 
 @dataclass(frozen=True)
 class ScoreTable:
@@ -152,6 +164,8 @@ class ScoreTable:
     """[item, column], and NaN where there is none."""
     styles: Floats | None = None
     """[item, column, count]."""
+    reasons: Mapping[tuple[int, int], str] = field(default_factory=dict)
+    """By item and column."""
 
     def wins(self) -> tuple[Floats, Floats]:
         """[i, j] counts the columns where i scored above j, and half the ties. Then the ties."""
@@ -170,6 +184,10 @@ class Scores(Recorded):
     parts: Sequence[str] = ()
     part: Codes
     """Which turn or criterion is scored, or -1."""
+
+    @property
+    def judged(self) -> Codes:
+        return self.item[:, None]
 
     def table(self) -> ScoreTable:
         """Repeated scores, such as a conversation's turns, are averaged.
@@ -203,7 +221,12 @@ class Scores(Recorded):
             (self.prompts[prompt], self.judges[judge] + endings[part])
             for prompt, judge, part in zip(*(one.tolist() for one in codes), strict=True)
         ]
-        return ScoreTable(items, columns, means(self.score), styles)
+        reasons: dict[tuple[int, int], list[str]] = {}
+        for at, reason in enumerate(() if self.reason is None else self.reason):
+            if reason:
+                reasons.setdefault(divmod(int(cell[at]), len(keys)), []).append(reason)
+        joined = {place: "\n\n".join(texts) for place, texts in reasons.items()}
+        return ScoreTable(items, columns, means(self.score), styles, joined)
 
     def _uneven(self, key: Codes) -> Mask:
         """For each row, whether some model with its key lacks a part that another has."""

@@ -12,7 +12,7 @@ from rmo_async.data.dataset import Candidate, Dataset
 from rmo_async.data.limits import MAX_TEXT_CHARACTERS
 from rmo_async.data.load import Missing, load_dataset
 from rmo_async.data.plain_texts import load_texts
-from rmo_async.data.sources import is_table_name
+from rmo_async.data.readers.sources import is_table_name
 from rmo_async.errors import InputError
 from rmo_async.plugins import ConfigPath
 
@@ -34,6 +34,8 @@ class DataSettings(BaseModel):
     """Plain texts to rank in place of answers, or a file of them. A table gives each a name."""
     columns: dict[str, str | list[str]] = {}
     """The file's own headings."""
+    image_folders: ConfigPaths = []
+    """Where a file may name images, besides in or below its own folder."""
     prompt: str = ""
     """What the texts respond to, if anything."""
 
@@ -59,6 +61,7 @@ class DataSettings(BaseModel):
             models=self.models,
             missing=self.missing,
             columns=self.columns,
+            image_folders=self.image_folders,
         )
 
 

@@ -7,14 +7,17 @@ from zlib import crc32
 
 import numpy as np
 
-from rmo_async.data import cells, columns, limits, verdict_words
+from rmo_async.data import cells, columns, limits
 from rmo_async.data.cells import LabelCodes, ScoreColumn, shown
 from rmo_async.data.chunk import Chunk, row_error
 from rmo_async.data.columns import Headings, OwnColumns
+from rmo_async.data.dataset import Prompt
+from rmo_async.data.readers import alpaca_eval, arena_hard, judged_answers, mt_bench, verdict_words
+from rmo_async.data.readers.judged_answers import JudgedAnswers
+from rmo_async.data.readers.sources import Source, read_chunks
+from rmo_async.data.readers.unread_columns import check_unread, is_doubtful
+from rmo_async.data.readers.verdict_words import Game
 from rmo_async.data.recorded import Scores, Votes
-from rmo_async.data.sources import Source, read_chunks
-from rmo_async.data.unread_columns import check_unread, is_doubtful
-from rmo_async.data.vote_styles import STYLE_COLUMNS, UNKNOWN, StyleReader
 from rmo_async.errors import InputError
 from rmo_async.stats.arrays import Codes, Floats
 from rmo_async.stats.seeds import digest
@@ -28,17 +31,24 @@ _EXPECTED = (
 
 
 def read_verdicts(
-    source: Source, own_columns: OwnColumns | None = None, *, styles: bool = False
+    source: Source,
+    own_columns: OwnColumns | None = None,
+    *,
+    styles: bool = False,
+    texts: bool = False,
 ) -> Votes | Scores:
-    """With `styles`, also the answers' length and Markdown, if the files tell them."""
+    """With `styles`, also the answers' length and Markdown, if the files tell them.
+
+    With `texts`, those and also the prompts, the answers and the judges' reasons.
+    """
 
     def wanted(name: str) -> bool:
-        return is_doubtful(name) or (styles and name in STYLE_COLUMNS)
+        return is_doubtful(name) or ((styles or texts) and name in judged_answers.COLUMNS)
 
     headings = Headings(
         columns.OF_VERDICTS, own_columns, unlisted=columns.UNLISTED_OF_VERDICTS, wanted=wanted
     )
-    reader = _Reader(headings, StyleReader() if styles else None)
+    reader = _Reader(headings, JudgedAnswers(texts) if styles or texts else None)
     for _, chunks in groupby(read_chunks(source, headings), lambda one: one.source):
         for chunk in chunks:
             reader.add(chunk)
@@ -71,8 +81,9 @@ class _Memo(dict[object, float]):
 
 
 class _Reader:
-    def __init__(self, headings: Headings, styles: StyleReader | None) -> None:
-        self._styles, self._why_no_style = styles, ""
+    def __init__(self, headings: Headings, judged: JudgedAnswers | None) -> None:
+        self._judged = judged
+        self._texts: dict[str, Prompt] = {}
         self._headings = headings
         self._items = LabelCodes(cells.label, limits.MAX_MODELS, "models")
         self._judges = LabelCodes(_judge_name, limits.MAX_ROWS, "judges")
@@ -95,7 +106,6 @@ class _Reader:
 
     def _start_table(self) -> None:
         self._score_column, self._doubtful_row = ScoreColumn(), 0
-        self._zero_row, self._over_one = 0, False
 
     def _column(self, chunk: Chunk, name: str | None, convert: Callable[[Any], float]) -> Any:
         size = len(chunk.rows)
@@ -116,16 +126,8 @@ class _Reader:
         is_text = isinstance(cell, str) and len(cell) > limits.MAX_NAME_CHARACTERS
         return self._prompt_code(cell) if is_text else self._prompts.code(cell)
 
-    def _style(self, chunk: Chunk, *, paired: bool) -> dict[str, Floats]:
-        if self._styles and not self._why_no_style:
-            read = self._styles.of_pairs if paired else self._styles.of_answers
-            try:
-                style = read(chunk)
-                return {} if np.isnan(style).all() else {"style": style}
-            except InputError as error:
-                # Such a column may mean something else, and matters only for style control.
-                self._why_no_style = str(error)
-        return {}
+    def _answers(self, chunk: Chunk, *, paired: bool) -> dict[str, Any]:
+        return self._judged.read(chunk, paired=paired) if self._judged else {}
 
     def _baseline_code(self, cell: object) -> int:
         return self._items.code(cell or "baseline")
@@ -147,13 +149,17 @@ class _Reader:
             score = np.where(self._tied(chunk), 0.5, first)
             self._add_votes(self._shared_columns(chunk), left, right, score)
         elif model and chunk.has("games"):
-            self._add_arena_hard(chunk, self._column(chunk, model, self._items.code))
+            if not chunk.has("baseline"):
+                self._notes["The judgments do not name their baseline, so it is 'baseline'."] = None
+            left = self._column(chunk, "baseline", self._baseline_code)
+            right = self._column(chunk, model, self._items.code)
+            self._add_games(self._shared_columns(chunk), left, right, arena_hard.games(chunk))
         elif model and chunk.has("score"):
             self._add_scores(chunk, self._column(chunk, model, self._items.code))
         elif chunk.has("answer1_id"):
             raise InputError(f"{chunk.source}: Vicuna's reviews name answer ids, and no models.")
         else:
-            raise chunk.lacks(_EXPECTED)
+            raise chunk.lacks(_EXPECTED, "model_a", "model_b", "winner")
         counted = chunk.find(*columns.COUNT, columns.WINS[0][0], "score")
         check_unread(chunk, lambda: self._decided(chunk), bool(counted))
 
@@ -183,7 +189,7 @@ class _Reader:
             self._note_new_prompts(chunk, name, prompt)
         if cluster := chunk.find(*columns.CLUSTER):
             self._note_clusters(chunk, cluster, prompt)
-        counted = chunk.find(*columns.COUNT)
+        counted, reason = chunk.find(*columns.COUNT), chunk.find(*columns.REASON)
         return {
             "judge": self._column(chunk, chunk.find(*columns.JUDGE) or judge, self._judges.code),
             "voter": self._column(chunk, "voter", self._voters.code),
@@ -191,6 +197,7 @@ class _Reader:
             "task": self._column(chunk, chunk.find(*columns.TASK), self._tasks.code),
             "count": self._column(chunk, counted, cells.count) if counted else np.ones(len(prompt)),
             "sampling_weight": self._column(chunk, "sampling_weight", _sampling_weight),
+            **(self._judged.reasons(chunk.column(reason)) if self._judged and reason else {}),
         }
 
     def _note_clusters(self, chunk: Chunk, name: str, prompt: Codes) -> None:
@@ -207,6 +214,9 @@ class _Reader:
         codes, rows = np.unique(prompt, return_index=True)
         new = rows[codes >= len(self._given_ids)].tolist()
         self._given_ids += map(chunk.column(name).__getitem__, new)
+        if self._judged:
+            ids = {row: self._prompts.names[prompt[row]] for row in new}
+            self._texts |= {one.id: one for one in self._judged.prompts(chunk, ids)}
         if name in columns.PROMPT_ID and (text := chunk.find(*columns.PROMPT_TEXT, "prompt_key")):
             more = filter(chunk.has, ("input", *columns.SYSTEM, *columns.CONTEXT))
             texts = [chunk.column(one) for one in (text, *more)]
@@ -223,20 +233,12 @@ class _Reader:
         self._votes.append({**shared, "left": left, "right": right, "score": score, **more})
 
     def _add_pairs(self, chunk: Chunk, left: Codes, right: Codes) -> None:
-        shared = self._shared_columns(chunk) | self._style(chunk, paired=True)
+        shared = self._shared_columns(chunk) | self._answers(chunk, paired=True)
         winner = chunk.find(*columns.WINNER)
         if self._headings.is_given("winner") and winner:
             self._add_words(chunk, winner, shared, left, right)
         elif chunk.has("g1_winner", "g2_winner"):
-            # Game 2 showed model_2 first, but its winner is already mapped back.
-            first, second = (
-                self._column(chunk, name, verdict_words.mt_bench_game)
-                for name in ("g1_winner", "g2_winner")
-            )
-            self._add_votes(shared, left, right, first)
-            if "style" in shared:
-                shared["style"] = shared["style"][:, ::-1]
-            self._add_votes(shared, right, left, 1 - second)
+            self._add_games(shared, left, right, mt_bench.games(chunk))
         elif wins := next((pair for pair in columns.WINS if chunk.has(*pair)), None):
             for name, score in (
                 {wins[0]: 1.0, wins[1]: 0.0} | dict.fromkeys(columns.TIES, 0.5)
@@ -251,33 +253,34 @@ class _Reader:
         elif winner:
             self._add_words(chunk, winner, shared, left, right)
         elif chunk.has("preference"):
-            self._add_votes(shared, left, right, self._preferences(chunk))
+            [game] = alpaca_eval.games(chunk)
+            score = np.where(self._tied(chunk), 0.5, game.score)
+            self._add_games(shared, left, right, [game._replace(score=score)])
         else:
-            raise chunk.lacks("a column named winner")
+            raise chunk.lacks("a column named winner", "winner")
 
     def _add_words(
         self, chunk: Chunk, winner: str, shared: dict[str, Any], left: Codes, right: Codes
     ) -> None:
         self._winner_column = winner
         if np.any(tied := self._tied(chunk)):
-            marks = iter(tied)
-            chunk.derive(winner, winner, lambda cell: "tie" if next(marks) else cell)
+            marked = zip(tied, chunk.column(winner), strict=True)
+            chunk.put(winner, ["tie" if is_tie else cell for is_tie, cell in marked])
         words, rows = self._column(chunk, winner, self._words.code), np.array(chunk.rows)
         self._votes_in_words.append(
             {**shared, "left": left, "right": right, "word": words, "row": rows}
         )
 
-    def _preferences(self, chunk: Chunk) -> Floats:
-        """AlpacaEval writes 0 for equal outputs. Other tools write it for a win of the first."""
-        preference = self._column(chunk, "preference", verdict_words.alpaca_preference)
-        self._over_one |= chunk.has("generator_2") and bool((preference > 1).any())
-        zeros = np.flatnonzero(preference == 0).tolist()
-        if zeros and chunk.has("output_1", "output_2"):
-            first, second = chunk.column("output_1"), chunk.column("output_2")
-            zeros = [at for at in zeros if first[at] != second[at]]
-        if zeros:
-            self._zero_row = self._zero_row or chunk.rows[zeros[0]]
-        return np.where(np.logical_or(preference == 0, self._tied(chunk)), 0.5, 2 - preference)
+    def _add_games(
+        self, shared: dict[str, Any], left: Codes, right: Codes, games: Iterable[Game]
+    ) -> None:
+        swapped = {name: shared[name][:, ::-1] for name in ("style", "answers") if name in shared}
+        for game in games:
+            own = shared | (self._judged.reasons(game.reasons) if self._judged else {})
+            if game.swapped:
+                self._add_votes(own | swapped, right, left, game.score)
+            else:
+                self._add_votes(own, left, right, game.score)
 
     def _add_means(self, shared: dict[str, Any], left: Codes, right: Codes, score: Floats) -> None:
         """A mean of many votes becomes wins and losses. As soft scores they would have no noise."""
@@ -288,17 +291,8 @@ class _Reader:
         if many.any():
             self._add_votes(shared, left, right, np.zeros(len(left)), count=count - wins)
 
-    def _add_arena_hard(self, chunk: Chunk, model: Codes) -> None:
-        if not chunk.has("baseline"):
-            self._notes["The judgments do not name their baseline, so it is 'baseline'."] = None
-        baseline = self._column(chunk, "baseline", self._baseline_code)
-        games = np.array(chunk.read("games", verdict_words.arena_hard_games))
-        shared = self._shared_columns(chunk)
-        self._add_votes(shared, baseline, model, games[:, 0])
-        self._add_votes(shared, model, baseline, games[:, 1])
-
     def _add_scores(self, chunk: Chunk, item: Codes) -> None:
-        shared = self._shared_columns(chunk, judge="task") | self._style(chunk, paired=False)
+        shared = self._shared_columns(chunk, judge="task") | self._answers(chunk, paired=False)
         if (unnamed := shared["prompt"] < 0).any():
             cause = "a score needs a prompt_id, since only scores on one prompt are compared."
             raise row_error(chunk.source, chunk.rows[int(unnamed.argmax())], cause)
@@ -318,13 +312,6 @@ class _Reader:
             self._score_column.check()
         except cells.BadCell as error:
             raise row_error(self._source, self._doubtful_row, f"score {error}") from None
-        if self._zero_row and not self._over_one:
-            raise row_error(
-                self._source,
-                self._zero_row,
-                "preference is 0, so its scale is ambiguous: that is a tie in AlpacaEval's files, "
-                "and often a win elsewhere. Write a column named winner.",
-            )
         self._memos.pop(self._score_column.read, None)
         self._start_table()
         if self._votes_in_words:
@@ -362,7 +349,7 @@ class _Reader:
         if self._votes and self._scores:
             raise InputError("The files mix pairwise votes with scores. Read each kind by itself.")
         table = _joined(self._votes or self._scores)
-        if self._why_no_style:
+        if why_no_style := self._judged.why_no_style if self._judged else "":
             table.pop("style", None)
         keep = ~np.isnan(table["score"])
         if not keep.all():
@@ -392,13 +379,15 @@ class _Reader:
         recorded = (Votes if self._votes else Scores)(
             items=self._items.names,
             judges=self._judges.names,
+            voters=self._voters.names,
             prompts=prompts,
             tasks=tasks,
             originals={prompts[copy]: prompts[first] for copy, first in self._originals.items()},
             memberships=[(prompts[code], cluster) for code, cluster in self._memberships],
             given_ids={id: cell for id, cell in given if cell != id},
             notes=tuple(self._notes),
-            why_no_style=self._why_no_style,
+            why_no_style=why_no_style,
+            prompt_texts=self._texts,
             **table,
         )
         return recorded if keep.all() else recorded.take(keep)
@@ -407,9 +396,10 @@ class _Reader:
 def _joined(parts: Sequence[dict[str, Any]]) -> dict[str, Any]:
     if sum(len(part["prompt"]) for part in parts) > limits.MAX_ROWS:
         raise InputError(f"The verdicts are over the limit of {limits.MAX_ROWS:,} rows.")
-    if shape := next((part["style"].shape[1:] for part in parts if "style" in part), None):
-        for part in parts:
-            part.setdefault("style", np.broadcast_to(UNKNOWN, (len(part["prompt"]), *shape)))
+    for name, unknown in (("style", np.nan), ("answers", None), ("reason", None)):
+        for shape in {part[name].shape[1:] for part in parts if name in part}:
+            for part in parts:
+                part.setdefault(name, np.broadcast_to(unknown, (len(part["prompt"]), *shape)))
     if len(parts) == 1:
         return dict(parts[0])
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

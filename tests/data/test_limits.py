@@ -10,7 +10,8 @@ import pytest
 
 from rmo_adapters import Replay
 from rmo_async import InputError, fit, load_dataset
-from rmo_async.data import limits, parquet_file
+from rmo_async.data import limits
+from rmo_async.data.readers import parquet_file
 
 UNDER_A_CAP = """
 import json, resource, sys
@@ -33,7 +34,7 @@ def bomb(start, filler, megabytes=1000):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and RLIMIT_AS")
 def test_each_limit_is_refused_within_200_megabytes(write):
-    answer = json.dumps({"prompt": "p", "model": "x", "response": "a" * 1_000_001}) + "\n"
+    answer = json.dumps({"prompt": "p" * 1_000_001, "model": "x", "response": "a"}) + "\n"
     prompts = "".join(f"{n},x,a\n" for n in range(limits.MAX_PROMPTS + 1))
     sparse = "".join(f"{n},{n % 4000},1\n" for n in range(20_000))
     files = {
@@ -51,7 +52,7 @@ def test_each_limit_is_refused_within_200_megabytes(write):
         "name.csv": (HEADER + "x" * 100_001 + ",y,y", "100,000 characters"),
         "models.csv": (HEADER + "".join(f"{n},y,y\n" for n in range(5000)), "4,096 models"),
         "sparse.csv": ("prompt_id,model,score\n" + sparse, "50,000,000 scores"),
-        "answers.jsonl.gz": (bomb("", answer), "row 1: response is over the limit"),
+        "answers.jsonl.gz": (bomb("", answer), "row 1: prompt is over the limit"),
         "many-answers.csv": ("prompt,model,response\n" + prompts, "200,000 prompts"),
     }
     paths = [write(name, content) for name, (content, _) in files.items()]

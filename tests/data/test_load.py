@@ -206,9 +206,12 @@ def test_a_benchmarks_right_answer_is_not_taken_for_the_models(own):
     assert data.answers["y"] == {"2 + 2?": ("y says",)} and not data.notes
 
 
-def test_the_same_answers_from_every_model_are_pointed_out():
-    data = load_dataset([{"prompt": "?", "model": m, "answer": "4", "said": m} for m in "xy"])
-    assert "same answers" in data.notes[0]
+def test_the_same_answers_from_every_model_are_refused_if_another_column_differs():
+    rows = [{"prompt": "?", "model": m, "answer": "4", "said": m} for m in "xy"]
+    with pytest.raises(InputError, match=r'columns = \{ response = "said" \}'):
+        load_dataset(rows)
+    for columns in ({"ignore": "said"}, {"response": "answer"}):
+        assert "same answers" in load_dataset(rows, columns=columns).notes[0]
 
 
 @pytest.mark.parametrize("remains", ["#NAME?", "#ERROR!"])

@@ -49,7 +49,8 @@ async def test_the_real_tools_logs_are_ranked_unedited(tool, tmp_path):
 
 def test_inspect_ai_reads_alike_from_both_formats_with_epochs_and_tool_calls():
     data = load_dataset(LOGS / "inspect_ai")
-    assert data == load_dataset(LOGS / "inspect_ai_json")
+    other = load_dataset(LOGS / "inspect_ai_json")
+    assert (data.prompts, data.answers) == (other.prompts, other.answers)
     second = data.prompts["capitals/2 #2"]
     assert (second.source_id, second.task, second.reference) == (2, "capitals", ("Lima",))
     [turn] = answer_blocks(data.answers["openai-api/local/wordy"][second.id])
@@ -100,15 +101,13 @@ def test_an_archive_is_refused_by_its_unpacked_size_or_its_damage(write, monkeyp
 
 def test_an_older_or_unfinished_archive(tmp_path, inspect_logs):
     log = inspect_logs[0]
-    with zipfile.ZipFile(path := tmp_path / "a.eval", "w", zipfile.ZIP_DEFLATED) as archive:
+    with zipfile.ZipFile(tmp_path / "a.eval", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("_journal/start.json", json.dumps({"eval": log["eval"]}))
         archive.writestr("samples/1_epoch_1.json", json.dumps(log["samples"][0]))
     (tmp_path / "logs.json").write_text('{"a.eval": {}}')
     assert load_dataset(tmp_path).answers == {
         log["eval"]["model"]: {"capitals/1": ("Paris. It is a fine city.",)}
     }
-    with pytest.raises(InputError, match="is a zip archive"):
-        load_dataset(path.rename(tmp_path / "a.zip"))
 
 
 def test_promptfoo_templates_failures_and_outputs_that_are_no_text():

@@ -6,7 +6,8 @@ import pytest
 
 from rmo_adapters import Replay
 from rmo_adapters.replay_settings import ReplaySettings
-from rmo_async import Dataset, InputError, Query, rank
+from rmo_async import Dataset, InputError, Query, load_dataset, rank
+from rmo_async.journal.reader import read_texts, read_votes
 
 ROWS = [("x", "y", 1, "p"), ("x", "y", 0, "p"), ("y", "x", 0.25, "q"), ("x", "z", 0.5, None)]
 PANEL = "judge,prompt_id,left,right,winner\nj,1,x,y,left\nk,2,x,y,right\nk,1,x,y,tie\n"
@@ -34,7 +35,7 @@ def test_every_row_is_a_cell_and_an_absent_row_is_none():
 
 def test_win_rates_pool_both_orders_and_weigh_opponents_equally():
     rates = Replay.from_votes("j", ROWS).win_rates()
-    assert rates == pytest.approx({"x": (1.75 / 3 + 0.5) / 2, "y": 1.25 / 3, "z": 0.5})
+    assert rates == pytest.approx({"x": (0.625 + 0.5) / 2, "y": 0.375, "z": 0.5})
 
 
 def test_keys_survive_new_rows_and_models_but_not_an_edit():
@@ -155,3 +156,67 @@ async def test_a_second_run_pays_only_for_the_edited_verdict(tmp_path):
         ranking = await rank(["x", "y"], oracles, tolerance=0, journal=tmp_path / "run.db")
         calls.append(ranking.spent.calls)
     assert calls == [6, 1]
+
+
+def test_win_rates_average_repeats_then_orders_then_prompts():
+    rows = [*[("x", "y", 1, "p")] * 3, ("y", "x", 1, "p"), ("x", "y", 1, "q")]
+    assert Replay.from_votes("j", rows).win_rates()["x"] == 0.75
+    counted = [{"left": "x", "right": "y", "wins_a": 3, "wins_b": 1}]
+    assert Replay.from_file(counted)[0].win_rates()["x"] == 0.75
+    copies = [
+        {"prompt_id": id, "prompt": text, "model": model, "score": (model == "x") == (text == "A")}
+        for id, text in enumerate("AAAB")
+        for model in "xy"
+    ]
+    assert Replay.from_file(copies)[0].win_rates() == {"x": 0.5, "y": 0.5}
+
+
+PAIR = {"question_id": 1, "model_1": "x", "model_2": "y"}
+TEXTS = {"question": "Why?", "answer_1": "X.", "answer_2": "Y."}
+
+
+def talk(reply):
+    return [{"role": "user", "content": "Why?"}, {"role": "assistant", "content": reply}]
+
+
+@pytest.mark.parametrize(
+    ("rows", "reasons"),
+    [
+        ([{**PAIR, **TEXTS, "winner": "x", "reason": "Clear."}], {"Clear."}),
+        (
+            [{**PAIR, "conversation_a": talk("X."), "conversation_b": talk("Y."), "winner": "x"}],
+            {None},
+        ),
+        (
+            [
+                {**PAIR, **TEXTS, "g1_winner": "tie", "g2_winner": "tie"}
+                | {"g1_judgment": "One.", "g2_judgment": "Two."}
+            ],
+            {"One.", "Two."},
+        ),
+        (
+            [
+                {"prompt": "Why?", "model": "x", "response": "X.", "score": 2, "reason": "Good."},
+                {"prompt": "Why?", "model": "y", "response": "Y.", "score": 1, "reason": "Good."},
+            ],
+            {"On the first answer: Good.\n\nOn the second answer: Good."},
+        ),
+    ],
+)
+async def test_a_run_keeps_the_texts_and_reasons_that_the_files_have(tmp_path, rows, reasons):
+    path = tmp_path / "journal.db"
+    await rank(["x", "y"], Replay.from_file(rows), tolerance=0, journal=path)
+    votes, texts = list(read_votes(path)), read_texts(path)
+    assert {vote.text for vote in votes} == reasons
+    for vote in votes:
+        assert texts[vote.prompt_text] == {"turns": ["Why?"]}
+        assert texts[vote.left_text] == [f"{vote.left.upper()}."]
+
+
+def test_texts_also_come_from_a_file_of_prompts_or_from_the_data_set(write):
+    data = load_dataset([{"prompt_id": 1, "prompt": "Why?", "model": "x", "response": "X."}])
+    [oracle] = ReplaySettings(file=write("v.csv", PANEL), judge="j").build(data)
+    [case] = oracle.cases("x", "y")
+    assert [oracle.answer_json(model, case) for model in "xy"] == [["X."], None]
+    [listed] = Replay.from_file([{**PAIR, "winner": "x"}], prompts=[{"id": 1, "prompt": "Why?"}])
+    assert oracle.prompt_json(case) == listed.prompt_json(case) == {"turns": ["Why?"]}

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from rmo_adapters import Replay
 from rmo_async import fit
 from rmo_async.cli.main import main
-from rmo_async.data import csv_file, json_file
 from rmo_async.data.columns import Headings
+from rmo_async.data.readers import csv_file, json_file
 from rmo_async.data.verdicts import read_verdicts
 from rmo_async.errors import InputError
 
@@ -281,7 +281,7 @@ def test_a_file_that_two_patterns_match_counts_once(write):
         "winner,loser,is_tie\nx,y,0\nx,y,1\ny,x,1",
         "winner,loser,isDraw,Both bad\nx,y,no,no\nx,y,yes,no\ny,x,no,yes",
         "model1,model2,winner,tied\nx,y,x,\nx,y,,1\ny,x,model_a,1",
-        "model_1_id,model_2_id,a_wins,b_wins,num_ties\nx,y,1,0,2",
+        "model_1_id,model_2_id,winsA,winsB,ties\nx,y,1,0,2",
         "model_a,model_b,winner_model_a,winner_model_b,winner_tie\nx,y,1,0,0\nx,y,0,0,1\ny,x,0,0,1",
     ],
 )

@@ -145,20 +145,13 @@ def test_a_passage_keeps_its_title():
     assert data.prompts["p"].context == f"{json.dumps(context[0])}\n\nMoo."
 
 
-@pytest.mark.parametrize("extra", ["1.5 2 30% 4", "Ann Bo Ann Bo", "   "])
-def test_a_column_of_numbers_labels_or_blanks_is_not_taken_for_a_model(write, extra):
-    rows = [f"p{n},a{n},b{n},{cell}" for n, cell in enumerate(extra.split(" "))]
-    sheet = write("a.csv", "\n".join(["prompt,x,y,z", *rows]))
-    with pytest.raises(InputError, match=r"row 2: .* under 'z', unlike under 'x', 'y'.*`models`"):
-        load_dataset(sheet)
-    assert load_dataset(sheet, models=["x", "y"]).unshown_columns == ["z"] * bool(extra.strip())
-
-
 def test_a_layout_that_is_not_understood_is_told_its_cause(write):
     with pytest.raises(InputError, match=r"No file in .* ends in \.csv"):
         load_dataset(write("docs/a.md", "Hello").parent)
     with pytest.raises(InputError, match="The rows differ in 'article'"):
-        load_dataset(write("a.csv", "prompt,article,x,y\nSum up,One,a,b\nSum up,Two,c,d"))
+        load_dataset(
+            write("a.csv", "prompt,article,x,y\nSum up,One,a,b\nSum up,Two,c,d"), models=["x", "y"]
+        )
     with pytest.raises(InputError, match="The rows differ in 'llm'"):
         load_dataset(write("b.csv", "prompt,llm,reply\np,x,a\np,y,b"))
     assert (
@@ -240,23 +233,6 @@ def test_own_headings_and_nested_ones(write):
 
 
 @pytest.mark.parametrize(
-    ("heading", "models"),
-    [
-        ("id,Prompt,GPT-4o,my model,notes", None),
-        ("id,Prompt,response_GPT-4o,my model answer,persona", None),
-        ("id,Prompt,GPT-4o,my model,answer", ["GPT-4o", "my model"]),
-    ],
-)
-def test_a_column_for_each_model(write, heading, models):
-    data = load_dataset(write("a.csv", f"{heading}\n1,p,a,b,n\n2,q,c,d,n"), models=models)
-    assert data.answers == {
-        "GPT-4o": {"p": ("a",), "q": ("c",)},
-        "my model": {"p": ("b",), "q": ("d",)},
-    }
-    assert models or "read as a model: 'GPT-4o', 'my model'." in data.notes[0]
-
-
-@pytest.mark.parametrize(
     "layout", ["{task}/deep/{model}.csv", "{model}/{task}.csv", "{model}/{task}/answers.csv"]
 )
 def test_folders_within_folders_name_their_models(write, tmp_path, layout):
@@ -329,8 +305,11 @@ def test_a_templated_prompt_joins_by_its_id_but_another_prompt_does_not():
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
-        ({"prompt": [said("user", [{"type": "image_url"}])]}, "row 1: .*'image_url'. Only text"),
-        ({"image_path": "cat.png"}, "row 1: it has image_path, and only text"),
+        (
+            {"prompt": [said("user", [{"type": "input_audio"}])]},
+            "row 1: .*'input_audio'. Only text",
+        ),
+        ({"audio_path": "cat.wav"}, "row 1: it has audio_path, which no judge"),
         ({"prompt": [said("narrator", "Hi")]}, "row 1: prompt has the role 'narrator'"),
         ({"response": [said("assistant", None)]}, "Every answer of 'x' is blank or failed"),
         ({"prompt": ["a", "b"]}, "finishes no conversation: it answers 1 of the 2 turns"),

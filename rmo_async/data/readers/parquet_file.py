@@ -10,7 +10,7 @@ import duckdb
 from rmo_async.data import limits
 from rmo_async.data.chunk import Chunk
 from rmo_async.data.columns import Headings
-from rmo_async.data.text_file import check_size
+from rmo_async.data.readers.text_file import check_size
 from rmo_async.errors import InputError
 
 _CHUNK_BYTES = 2**24

@@ -11,20 +11,6 @@ from typing import Any, TextIO
 from rmo_async.data import limits
 from rmo_async.errors import InputError
 
-_NO_TEXT = {
-    b"PK\x03\x04": "a zip archive. Unpack it, or if it is a spreadsheet, save it as CSV",
-    b"\x1f\x8b": "gzipped. End its name in .gz",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it",
-    b"\xfd7zXZ": "compressed with xz. Unpack it",
-    b"BZh9": "compressed with bzip2. Unpack it",
-    b"PAR1\x15": "a Parquet file. End its name in .parquet",
-    b"ARROW1": "an Arrow file. Save it as Parquet",
-    b"\xff\xff\xff\xff": "an Arrow file. Save it as Parquet",
-    b"SQLite format 3": "a database. Export its table as CSV",
-    b"%PDF-": "a PDF file, and no table",
-}
-"""By the bytes that it starts with, what a file is and what to do."""
-
 
 def check_size(path: Path, size: int) -> None:
     if size > limits.MAX_FILE_BYTES:
@@ -52,11 +38,7 @@ def open_text(path: Path) -> Iterator[TextIO]:
     try:
         check_size(path, path.stat().st_size)
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            buffered = io.BufferedReader(_Metered(path, file))
-            for start, what in _NO_TEXT.items():
-                if buffered.peek().startswith(start):
-                    raise InputError(f"{path} is {what}.")
-            yield io.TextIOWrapper(buffered, encoding="utf-8-sig")
+            yield io.TextIOWrapper(io.BufferedReader(_Metered(path, file)), encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(
             f"{path} is not UTF-8 text. Save it with the encoding UTF-8 (in Excel: CSV UTF-8)."

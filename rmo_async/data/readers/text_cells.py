@@ -3,19 +3,20 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
-from typing import Any
 
 from rmo_async.data import limits
 from rmo_async.data.cells import BadCell, as_list, is_absent, shown
-from rmo_async.data.chat_formats import (
+from rmo_async.data.messages import Message, Turns, answer_of
+from rmo_async.data.parts import images_in, joined, with_images
+from rmo_async.data.readers.chat_formats import (
     Question,
+    ReadImage,
     as_json,
     is_chat,
     question_of,
     read_messages,
     split_transcript,
 )
-from rmo_async.data.messages import Message, Turns, answer_of
 from rmo_async.data.thoughts import without_opening_thoughts
 from rmo_async.text import storable
 
@@ -31,17 +32,12 @@ def check_length(texts: Iterable[str]) -> None:
         raise BadCell(f"is over the limit of {limits.MAX_TEXT_CHARACTERS:,} characters.")
 
 
-def _messages(cell: Any, of_user: bool) -> list[Message]:
-    messages = read_messages(cell, "user" if of_user else "assistant")
-    check_length(one.spelled_out if one.tool_calls else one.text for one in messages)
-    return messages
-
-
-def is_missing(turns: Turns, typed: bool) -> bool:
+def unless_failed(turns: Turns, blank_counts: bool) -> Turns | None:
+    """None if a turn is a mark of failure, or is blank where a blank is no answer."""
     for turn in turns:
-        if len(text := turn.strip()) < 8 and (text in _ERROR_MARKS or not (typed or text)):
-            return True
-    return False
+        if len(text := turn.strip()) < 8 and (text in _ERROR_MARKS or not (blank_counts or text)):
+            return None
+    return turns
 
 
 def _turn(cell: object) -> str | None:
@@ -60,16 +56,16 @@ def _turn(cell: object) -> str | None:
 def read_turns(cell: object) -> Turns | None:
     if cell is None:
         return None
-    if type(cell) is str and len(cell) <= limits.MAX_TEXT_CHARACTERS:
+    if type(cell) is str:
         return (storable(cell),)
     parts = as_list(cell)
     turns = tuple(turn for turn in map(_turn, parts) if turn is not None)
-    check_length(turns)
     return turns if turns and len(turns) == len(parts) else None
 
 
 def filled_turns(cell: object) -> Turns | None:
     turns = read_turns(cell)
+    check_length(turns or ())
     return turns if turns and any(map(str.strip, turns)) else None
 
 
@@ -85,11 +81,11 @@ def read_material(cell: object) -> str:
     return "\n\n".join(filter(str.strip, texts))
 
 
-def read_question(cell: object, answered: int = 0) -> Question | None:
+def read_question(read_image: ReadImage, cell: object, answered: int = 0) -> Question | None:
     """`answered` is the number of turns in an answer beside it, if there is one."""
     if type(cell) is str or not is_chat(cell):
         return Question(turns) if (turns := filled_turns(cell)) else None
-    messages = _messages(cell, of_user=True)
+    messages = read_messages(cell, "user", read_image)
     asked = tuple(one.text for one in messages if one.role == "user")
     # A closing reply is some model's, or the right one: no part of the question.
     closed = messages[-1].role == "assistant"
@@ -99,25 +95,29 @@ def read_question(cell: object, answered: int = 0) -> Question | None:
     only_asks = all(one.role == "user" for one in question.history)
     if answered > 1 or (not answered and (closed or only_asks)):
         question = Question(asked, question.system)
+    check_length((question.system, *question.texts))
     return question if question.history or any(map(str.strip, question.turns)) else None
 
 
-def read_transcript(cell: object) -> tuple[Question | None, Turns | None]:
+def read_transcript(read_image: ReadImage, cell: object) -> tuple[Question | None, Turns | None]:
     if is_absent(cell) or (isinstance(cell, str) and not cell.strip()):
         return None, None
-    question, replies = split_transcript(_messages(cell, of_user=False))
+    question, replies = split_transcript(read_messages(cell, "assistant", read_image))
+    check_length((question.system, *question.texts))
     return question if any(map(str.strip, question.turns)) else None, _answer(replies)
 
 
-def read_answer(cell: object) -> Turns | None:
+def read_answer(read_image: ReadImage, cell: object) -> Turns | None:
     """None if it is absent or failed."""
-    if type(cell) is str and len(cell) <= limits.MAX_TEXT_CHARACTERS:
+    if type(cell) is str:
+        if cell.startswith("data:image/") and ";base64," in cell[:30]:
+            return (joined([read_image(cell)], ""),)
         spoken = without_opening_thoughts(storable(cell))
         return (spoken,) if spoken or not cell else None
     if not is_chat(cell):
         turns = read_turns(cell)
         return turns and _spoken(turns)
-    messages = _messages(cell, of_user=False)
+    messages = read_messages(cell, "assistant", read_image)
     if messages and messages[0].role in ("system", "user"):
         return _answer(split_transcript(messages)[1])
     if all(one.role == "assistant" and not one.tool_calls for one in messages):
@@ -125,7 +125,7 @@ def read_answer(cell: object) -> Turns | None:
     return _answer([messages])
 
 
-def read_samples(cell: object) -> list[Turns | None]:
+def read_samples(read_image: ReadImage, cell: object) -> list[Turns | None]:
     """A list of answers to one prompt. Each may be a choice of MT-Bench or of OpenAI."""
     answers = []
     for sample in () if is_absent(cell) else as_list(cell):
@@ -133,17 +133,17 @@ def read_samples(cell: object) -> list[Turns | None]:
         for key in ("turns", "message", "text"):
             if isinstance(sample, Mapping) and key in sample:
                 sample = sample[key]
-        answer = None if ended == "content_filter" else read_answer(sample)
+        answer = None if ended == "content_filter" else read_answer(read_image, sample)
         # Hidden thinking can use up the whole limit.
         answers.append(None if ended == "length" and answer == ("",) else answer)
     return answers or [None]
 
 
-def read_choices(cell: object) -> list[Turns | None]:
+def read_choices(read_image: ReadImage, cell: object) -> list[Turns | None]:
     """Texts here would be the options of a question, and no model's answers."""
     if not all(isinstance(one, Mapping) or is_absent(one) for one in as_list(cell)):
         raise BadCell(f"must be a list of objects with turns, not {shown(cell)}.")
-    return read_samples(cell)
+    return read_samples(read_image, cell)
 
 
 def _spoken(turns: Turns) -> Turns | None:
@@ -172,4 +172,5 @@ def _without_thoughts(message: Message) -> Message:
         or (text := without_opening_thoughts(message.text)) == message.text
     ):
         return message
+    text = with_images(text, images_in([message.text]))
     return replace(message, parts=(*filter(None, [text]), *message.tool_calls))

@@ -1,4 +1,8 @@
-"""Streams the records of JSON Lines or of one JSON array, which can be gigabytes long."""
+"""Streams the records of JSON Lines or of one JSON array, which can be gigabytes long.
+
+It uses the standard parser, because ijson refuses the NaN that Python writes for an empty cell,
+and cannot limit the size of one record.
+"""
 
 import json
 import re
@@ -28,6 +32,9 @@ def read_json(source: str, file: TextIO, *, whole: bool = False) -> Iterator[Chu
         if not in_array and (lines := _whole_lines(text)):
             yield Chunk.of_records(source, range(line, line + len(lines)), lines)
             text, line = text.rpartition("\n")[2], line + len(lines)
+        if in_array and (items := _whole_items(text)):
+            yield Chunk.of_records(source, range(seen + 1, seen + len(items) + 1), items)
+            text, seen = text.rpartition("},")[2], seen + len(items)
         rows: list[int] = []
         records: list[Any] = []
         at = counted = 0
@@ -73,6 +80,14 @@ def _whole_lines(text: str) -> list[Any]:
         return []
     plain = len(records) == lines.count("\n") + 1 and set(map(type, records)) == {dict}
     return list(records) if plain else []
+
+
+def _whole_items(text: str) -> list[Any]:
+    """The same for an array. This fails if the last "}," is inside a record."""
+    try:
+        return list(json.loads("[" + text[_skip(text, 0) :].rpartition("},")[0] + "}]"))
+    except (ValueError, RecursionError):
+        return []
 
 
 def _skip(text: str, at: int) -> int:

@@ -7,7 +7,7 @@ from itertools import compress
 
 from rmo_async.data.cells import is_absent, shown
 from rmo_async.data.chunk import Chunk, row_error
-from rmo_async.data.verdict_words import winner_word
+from rmo_async.data.readers.verdict_words import winner_word
 
 _YES = {"1", "1.0", "1,0", "true", "yes", "y"}
 _NO = {"", "0", "0.0", "0,0", "false", "no", "n", "none", "null", "na", "nan", "-", "[]", "{}"}

@@ -4,6 +4,7 @@ import json
 import sys
 import zlib
 from collections.abc import Iterator
+from itertools import accumulate, groupby
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ else:
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_ZSTANDARD)
 _BLOCK = 2**12
 """zipfile unpacks at once all that it reads, and a member's stated size may be wrong."""
-_SAMPLES_AT_ONCE = 64
+_BYTES_AT_ONCE = 2**20
 
 
 def read_eval(path: Path) -> Iterator[Chunk]:
@@ -36,10 +37,10 @@ def read_eval(path: Path) -> Iterator[Chunk]:
             samples = [one for name, one in members.items() if name.startswith("samples/")]
             _check_sizes(path, [header, *samples])
             run = _load(archive, header).get("eval")
-            for start in range(0, len(samples), _SAMPLES_AT_ONCE):
-                some = samples[start : start + _SAMPLES_AT_ONCE]
-                records = [_load(archive, one) | {"eval": run, "events": None} for one in some]
-                yield Chunk.of_records(str(path), range(start + 1, start + len(some) + 1), records)
+            ends = list(accumulate(one.file_size for one in samples))
+            for _, some in groupby(range(len(ends)), lambda at: ends[at] // _BYTES_AT_ONCE):
+                rows = {at + 1: _load(archive, samples[at]) | {"eval": run} for at in some}
+                yield Chunk.of_records(str(path), [*rows], [*rows.values()])
     except InputError:
         raise
     except (

@@ -2,19 +2,23 @@
 
 import glob
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from importlib.util import find_spec
 from io import IOBase
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from rmo_async.data import limits
-from rmo_async.data.cells import shown
-from rmo_async.data.chunk import Chunk
+from rmo_async.data.cells import BadCell, shown
+from rmo_async.data.chunk import Chunk, row_error
 from rmo_async.data.columns import Headings
-from rmo_async.data.csv_file import read_csv
-from rmo_async.data.eval_logs import as_tables
-from rmo_async.data.json_file import read_json
-from rmo_async.data.text_file import open_text
+from rmo_async.data.readers import inspect_ai, lm_eval, openai_batch, promptfoo
+from rmo_async.data.readers.csv_file import read_csv
+from rmo_async.data.readers.json_file import read_json
+from rmo_async.data.readers.logs import Log
+from rmo_async.data.readers.text_file import open_text
 from rmo_async.errors import InputError
 from rmo_async.journal import JOURNAL
 
@@ -25,26 +29,73 @@ _JSON = {".json", ".jsonl", ".ndjson"}
 _READABLE = {".csv", ".tsv", ".parquet", ".eval", *_JSON}
 _INSPECT_LISTINGS = {"logs.json", "listing.json", "eval-set.json"}
 _SPREADSHEETS = {".xlsx", ".xls", ".ods", ".numbers"}
+_LOGS = (inspect_ai.LOG, promptfoo.LOG, lm_eval.LOG, openai_batch.LOG)
+_MALFORMED = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
+_ROWS_AT_ONCE = 256
+
+Table: TypeAlias = Callable[[], Iterable[Chunk]]
+"""Each call reads it from its start."""
 
 
 def read_chunks(source: Source, known: Headings) -> Iterator[Chunk]:
     """Its columns have the names that `known` gives them. A table with no rows is an error."""
-    for name, chunks in _tables(source, known, set()):
+    for name, table in _tables(source, known, set()):
         rows = 0
-        for chunk in chunks:
+        for chunk in _plain_chunks(name, table):
             rows += len(chunk.rows)
             if rows > limits.MAX_ROWS:
                 raise InputError(f"{name} is over the limit of {limits.MAX_ROWS:,} rows.")
-            for table in as_tables(chunk):
-                known.apply(table)
-                yield table
-        if not rows:
-            raise InputError(f"{name} has no rows.")
+            known.apply(chunk)
+            yield chunk
+
+
+def _plain_chunks(source: str, table: Table) -> Iterator[Chunk]:
+    """A tool's log becomes a plain table. Its first record says whose it is."""
+    chunks = iter(table())
+    if (first := next(chunks, None)) is None:
+        raise InputError(f"{source} has no rows.")
+    chunks, record = chain([first], chunks), first.records[0] if first.records else {}
+    for log in _LOGS:
+        try:
+            if log.recognizes(record):
+                return _converted(log, log.converter(source, lambda: _records(table())), chunks)
+            if log.unpack(record, source) is not None:
+                runs = [log.unpack(whole, source) or [] for whole in _records(chunks)]
+                tables = (partial(_read_list, source, x, _ROWS_AT_ONCE) for x in runs if x)
+                return chain.from_iterable(_plain_chunks(source, one) for one in tables)
+        except InputError:
+            raise
+        except _MALFORMED as error:
+            raise InputError(f"{source} is not in the form of {log.tool}: {error!r}.") from None
+    return chunks
+
+
+def _records(chunks: Iterable[Chunk]) -> Iterator[Any]:
+    return (record for chunk in chunks for record in chunk.records)
+
+
+def _converted(log: Log, convert: Callable[[Any], Any], chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    for chunk in chunks:
+        rows = []
+        for number, record in zip(chunk.rows, chunk.records, strict=True):
+            try:
+                rows.append(convert(record))
+            except BadCell as error:
+                raise row_error(chunk.source, number, str(error)) from None
+            except _MALFORMED as error:
+                cause = f"it is not in the form of {log.tool}: {error!r}."
+                raise row_error(chunk.source, number, cause) from None
+        yield Chunk.of_records(chunk.source, chunk.rows, rows)
 
 
 def is_file(source: str) -> bool:
     """Whether a chunk comes from a file."""
     return Path(source).is_file()
+
+
+def folder_of(source: str) -> Path:
+    """Where a chunk's relative paths start: beside its file, or in the working directory."""
+    return Path(source).parent.resolve()
 
 
 def is_table_name(name: str) -> bool:
@@ -57,25 +108,22 @@ def file_stem(source: str) -> str:
     return (path.with_suffix("") if path.suffix.lower() == ".gz" else path).stem
 
 
-def _tables(
-    source: Source, known: Headings, seen: set[Path]
-) -> Iterator[tuple[str, Iterable[Chunk]]]:
+def _tables(source: Source, known: Headings, seen: set[Path]) -> Iterator[tuple[str, Table]]:
     if isinstance(source, str | os.PathLike):
         for path in _paths(source):
             # Two patterns can match one file, whose votes must not count twice.
             if (place := path.resolve()) not in seen:
                 seen.add(place)
-                yield str(path), _read_file(path, known)
+                yield str(path), partial(_read_file, path, known)
     elif hasattr(source, "iloc") and hasattr(source, "columns"):
-        yield "The DataFrame", _read_frame(source)
+        yield "The DataFrame", partial(_read_frame, source)
     elif isinstance(source, Iterable) and not isinstance(source, Mapping | bytes | IOBase):
         parts = list(source)
         if parts and not isinstance(parts[0], Mapping):
             for part in parts:
                 yield from _tables(part, known, seen)
         else:
-            rows = range(1, len(parts) + 1)
-            yield "The list", [Chunk.of_records("The list", rows, parts)] if parts else []
+            yield "The list", partial(_read_list, "The list", parts, len(parts))
     else:
         raise InputError(f"Expected a path, a DataFrame or a list of dicts, not {shown(source)}.")
 
@@ -125,12 +173,14 @@ def _read_file(path: Path, known: Headings) -> Iterator[Chunk]:
     if kind in _SPREADSHEETS:
         raise InputError(f"{path} is a spreadsheet. Save the sheet as CSV, in UTF-8.")
     if kind == ".parquet":
-        from rmo_async.data.parquet_file import read_parquet
+        if not find_spec("duckdb"):
+            raise InputError(f'Reading {path} needs DuckDB: pip install "rmo-async[parquet]"')
+        from rmo_async.data.readers.parquet_file import read_parquet
 
         yield from read_parquet(path, known)
         return
     if kind == ".eval":
-        from rmo_async.data.eval_archive import read_eval
+        from rmo_async.data.readers.eval_archive import read_eval
 
         yield from read_eval(path)
         return
@@ -139,6 +189,13 @@ def _read_file(path: Path, known: Headings) -> Iterator[Chunk]:
             yield from read_json(str(path), file, whole=kind == ".json")
         else:
             yield from read_csv(str(path), file, known)
+
+
+def _read_list(source: str, records: list[Any], size: int) -> Iterator[Chunk]:
+    """In chunks of `size` records."""
+    for start in range(0, len(records), size or 1):
+        some = records[start : start + size]
+        yield Chunk.of_records(source, range(start + 1, start + len(some) + 1), some)
 
 
 def _read_frame(frame: Any) -> Iterator[Chunk]:

@@ -9,8 +9,9 @@ from typing import TextIO
 
 from rmo_async.data.cells import shown
 from rmo_async.data.chunk import Chunk, row_error
-from rmo_async.data.columns import PROMPT_ID, PROMPT_TEXT, Headings
+from rmo_async.data.columns import OTHER_PROMPT_TEXT, PROMPT_ID, PROMPT_TEXT, Headings
 from rmo_async.data.limits import MAX_COLUMNS, MAX_ROW_CHARACTERS, MAX_ROWS, MAX_TITLE_ROWS
+from rmo_async.data.readers.promptfoo import refuse_csv
 from rmo_async.errors import InputError
 
 _SEPARATORS = ",;\t|"
@@ -99,13 +100,17 @@ def _find_header(source: str, lines: Iterator[str], known: Headings) -> tuple[in
             raise csv.Error("it holds NUL bytes. Save it as UTF-8 text")
         top = top or line.strip()
         splits = {one: next(csv.reader([line[:_BLOCK]], delimiter=one)) for one in _SEPARATORS}
+        if not number:
+            refuse_csv(source, splits[","])
         found = {
             separator: [name for cell in cells if (name := known.name(cell.strip(' "')))]
             for separator, cells in splits.items()
         }
         separator, names = max(found.items(), key=lambda one: len(one[1]))
         # One known name is enough if it is the prompts' or the texts', unlike a title's "Model".
-        alone = not {*PROMPT_ID, *PROMPT_TEXT, "text"}.isdisjoint(names)
+        alone = not {*PROMPT_ID, *PROMPT_TEXT, *OTHER_PROMPT_TEXT, "text", "image"}.isdisjoint(
+            names
+        )
         if len(names) >= (1 if alone else 2):
             return number, line, separator
     if not top:
