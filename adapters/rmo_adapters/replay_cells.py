@@ -166,7 +166,7 @@ class ScoreCells:
 
     def head_to_head(self, original: Callable[[str], str]) -> Floats:
         """[i, j] is i's mean score against j, over a prompt's columns and then over prompts."""
-        prompt = _codes(original(id) for id, _ in self._cases)
+        prompt = _codes(original(id) for id, _ in self._table.columns)
         order = np.argsort(prompt, kind="stable")
         scores, starts = self._table.scores[:, order], np.unique(prompt[order], True)[1]
         table = np.empty((len(scores), len(scores)))

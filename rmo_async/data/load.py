@@ -107,7 +107,7 @@ class _RowStore:
         self._characters = 0
 
     def rows(self, rows: Iterable[TextRow]) -> list[TextRow]:
-        held, shared = [], self._shared
+        held, shared = list[TextRow](), self._shared
         prompts: set[object] = set()
         for row in rows:
             if len(held) == limits.MAX_ROWS:

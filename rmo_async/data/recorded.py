@@ -97,7 +97,8 @@ class Recorded:
             return {}
         keys = (self.prompt[:, None] * len(self.items) + self.judged).ravel()
         values = values.reshape(len(keys), -1)
-        known = (keys >= 0) & ~(np.equal(values, None) | (values != values)).any(axis=1)
+        given = values.astype(bool) if values.dtype == object else ~np.isnan(values)
+        known = (keys >= 0) & given.all(axis=1)
         values = values[known]
         keys, first, answer = np.unique(keys[known], return_index=True, return_inverse=True)
         agree = np.bincount(answer, (values != values[first][answer]).any(axis=1)) == 0

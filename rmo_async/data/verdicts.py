@@ -254,8 +254,8 @@ class _Reader:
             self._add_words(chunk, winner, shared, left, right)
         elif chunk.has("preference"):
             [game] = alpaca_eval.games(chunk)
-            score = np.where(self._tied(chunk), 0.5, game.score)
-            self._add_games(shared, left, right, [game._replace(score=score)])
+            scores = np.where(self._tied(chunk), 0.5, game.score)
+            self._add_games(shared, left, right, [game._replace(score=scores)])
         else:
             raise chunk.lacks("a column named winner", "winner")
 
@@ -399,7 +399,7 @@ def _joined(parts: Sequence[dict[str, Any]]) -> dict[str, Any]:
     for name, unknown in (("style", np.nan), ("answers", None), ("reason", None)):
         for shape in {part[name].shape[1:] for part in parts if name in part}:
             for part in parts:
-                part.setdefault(name, np.broadcast_to(unknown, (len(part["prompt"]), *shape)))
+                part.setdefault(name, np.full((len(part["prompt"]), *shape), unknown))
     if len(parts) == 1:
         return dict(parts[0])
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -31,6 +31,7 @@ _PART_TYPES = re.compile(
     r"|(?P<result>\w*tool_result|\w+_call_output)"
 )
 """What each type of part is. Any other, such as audio, is refused."""
+_ARGUMENT_KEYS = ("arguments", "input", "args", "action", "queries", "code")
 _RESULT_KEYS = ("content", "output", "value", "result", "results", "outputs")
 _SAVED_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from)["']\s*:""")
 
@@ -168,7 +169,7 @@ class _Conversation:
         fields = fields["function"] if isinstance(fields.get("function"), Mapping) else fields
         if not isinstance(name := _first(fields, "name", "function", "type"), str):
             raise BadCell(f"holds a tool call with no name: {shown(fields)}.")
-        arguments = _first(fields, "arguments", "input", "args", "action", "queries", "code") or {}
+        arguments: Any = _first(fields, *_ARGUMENT_KEYS) or {}
         # Written again, so that the spacing of one format or another never changes a key.
         with suppress(ValueError, TypeError, RecursionError):
             arguments = json.loads(arguments)

@@ -64,9 +64,9 @@ class JudgedAnswers:
         column = chunk.find(*(name + side for name in _TEXTS))
         answers = chunk.read(column, partial(_said_by, "assistant")) if column else []
         if chunk.has("characters" + side):
-            names, absent = (name + side for name in Style._fields), np.zeros(len(chunk.rows))
+            names, absent = (name + side for name in Style._fields), [0.0] * len(chunk.rows)
             counts = [chunk.read_repeating(x, _count) if chunk.has(x) else absent for x in names]
-            found["style"] = np.transpose(counts)
+            found["style"] = np.array(counts).T
         elif side in ("_a", "_b") and chunk.has("conv_metadata"):
             found["style"] = np.array(chunk.read("conv_metadata", partial(_arena_counts, side)))
         elif answers:
