@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from rmo_async.data.answer_oracle import AnswerOracle
 from rmo_async.data.cells import id_of_text, prompt_id, shown, some
 from rmo_async.data.columns import OwnColumns
@@ -25,7 +27,7 @@ from rmo_async.scheduler.job import Job
 _AMBIGUOUS = -1
 
 
-class _Case(NamedTuple):
+class Case(NamedTuple):
     """Names one of a prompt's samples, where an id would name them all."""
 
     id: Hashable
@@ -52,6 +54,8 @@ class LabelledPair:
     labels: list[Label]
     requests: list[tuple[Request | None, Request | None]]
     """For each judge: with a first, and with b first. None where it has no such cell."""
+    reference: int | None = None
+    """If there are no labels, the judge whose verdicts stand in for them."""
 
     @property
     def asked(self) -> list[Request]:
@@ -65,12 +69,18 @@ def read_labels(
     first = journal_at(sources[0])
     if len(sources) == 1 and first.suffix == ".db" and first.is_file():
         return _from_journal(first, labellers, data)
-    votes = read_verdicts(sources, columns).of_judges(labellers)
+    votes = read_verdicts(sources, columns)
     if not isinstance(votes, Votes):
         raise InputError("The labels are scores. A check needs votes: model_a, model_b, winner.")
+    if labellers:
+        votes = _by_labellers(votes, labellers)
     notes, names, prompts = list(votes.notes), votes.items, [*votes.prompts, None]
-    if len(judges := votes.judges_present) > 1:
-        notes.append(f"The labels are the votes of {some(judges)}. --labeller picks among them.")
+    judges, voters = (
+        votes.judges_present,
+        [votes.voters[x] for x in np.unique(votes.voter) if x >= 0],
+    )
+    if several := [name for names in (judges, voters) if len(names) > 1 for name in names]:
+        notes.append(f"The labels are the votes of {some(several)}. --labeller picks among them.")
     named = len(judges) > 1 or votes.voter.max() >= 0
     chosen = bool((votes.sampling_weight != 1).any())
     arrays = (
@@ -98,6 +108,19 @@ def read_labels(
     ], notes
 
 
+def _by_labellers(votes: Votes, labellers: Sequence[str]) -> Votes:
+    """Each name may be a judge's or a voter's."""
+    known = [*votes.judges, *votes.voters]
+    for who in sorted(set(labellers) - set(known)):
+        hint = suggest(who, known[:50])
+        raise InputError(f"The labels have no judge or voter named {who!r}. {hint}")
+    judges, voters = (
+        [code for code, name in enumerate(names) if name in labellers]
+        for names in (votes.judges, votes.voters)
+    )
+    return votes.take(np.isin(votes.judge, judges) | np.isin(votes.voter, voters))
+
+
 def _from_journal(
     journal: Path, labellers: Sequence[str] | None, data: Dataset
 ) -> tuple[list[Label], list[str]]:
@@ -123,7 +146,7 @@ def _from_journal(
             if not (same := [id for id in ids if all(was_shown(id, *side) for side in sides)]):
                 stale += len(vote.ballots)
                 continue
-            name = _Case(same[0])
+            name = Case(same[0])
         labels += [
             Label(name, vote.left, vote.right, ballot.score, 1, ballot.voter, chosen)
             for ballot in vote.ballots
@@ -149,13 +172,10 @@ def labelled_pairs(labels: Sequence[Label], job: Job) -> tuple[list[LabelledPair
         if label.left > label.right:
             label = label._replace(left=label.right, right=label.left, score=1 - label.score)
         grouped[label[:3]].append(label)
-    cells, lost = _Cells(job), Counter[str]()
+    cells, lost = Cells(job), Counter[str]()
     pairs: dict[tuple[object, ...], LabelledPair] = {}
     for (prompt, a, b), own in grouped.items():
-        requests = [
-            (cells.find(judge, prompt, a, b), cells.find(judge, prompt, b, a))
-            for judge in range(len(job.oracles))
-        ]
+        requests = [cells.both_orders(judge, prompt, a, b) for judge in range(len(job.oracles))]
         pair = LabelledPair(a, b, [], requests)
         if unknown := {a, b} - cells.items.keys():
             lost[f"the settings have no model {shown(min(unknown))}"] += len(own)
@@ -175,11 +195,16 @@ def labelled_pairs(labels: Sequence[Label], job: Job) -> tuple[list[LabelledPair
     return found, notes
 
 
-class _Cells:
+class Cells:
     def __init__(self, job: Job) -> None:
         self._job = job
         self.items = {name: place for place, name in enumerate(job.items)}
         self._places: dict[tuple[int, int], tuple[object, dict[Hashable, int]]] = {}
+
+    def both_orders(
+        self, judge: int, prompt: Hashable, a: str, b: str
+    ) -> tuple[Request | None, Request | None]:
+        return self.find(judge, prompt, a, b), self.find(judge, prompt, b, a)
 
     def find(self, judge: int, prompt: Hashable, left: str, right: str) -> Request | None:
         if left not in self.items or right not in self.items:
@@ -207,7 +232,7 @@ def _places(oracle: Oracle, cases: Sequence[Hashable]) -> dict[Hashable, int]:
 
 
 def _names(oracle: Oracle, case: Hashable) -> Iterator[Hashable]:
-    yield _Case(case)
+    yield Case(case)
     source = oracle.source_id(case)
     yield _name(case if source is None else source)
     yield id_of_text(str(source))

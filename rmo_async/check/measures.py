@@ -14,6 +14,11 @@ from rmo_async.stats.arrays import Codes, Floats
 _DECIDED = np.outer([1, 0, 1], [1, 0, 1])
 
 
+def outcomes(scores: Floats) -> Floats:
+    """With a last axis for first, tie and second: a 1 for what each score says, or all 0."""
+    return np.asarray(np.sign(0.5 - scores)[..., None] == [-1, 0, 1], dtype=float)
+
+
 @dataclass(frozen=True)
 class LabelledScores:
     """Each array's first axis is the labelled pair, of a model a and a model b on one prompt."""
@@ -28,6 +33,9 @@ class LabelledScores:
     """1 if a's answer is longer, -1 if b's is, and 0 if neither or unknown."""
     scores: Floats
     """[pair, judge, order]: the first answer's score, with a first and then with b. Or NaN."""
+    swapped: Floats | None = None
+    """[pair, order, 3]: where a judge gave the labels, what it said in the other order. A verdict
+    is compared with that alone, so two judges that share a lean to one place gain nothing."""
 
     def by_prompt(self, values: Floats) -> Floats:
         totals = np.zeros((self.prompt.max() + 1, *values.shape[1:]))
@@ -35,14 +43,13 @@ class LabelledScores:
         return totals
 
     def verdicts(self, judge: int) -> Floats:
-        """[pair, order, 3]: a 1 for what it said (first, tie, second), or all 0."""
-        sides = np.sign(0.5 - self.scores[:, judge])
-        return np.asarray(sides[..., None] == [-1, 0, 1], dtype=float)
+        return outcomes(self.scores[:, judge])
 
     def confusion(self, verdicts: Floats) -> Floats:
         """[prompt, label, verdict]. Each label meets the verdict of each order, in that order."""
         labels = np.stack([self.labels, self.labels[:, ::-1]], axis=1)
-        return self.by_prompt(np.einsum("pol,pov->plv", labels, verdicts))
+        met = labels if self.swapped is None else self.swapped
+        return self.by_prompt(np.einsum("pol,pov->plv", met, verdicts))
 
     def longer_wins(self, votes: Floats) -> Floats:
         """[prompt, 2]: wins of the longer answer, and decided votes. `votes` is like `labels`."""
@@ -76,9 +83,10 @@ def measure_judge(evidence: LabelledScores, judge: int) -> JudgeAgreement:
     sides = evidence.by_prompt(verdicts.sum(axis=1) * both[:, None])
     longer = evidence.longer_wins(verdicts[:, 0] + verdicts[:, 1, ::-1])
     # Each pair's labels weigh as much as its verdicts, however many there are.
-    weight = judged.sum(axis=1) / evidence.labels.sum(axis=1)
+    labels = evidence.labels.sum(axis=1)
+    weight = judged.sum(axis=1) / np.where(labels > 0, labels, np.inf)
     return JudgeAgreement(
-        int(np.count_nonzero(judged.sum(axis=1))),
+        int(np.count_nonzero(weight)),
         agreement(tables),
         agreement(tables * _DECIDED),
         kappa(tables),

@@ -1,8 +1,9 @@
 """A check's result, from its labelled pairs and their verdicts."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -13,14 +14,17 @@ from rmo_async.check.measures import (
     compare_judges,
     measure_judge,
     measure_labellers,
+    outcomes,
 )
+from rmo_async.check.prices import calls_behind, case_of, payers
 from rmo_async.journal.reader import read_check_votes, read_prices, read_texts
+from rmo_async.journal.records import Vote
 from rmo_async.protocol import Request
-from rmo_async.results.check import CheckResult, Disagreement, PairLabels
+from rmo_async.results.check import CheckResult, Disagreement, JudgeAgreement, PairLabels
 from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.queries import prompt_name
 from rmo_async.stats.arrays import Floats
-from rmo_async.text import storable
+from rmo_async.text import listed, storable
 
 
 def check_result(
@@ -30,12 +34,16 @@ def check_result(
     failed: Collection[Request],
 ) -> CheckResult:
     names, notes = [oracle.name for oracle in job.oracles], []
-    named = pairs[0].labels[0].voter is not None
+    labels = pairs[0].labels
+    named = bool(labels) and labels[0].voter is not None
     evidence = _evidence(job, pairs, scores, named)
     judges = {
-        name: replace(measure_judge(evidence, at), failures=sum(x.oracle == at for x in failed))
+        name: replace(measure_judge(evidence, at), failures=_failed_calls(job, at, failed))
         for at, name in enumerate(names)
+        if labels or any(any(pair.requests[at]) for pair in pairs)
     }
+    if left_out := [name for name in names if name not in judges]:
+        notes.append(f"No other judge has the criterion and prompts of {listed(left_out)}.")
     labellers = measure_labellers(evidence)
     if labellers.pairs and not named:
         notes.append("The labels name no voters, so each of a pair's is taken as another's.")
@@ -44,11 +52,14 @@ def check_result(
         _pair_labels(job, pair, counts)
         for pair, counts in zip(pairs, evidence.labels.tolist(), strict=True)
     ]
+    has_labels = evidence.labels.any(axis=1)
     return CheckResult(
-        pairs=len(pairs),
+        pairs=int(np.count_nonzero(has_labels)),
         labels=float(evidence.labels.sum()),
-        prompts=int(evidence.prompt.max()) + 1,
-        close_calls=pairs[0].labels[0].chosen,
+        prompts=len(
+            {(one.prompt_key or one.question_id) for one in compress(labelled, has_labels)}
+        ),
+        close_calls=bool(labels) and labels[0].chosen,
         judges=dict(ranked),
         labellers=labellers,
         comparisons=compare_judges(evidence, names, job.delta),
@@ -57,49 +68,89 @@ def check_result(
             key=lambda one: (one.judge_score - one.label_score, -one.labels),
         ),
         labelled=labelled,
+        references=sorted({names[x.reference] for x in pairs if x.reference is not None}),
         notes=notes,
     )
+
+
+def _failed_calls(job: Job, judge: int, failed: Collection[Request]) -> int:
+    """For a judge that grades alone, the comparisons that a missing grade has spoiled."""
+    own = [request for request in failed if request.oracle == judge]
+    return len(own if job.views[judge].grades else calls_behind(job, own))
 
 
 def with_reasons_and_prices(
     result: CheckResult, job: Job, pairs: Sequence[LabelledPair], journal: Path
 ) -> CheckResult:
     """A method is sent only scores, so these come from the journal once the check has ended."""
-    texts, prices, votes = read_texts(journal), read_prices(journal), defaultdict(list)
+    texts, votes = read_texts(journal), defaultdict(list)
     for vote in read_check_votes(journal):
-        if vote.text and vote.score is not None:
-            votes[vote.oracle, str(vote.source_id), vote.left, vote.right].append(vote)
+        votes[vote.oracle, str(vote.source_id), vote.left, vote.right].append(vote)
     places = {oracle.name: at for at, oracle in enumerate(job.oracles)}
 
-    def reasons(one: Disagreement) -> dict[str, str]:
-        pair, oracle = pairs[one.pair], job.oracles[places[one.judge]]
-        case = _case(job, next(filter(None, pair.requests[places[one.judge]])))
+    def votes_on(request: Request) -> Iterator[Vote]:
+        oracle, case = job.oracles[request.oracle], case_of(job, request)
+        items = [job.items[item] for item in request.pair]
         # A prompt's samples share its id, and only their texts tell them apart.
+        answers = [oracle.answer_json(item, case) for item in items]
+        for vote in votes[oracle.name, str(oracle.source_id(case)), *items]:
+            if [texts.get(vote.left_text or 0), texts.get(vote.right_text or 0)] == answers:
+                yield vote
+
+    def text_ids(pair: LabelledPair) -> tuple[int, int] | None:
+        for vote in (vote for request in pair.asked for vote in votes_on(request)):
+            if (left := vote.left_text) and (right := vote.right_text):
+                return (left, right) if vote.left == pair.a else (right, left)
+        return None
+
+    def reasons(one: Disagreement) -> dict[str, str]:
+        requests = filter(None, pairs[one.pair].requests[places[one.judge]])
         return {
-            vote.left: str(vote.text)
-            for order in ((pair.a, pair.b), (pair.b, pair.a))
-            for vote in votes[oracle.name, str(oracle.source_id(case)), *order]
-            if [texts.get(vote.left_text or 0), texts.get(vote.right_text or 0)]
-            == [oracle.answer_json(item, case) for item in order]
+            vote.left: _letters(job, request) + vote.text
+            for request in requests
+            for vote in votes_on(request)
+            if vote.text and vote.score is not None
         }
 
     return replace(
         result,
-        judges={x: replace(one, usd_per_call=prices.get(x)) for x, one in result.judges.items()},
+        judges=dict(_with_prices(result.judges, job, read_prices(journal))),
         disagreements=[replace(one, reasons=reasons(one)) for one in result.disagreements],
+        labelled=[
+            replace(one, text_ids=text_ids(pair))
+            for one, pair in zip(result.labelled, pairs, strict=True)
+        ],
     )
+
+
+def _letters(job: Job, request: Request) -> str:
+    """The reasons for an order of several answers name them by letter."""
+    names = (
+        f"{x} is {job.items[item]}" for x, item in zip("ABCDEFGH", request.shown, strict=False)
+    )
+    return f"({', '.join(names)}.)\n" if request.shown else ""
+
+
+def _with_prices(
+    judges: Mapping[str, JudgeAgreement], job: Job, prices: Mapping[str, float]
+) -> Iterator[tuple[str, JudgeAgreement]]:
+    oracles = {oracle.name: oracle for oracle in job.oracles}
+    billed_as = {name: payer.name for name, payer in zip(oracles, payers(job), strict=True)}
+    criteria = Counter(billed_as.values())
+    for name, judge in judges.items():
+        oracle, payer = oracles[name], billed_as[name]
+        answers = 1 if oracle.grades else min(oracle.answers_per_call, len(job.items))
+        usd = prices.get(payer)
+        each = usd and usd / answers / criteria[payer]
+        yield name, replace(judge, usd_per_call=usd, usd_per_answer=each, billed_as=payer)
 
 
 def _pair_labels(job: Job, pair: LabelledPair, counts: Sequence[float]) -> PairLabels:
     request = pair.asked[0]
-    oracle, case = job.oracles[request.oracle], _case(job, request)
+    oracle, case = job.oracles[request.oracle], case_of(job, request)
     source = oracle.source_id(case)
     question_id = source if isinstance(source, int) else storable(str(source))
     return PairLabels(question_id, prompt_name(oracle, case), pair.a, pair.b, *counts)
-
-
-def _case(job: Job, request: Request) -> Hashable:
-    return job.views[request.oracle].cases(request.left, request.right)[request.case or 0]
 
 
 def _evidence(
@@ -112,31 +163,40 @@ def _evidence(
         by_voter = defaultdict[Hashable, Floats](lambda: np.zeros(3))
         for label in pair.labels:
             by_voter[label.voter][int(np.sign(0.5 - label.score)) + 1] += label.votes
-        counts = np.array(list(by_voter.values()))
+        counts = np.reshape(list(by_voter.values()), (-1, 3))
         labels[at] = total = counts.sum(axis=0)
         own = counts.T @ counts if named else np.diag(np.minimum(total, total**2))
         label_pairs[at] = np.outer(total, total) - own
 
-        cases = [(job.oracles[one.oracle], _case(job, one)) for one in pair.asked]
+        cases = [(job.oracles[one.oracle], case_of(job, one)) for one in pair.asked]
         oracle, case = cases[0]
-        shared = oracle.prompt(case)
-        prompt[at] = prompts.setdefault(case if shared is None else shared, len(prompts))
+        shared, cluster = oracle.prompt(case), oracle.cluster(case)
+        alone = case if shared is None else shared
+        prompt[at] = prompts.setdefault((alone,) if cluster is None else cluster, len(prompts))
         for oracle, case in cases:
             if (a := oracle.style(pair.a, case)) and (b := oracle.style(pair.b, case)):
                 longer[at] = np.nan_to_num(np.sign(a.characters - b.characters))
                 break
-    verdicts = [
-        [[scores.get(request, np.nan) for request in orders] for orders in pair.requests]
-        for pair in pairs
-    ]
-    return LabelledScores(prompt, labels, label_pairs, longer, np.array(verdicts))
+    verdicts = np.array(
+        [
+            [[scores.get(request, np.nan) for request in orders] for orders in pair.requests]
+            for pair in pairs
+        ]
+    )
+    if pairs[0].reference is None:
+        return LabelledScores(prompt, labels, label_pairs, longer, verdicts)
+    said = outcomes(np.array([verdicts[at, pair.reference] for at, pair in enumerate(pairs)]))
+    swapped = said[:, ::-1, ::-1]
+    return LabelledScores(
+        prompt, said[:, 0] + swapped[:, 0], label_pairs, longer, verdicts, swapped
+    )
 
 
 def _disagreements(
     names: Sequence[str], pairs: Sequence[PairLabels], evidence: LabelledScores
 ) -> Iterator[Disagreement]:
     labels = evidence.labels.sum(axis=1)
-    labelled = evidence.labels @ [0.5, 0, -0.5] / labels
+    labelled = evidence.labels @ [0.5, 0, -0.5] / np.where(labels > 0, labels, np.inf)
     leads = (evidence.scores - 0.5) * [1, -1]
     judged = np.nansum(leads, axis=2) / np.maximum(np.isfinite(leads).sum(axis=2), 1)
     for at, judge in np.argwhere(labelled[:, None] * judged < -1e-12).tolist():

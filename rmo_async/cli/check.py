@@ -1,7 +1,6 @@
 """`rmo check`."""
 
 import argparse
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -18,19 +17,26 @@ from rmo_async.errors import InputError
 from rmo_async.journal import JOURNAL
 
 if TYPE_CHECKING:
+    from rmo_async.check.labels import LabelledPair
     from rmo_async.cli.plan import Plan
     from rmo_async.protocol import Request
     from rmo_async.results.check import CheckResult
+
+_PAIRS = 300
+_MOST_PAIRS = 100_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--labels",
-        required=True,
         action="append",
         type=Path,
         metavar="FILE",
-        help="votes that you trust, or the folder of a run in which people voted; may be repeated",
+        help="votes that you trust, or the folder of a run in which people voted; may be repeated. "
+        "Without labels, the other judges are compared with the one that judges pairs",
+    )
+    parser.add_argument(
+        "--pairs", type=int, metavar="N", help=f"without labels, how many to sample ({_PAIRS})"
     )
     parser.add_argument(
         "--labeller", action="append", metavar="NAME", help="only these labels; may be repeated"
@@ -40,24 +46,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from rmo_async.check.labels import labelled_pairs, read_labels
     from rmo_async.check.method import Check
     from rmo_async.check.result import with_reasons_and_prices
+    from rmo_async.check.sampling import put_in_groups
     from rmo_async.cli.execution import check_outcome, execute
     from rmo_async.cli.plan import load_plan
     from rmo_async.cli.printing import print_result, tell
     from rmo_async.report.outputs import write_result
 
     plan, out = _of_judges(load_plan(args.settings)), out_folder(args)
-    labels, notes = read_labels(args.labels, args.labeller, own_columns(args), plan.data)
-    pairs, left_out = labelled_pairs(labels, plan.job)
-    if live := sorted(plan.data.candidates.keys() & {x for one in pairs for x in (one.a, one.b)}):
-        notes.append(
-            f"The answers of {', '.join(live)} are live ones. Labels hold only for the answers "
-            "that the labellers saw, so use the output folder that has those."
-        )
+    pairs, notes = _labelled(plan, args) if args.labels else (_sampled(plan, args), [])
+    put_in_groups(plan.job, pairs)
     check = Check(plan.job, pairs)
-    plan = replace(plan, method=check, notes=[*plan.notes, *notes, *left_out])
+    plan = replace(plan, method=check, notes=[*plan.notes, *notes])
     if args.dry_run:
         check_writable(out)
         return _dry_run(plan, check.requests, args)
@@ -70,6 +71,31 @@ def run(args: argparse.Namespace) -> int:
         return Exit.INTERRUPTED
     check_outcome(result)
     return Exit.OK
+
+
+def _labelled(plan: "Plan", args: argparse.Namespace) -> tuple[list["LabelledPair"], list[str]]:
+    from rmo_async.check.labels import labelled_pairs, read_labels
+
+    if args.pairs is not None:
+        raise InputError("--pairs is for a check without --labels. With them, all are judged.")
+    labels, notes = read_labels(args.labels, args.labeller, own_columns(args), plan.data)
+    pairs, left_out = labelled_pairs(labels, plan.job)
+    if live := sorted(plan.data.candidates.keys() & {x for one in pairs for x in (one.a, one.b)}):
+        notes.append(
+            f"The answers of {', '.join(live)} are live ones. Labels hold only for the answers "
+            "that the labellers saw, so use the output folder that has those."
+        )
+    return pairs, notes + left_out
+
+
+def _sampled(plan: "Plan", args: argparse.Namespace) -> list["LabelledPair"]:
+    from rmo_async.check.sampling import sampled_pairs
+
+    if args.labeller:
+        raise InputError("--labeller picks among the votes in --labels, so give those too.")
+    if args.pairs is not None and not 0 < args.pairs <= _MOST_PAIRS:
+        raise InputError(f"--pairs must be from 1 to {_MOST_PAIRS:,}.")
+    return sampled_pairs(plan.job, args.pairs or _PAIRS)
 
 
 def _of_judges(plan: "Plan") -> "Plan":
@@ -85,15 +111,15 @@ def _of_judges(plan: "Plan") -> "Plan":
 
 
 def _dry_run(plan: "Plan", requests: list["Request"], args: argparse.Namespace) -> int:
+    from rmo_async.check.prices import calls_behind, payers
     from rmo_async.cli.printing import print_document, print_json
     from rmo_async.report.document import Table
     from rmo_async.text import dollars
 
-    counts = Counter(request.oracle for request in requests)
-    costs = {
-        judge.name: (counts[at], None if judge.price is None else judge.price * counts[at])
-        for at, judge in enumerate(plan.job.oracles)
-    }
+    costs, paying = {}, payers(plan.job)
+    for payer in dict.fromkeys(paying):
+        calls = len(calls_behind(plan.job, (x for x in requests if paying[x.oracle] is payer)))
+        costs[payer.name] = calls, None if payer.price is None else payer.price * calls
     if args.json:
         oracles = {name: {"calls": calls, "usd": usd} for name, (calls, usd) in costs.items()}
         print_json({"oracles": oracles, "notes": list(plan.notes)})

@@ -16,11 +16,14 @@ _LABELLERS = "(the labellers)"
 def check_document(result: CheckResult) -> list[Block]:
     judges, people = result.judges, result.labellers
     agreements = {**judges, **({_LABELLERS: people} if people.pairs else {})}
+    labels, against = f"{counted(round(result.labels), 'label')} on ", "one label"
+    if result.references:
+        labels, against = "", f"what {_reference(result)} says with the two answers swapped"
     blocks: list[Block] = [
         *_answer(result),
         *_alerts(result),
         Table(
-            ["Judge", "Kappa", "Agreement", "Without ties", "Pairs"],
+            ["Judge", "Kappa", "Agreement", "Without ties", "Pairs", "1,000 answers"],
             [
                 [
                     Linked(name, Target(judge=name)) if name in judges else name,
@@ -28,6 +31,7 @@ def check_document(result: CheckResult) -> list[Block]:
                     share(x.agreement),
                     share(x.agreement_without_ties),
                     f"{x.pairs:,}",
+                    _thousand(judges[name].usd_per_answer if name in judges else None),
                 ]
                 for name, x in agreements.items()
             ],
@@ -38,12 +42,14 @@ def check_document(result: CheckResult) -> list[Block]:
         ),
         *_disagreements(result),
         *result.notes,
-        f"{counted(round(result.labels), 'label')} on {counted(result.pairs, 'pair')} of answers, "
-        f"from {counted(result.prompts, 'prompt')}. This run took {bill(result.spent)}.",
+        f"{labels}{counted(result.pairs, 'pair')} of answers, from "
+        f"{counted(result.prompts, 'prompt')}. This run took {bill(result.spent)}.",
         Footnote(
-            "Agreement is between one verdict and one label. Kappa is the same, where chance is 0 "
+            f"Agreement is between one verdict and {against}. Kappa is the same, where chance is 0 "
             "and the best is 1. In brackets are 95% intervals, for "
-            f"{'close calls on ' * result.close_calls}new prompts like these."
+            f"{'close calls on ' * result.close_calls}new prompts like these. The dollars for "
+            "1,000 answers are for showing each once. A leaderboard shows an answer about four "
+            "times in pairs, twice in groups, and once to be graded alone."
         ),
     ]
     return blocks
@@ -58,6 +64,9 @@ def _answer(result: CheckResult) -> Iterator[Block]:
         return
     if not best.agreement:
         yield Heading("No verdicts, so nothing to check")
+        return
+    if result.references:
+        yield from _answer_without_labels(result)
         return
     where = " on close calls" * result.close_calls
     agrees = f"agrees with a label {percent(best.agreement.value)} of the time{where}"
@@ -84,6 +93,34 @@ def _answer(result: CheckResult) -> Iterator[Block]:
         yield "No pair has labels by two people, so how far labellers agree is unknown."
 
 
+def _answer_without_labels(result: CheckResult) -> Iterator[Block]:
+    """A judge is as good as the reference if it agrees with it as well as that does with itself."""
+    references, reference = result.references, _reference(result)
+    gaps = [x for x in result.comparisons if (x.judge in references) != (x.other in references)]
+    worse = sorted({one.other for one in gaps if one.better and one.judge in references})
+    kappas = [result.judges[name].kappa for name in references]
+    if not gaps or not any(kappa and kappa.low > 0 for kappa in kappas):
+        yield Heading(f"This check can't tell: {reference} is not shown to agree with itself")
+    elif worse:
+        agree = "agrees" if len(worse) == 1 else "agree"
+        yield Heading(f"{listed(worse)} {agree} with {reference} less than that does with itself")
+    else:
+        yield Heading(f"These pairs don't show any judge to be worse than {reference}")
+    for one in gaps:
+        name, standard, gap = one.judge, one.other, one.kappa_gap
+        if name in references:
+            name, standard, gap = standard, name, Interval(-gap.value, -gap.high, -gap.low)
+        yield f"The kappa of {name}, less that of {standard} with itself, is {_kappa(gap)}."
+    yield (
+        f"With no labels, the verdicts of {reference} stood in for them. So a judge that shares "
+        "its mistakes looks good here, and one that avoids them looks bad. Only labels can tell."
+    )
+
+
+def _reference(result: CheckResult) -> str:
+    return result.references[0] if len(result.references) == 1 else "the judge of pairs"
+
+
 def _any_beats_chance(result: CheckResult) -> bool:
     return any(judge.kappa and judge.kappa.low > 0 for judge in result.judges.values())
 
@@ -97,9 +134,10 @@ def _alerts(result: CheckResult) -> Iterator[Alert]:
             "A run chose these pairs for being hard to call, so over all pairs agreement is "
             "higher. To measure that, label pairs picked at random."
         )
+    labels = _reference(result) if result.references else "the labels"
     for name, judge in result.judges.items():
         if judge.kappa and judge.kappa.low <= 0 and _any_beats_chance(result):
-            yield Alert(f"{name} is not shown to agree with the labels more than chance would.")
+            yield Alert(f"{name} is not shown to agree with {labels} more than chance would.")
         if (first := judge.first_wins) and not first.low <= 0.5 <= first.high:
             side, votes = (
                 ("first", first.value) if first.value > 0.5 else ("second", 1 - first.value)
@@ -108,7 +146,7 @@ def _alerts(result: CheckResult) -> Iterator[Alert]:
         if (gap := judge.longer_wins_over_labels) and not gap.low <= 0 <= gap.high:
             yield Alert(
                 f"{name} picks the longer answer {100 * abs(gap.value):.0f} points "
-                f"{'more' if gap.value > 0 else 'less'} often than the labellers do."
+                f"{'more' if gap.value > 0 else 'less'} often than {labels}."
             )
         if judge.failures:
             failed = counted(judge.failures, "call")
@@ -116,14 +154,18 @@ def _alerts(result: CheckResult) -> Iterator[Alert]:
 
 
 def _habits(name: str, judge: JudgeAgreement) -> list[str]:
-    price = "–" if judge.usd_per_call is None else dollars(1000 * judge.usd_per_call)
+    price = _thousand(judge.usd_per_call)
     steady = Linked(share(judge.consistency), Target(judge=name, outcome="flipped"))
     return [name, steady, share(judge.first_wins), share(judge.longer_wins), price]
 
 
+def _thousand(usd: float | None) -> str:
+    return "–" if usd is None else dollars(1000 * usd)
+
+
 def _disagreements(result: CheckResult) -> Iterator[Block]:
-    best = next(iter(result.judges))
-    if found := [one for one in result.disagreements if one.judge == best]:
+    best = next((name for name in result.judges if name not in result.references), None)
+    if best and (found := [one for one in result.disagreements if one.judge == best]):
         yield Linked(
             f"{best} prefers the other answer than the labels do on {counted(len(found), 'pair')}. "
             "Here are the clearest; check.json has every judge's, with their reasons.",

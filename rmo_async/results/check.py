@@ -28,6 +28,10 @@ class JudgeAgreement(Agreement):
     failures: int = 0
     usd_per_call: float | None = None
     """Of the calls that gave a verdict, over the journal's whole life."""
+    usd_per_answer: float | None = None
+    """That, for each answer that a call shows and each criterion that it judges."""
+    billed_as: str = ""
+    """The entry in `spent` that pays for its calls."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,8 @@ class PairLabels:
     a_wins: float
     ties: float
     b_wins: float
+    text_ids: tuple[int, int] | None = None
+    """Where the journal keeps the two answers. A prompt's samples differ only in these."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +78,7 @@ class Disagreement:
     pair: int
     """Its position in `CheckResult.labelled`."""
     reasons: dict[str, str] = field(default_factory=dict)
-    """By the model that was shown first, as "A"."""
+    """By the model that was shown earlier."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -91,13 +97,15 @@ class CheckResult(RunResult):
     disagreements: list[Disagreement]
     """The clearest first."""
     labelled: list[PairLabels]
+    references: list[str] = field(default_factory=list)
+    """If there were no labels, the judges of pairs whose verdicts stood in for them."""
 
     def to_dict(self) -> dict[str, Any]:
         values = super().to_dict()
         for comparison, value in zip(self.comparisons, values["comparisons"], strict=True):
             value["better"] = comparison.better
-        for name, judge in values["judges"].items():
-            bill = values["spent"]["oracles"].get(name, {})
+        for judge in values["judges"].values():
+            bill = values["spent"]["oracles"].get(judge["billed_as"], {})
             judge |= {k: bill.get(k, 0) for k in ("calls", "usd", "calls_unknown", "usd_unknown")}
         return values
 

@@ -168,3 +168,11 @@ def test_labels_from_a_run_count_while_the_answers_stay_the_same(rmo, server):
     for labels in "some", "some/battles.jsonl":
         assert "of the time on close calls" in rmo("check", "--labels", labels).out
     assert "close calls" in rmo("fit", "--style", "some/battles.jsonl").out
+
+
+def test_a_labeller_may_be_a_voter(rmo, server):
+    everyone, ben = rmo(*CHECK, "--json").json, rmo(*CHECK, "--json", "--labeller", "ben").json
+    assert (everyone["labels"], ben["labels"]) == (40, 20)
+    assert "votes of 'ana', 'ben'" in str(everyone["notes"]).replace('"', "'")
+    assert ben["judges"]["large"]["agreement"]["value"] == 19 / 20
+    assert "Did you mean 'ben'" in rmo(*CHECK, "--labeller", "benn").err
