@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rmo_async.data import columns
 from rmo_async.data.cells import BadCell, as_list
@@ -64,8 +64,8 @@ def _converter(source: str, samples: object) -> Callable[[Record], Record]:
 
 
 def _row(run: _Run, sample: Record) -> Record:
-    request: Any = dig(sample, "arguments.gen_args_0") or sample["arguments"][0]
-    asked, settings, *media = request.values() if isinstance(request, Mapping) else request
+    named = dig(sample, "arguments.gen_args_0")
+    asked, settings, *media = map(named.get, sorted(named)) if named else sample["arguments"][0]
     if not isinstance(settings, Mapping):
         raise BadCell(
             "its task scores the likelihood of given options, so the model wrote no answer to "

@@ -31,8 +31,9 @@ def _row(line: Record) -> Record:
     endings = {choice.get("finish_reason") for choice in body.get("choices") or ()}
     endings |= {dig(body, "incomplete_details.reason"), body.get("status")}
     answers, remark = body.get("choices") or [body.get("output")], None
-    refused = dig(line, "response.status_code") != 200 or line.get("error") or body.get("error")
-    if refused or endings & {"failed", "cancelled", "in_progress", "queued"}:
+    status = int(dig(line, "response.status_code") or 0)
+    error = status != 200 or line.get("error") or body.get("error")
+    if error or endings & {"failed", "cancelled", "in_progress", "queued"}:
         answers, remark = None, logs.FAILED
     elif "content_filter" in endings:
         # Each choice says for itself whether it was stopped.

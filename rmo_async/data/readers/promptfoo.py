@@ -64,7 +64,7 @@ def _row(templates: Counter[str] | None, result: Record) -> Record:
     if asked == "[prompt stripped]" or dig(result, "response.output") == "[output stripped]":
         raise BadCell("its texts were stripped. Export it with no PROMPTFOO_STRIP_ variable set.")
     if templates and templates[model] > 1:
-        model = f"{model} #{result['promptIdx'] + 1}"
+        model = f"{model} #{int(result['promptIdx']) + 1}"
     # An image is a variable that the template puts into a data URL.
     variables = {
         name: value
@@ -98,7 +98,7 @@ def _failure(result: Record) -> str | None:
     reasons = {response.get("finishReason"), guardrails.get("reason")}
     if blocked or reasons & {"content_filter", "guardrail_intervened"}:
         return logs.FILTERED
-    status = dig(response, "metadata.http.status") or 200
+    status = int(dig(response, "metadata.http.status") or 200)
     if result.get("failureReason") == _ERROR or response.get("error") or status >= 400:
         return logs.FAILED
     return logs.OTHER_MODEL if dig(result, "testCase.providerOutput") else None
