@@ -1,7 +1,6 @@
 """An oracle that answers from recorded votes or scores."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -17,15 +16,11 @@ from rmo_async.data import (
     Scores,
     ScoreTable,
     Source,
-    TextReader,
     Turns,
     Votes,
     answer_images,
     answer_to_json,
-    id_of_text,
     read_verdicts,
-    shown,
-    words_of,
 )
 from rmo_async.plugins import MAX_ORACLES, OracleOptions, Style
 
@@ -74,10 +69,10 @@ class Replay(Oracle):
         """One oracle for each judge, sorted by name, or a single one named "pooled".
 
         `path` may also be a glob, a DataFrame or a list of dicts. `prompts` gives each prompt's
-        task and text, `judge` picks some of the judges, and `columns` gives your own headings.
+        text, task and cluster, `judge` picks some of the judges, and `columns` gives your headings.
         """
-        recorded = read_verdicts(path, columns, texts=True).of_judges(judge)
-        return cls.from_recorded(recorded, pooled=pooled, prompts=prompts, **options)
+        recorded = read_verdicts(path, columns, texts=True, prompts=prompts).of_judges(judge)
+        return cls.from_recorded(recorded, pooled=pooled, **options)
 
     @classmethod
     def from_recorded(
@@ -85,7 +80,6 @@ class Replay(Oracle):
         recorded: Votes | Scores,
         *,
         pooled: bool = False,
-        prompts: Source | None = None,
         **options: Unpack[OracleOptions],
     ) -> list["Replay"]:
         """`from_file`, for verdicts that are already read."""
@@ -103,8 +97,6 @@ class Replay(Oracle):
             )
         if isinstance(recorded, Votes):
             recorded = recorded.resampled()
-        if prompts is not None:
-            recorded = _with_prompts(recorded, prompts)
         return [
             cls(
                 name,
@@ -216,30 +208,3 @@ class Replay(Oracle):
             return self._cells.score(query.left, query.right, query.case)
         except KeyError:
             raise InputError(f"Oracle {self.name!r} has no verdict for {query[:3]}.") from None
-
-
-def _with_prompts(recorded: Votes | Scores, prompts: Source) -> Votes | Scores:
-    """Adds the prompts' texts, tasks and clusters, and finds the copies among them."""
-    memberships, texts = list(recorded.memberships), dict(recorded.prompt_texts)
-    tasks, originals = {}, dict(recorded.originals)
-    known = set(recorded.prompts)
-    first: dict[tuple[str, ...], str] = {}
-    for row in TextReader().prompts(prompts):
-        for id in filter(known.__contains__, (row.id, row.prompt and id_of_text(row.prompt[0]))):
-            if id and row.task:
-                tasks[id] = row.task
-            if id and row.cluster:
-                memberships.append((id, row.cluster))
-            if id and row.prompt:
-                texts[id] = row.as_prompt(id)
-                originals[id] = first.setdefault(words_of(row.content), originals.get(id, id))
-    if not (tasks or first or memberships):
-        example = f", such as {shown(recorded.prompts[0])}" if known else ""
-        raise InputError(f"The prompts give a task for none of the verdicts' prompts{example}.")
-    return replace(
-        recorded,
-        tasks={**recorded.tasks, **tasks},
-        originals=originals,
-        memberships=memberships,
-        prompt_texts=texts,
-    )

@@ -33,7 +33,7 @@ class ReplaySettings(OracleSettings):
     """By judge, in place of `usd_per_call`."""
 
     def build(self, data: Dataset) -> Sequence[Replay]:
-        recorded = read_verdicts(self.file, self.columns, texts=True)
+        recorded = read_verdicts(self.file, self.columns, texts=True, prompts=self.prompts)
         judges = self.judge
         if self.name and judges is None and not self.pooled:
             present = recorded.judges_present
@@ -41,7 +41,7 @@ class ReplaySettings(OracleSettings):
             if len(present) > 1 and get_close_matches(self.name, present):
                 judges = [self.name]
         oracles = Replay.from_recorded(
-            recorded.of_judges(judges), pooled=self.pooled, prompts=self.prompts, **self.options()
+            recorded.of_judges(judges), pooled=self.pooled, **self.options()
         )
         names = [oracle.name for oracle in oracles]
         for name in (*self.weights, *self.prices):

@@ -22,6 +22,12 @@ from rmo_async.stats.seeds import digest
 _COLUMNS_NAMED = 30
 
 
+def _size(answer: Turns) -> tuple[int, int]:
+    """Its pixels, and its bytes of text."""
+    pixels = sum(image.width * image.height for image in answer_images(answer))
+    return pixels, len("".join(answer).encode(errors="replace"))
+
+
 class AnswerOracle(Oracle):
     """Its cases are prompt ids. Verdicts are keyed by the texts, so an edit is judged again."""
 
@@ -255,7 +261,7 @@ class AnswerOracle(Oracle):
         """A prompt's dearest cell holds its longest answers."""
         for id in self._prompt_ids:
             sizes = {
-                model: len("".join(self.answer(model, id)).encode(errors="replace"))
+                model: _size(self.answer(model, id))
                 for model in models
                 if id not in self._missing[model]
             }

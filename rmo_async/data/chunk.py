@@ -8,10 +8,13 @@ from functools import lru_cache, partial
 from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from rmo_async.data.cells import BadCell, shown
 from rmo_async.errors import InputError
 
 T = TypeVar("T")
+_MEMO_SIZE = 200_000
 
 
 @lru_cache(maxsize=1024)
@@ -32,13 +35,40 @@ def row_error(source: str, row: int, cause: str) -> InputError:
 def dig(value: Any, path: str) -> Any:
     """What a path such as `choices.0.text` leads to, or None."""
     for step in path.split("."):
-        if isinstance(value, Mapping):
+        if isinstance(value, (dict, Mapping)):  # The first is far quicker to check.
             value = value.get(step)
         elif isinstance(value, list) and step.isdecimal() and int(step) < len(value):
             value = value[int(step)]
         else:
             return None
     return value
+
+
+class _Memo(dict[object, float]):
+    def __init__(self, convert: Callable[[Any], float]) -> None:
+        self._convert = convert
+
+    def __missing__(self, cell: object) -> float:
+        if len(self) > _MEMO_SIZE:
+            self.clear()
+        return self.setdefault(cell, self._convert(cell))
+
+
+class ArrayReader:
+    """Reads columns of numbers, and converts each distinct cell of a whole table once."""
+
+    def __init__(self) -> None:
+        self._memos: dict[object, _Memo] = {}
+
+    def __call__(self, chunk: "Chunk", name: str | None, convert: Callable[[Any], float]) -> Any:
+        size = len(chunk.rows)
+        if not (name and chunk.has(name)):
+            return np.broadcast_to(convert(None), size)
+        memo, column = self._memos.setdefault(convert, _Memo(convert)), chunk.column(name)
+        try:
+            return np.fromiter(map(memo.__getitem__, column), type(memo[column[0]]), size)
+        except (TypeError, BadCell):
+            return np.array(chunk.read(name, convert))
 
 
 class _Column(NamedTuple):
@@ -155,13 +185,14 @@ class Chunk:
             raise row_error(self.source, row, f"{name} {error}") from None
 
     def read_repeating(self, name: str | None, convert: Callable[[Any], T]) -> list[T]:
-        """The same, converting each distinct text once."""
+        """The same, converting each distinct text or whole number once."""
         if not (name and self.has(name)):
             return [convert(None)] * len(self.rows)
         cells = self.column(name)
-        if set(map(type, cells)) == {str}:
+        if set(map(type, cells)) in ({str}, {int}):
             with suppress(BadCell):
-                return list(map({cell: convert(cell) for cell in set(cells)}.__getitem__, cells))
+                converted = {cell: convert(cell) for cell in dict.fromkeys(cells)}
+                return list(map(converted.__getitem__, cells))
         return self.read(name, convert)
 
     def lacks(self, wanted: str, *keys: str) -> InputError:

@@ -1,6 +1,6 @@
 """Prompts in one cluster, such as paraphrases, are one observation."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 
 def merged_clusters(memberships: Iterable[tuple[str, str]]) -> dict[str, str]:
@@ -20,7 +20,7 @@ def merged_clusters(memberships: Iterable[tuple[str, str]]) -> dict[str, str]:
     return {prompt: names[groups[cluster]] for prompt, cluster in first.items()}
 
 
-def cluster_note(clusters: dict[str, str]) -> str:
+def cluster_note(clusters: Mapping[str, str]) -> str:
     return (
         f"{len(clusters):,} prompts are in {len(set(clusters.values())):,} clusters. "
         "Each cluster counts as one observation."

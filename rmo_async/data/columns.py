@@ -57,6 +57,8 @@ PAIRS = (
 )
 WINNER = ("winner", "label", "final_winner")
 REASON = ("reason", "judgment", "explanation", "rationale", "reasoning")
+CONVERSATION = ("conversation_a", "conversation_1")
+"""Arena's, which holds the prompt too."""
 COUNT = ("count", "weight")
 WINS = (("wins_a", "wins_b"), ("winner_model_a", "winner_model_b"))
 TIES = (
@@ -79,7 +81,7 @@ OF_VERDICTS = (
 )
 UNLISTED_OF_VERDICTS = (
     *("g1_winner", "g2_winner", "games", "baseline", "score_b", "input"),
-    *(*SYSTEM, *CONTEXT, "prompt_key", "voter", "sampling_weight"),
+    *(*SYSTEM, *CONTEXT, *IMAGE, *CONVERSATION, "prompt_key", "voter", "sampling_weight"),
 )
 
 _OF_A_NAME = re.compile(r"_(?:id|name)$")

@@ -231,7 +231,7 @@ class Join:
                 )
             for row in asking:
                 self._count(_TEMPLATED, row.model)
-        question = max(questions, key=_fullness)
+        question = max(dict.fromkeys(questions), key=_fullness)
         given = text or next(given_id(row.given_id) for row in group if row.id)
         prompt = Prompt(id, question.turns, history=question.history, given_id=given)
         self.prompts[id] = self._completed(prompt, group)
@@ -240,7 +240,7 @@ class Join:
 
     @staticmethod
     def _disagreeing_row(rows: Sequence[TextRow], questions: Sequence[Question]) -> TextRow | None:
-        longest = max(questions, key=_fullness)
+        longest = max(dict.fromkeys(questions), key=_fullness)
         pairs = zip(rows, questions, strict=True)
         return next((row for row, one in pairs if not _agree(one, longest)), None)
 

@@ -66,7 +66,7 @@ def load_dataset(
     _keep_whole_answers(join, cases)
     notes = [*_notes(join), *reader.notes, *spellings]
     for source, count in reader.unattributed.items():
-        notes.append(f"{source} has {count:,} failed requests, which name no model.")
+        notes.append(f"The file {shown(source)} has {count:,} failed requests, of no known model.")
     if _all_alike(join.answers):
         notes.append(_same_answers(join, reader))
     if rows and not live and [*join.answers] == [file_stem(rows[0].source)]:
@@ -154,7 +154,7 @@ def _of_models(
 
 def _name_after_files(rows: Sequence[TextRow]) -> None:
     """By the file's name, unless that gives a model two files on one prompt: then by its folder."""
-    paths = {row.source: Path(row.source).resolve() for row in rows}
+    paths = {source: Path(source).resolve() for source in {row.source for row in rows}}
     stems = {source: file_stem(source) for source in paths}
     depth = max(len(path.parents) for path in paths.values())
     folders = (

@@ -2,13 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from rmo_async.data.cells import given_names
-from rmo_async.data.clusters import merged_clusters
 from rmo_async.data.dataset import Prompt
 from rmo_async.data.limits import MAX_SCORE_CELLS
 from rmo_async.errors import InputError, suggest
@@ -34,8 +32,8 @@ class Recorded:
     """By prompt id."""
     originals: Mapping[str, str] = field(default_factory=dict)
     """For each copy of a prompt, the id of the first with that text."""
-    memberships: Sequence[tuple[str, str]] = ()
-    """Pairs of a prompt's id and a cluster that it is in."""
+    clusters: Mapping[str, str] = field(default_factory=dict)
+    """By the id of a prompt's first copy."""
     given_ids: Mapping[str, str | int] = field(default_factory=dict)
     """By prompt id, what the file has, where that differs: a number, or a whole text."""
     style: Floats | None = None
@@ -63,11 +61,6 @@ class Recorded:
                 hint = suggest(name, self.judges[:50])
                 raise InputError(f"The verdicts have no judge named {name!r}. {hint}")
         return self.take(np.isin(self.judge, [codes[name] for name in names]))
-
-    @cached_property
-    def clusters(self) -> dict[str, str]:
-        """By the id of a prompt's first copy."""
-        return merged_clusters((self.originals.get(id, id), one) for id, one in self.memberships)
 
     def observations(self, ids: Sequence[str]) -> Codes:
         """A code for each id. Copies of a prompt share one, and so do the prompts of a cluster."""

@@ -11,6 +11,7 @@ import numpy as np
 import PIL.Image
 import pytest
 
+from rmo_adapters import Replay
 from rmo_async import InputError, load_dataset
 from rmo_async.data import answer_images, limits, parts_of
 from tests.data.contents import said
@@ -171,3 +172,11 @@ def test_images_in_a_file_are_not_held_in_memory(write):
     tracemalloc.stop()
     assert peak < sum(map(len, images)) / 3
     assert [prompt.images[0].read() for prompt in data.prompts.values()] == images
+
+
+def test_recorded_votes_on_one_question_about_two_images_are_two_prompts(write):
+    vote = {"prompt": "What?", "left": "x", "right": "y", "winner": "x"}
+    votes = [{**vote, "prompt_id": n, "image": write(f"{n}.png", picture(n)).name} for n in (1, 2)]
+    [oracle] = Replay.from_file(write("votes.jsonl", votes))
+    seen = {oracle.prompt(case): oracle.images(case)[0].read() for case in oracle.cases("x", "y")}
+    assert seen == {"1": picture(1), "2": picture(2)}

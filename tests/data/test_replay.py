@@ -91,7 +91,7 @@ def test_judges_share_prompts_and_tasks(write):
     ]
     [pooled] = Replay.from_file(path, pooled=True)
     assert sorted(cells(pooled)) == sorted(cells(j) + cells(k))
-    with pytest.raises(InputError, match="a task for none"):
+    with pytest.raises(InputError, match="none of the verdicts' prompts"):
         Replay.from_file(path, prompts=[{"prompt_id": 9, "task": "math"}])
 
 

@@ -14,8 +14,9 @@ from tempfile import TemporaryFile
 from typing import Any
 
 from rmo_async.data import limits
-from rmo_async.data.cells import BadCell, shown
+from rmo_async.data.cells import BadCell, as_list, is_filled, shown
 from rmo_async.data.parts import Image
+from rmo_async.data.readers.chat_formats import parsed
 from rmo_async.errors import InputError
 
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
@@ -48,6 +49,11 @@ class ImageReader:
         except (OSError, ValueError, RuntimeError) as error:
             cause = getattr(error, "strerror", None) or error
             raise BadCell(f"names {shown(place)}, which cannot be read: {cause}.") from None
+
+    def read_all(self, folder: Path, cell: object) -> list[Image]:
+        """A cell with none, one, or a list, which a CSV file holds as text."""
+        cell = parsed(cell) if isinstance(cell, str) and cell.startswith("[") else cell
+        return [self.read(folder, one) for one in as_list(cell) if is_filled(one)]
 
     def _from_file(self, folder: Path, place: str) -> Image:
         path = (folder / place).resolve()

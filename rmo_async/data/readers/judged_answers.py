@@ -1,7 +1,6 @@
-"""The texts behind recorded verdicts, and the answers' length and Markdown."""
+"""The answers and reasons behind recorded verdicts, and the answers' length and Markdown."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import chain
 from typing import Any
@@ -11,9 +10,8 @@ import numpy as np
 from rmo_async.data import cells, columns, limits
 from rmo_async.data.cells import BadCell, shown
 from rmo_async.data.chunk import Chunk
-from rmo_async.data.dataset import Prompt
 from rmo_async.data.messages import Turns
-from rmo_async.data.readers.text_cells import read_material, read_turns
+from rmo_async.data.readers.text_cells import said_by
 from rmo_async.errors import InputError
 from rmo_async.oracles.style import Style, count_style
 from rmo_async.text import storable
@@ -62,7 +60,7 @@ class JudgedAnswers:
         """`side` ends the columns' names."""
         found: dict[str, Any] = {}
         column = chunk.find(*(name + side for name in _TEXTS))
-        answers = chunk.read(column, partial(_said_by, "assistant")) if column else []
+        answers = chunk.read(column, partial(said_by, "assistant")) if column else []
         if chunk.has("characters" + side):
             names, absent = (name + side for name in Style._fields), [0.0] * len(chunk.rows)
             counts = [chunk.read_repeating(x, _count) if chunk.has(x) else absent for x in names]
@@ -81,31 +79,12 @@ class JudgedAnswers:
         texts = [self._once((storable(x),)) if x and isinstance(x, str) else None for x in column]
         return {"reason": np.array([x and x[0] for x in texts], object)} if any(texts) else {}
 
-    def prompts(self, chunk: Chunk, ids: Mapping[int, str]) -> Iterator[Prompt]:
-        """`ids` gives the prompt's id at some positions in the chunk."""
-        asked = chunk.find(*columns.PROMPT_TEXT, "conversation_a", "conversation_1")
-        if asked and self.keep_texts:
-            names = asked, chunk.find(*columns.SYSTEM), chunk.find(*columns.CONTEXT, "input")
-            texts, systems, contexts = map(chunk.peek, names)
-            for at, id in ids.items():
-                with suppress(BadCell):
-                    system, context = read_material(systems[at]), read_material(contexts[at])
-                    if turns := self._once(_said_by("user", texts[at])):
-                        yield Prompt(id, turns, system=system, context=context)
-
     def _once(self, texts: Turns | None) -> Turns | None:
         """Holds equal texts once. Past the limit, the verdicts are read without theirs."""
         if texts and texts not in self._kept and self._characters < limits.MAX_DATASET_CHARACTERS:
             self._characters += sum(map(len, texts))
             self._kept[texts] = texts
         return self._kept.get(texts or ())
-
-
-def _said_by(role: str, cell: object) -> Turns | None:
-    """A text, a list of turns, or this role's side of a conversation."""
-    if isinstance(cell, list | np.ndarray):
-        cell = [x for x in cell if not isinstance(x, Mapping) or x.get("role", role) == role]
-    return read_turns(cell)
 
 
 def _count(cell: object) -> float:

@@ -60,7 +60,9 @@ def _plain_chunks(source: str, table: Table) -> Iterator[Chunk]:
             if log.recognizes(record):
                 return _converted(log, log.converter(source, lambda: _records(table())), chunks)
             if log.unpack(record, source) is not None:
-                runs = [log.unpack(whole, source) or [] for whole in _records(chunks)]
+                runs = [log.unpack(whole, source) for whole in _records(chunks)]
+                if None in runs:
+                    raise InputError(f"{source} mixes logs of {log.tool} with other records.")
                 tables = (partial(_read_list, source, x, _ROWS_AT_ONCE) for x in runs if x)
                 return chain.from_iterable(_plain_chunks(source, one) for one in tables)
         except InputError:

@@ -69,6 +69,14 @@ def filled_turns(cell: object) -> Turns | None:
     return turns if turns and any(map(str.strip, turns)) else None
 
 
+def said_by(role: str, cell: object) -> Turns | None:
+    """A text, a list of turns, or this role's side of a conversation."""
+    turns = as_list(cell)
+    return read_turns(
+        [x for x in turns if not isinstance(x, Mapping) or x.get("role", role) == role]
+    )
+
+
 def read_material(cell: object) -> str:
     """A system message or a context: a text, or a list of passages."""
     parts = [

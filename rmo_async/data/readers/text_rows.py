@@ -11,18 +11,18 @@ from types import MappingProxyType
 from typing import Any, TypeAlias
 
 from rmo_async.data import columns, limits
-from rmo_async.data.cells import BadCell, as_list, is_filled, label, optional_label, prompt_id
+from rmo_async.data.cells import BadCell, as_list, is_filled, label, optional_label, prompt_id, some
 from rmo_async.data.chunk import Chunk, row_error
 from rmo_async.data.columns import Headings, OwnColumns
 from rmo_async.data.dataset import AnswerCost, Prompt
 from rmo_async.data.messages import Answer, Message, Turns, answer_messages, answer_of
 from rmo_async.data.parts import Image, joined
 from rmo_async.data.readers import logs, text_cells
-from rmo_async.data.readers.chat_formats import Question, ReadImage, is_chat, parsed, unpacked
+from rmo_async.data.readers.chat_formats import Question, is_chat, parsed, unpacked
 from rmo_async.data.readers.costs import read_costs
 from rmo_async.data.readers.images import ImageReader
 from rmo_async.data.readers.model_columns import model_columns, table_of_each
-from rmo_async.data.readers.sources import Source, folder_of, is_file, read_chunks
+from rmo_async.data.readers.sources import Source, file_stem, folder_of, is_file, read_chunks
 from rmo_async.errors import InputError
 
 Samples: TypeAlias = Sequence[Turns | None]
@@ -97,7 +97,7 @@ class TextReader:
         self._images = ImageReader(image_folders)
 
     def _table(self, chunk: Chunk) -> "_Table":
-        return _Table(chunk, self.headings, partial(self._images.read, folder_of(chunk.source)))
+        return _Table(chunk, self._images, self.notes)
 
     def prompts(self, source: Source) -> Iterator[TextRow]:
         for chunk in read_chunks(source, self.headings):
@@ -132,7 +132,7 @@ class TextReader:
             if (layout := (chunk.source, *chunk.names)) not in layouts:
                 layouts[layout] = model_columns(chunk, self.headings, _answer_column(chunk), picked)
             if models := layouts[layout]:
-                self.notes[f"{chunk.source} has a column for each model: {[*models]}."] = None
+                self.notes[f"These columns are read as models: {some([*models], 20)}."] = None
             for table in table_of_each(chunk, models) if models else [chunk]:
                 yield from self._picked_rows(table, picked, listed)
 
@@ -145,14 +145,14 @@ class TextReader:
         if not (column := chunk.find(*columns.MODEL)):
             if not is_file(chunk.source):
                 raise chunk.lacks("a column named model", "model")
-            return self._table(chunk).rows(answer, repeat(""), listed, self.notes)
+            return self._table(chunk).rows(answer, repeat(""), listed)
         # In a batch's results, a request that failed names no model.
         names = chunk.read_repeating(column, optional_label if chunk.has(columns.REMARK) else label)
         self.models.update(filter(None, names))
-        self.unattributed.update(chunk.source for name in names if not name)
+        self.unattributed.update(file_stem(chunk.source) for name in names if not name)
         kept = {at: x for at, x in enumerate(names) if x and (picked is None or x in picked)}
         table = self._table(chunk if len(kept) == len(names) else chunk.take([*kept]))
-        return table.rows(answer, kept.values(), listed, self.notes)
+        return table.rows(answer, kept.values(), listed)
 
 
 def _chat_column(chunk: Chunk) -> str | None:
@@ -168,21 +168,15 @@ def _answer_column(chunk: Chunk) -> str | None:
     return found or _chat_column(chunk) or chunk.find("response_image")
 
 
-@dataclass
 class _Table:
     """A chunk with a row for each prompt, or for each answer."""
 
-    chunk: Chunk
-    headings: Headings
-    read_image: ReadImage
+    def __init__(self, chunk: Chunk, images: ImageReader, notes: dict[str, None]) -> None:
+        self.chunk, self.images, self.notes = chunk, images, notes
+        self.folder = folder_of(chunk.source)
+        self.read_image = partial(images.read, self.folder)
 
-    def rows(
-        self,
-        answer: str | None,
-        models: Iterable[str],
-        listed: bool,
-        notes: dict[str, None] | None = None,
-    ) -> Iterator[TextRow]:
+    def rows(self, answer: str | None, models: Iterable[str], listed: bool) -> Iterator[TextRow]:
         chunk, chat = self.chunk, _chat_column(self.chunk)
         name = chunk.find(*columns.PROMPT_TEXT) or chat
         if not (name or (listed and chunk.find(*columns.PROMPT_ID, "id"))):
@@ -196,7 +190,7 @@ class _Table:
         remarks = self._remove_failed(answers)
         samples = chunk.read_repeating(chunk.find(*columns.SAMPLE), prompt_id)
         appended = repeat(chunk.find(*columns.RERUN_MARKS) is not None)
-        costs = read_costs(chunk, {} if notes is None else notes)
+        costs = read_costs(chunk, self.notes)
         common = self.prompt_fields(id, name, questions)
         return map(TextRow, *common, models, samples, answers, remarks, appended, costs)
 
@@ -266,13 +260,9 @@ class _Table:
 
     def _images(self, name: str | None) -> Iterator[tuple[int, list[Image]]]:
         """The position and images of each row that has any."""
-
-        def read(cell: Any) -> list[Image]:
-            cell = parsed(cell) if isinstance(cell, str) and cell.startswith("[") else cell
-            return [self.read_image(one) for one in as_list(cell) if is_filled(one)]
-
         if name and self.chunk.has(name):
-            yield from ((at, one) for at, one in enumerate(self.chunk.read(name, read)) if one)
+            images = self.chunk.read(name, partial(self.images.read_all, self.folder))
+            yield from ((at, one) for at, one in enumerate(images) if one)
 
     def _remove_failed(self, answers: list[Samples]) -> list[str | None]:
         """Returns a remark on each row."""
@@ -288,11 +278,12 @@ class _Table:
                 remarks[at] = "Answers with an error beside them"
             # A script writes a blank for a failed call, and hidden thinking can use up a limit.
             blank_counts = chunk.typed and not remarks[at]
-            kept = [one and text_cells.unless_failed(one, blank_counts) for one in samples]
-            for place, one in enumerate(kept):
+            kept = []
+            for one in samples:
                 if one and sum(map(len, one)) > limits.MAX_TEXT_CHARACTERS:
-                    kept[place] = None
                     remarks[at] = f"Answers of over {limits.MAX_TEXT_CHARACTERS:,} characters"
+                    one = None
+                kept.append(one and text_cells.unless_failed(one, blank_counts))
             answers[at] = tuple(kept)
         return remarks
 
