@@ -115,6 +115,16 @@ def test_an_own_template_lists_the_answers_and_their_columns(server):
     assert judge.messages(group("r", "p", case=case)) == [("user", "A=rr B=pp ")]
 
 
+async def test_a_judge_that_repeats_the_templates_example_casts_no_vote(server):
+    template = "{{ answers }}\nReply with only their order, like [[C > A > B]]."
+    judge = judge_at(server, graded(), answers_per_call=3, template=template)
+    server.reply = lambda call: "[[C > A > B]]"
+    assert (await ask(judge, group("m0", "m1", "m2"))).values == (-1, -2, 0)
+    server.reply = lambda call: call.prompt
+    with pytest.raises(NoVerdict):
+        await ask(judge, group("m0", "m1", "m2"))
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -6,10 +6,13 @@ RMO_LIVE_FLAN_URL is that of a server for google/flan-t5-base.
 
 import json
 import os
+import re
+import sqlite3
 import subprocess
 import sys
 from pathlib import Path
 
+import httpx2
 import pytest
 
 from rmo_adapters import LLMCandidate, LLMJudge
@@ -53,6 +56,84 @@ async def test_smollm2_gives_verdicts_and_its_position_bias_is_reported(llama, m
     assert health.verdicts >= 45
     assert ranking.spent.input_tokens > 0
     assert not health.first_wins.low <= 0.5 <= health.first_wins.high
+
+
+# Each kind of call, with its default template and, for some, one that so small a model may follow.
+GROUP = (
+    "Question: {{ question }}\n"
+    "{% for letter, text in answers.items() %}{{ letter }}: {{ text }}\n{% endfor %}"
+    "Order the answers from best to worst. Reply with only the order, like [[C > A > B]]."
+)
+GRADE = "Question: {{ question }}\nAnswer: {{ answer_a }}\nRate the answer from 0 to 9. Reply "
+KINDS = {
+    "group-text": {"answers_per_call": 3},
+    "group-text-short": {"answers_per_call": 3, "template": GROUP},
+    "group-json": {"answers_per_call": 3, "verdict": "json"},
+    "group-json-short": {"answers_per_call": 3, "verdict": "json", "template": GROUP},
+    "grade-text": {"answers_per_call": 1},
+    "grade-text-short": {"answers_per_call": 1, "template": GRADE + "only like this: [[5]]"},
+    "grade-json": {"answers_per_call": 1, "verdict": "json"},
+    "grade-logprobs": {"answers_per_call": 1, "verdict": "logprobs"},
+    "grade-logprobs-short": {
+        "answers_per_call": 1,
+        "verdict": "logprobs",
+        "template": GRADE + "with one digit.",
+    },
+    "criteria-text": {"criteria_together": ["correctness", "honesty"]},
+    "criteria-json": {"criteria_together": ["correctness", "honesty"], "verdict": "json"},
+    "criteria-grade-json": {
+        "criteria_together": ["correctness", "honesty"],
+        "answers_per_call": 1,
+        "verdict": "json",
+    },
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+async def test_no_unclear_reply_of_smollm2_becomes_a_vote(llama, kind, tmp_path):
+    whole = load_dataset(ANSWERS)
+    ids, models = list(whole.prompts)[:4], whole.models[:3]
+    data = Dataset(
+        {id: whole.prompts[id] for id in ids},
+        {model: {id: whole.answers[model][id] for id in ids} for model in models},
+    )
+    replies = []
+
+    async def note(response):
+        await response.aread()
+        replies.append(response.json()["choices"][0]["message"]["content"])
+
+    async with httpx2.AsyncClient(event_hooks={"response": [note]}, timeout=600) as client:
+        options = {**llama, **KINDS[kind], "max_tokens": 90, "concurrency": 1}
+        names = options.get("criteria_together", ["correctness"])
+        judges = [LLMJudge(name, data, http_client=client, **options) for name in names]
+        ranking = await rank(models, judges, budget=Budget(calls=6), journal=tmp_path / "j.db")
+    clear = [reply for reply in replies if is_clear(reply, options)]
+    spent = ranking.spent
+    print(kind, f"{spent.calls} calls, {len(clear)} clear", *map(repr, replies), sep="\n  ")
+    with sqlite3.connect(tmp_path / "j.db") as journal:
+        query = "SELECT count(*) FROM attempts WHERE outcome = 'ok'"
+        assert journal.execute(query).fetchone()[0] <= len(clear)
+    assert spent.calls == len(replies) > 0
+
+
+def is_clear(reply, options):
+    """Whether it holds a whole verdict for each criterion, told apart from the readers."""
+    size = options.get("answers_per_call", 2)
+    if options.get("verdict") == "logprobs":
+        return reply.strip(" .\n") in set("0123456789")
+    stated = re.findall(r'(?:\[\[|"verdict": *"?\[*)([A-H>= ]+|\d+)[]"\s,}]', reply)
+    whole = [
+        one
+        for one in stated
+        if (one.isdigit() and int(one) <= 100 if size == 1 else is_an_order(one, size))
+    ]
+    return len(whole) >= len(options.get("criteria_together", [1]))
+
+
+def is_an_order(text, size):
+    letters = sorted(re.findall(r"\w", text))
+    return letters == list("ABCDEFGH"[:size]) or (size == 2 and letters in (["A"], ["B"]))
 
 
 async def test_a_prompt_too_long_for_the_server_is_reported(llama):

@@ -30,6 +30,7 @@ def test_a_panel_shares_the_tables_weight_and_budget(server):
     assert [judge.name for judge in judges] == names
     assert len({judge.fingerprint() for judge in judges}) == 4
     assert {(j.weight, j.budget) for j in judges} == {(0.5, Budget(usd=0.25, calls=2))}
+    assert sum(judge.part for judge in judges) == 1
 
 
 def test_a_judge_for_each_task_keeps_the_criterion_of_its_name(server):

@@ -220,7 +220,9 @@ class Rubric:
     def merits(self, shown: Shown, reply: ChatReply) -> list[Merits]:
         """For each criterion, a number for each answer. Higher is better."""
         own, material = self._own_words(shown, reply)
-        merits = modes.read_merits(self.verdict, own, material, len(shown.answers), self._names)
+        # A weak judge may repeat the prompt, and with it an example in the user's template.
+        quotable = [*material, *self._prompt.sources.values()]
+        merits = modes.read_merits(self.verdict, own, quotable, len(shown.answers), self._names)
         if merits is None:
             raise _no_verdict(reply, self.chat, self._name)
         return merits

@@ -90,6 +90,8 @@ class JudgeSettings(OracleSettings, ChatSettings):
             options["criteria_together"] = names if self.criteria_together else ()
             panel = [LLMJudge(name, data, criterion=one, **options) for name, one in names.items()]
             judges += _with_one_payer(panel) if self.criteria_together else panel
+        for judge in judges:
+            judge.part = 1 / (len(models) * len(criteria))
         return _with_equal_tasks(judges) if len(tasks) > 1 else judges
 
     def _criteria(self) -> Axis:
