@@ -2,23 +2,23 @@
 
 import argparse
 
-from benchmarks.win_rate import accuracy, costs, errors, new_prompts
+from benchmarks.win_rate import accuracy, costs, errors, families, new_prompts
 
 BENCHMARKS = {
-    "order": accuracy.whole_order,
-    "top": accuracy.top_3,
-    "errors": errors.false_claims,
+    "worlds": families.random_worlds,
+    "panels": families.real_panels,
+    "sabotage": families.sabotage,
+    "twins": families.twins,
     "cost": new_prompts.cost,
     "dollars": new_prompts.dollars,
-    "separated": new_prompts.false_pairs_on_tables,
-    "separated-traps": new_prompts.false_pairs_on_traps,
-    "prompts-needed": new_prompts.prompts_needed,
+    "traps": new_prompts.false_pairs_on_traps,
     "helper": costs.helper,
-    "reuse": costs.reuse_by_default,
-    "reuse-proven": costs.reuse,
-    "slots": costs.slots_by_default,
-    "slots-proven": lambda seeds: costs.slots(seeds[: max(len(seeds) // 4, 1)]),
+    "reuse": costs.reuse,
+    "slots": costs.slots,
     "scale": costs.scale,
+    "order": accuracy.whole_order,
+    "top": accuracy.top_3,
+    "proofs": errors.false_claims,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -1,17 +1,13 @@
 """Errors and proofs against calls, on recorded verdicts and beside the rivals."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from matplotlib.figure import Figure
 
-from benchmarks.win_rate.curve import curve, marks
 from benchmarks.win_rate.recorded import instances
 from benchmarks.win_rate.rivals import RIVALS, Cells
 from benchmarks.win_rate.tables import header, mean_and_error, row
-
-IMAGE = Path(__file__).resolve().parents[2] / "docs" / "images" / "win-rate.png"
+from rmo_async import Budget, Instance, simulate
 
 
 class Plan(NamedTuple):
@@ -20,19 +16,42 @@ class Plan(NamedTuple):
     """As a multiple of the seeds asked for: sets with few errors need more."""
 
 
+class Marks(NamedTuple):
+    misordered: float
+    right_top_3: float
+    share_proven: float = 0.0
+    false_claims: float = 0.0
+
+
 WHOLE_ORDER = {
-    "ja_mtbench": Plan((1_000, 2_000, 4_000, 8_000, 16_000), 3),
-    "qlora_oasst, pooled": Plan((1_000, 2_000, 4_000, 8_000), 10),
-    "arena_20240814": Plan((1_000, 4_000, 8_000, 16_000, 64_000), 2),
-    "vicuna80_prd": Plan((200, 400, 1_000), 12),
-    "ja_mtbench, four judges together": Plan((4_000, 16_000, 32_000), 0.6),
-    "ja_mtbench, prompts shuffled": Plan((1_000, 4_000, 8_000), 2),
+    "ja_mtbench": Plan((4_000, 8_000), 1),
+    "qlora_oasst, pooled": Plan((4_000,), 2),
+    "arena_20240814": Plan((16_000,), 1),
+    "vicuna80_prd": Plan((400,), 6),
 }
 TOP_3 = {
-    "ja_mtbench": Plan((2_000, 4_000), 4),
-    "qlora_oasst, pooled": Plan((2_000, 4_000), 4),
-    "arena_20240814": Plan((2_000, 4_000), 15),
+    "ja_mtbench": Plan((2_000,), 4),
+    "qlora_oasst, pooled": Plan((4_000,), 1),
+    "arena_20240814": Plan((2_000,), 10),
 }
+
+
+def marks(instance: Instance, scores) -> Marks:
+    """Ties in the scores fall in the items' order, as a leaderboard's would."""
+    truth = np.array([instance.win_rates[item] for item in instance.items])
+    ranked = truth[np.argsort(-scores, kind="stable")]
+    misordered = np.triu(ranked[:, None] < ranked - 1e-11).sum()
+    return Marks(misordered, ranked[:3].min() >= ranked[3:].max(initial=0) - 1e-11)
+
+
+def proving(instance: Instance, calls: int, seed: int, **options) -> Marks:
+    options |= {"seeds": [seed], "until": "proven", "budget": Budget(calls=calls)}
+    (trial,) = simulate("win-rate", instance, **options).trials
+    rows = trial.ranking.standings
+    found = marks(instance, np.array([rows[item].win_rate.value for item in instance.items]))
+    return found._replace(
+        share_proven=trial.ranking.share_proven, false_claims=bool(trial.false_claims)
+    )
 
 
 def _results(name, runner, budgets, seeds, runs) -> np.ndarray:
@@ -44,7 +63,9 @@ def _results(name, runner, budgets, seeds, runs) -> np.ndarray:
 
 
 def _ours(name, **options):
-    return lambda judge, budgets, seed: curve(instances(name)[judge], budgets, seed, **options)
+    return lambda judge, budgets, seed: [
+        proving(instances(name)[judge], calls, seed, **options) for calls in budgets
+    ]
 
 
 def _rival(name, cells, rival):
@@ -55,49 +76,18 @@ def _rival(name, cells, rival):
 
 
 def whole_order(seeds: range) -> None:
-    header("Data", "Calls", "win-rate", *RIVALS, "uniform, 2×", "uniform, 4×", "Proven, %")
-    figure = Figure(figsize=(12, 6), layout="constrained")
-    columns = iter(figure.subplots(2, 3, sharex="col").T)
-    false_claims = total = 0
+    """The figures are misordered pairs."""
+    header("Data", "Calls", "win-rate", *RIVALS, "uniform, 2×", "Proven, %", "False proofs")
     for name, (budgets, runs) in WHOLE_ORDER.items():
         cells = [Cells(instance) for instance in instances(name)]
         ours = _results(name, _ours(name), budgets, seeds, runs)
-        # Uniform sampling is the yardstick, and cheap to run.
-        shares = {"uniform": 4, "one baseline": 2, "information gain": 0.5}
-        errors = {"win-rate": ours[:, 0]} | {
-            rival: _results(name, _rival(name, cells, rival), budgets, seeds, runs * share)[:, 0]
-            for rival, share in shares.items()
-        }
-        more = [
-            _results(name, _rival(name, cells, "uniform"), np.multiply(budgets, n), seeds, runs * 4)
-            for n in (2, 4)
-        ]
+        rivals = [_results(name, _rival(name, cells, x), budgets, seeds, runs) for x in RIVALS]
+        uniform = _rival(name, cells, "uniform")
+        rivals.append(_results(name, uniform, np.multiply(budgets, 2), seeds, runs))
         for place, budget in enumerate(budgets):
-            wrong = [*(e[place] for e in errors.values()), *(m[place, 0] for m in more)]
-            row(
-                name,
-                f"{budget:,}",
-                *map(mean_and_error, wrong),
-                mean_and_error(ours[place, 2], 1, 100),
-            )
-        false_claims, total = false_claims + ours[:, 3].max(axis=0).sum(), total + ours.shape[2]
-        if axes := list(next(columns, ())):
-            _plot(axes, name, budgets, errors, ours[:, 2])
-    print(f"\n{false_claims:.0f} of {total} runs had a false claim at any of these budgets.")
-    figure.axes[0].legend(frameon=False)
-    figure.savefig(IMAGE, dpi=90)
-
-
-def _plot(axes, name, budgets, errors, proven) -> None:
-    above, below = axes
-    for label, runs in errors.items():
-        error = runs.std(axis=1) / np.sqrt(runs.shape[1])
-        above.errorbar(budgets, runs.mean(axis=1), error, label=label, marker="o", markersize=4)
-    above.set(title=name, ylabel="Misordered pairs", xscale="log", ylim=0)
-    below.plot(budgets, 100 * proven.mean(axis=1), marker="o", markersize=4)
-    below.set(xlabel="Calls", ylabel="Pairs proven by win-rate, %", ylim=(0, 100))
-    below.set_xticks(budgets, [f"{budget:,}" for budget in budgets])
-    below.minorticks_off()
+            wrong = (mean_and_error(one[place, 0]) for one in (ours, *rivals))
+            proven, false = mean_and_error(ours[place, 2], 1, 100), ours[place, 3]
+            row(name, f"{budget:,}", *wrong, proven, f"{false.sum():.0f} of {len(false)}")
 
 
 def top_3(seeds: range) -> None:

@@ -1,5 +1,6 @@
 """The recorded verdicts, as instances whose truth is the full table."""
 
+import csv
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
@@ -9,8 +10,7 @@ import numpy as np
 
 from benchmarks.shared_data import SHARED_DATA
 from rmo_adapters import Replay
-from rmo_async import Oracle, Query
-from rmo_async.testing.simulation import Instance
+from rmo_async import Instance, Oracle, Query
 
 
 def full_table(items: Sequence[str], oracles: Sequence[Oracle]) -> Instance:
@@ -41,6 +41,11 @@ def judges(folder: str, *, pooled: bool = False) -> list[Replay]:
         pooled=pooled,
         prompts=prompts if prompts.exists() else None,
     )
+
+
+def tasks_of(folder: str) -> dict[str, str]:
+    path = SHARED_DATA / folder / "prompts.csv"
+    return dict(csv.reader(path.read_text().splitlines())) if path.exists() else {}
 
 
 def _without_signal(oracle: Replay) -> Replay:

@@ -12,8 +12,7 @@ import pandas as pd
 from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.special import ndtr
 
-from rmo_async import Query
-from rmo_async.testing.simulation import Instance
+from rmo_async import Instance, Query
 
 
 class Cells:

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.win_rate.populations import Judge, ranked, sample, win_rates
+from benchmarks.win_rate.populations import Judge, one_judge, ranked
 from rmo_adapters import Replay
 from rmo_async import Budget, Ranking, rank_sync
 
@@ -80,6 +80,24 @@ def rare_routs(seed, prompts, **options):
     return ranked([Judge(scores)], seed, **options)
 
 
+def missing_answers(seed, prompts, **options):
+    """One item gives no answer on its worst fifth of the prompts, which are dropped for all."""
+    random = np.random.default_rng(seed)
+    strengths = random.normal(size=(prompts, SIZE))
+    lost = strengths[:, 0] < np.quantile(strengths[:, 0], 0.2)
+    judge = Judge(np.where(lost[:, None, None], np.nan, judged(strengths, random)))
+    judge.missing = [("0", prompt) for prompt in np.flatnonzero(lost).tolist()]
+    return ranked([judge], seed, **options)
+
+
+def templates(seed, prompts, **options):
+    """Each template has five variants, on which the answers are nearly the same."""
+    random = np.random.default_rng(seed)
+    strengths = random.normal(size=(prompts // 5, SIZE)).repeat(5, axis=0)
+    scores = judged(strengths + random.normal(0, 0.3, strengths.shape), random)
+    return ranked([Judge(scores, variants=5)], seed, **options)
+
+
 def early_budget(seed, prompts, **options):
     budget = Budget(calls=int(np.random.default_rng([seed, 1]).integers(10, SIZE * prompts)))
     return ranked([Judge(equal(seed, prompts))], seed, budget=budget, **options)
@@ -119,13 +137,14 @@ def _unlike_models():
         strengths = answers + offsets
         wins = strengths[:, :, None] - strengths[:, None] + noise > 0
         scores = np.where(np.eye(6), np.nan, wins)
-        offsets -= 1.5 * (win_rates(scores) - 0.5)
-    assert np.abs(win_rates(scores) - 0.5).max() < 2e-4
-    return scores
+        world = one_judge(scores)
+        offsets -= 1.5 * (world.win_rates - 0.5)
+    assert np.abs(world.win_rates - 0.5).max() < 2e-4
+    return world
 
 
 def unlike_models(seed, prompts, **options):
-    return ranked([Judge(sample(_unlike_models(), prompts, seed))], seed, **options)
+    return ranked(_unlike_models().sample(prompts, seed).oracles(), seed, **options)
 
 
 SAMPLED_TRAPS: dict[str, Callable[..., Ranking]] = {
@@ -136,6 +155,8 @@ SAMPLED_TRAPS: dict[str, Callable[..., Ranking]] = {
     "four copies of each prompt": copied_prompts,
     "the first answer is favoured": first_answer_favoured,
     "30% of one model's losses fail": failed_losses,
+    "one model's worst answers are missing": missing_answers,
+    "templates with five variants": templates,
     "a rout on 5% of prompts": rare_routs,
     "a budget that ends the run early": early_budget,
     "resumed with more budget": more_budget,

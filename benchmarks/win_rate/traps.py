@@ -11,11 +11,10 @@ import numpy as np
 
 from benchmarks.win_rate.recorded import full_table
 from rmo_adapters import Bernoulli, Replay, families
-from rmo_async import Oracle, Query, Ranking, rank, simulate
+from rmo_async import Instance, Oracle, Query, Ranking, rank, simulate
 from rmo_async.methods.win_rate import WinRate
 from rmo_async.oracles.faults import NoVerdict
 from rmo_async.stats.seeds import nth_uniform
-from rmo_async.testing.simulation import Instance
 
 DELTA = 0.2
 ITEMS = list("abcd")
@@ -180,18 +179,27 @@ def run(trap: Trap, seed: int) -> Outcome:
     truth = np.array([instance.win_rates[item] for item in instance.items])
     false_claims, misses = [], []
 
-    class Watched(WinRate):
-        def next_step(self, tournament, failures):
-            proofs = tournament.proofs
-            false_claims.append((proofs.proven & (truth[:, None] <= truth + 1e-11)).any())
-            misses.append(((truth < proofs.low - 1e-9) | (truth > proofs.high + 1e-9)).any())
-            return super().next_step(tournament, failures)
+    def watched(problem):
+        routine, replies = WinRate()(problem), None
+        try:
+            while True:
+                step = routine.send(replies)
+                look(problem.best_so_far())
+                replies = yield step
+        except StopIteration as stop:
+            look(stop.value)
+            return stop.value
+
+    def look(estimate):
+        rates = [(instance.win_rates[x], row.win_rate) for x, row in estimate.standings.items()]
+        false_claims.append(any(truth[a] <= truth[b] + 1e-11 for a, b in estimate.proven))
+        misses.append(any(not x.low - 1e-9 <= true <= x.high + 1e-9 for true, x in rates))
 
     options = {"delta": DELTA, "tolerance": trap.tolerance, "until": "proven"}
     if trap.timed:
         ranking, _ = on_a_virtual_clock(
-            rank(instance.items, instance.oracles, method=Watched(), seed=seed, **options)
+            rank(instance.items, instance.oracles, method=watched, seed=seed, **options)
         )
     else:
-        ranking = simulate(Watched(), instance, seeds=[seed], **options).trials[0].ranking
+        ranking = simulate(watched, instance, seeds=[seed], **options).trials[0].ranking
     return Outcome(ranking, any(false_claims), any(misses))
