@@ -1,5 +1,6 @@
 """The array types that the numerical code shares."""
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,5 +15,9 @@ Mask: TypeAlias = NDArray[np.bool_]
 
 def sums_at(places: Ints, values: NDArray[Any], shape: tuple[int, ...]) -> Floats:
     """An array of this shape, with each value added at its flat place."""
-    sums = np.bincount(places.ravel(), values.ravel(), np.prod(shape))
+    sums = np.bincount(places.ravel(), values.ravel(), math.prod(shape))
     return sums.astype(float, copy=False).reshape(shape)
+
+
+def inverse(matrices: Floats) -> Floats:
+    return np.linalg.inv(matrices).astype(float, copy=False)

@@ -1,15 +1,18 @@
 """Which of several means differ, all pairs at once. See docs/proofs/new-prompts.md."""
 
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
-from scipy.special import ndtr, stdtr
+from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 from rmo_async.stats.arrays import Floats, Ints, Mask
 
 # A gap under this many standard errors is mostly noise, and a forecast from it would be too.
 _LEAST_TELLING = 0.5
-_GROWTHS = (1.1 ** np.arange(60)).astype(float)
+_POWER = 0.8
+_GROWTHS = (1.1 ** np.arange(70)).astype(float)
+_CHANCE_DRAWS = 2_000
 
 
 class Separation:
@@ -18,66 +21,109 @@ class Separation:
     def __init__(
         self,
         means: Floats,
-        covariance: Floats,
+        covariances: Sequence[Floats],
         observations: Floats,
         slack: tuple[Floats, Floats],
         delta: float,
     ) -> None:
-        """`observations` counts each item's. `slack` is how far missing data could lower each
-        mean, and how far it could raise it."""
+        """Of several estimates of the covariance, each mean and gap takes the largest.
+        `observations` counts each item's. `slack` is how far missing data could lower each mean,
+        and how far it could raise it."""
+        self.means, self.observations, self.slack, self._delta = means, observations, slack, delta
+        self.covariance: Floats = max(covariances, key=np.trace)
+        self._variances = np.max([np.diag(one) for one in covariances], axis=0).clip(0)
         falls, rises = slack
         middles, blurs = means + (rises - falls) / 2, (rises + falls) / 2
         self._gaps, self._blurs = middles[:, None] - middles, blurs[:, None] + blurs
         self._uneven_blurs = np.abs(blurs[:, None] - blurs)
-        self._errors = np.sqrt(gap_variances(covariance))
-        self._counts = np.minimum.outer(observations, observations)
-        self._delta = delta
+        self._counts = np.maximum(np.minimum.outer(observations, observations), 1)
+        # As in a score test, the variance is that which the pair would have with no gap.
+        variances = np.max(list(map(gap_variances, covariances)), axis=0) + 1e-24
+        room = np.maximum(1 - self._gaps**2, 4 * np.sqrt(variances))
+        self.errors: Floats = np.sqrt(variances / np.minimum(room, 1))
 
-    @property
-    def separated(self) -> Mask:
+        steady = (self._gaps > self._blurs + self.errors) & (self._counts > 1.5)
+        steady[steady] = self._is_significant(np.nonzero(steady))
+        self.separated: Mask = steady & self._survives_routs(np.s_[:, :])
         """[i, j]: i's mean is the higher."""
-        separated = (self._gaps > self._blurs + self._errors) & (self._counts > 1.5)
-        separated[separated] = self._passes(np.nonzero(separated))
-        return np.asarray(separated)
+        self.withheld: Mask = steady & ~self.separated
+        """The pairs that only the guard against rare routs holds back."""
+        if len(means) == 2:
+            # The gap is then one mean over again, and its interval must not say otherwise.
+            self.separated = (self.intervals()[0] > 0.5)[:, None] & ~np.eye(2, dtype=bool)
+            self.withheld &= ~self.separated
 
-    def growth_needed(self, better: int, worse: int, settled: float) -> float | None:
-        """How many times the observations would separate the two, if their gap held.
+    def intervals(self) -> Floats:
+        """The low and high ends for each mean alone: Wilson's, at the count that gives its
+        variance. They also allow for rare prompts that the sample has missed."""
+        count, (falls, rises), means = np.maximum(self.observations, 1), self.slack, self.means
+        variances = self._variances + 0.25 / count**2
+        # Near 0 or 1, the mean is too uncertain to tell how much variance a prompt could have.
+        spread = variances / np.clip(means * (1 - means), np.sqrt(variances), 0.25)
+        pull = spread * stdtrit(np.maximum(count - 1, 1), 1 - self._delta / 2) ** 2
+        reach = np.sqrt(means * (1 - means) * pull + pull**2 / 4)
+        low, high = (means + pull / 2 + np.outer((-1, 1), reach)) / (1 + pull)
+        rare = unseen_share(count, self._delta)
+        low, high = (
+            np.minimum(low, means * (1 - rare)),
+            np.maximum(high, means + (1 - means) * rare),
+        )
+        return np.asarray(np.clip((low - falls, high + rises), 0, 1))
 
-        `settled` is the share of the variance that would be left if each were measured well.
-        """
+    def top_chances(self, top: int) -> Floats:
+        """Of being among the best, with each item's own missing data against it."""
+        (falls, rises), size = self.slack, len(self.means)
+        luck = np.random.default_rng(0).multivariate_normal(
+            np.zeros(size), self.covariance, _CHANCE_DRAWS, check_valid="ignore", method="eigh"
+        )
+        if top >= size:
+            return np.ones(size)
+        hopes = self.means + rises + luck
+        first_out, last_in = np.sort(hopes, axis=1)[:, size - top - 1 : size - top + 1].T[..., None]
+        to_beat = np.where(hopes >= last_in, first_out, last_in)
+        return np.asarray((self.means - falls + luck > to_beat).mean(axis=0))
+
+    def growth_needed(self, better: int, worse: int) -> float | None:
+        """How many times the observations would separate the two four times in five, if their gap
+        held. None if it is too small to say."""
         pair = better, worse
-        if self._gaps[pair] - self._blurs[pair] <= _LEAST_TELLING * self._errors[pair]:
+        if self._gaps[pair] - self._blurs[pair] <= _LEAST_TELLING * self.errors[pair]:
             return None
-        passes = self._passes(pair, _GROWTHS, settled)
+        bad_luck = ndtri(_POWER) * self.errors[pair] / np.sqrt(_GROWTHS)
+        passes = self._is_significant(pair, _GROWTHS, bad_luck)
+        passes &= self._survives_routs(pair, _GROWTHS, bad_luck)
         return float(_GROWTHS[passes.argmax()]) if passes.any() else None
 
-    def _passes(
-        self, pairs: tuple[int | Ints, ...], growth: Floats | int = 1, share: float = 1
+    def _is_significant(
+        self, pairs: tuple[int | Ints, ...], growth: Floats | int = 1, less: Floats | int = 0
     ) -> Mask:
-        size, gap, blur = len(self._gaps), self._gaps[pairs], self._blurs[pairs]
-        count, error = (
-            self._counts[pairs] * growth,
-            self._errors[pairs] * np.sqrt(share / growth) + 1e-12,
-        )
-
+        size, gap = len(self.means), self._gaps[pairs] - less
+        error, freedom = self.errors[pairs] / np.sqrt(growth), self._counts[pairs] * growth - 1
         # Missing data tilts each mean up or down, and at most this share of pairs opposite ways.
+        # A tilt favours only one of the two, so a pair's two tails share its level.
         opposed = size**2 // 4 / (size * (size - 1) / 2)
-        tilts = (opposed, blur), (1 - opposed, self._uneven_blurs[pairs])
-        freedom = np.maximum(count - 1, 1)
-
-        def tail(gap: Floats, error: Floats) -> Floats:
-            # A tilt favours only one of the two, so a pair's two tails share its level.
-            tails = (
-                share / 2 * stdtr(freedom, (sign * tilt - gap) / error)
-                for share, tilt in tilts
-                for sign in (1, -1)
+        tail = sum(
+            share / 2 * stdtr(np.maximum(freedom, 1), (sign * tilt - gap) / error)
+            for share, tilt in (
+                (opposed, self._blurs[pairs]),
+                (1 - opposed, self._uneven_blurs[pairs]),
             )
-            return np.asarray(sum(tails))
+            for sign in (1, -1)
+        )
+        return np.asarray(tail < range_level(size, self._delta))
 
-        # A sample that has missed a rare rout looks calm, so the lead must also survive one.
-        rout = (1 + gap) / (count + 1)
-        survives = tail(gap - rout, np.hypot(error, rout)) < self._delta / size
-        return np.asarray(survives & (tail(gap, error) < range_level(size, self._delta)))
+    def _survives_routs(
+        self, pairs: tuple[int | slice, ...], growth: Floats | int = 1, less: Floats | int = 0
+    ) -> Mask:
+        """A sample that has missed a rare rout looks calm, so a lead must outweigh any such."""
+        level = min(self._delta, np.sqrt(self._delta / len(self.means)))
+        rare = unseen_share(self._counts[pairs] * growth, level)
+        return np.asarray((self._gaps[pairs] - self._blurs[pairs] - less) * (1 - rare) > rare)
+
+
+def unseen_share(count: Floats, chance: float) -> Floats:
+    """The share of prompts that a sample misses with this chance: at 5%, about 3 / count."""
+    return np.asarray(1 - chance ** (1 / count))
 
 
 def gap_variances(covariance: Floats) -> Floats:

@@ -21,9 +21,8 @@ def test_length_alone_separates_no_models_and_would_with_too_little_doubt(monkey
     world = {"models": 3, "prompts": 40}
     assert share_separating(range(15), **world) <= 1 / 15
     assert share_separating(range(2), style_control=False, **world) == 1
-    covariances = style_control._covariances
-    monkeypatch.setattr(style_control, "_share_unexplained", lambda *_: 0.0)
-    monkeypatch.setattr(style_control, "_covariances", lambda *x: [covariances(*x)[0] / 16, 0])
+    fit = style_control._fit
+    monkeypatch.setattr(style_control, "_fit", lambda games: (fit(games)[0], fit(games)[1] / 100))
     assert share_separating(range(4), **world) >= 0.5
 
 
@@ -50,7 +49,7 @@ def test_knowing_the_styles_changes_nothing_else_in_a_plain_run():
     judge = LengthJudge(1, 4, 100, better=0.9, luck=0.1)
     styled, bare = ranked([judge], 0), ranked([Judge(judge.scores)], 0)
     assert replace(styled, style=None, seconds=0, health=bare.health) == replace(bare, seconds=0)
-    assert "With length and Markdown taken out, 0 leads; with them left in, 3" in str(styled)
+    assert (next(iter(styled.style.controlled)), styled.order[0]) == ("0", "3")
 
 
 class MeasuredJudge(LengthJudge):
@@ -75,9 +74,10 @@ def test_the_longer_answers_win_rate_is_that_of_the_whole_table():
 def test_with_no_estimate_it_is_given_only_if_everything_was_judged():
     def found(**options):
         judge = MeasuredJudge(0, 3, 4)
-        return rank_sync(judge.items, [judge], **options).health[judge.name].longer_wins
+        ranking = rank_sync(judge.items, [judge], method=ask_everything, **options)
+        return ranking.health[judge.name].longer_wins
 
-    assert found(budget=Budget(calls=12)) is None and found(method=ask_everything).value > 0.5
+    assert found(budget=Budget(calls=12)) is None and found().value > 0.5
 
 
 def test_where_length_never_varies_nothing_is_claimed():

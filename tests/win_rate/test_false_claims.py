@@ -1,11 +1,12 @@
-"""Short runs of the traps. `python -m benchmarks.win_rate errors` runs each 300 times."""
+"""Short runs of the traps. `python -m benchmarks.win_rate proofs` runs each 300 times."""
 
 import numpy as np
 import pytest
 
 from benchmarks.win_rate.traps import DELTA, TRAPS, run
-from rmo_async.methods.win_rate import proofs, rounds
+from rmo_async.methods.win_rate import proofs
 from rmo_async.methods.win_rate.betting import Bets
+from rmo_async.methods.win_rate.filled import FilledTable
 
 RUNS = 10
 
@@ -27,22 +28,22 @@ def test_a_threshold_for_one_claim_would_be_caught(monkeypatch):
 
 
 def test_leaving_failures_out_of_the_bets_would_be_caught(monkeypatch):
-    settle = proofs.Proofs.settle
+    settle = proofs.Wealth._settle
 
     def as_predicted(self, round, part, scores):
-        settle(self, round, part, np.where(np.isnan(scores), round.predicted[part], scores))
+        settle(self, round, part, np.where(np.isnan(scores), round.predictions[part], scores))
 
-    monkeypatch.setattr(proofs.Proofs, "settle", as_predicted)
+    monkeypatch.setattr(proofs.Wealth, "_settle", as_predicted)
+    monkeypatch.setattr(FilledTable, "slack", lambda self: (np.zeros(3), np.zeros(3)))
     assert false_claims("one item's losses are slow, and half fail", 4) >= 3
 
 
 @pytest.mark.parametrize("name", ["a few prompts reverse the order", "equal items"])
 def test_trusting_the_predictions_would_be_caught(monkeypatch, name):
-    plan = rounds.Round.__init__
-
-    def without_correction(self, *arguments):
-        plan(self, *arguments)
-        self.scale = self.scale * 1e-9
-
-    monkeypatch.setattr(rounds.Round, "__init__", without_correction)
+    settle = proofs.Wealth._settle
+    monkeypatch.setattr(
+        proofs.Wealth,
+        "_settle",
+        lambda self, round, part, scores: settle(self, round, part, round.predictions[part]),
+    )
     assert false_claims(name, 5) >= 3

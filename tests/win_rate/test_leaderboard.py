@@ -12,7 +12,7 @@ from benchmarks.win_rate.recorded import full_table
 from benchmarks.win_rate.traps import Scores, failed_losses
 from rmo_adapters import Bernoulli, Replay, families
 from rmo_async import Budget, InputError, rank_sync, simulate
-from rmo_async.methods.win_rate import WinRate, table
+from rmo_async.methods.win_rate import WinRate
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -147,22 +147,16 @@ def test_weights_decide_between_oracles_that_disagree():
     assert ranking.spent.oracles["other"].calls > 3 * ranking.spent.oracles["one"].calls
 
 
-@pytest.mark.parametrize("listed_cells", [table.MAX_LISTED_CELLS, 0])
-def test_tasks_that_disagree_are_noted(monkeypatch, listed_cells):
-    monkeypatch.setattr(table, "MAX_LISTED_CELLS", listed_cells)
+def test_each_task_has_a_board_with_claims_of_its_own():
     scores = np.outer([0, 1, 2], [1] * 50 + [-1] * 45)
     tasks = {str(prompt): "maths" if prompt < 50 else "poems" for prompt in range(95)}
     ranking = ranked(scored(scores, tasks=tasks))
-    assert list(ranking.tasks["maths"]) == ["m2", "m1", "m0"] == list(ranking.tasks["poems"])[::-1]
-    assert "m0 leads m2 on poems and trails on maths" in ranking.notes[0]
+    maths, poems = ranking.boards["maths"], ranking.boards["poems"]
+    assert maths.order == ["m2", "m1", "m0"] == poems.order[::-1]
+    assert ("m2", "m0") in maths.separated and ("m0", "m2") in poems.separated
+    assert (maths.kind, maths.prompts, ranking.separated) == ("task", 50, set())
     reach = ranking.standings["m0"].new_prompts
     assert reach.high - reach.low == pytest.approx(2 * 1.99 * 0.5 / np.sqrt(95), rel=0.25)
-
-
-def test_tasks_that_differ_by_chance_are_not_noted():
-    scores = np.random.default_rng(0).normal(size=(5, 80))
-    tasks = {str(prompt): f"task {prompt % 8}" for prompt in range(80)}
-    assert not ranked(scored(scores, tasks=tasks), budget=Budget(calls=400)).notes
 
 
 def test_a_lead_on_these_prompts_alone_does_not_part_tiers():

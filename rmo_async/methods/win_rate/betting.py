@@ -1,13 +1,14 @@
-"""Bounds on every difference between items' totals, valid at all times at once.
+"""Bounds on every difference between items' win rates, valid at all times at once.
 
-Each unseen cell rings at a known rate, and is then judged. Let z be what its verdict adds to a
-difference D, less what was predicted, over its rate; and let P be D with predictions in place of
-the unseen verdicts. For stakes λ fixed in advance, and small enough to keep λz above −1,
+Each draw picks an unseen cell with a known chance. Let z be what its verdict adds to a difference
+D, less what was predicted, over that chance; and let P be D with predictions in place of the unseen
+verdicts. Then z has mean D − P, however poor the predictions. So for stakes λ that are fixed in
+advance, and small enough to keep λz above −1,
 
-    Π (1 + λz) · exp(−∫ λ (D − P) dt)
+    Π (1 + λz) · exp(−λ (D − P))
 
-is a martingale, however poor the predictions. By Ville's inequality it seldom grows large, which
-rules out low values of D. The argument is in docs/proofs/win-rate.md.
+is a supermartingale. By Ville's inequality it seldom grows large, which rules out low values of D.
+The argument is in docs/proofs/win-rate.md.
 """
 
 from typing import NamedTuple
@@ -25,14 +26,16 @@ _RUNGS = 144
 
 
 class StakeInputs(NamedTuple):
-    """What sets the stakes. All go by [item, opponent], and are fixed before the draws."""
+    """What sets the stakes. All are fixed before the draws."""
 
     worst_fall: Floats
-    """The largest −z that any cell which could ring can give the item. It must be exact."""
+    """For each item: no cell that could be drawn gives it a −z above this."""
     variance: Floats
-    """The expected sum of z² in a unit of time. A poor guess costs only power."""
+    """For each item, the expected z² of a draw. A poor guess costs only power."""
+    pair_variance: Floats
+    """[item, opponent]: the part of that from the pair's own cells."""
     traffic: Floats
-    """The total rate of the pair's cells, or more."""
+    """[item, opponent]: the chance that a draw is one of the pair's cells, or more."""
 
 
 class Surprises(NamedTuple):
@@ -63,13 +66,13 @@ class Bets:
 
     def place(self, terms: StakeInputs) -> None:
         """Set the stakes: Kelly's for each gap, or the largest safe one if that is less."""
-        fall, variance, traffic = (np.pad(matrix, (0, 1)) for matrix in terms)
-        worst = np.maximum(fall.max(axis=1)[:, None], fall.max(axis=0))
+        falls, variances, shared, traffic = (np.pad(values, (0, 1)) for values in terms)
+        fall, worst = np.minimum.outer(falls, falls), np.maximum.outer(falls, falls)
         # Where nothing is left to draw there is nothing to bet on.
         safe = np.divide(_MOST_AT_RISK, worst, out=np.zeros_like(worst), where=worst > 0)
-        variance = variance.sum(axis=1)[:, None] + variance.sum(axis=0) + 2 * variance + 1e-100
+        variance = variances[:, None] + variances + 2 * shared + 1e-100
         # A pair's own cells move both totals, and would halve the safe stake. They get a cushion
-        # instead, paid for at their rate, at a cost in growth of about half its square.
+        # instead, paid for by their chance, at a cost in growth of about half its square.
         cushioned = (self._gaps + 2 * _MOST_AT_RISK * fall * traffic) / (
             variance + 4 * fall**2 * traffic
         )
@@ -79,11 +82,8 @@ class Bets:
         self._cushions = np.maximum(2 * self._stakes * fall - _MOST_AT_RISK, 0)
         self._premiums = self._cushions * traffic
 
-    def settle(self, surprises: Surprises, time: float, lowest: Floats, highest: Floats) -> None:
-        """Account for a stretch of time, and for all that rang in it.
-
-        `lowest` and `highest` are each item's ∫ P dt, with failed cells lost and with them won.
-        """
+    def settle(self, surprises: Surprises, draws: int, lowest: Floats, highest: Floats) -> None:
+        """`lowest` and `highest` are each item's P, with failed cells lost and with them won."""
         item, opponent, z = surprises
         ladder, rungs, stakes, size = self._ladder, self._rungs, self._stakes, len(lowest) + 1
         # A rung that is too high for a draw is never read for that draw's items.
@@ -98,9 +98,9 @@ class Bets:
         joint = np.log1p(2 * own + self._cushions[:, item, opponent])
         slots = (np.arange(len(stakes))[:, None] * size + item) * size + opponent
         np.add.at(self._winnings.reshape(-1), slots.ravel(), (joint - 2 * np.log1p(own)).ravel())
-        self._winnings -= self._premiums * time
-        self._winnings += stakes * (np.append(lowest, 0)[:, None] - np.append(highest, 0))
-        self._staked += stakes * time
+        self._winnings -= self._premiums * draws
+        self._winnings += stakes * draws * (np.append(lowest, 0)[:, None] - np.append(highest, 0))
+        self._staked += stakes * draws
 
     def lower_bounds(self) -> Floats:
         """[i, j] is a bound on i's total less j's, from the wealth as it stands."""

@@ -1,36 +1,32 @@
-"""Turns a view of the table into an estimate: standings, tiers, boards and notes."""
+"""Reads the result off a filled table: the leaderboard, its boards, and its notes."""
 
-from collections.abc import Collection
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
-from itertools import starmap
-from math import ceil
+from typing import Literal
 
 import numpy as np
-from scipy.special import expit, logit, ndtri, stdtrit
 
-from rmo_async.methods.win_rate.breakdown import Breakdown, GroupRates
-from rmo_async.methods.win_rate.filled import FilledTable, FitSummary
-from rmo_async.methods.win_rate.joint_model import LEAST_PROMPTS
-from rmo_async.methods.win_rate.prompt_variance import PromptVariance
+from rmo_async.methods.win_rate.filled import FilledTable
 from rmo_async.methods.win_rate.proofs import Proofs
-from rmo_async.methods.win_rate.table import MAX_LISTED_CELLS, CellTable
-from rmo_async.protocol import Estimate, Pair, Problem
-from rmo_async.results.findings import Interval, Standing
-from rmo_async.stats.arrays import Floats
-from rmo_async.stats.bradley_terry import (
-    ELO_MEAN,
-    ELO_PER_LOGIT,
-    fit_strengths,
-    to_elo,
+from rmo_async.methods.win_rate.standings import (
+    anchored,
+    intervals,
+    standings,
+    tiers,
+    with_new_prompts,
 )
+from rmo_async.methods.win_rate.style_control import with_style
+from rmo_async.methods.win_rate.table import Scope, criteria
+from rmo_async.protocol import Estimate, Problem
+from rmo_async.results.findings import Board, Interval, Standing
+from rmo_async.stats.arrays import Floats, Ints
+from rmo_async.stats.bradley_terry import ELO_MEAN
 from rmo_async.stats.closure import pairs_of
 from rmo_async.stats.separation import Separation
 from rmo_async.text import counted
 
-# Every score is drawn this far towards a tie, so that an unbeaten item has a finite rating.
-_TOWARDS_A_TIE = 1e-4
-_MOST_NAMED = 3
-_CHANCE_DRAWS = 2_000
+MOST_JUDGE_BOARDS = 32
+"""Each takes a pass over the whole table. Those with the most verdicts get one."""
 
 
 def lone_estimate(problem: Problem) -> Estimate:
@@ -44,197 +40,172 @@ def lone_estimate(problem: Problem) -> Estimate:
     )
 
 
-def live_estimate(problem: Problem, fitted: FitSummary, proofs: Proofs) -> Estimate:
-    """From the latest fit. It changes nothing, and passes over no cells."""
-    win_rates = proofs.reconciled(fitted.win_rates)
-    order = np.argsort(-win_rates, kind="stable").tolist()
-    shown = np.stack(
-        (win_rates, np.minimum(proofs.low, win_rates), np.maximum(proofs.high, win_rates))
-    )
-    shown = np.clip(shown, 0, 1)
-    rows = list(map(Standing, _intervals(shown), _intervals(_ratings(fitted, shown))))
+def live_estimate(problem: Problem, filled: FilledTable, proofs: Proofs) -> Estimate:
+    """It changes nothing, and passes over no cells. An item outside the field comes last."""
+    field, values = np.flatnonzero(filled.scope.field), proofs.reconciled(filled.win_rates)
+    shown = np.clip((values, np.minimum(proofs.low, values), np.maximum(proofs.high, values)), 0, 1)
+    scores, prompts = filled.head_to_head[np.ix_(field, field)], filled.table.prompts
     return Estimate(
-        order,
+        np.argsort(-np.where(filled.scope.field, values, -1), kind="stable").tolist(),
         list(pairs_of(proofs.proven)),
         list(pairs_of(np.triu(proofs.too_close))),
         list(pairs_of(np.triu(proofs.undecidable))),
         basis="win-rate",
         guarantee=_guarantee(problem),
-        standings={problem.items[item]: rows[item] for item in order},
+        prompts=prompts if prompts > 1 and problem.until == "stable" else None,
+        standings=standings(problem.items, field, scores, shown[:, field]) if len(field) else {},
     )
 
 
-def final_estimate(
-    problem: Problem, filled: FilledTable, for_claims: FilledTable, proofs: Proofs
-) -> Estimate:
-    """`for_claims` is `filled` without the verdicts that came from retries."""
-    estimate, names = live_estimate(problem, filled.summary, proofs), problem.items
-    if problem.finite:
-        estimate = with_new_prompts(
-            problem, estimate, PromptVariance(for_claims), for_claims.win_rates, for_claims.slack()
-        )
-    order = list(estimate.order)
-    sampled = any(standing.new_prompts for standing in estimate.standings.values())
-    apart = estimate.separated if sampled else estimate.proven
-    breakdown, judges = Breakdown(filled), [view.name for view in problem.oracles]
-    boards, oracles = breakdown.tasks(), breakdown.oracles(judges)
-    boards |= {f"oracle {n}" if n in boards else n: board for n, board in oracles.items()}
-    scores = filled.head_to_head.tolist()
-    return replace(
+def final_estimate(problem: Problem, filled: FilledTable, proofs: Proofs) -> Estimate:
+    """The field is the items that have a verdict, so that the others move no one's win rate."""
+    names, field = problem.items, np.flatnonzero(filled.scope.field)
+    estimate, scores = live_estimate(problem, filled, proofs), filled.head_to_head.tolist()
+    order = estimate.order[: len(field)]
+    estimate = replace(
         estimate,
-        standings={
-            name: replace(standing, tier=tier)
-            for (name, standing), tier in zip(
-                estimate.standings.items(), tiers(apart, order), strict=True
-            )
-        },
-        head_to_head={names[i]: {names[j]: scores[i][j] for j in order if j != i} for i in order},
-        tasks={
-            name: {
-                names[item]: float(board.win_rates[item])
-                for item in np.argsort(-board.win_rates, kind="stable")
-                if not np.isnan(board.win_rates[item])
-            }
-            for name, board in boards.items()
-        },
-        first_scores=breakdown.first_scores(judges),
-        notes=[*_disagreements(problem, boards), *_gaps_in_the_table(filled.table, proofs)],
+        unranked=[names[item] for item in estimate.order[len(field) :]],
+        undecidable=[*estimate.undecidable, *pairs_of(np.triu(_never_judged(filled)))],
     )
-
-
-def with_new_prompts(
-    problem: Problem,
-    estimate: Estimate,
-    over_prompts: PromptVariance,
-    win_rates: Floats,
-    slack: tuple[Floats, Floats],
-) -> Estimate:
-    names, order = problem.items, list(estimate.order)
-    if over_prompts.prompts == 1:
+    if not len(field):
         return estimate
-    observations, (falls, rises) = over_prompts.observations, slack
-    test = Separation(
-        win_rates, over_prompts.covariance, observations, (falls, rises), problem.delta
-    )
-    places = np.argsort(order)
-    separated = test.separated & (places[:, None] < places)
-
-    # The last term is one more prompt gone the other way, so that a clean sweep has a width.
-    error = np.sqrt(over_prompts.variance + 1 / (observations + 1) ** 2)
-    reach = error * stdtrit(np.maximum(observations - 1, 1), 1 - problem.delta / 2)
-    values = np.array([estimate.standings[name].win_rate.value for name in names])
-    low = np.minimum(values, win_rates - falls) - reach
-    high = np.maximum(values, win_rates + rises) + reach
-    intervals = _intervals(np.clip((values, low, high), 0, 1))
-    chances = _top_chances(problem, values, over_prompts.covariance)
-
-    settled = over_prompts.once_stable() / over_prompts.variance
-    leader, needed, prompts = order[(problem.top or 1) - 1], {}, over_prompts.prompts or 0
-    for rival in order[problem.top or 1 :]:
-        if prompts >= LEAST_PROMPTS and not separated[leader, rival]:
-            growth = test.growth_needed(leader, rival, min(settled[[leader, rival]].mean(), 1))
-            needed[names[rival]] = None if growth is None else ceil(growth * prompts)
-    return replace(
+    test, prompts = _test(filled, problem.delta), filled.prompts
+    if problem.finite and prompts != 1:
+        estimate = with_new_prompts(problem, estimate, field, test, prompts)
+        estimate = replace(
+            estimate, leads_with="proven" if problem.until == "proven" else "separated"
+        )
+    else:
+        rows = zip(estimate.standings.items(), tiers(proofs.proven, np.array(order)), strict=True)
+        estimate = replace(estimate, standings={x: replace(row, tier=n) for (x, row), n in rows})
+    estimate = replace(
         estimate,
-        separated=list(pairs_of(separated)),
-        leads_with="separated" if problem.until == "stable" else "proven",
-        prompts=over_prompts.prompts,
-        prompts_needed=needed,
-        standings={
-            names[item]: replace(
-                estimate.standings[names[item]],
-                new_prompts=intervals[item],
-                top_chance=chances[item],
-            )
-            for item in order
-        },
+        prompts=prompts,
+        head_to_head={names[i]: {names[j]: scores[i][j] for j in order if j != i} for i in order},
+        boards=_boards(problem, filled),
+        first_scores=dict(_first_scores(filled)),
+        notes=_gaps_in_the_table(filled, proofs),
+        answer_score=_AnswerScores(filled),
+    )
+    return with_style(problem, _with_baseline(problem, estimate, filled, test), filled)
+
+
+def _test(filled: FilledTable, delta: float, items: Ints | None = None) -> Separation:
+    items = np.flatnonzero(filled.scope.field) if items is None else items
+    falls, rises = filled.slack()
+    return Separation(
+        filled.win_rates[items].clip(0, 1),
+        [one[np.ix_(items, items)] for one in filled.covariances],
+        filled.observations[items],
+        (falls[items], rises[items]),
+        delta,
     )
 
 
-def _top_chances(problem: Problem, values: Floats, covariance: Floats) -> list[float | None]:
-    if problem.top is None:
-        return [None] * problem.size
-    draws = np.random.default_rng(0).multivariate_normal(
-        values, covariance, _CHANCE_DRAWS, check_valid="ignore", method="eigh"
+def _with_baseline(
+    problem: Problem, estimate: Estimate, filled: FilledTable, test: Separation
+) -> Estimate:
+    baseline, field, names = problem.baseline, np.flatnonzero(filled.scope.field), problem.items
+    if baseline is None:
+        return estimate
+    if baseline not in field:
+        note = f"The baseline, {names[baseline]}, has no verdict, so the ratings average 1000."
+        return replace(estimate, notes=[*estimate.notes, note])
+    rows = anchored(
+        estimate.standings, [names[i] for i in field.tolist()], names[baseline], test, problem.delta
     )
-    best = np.argpartition(-draws, problem.top - 1, axis=1)[:, : problem.top]
-    chances: list[float | None] = (
-        np.bincount(best.ravel(), minlength=problem.size) / _CHANCE_DRAWS
-    ).tolist()
-    return chances
+    is_baseline = np.arange(problem.size) == baseline
+    opponents = filled.scope.opponents & (is_baseline[:, None] | is_baseline)
+    against = filled.of(Scope(filled.table, opponents=opponents))
+    others = field[field != baseline]
+    ranges = np.vstack(
+        (against.win_rates[others], _test(against, problem.delta, others).intervals())
+    )
+    for item, one in zip(others.tolist(), intervals(ranges), strict=True):
+        rows[names[item]] = replace(rows[names[item]], against_baseline=one)
+    return replace(estimate, standings=rows, baseline=names[baseline])
 
 
-def _guarantee(problem: Problem) -> str:
-    return (
-        "Each proven pair has the higher win rate first if every cell is judged: on these prompts, "
-        f"by these oracles. The chance that any is false is at most {100 * problem.delta:g}%."
+def _boards(problem: Problem, filled: FilledTable) -> dict[str, Board]:
+    table, weights, boards = filled.table, filled.scope.oracles, dict[str, Board]()
+
+    def add(kind: Literal["criterion", "judge", "task"], name: str, board: Board) -> None:
+        if name in boards and boards[name] == replace(board, kind=boards[name].kind):
+            return
+        boards[f"{kind} {name}" if name in boards else name] = replace(board, kind=kind)
+
+    for name, task in sorted(table.tasks.items()):
+        add("task", name, _board(problem, filled, weights, np.flatnonzero(table.task == task)))
+    for name, own in criteria(table.views).items():
+        add("criterion", name, _board(problem, filled, own))
+    verdicts = np.bincount(filled.rows.oracle, filled.weight > 0, len(weights))
+    judges = np.flatnonzero(weights)
+    busiest = judges[np.argsort(-verdicts[judges], kind="stable")[:MOST_JUDGE_BOARDS]]
+    for oracle in np.sort(busiest).tolist() if len(judges) > 1 else ():
+        own = weights * (np.arange(len(weights)) == oracle)
+        add("judge", table.views[oracle].name, _board(problem, filled, own))
+    return boards
+
+
+def _board(
+    problem: Problem, whole: FilledTable, weights: Floats, sheets: Ints | None = None
+) -> Board:
+    rows, table = whole.rows, whole.table
+    counted = ~np.isnan(rows.score) & (weights[rows.oracle] > 0)
+    if sheets is not None:
+        counted &= np.isin(rows.sheet, sheets)
+    field = np.unique(np.append(rows.left[counted], rows.right[counted]))
+    if not len(field):
+        return Board(kind="task")
+    judged = np.isin(np.arange(table.size), field)
+    model = None if sheets is None else whole.model.for_task(rows, sheets)
+    filled = whole.of(Scope(table, weights, sheets, np.outer(judged, judged)), model)
+    test = _test(filled, problem.delta)
+    shown = np.vstack((test.means, test.intervals()))
+    ranked = standings(problem.items, field, filled.head_to_head[np.ix_(field, field)], shown)
+    estimate = with_new_prompts(
+        replace(problem, top=None), Estimate([], standings=ranked), field, test, None
+    )
+    return Board(
+        kind="task",
+        order=list(ranked),
+        standings=estimate.standings,
+        separated=[(problem.items[i], problem.items[j]) for i, j in estimate.separated],
+        prompts=filled.prompts,
     )
 
 
-def _intervals(rows: Floats) -> list[Interval]:
-    return list(starmap(Interval, rows.T.tolist()))
+class _AnswerScores:
+    def __init__(self, filled: FilledTable) -> None:
+        self._table, self._scores = filled.table, filled.answer_scores()
+
+    def __call__(self, oracle: int, item: int, case: Hashable) -> float | None:
+        sheet = self._table.numbers.get((self._table.views[oracle].prompt(case),))
+        return None if sheet is None or np.isnan(x := self._scores.item(sheet, item)) else x
 
 
-def _ratings(fitted: FitSummary, win_rates: Floats) -> Floats:
-    """Bradley-Terry's fit to the estimated table, and each interval on the same scale."""
-    size = win_rates.shape[1]
-    shift = (win_rates[0] - fitted.win_rates) * (size - 1) / size
-    scores = _softened(np.clip(fitted.head_to_head + shift[:, None] - shift, 0, 1))
-    logits = logit(_softened(win_rates))
-    strengths = fit_strengths(scores, start=logits[0], tolerance=1e-7)
-    # The two orders agree in theory, and rounding must not part them.
-    strengths[np.argsort(win_rates[0])] = np.sort(strengths)
-    # The strength at which an item would have each win rate against the others as they stand.
-    grid = np.linspace(strengths.min() - 10, strengths.max() + 10, 300)
-    chances = expit(grid - strengths[:, None])
-    curves = logit((chances.sum(axis=0) - chances) / (size - 1))
-    needed = np.array([np.interp(*both, grid) for both in zip(logits.T, curves, strict=True)]).T
-    # As one item rises the others fall, since the mean rating is fixed.
-    moves = (needed - needed[0]) * (size - 1) / size
-    return np.asarray(to_elo(strengths) + ELO_PER_LOGIT * moves)
+def _first_scores(filled: FilledTable) -> Iterator[tuple[str, float]]:
+    """On the pairs that an oracle has both ways round, judged or not. The verdicts alone would
+    hide its lean, since a close call often has the weaker answer in its favourite place."""
+    for view, scores in zip(filled.table.views, filled.mean_scores(), strict=True):
+        both = scores[np.isfinite(scores + scores.T)]
+        if len(both) and filled.table.prompts:
+            yield view.name, float(both.mean().clip(0, 1))
 
 
-def _softened(scores: Floats) -> Floats:
-    return 0.5 + (scores - 0.5) * (1 - _TOWARDS_A_TIE)
+def _never_judged(filled: FilledTable) -> Ints:
+    """The pairs with an item that no call can give a verdict."""
+    table, rows, outside = filled.table, filled.rows, ~filled.scope.field
+    asked = np.bincount(np.append(rows.left, rows.right), minlength=table.size) > 0
+    hopeless = outside & (asked | ~table.has_cells)
+    return np.asarray((hopeless[:, None] | hopeless) & ~np.eye(table.size, dtype=bool))
 
 
-def tiers(claims: Collection[Pair], order: list[int]) -> list[int]:
-    """A new tier starts where everything above is apart from everything below."""
-    apart = np.zeros((len(order), len(order)), bool)
-    for pair in claims:
-        apart[pair] = True
-    ranked = apart[np.ix_(order, order)]
-    return np.cumsum([ranked[:place, place:].all() for place in range(len(order))]).tolist()  # type: ignore[no-any-return]
-
-
-def _disagreements(problem: Problem, boards: dict[str, GroupRates]) -> list[str]:
-    """Pairs that one board has clearly one way round, and another clearly the other."""
-    if len(boards) < 2:
-        return []
-    names, size = problem.items, problem.size
-    clear = -ndtri(problem.delta / (len(boards) * size))
-    strongest, where = np.zeros((size, size)), np.zeros((size, size), np.intp)
-    for number, (win_rates, variance) in enumerate(boards.values()):
-        lead = (win_rates[:, None] - win_rates) / np.sqrt(variance[:, None] + variance)
-        where[lead > strongest] = number
-        strongest = np.fmax(strongest, lead)
-    both_ways = np.triu(np.minimum(strongest, strongest.T))
-    pairs = sorted(pairs_of(both_ways > clear), key=lambda pair: -both_ways[pair])
-    if not pairs:
-        return []
-    labels = list(boards)
-    examples = "; ".join(
-        f"{names[i]} leads {names[j]} on {labels[where[i, j]]} and trails on {labels[where[j, i]]}"
-        for i, j in pairs[:_MOST_NAMED]
-    )
-    return [f"Tasks or oracles disagree on {counted(len(pairs), 'pair')}: {examples}."]
-
-
-def _gaps_in_the_table(table: CellTable, proofs: Proofs) -> list[str]:
+def _gaps_in_the_table(filled: FilledTable, proofs: Proofs) -> list[str]:
     notes = []
-    if missing := table.missing.sum() // 2:
+    if unmet := filled.scope.unmet.sum() // 2:
         notes.append(
-            f"No oracle can judge {counted(missing, 'pair')}. The win rates use predictions "
+            f"No oracle can judge {counted(unmet, 'pair')}. The win rates use predictions "
             "there, and the claims hold whatever those verdicts would be."
         )
     if undecidable := proofs.undecidable.sum() // 2:
@@ -242,9 +213,11 @@ def _gaps_in_the_table(table: CellTable, proofs: Proofs) -> list[str]:
             f"Failed or missing verdicts leave {counted(undecidable, 'pair')} undecidable, since "
             "a proof counts each against its claim."
         )
-    if table.too_large:
-        notes.append(
-            f"The table has over {MAX_LISTED_CELLS:,} cells, so prompts were drawn evenly, and "
-            "only the pairs were steered."
-        )
     return notes
+
+
+def _guarantee(problem: Problem) -> str:
+    return (
+        "Each proven pair has the higher win rate first if every cell is judged: on these prompts, "
+        f"by these oracles. The chance that any is false is at most {100 * problem.delta:g}%."
+    )

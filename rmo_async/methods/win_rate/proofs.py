@@ -1,13 +1,19 @@
-"""What is proven, from the bets and from the sure bounds that the judged cells give."""
+"""What is proven of this table: by bets on the random draws, and by the cells already judged.
+
+Nothing here trusts the model. Its predictions only make the bets less risky.
+"""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
 
 import numpy as np
+from pydantic import BaseModel
 
-from rmo_async.methods.win_rate.betting import Bets, Surprises
-from rmo_async.methods.win_rate.rounds import Round
-from rmo_async.methods.win_rate.table import CellTable
-from rmo_async.methods.win_rate.tallies import Tallies
+from rmo_async.methods.win_rate.betting import Bets, StakeInputs, Surprises
+from rmo_async.methods.win_rate.filled import FilledTable
+from rmo_async.methods.win_rate.verdicts import Cell, Verdicts
 from rmo_async.protocol import DEFAULT_TOLERANCE, Problem
-from rmo_async.stats.arrays import Floats, Mask
+from rmo_async.stats.arrays import Floats, Mask, sums_at
 
 # Sums of many cells round, and an exact tie must not pass for a lead.
 _ROUNDING = 1e-10
@@ -20,69 +26,141 @@ def tolerance_of(problem: Problem) -> float:
     return problem.tolerance
 
 
-class Proofs:
-    def __init__(self, problem: Problem, table: CellTable, votes: Tallies) -> None:
-        size = problem.size
-        self._table, self._votes = table, votes
-        self.tolerance = tolerance_of(problem)
-        narrowest = np.clip(self.tolerance / 4, 1e-6, 0.002) if self.tolerance else 0.001
-        self._bets = Bets(size, problem.delta, narrowest)
-        self._best_bounds = np.full((size + 1, size + 1), -1.0)
-        self._sampled, self._sampled_failures = np.zeros((2, size))
-        self.update(votes)
+class Round(BaseModel):
+    """Some random draws, and all that their bets need. It is stored before they are bought, so a
+    later run settles the same bets without fitting anything again."""
 
-    def settle(self, round: Round, part: slice, scores: Floats) -> None:
-        """Settle a round's next draws. Call this before the votes take their scores in."""
-        table, votes, strata = self._table, self._votes, round.strata[part]
-        start, end = round.span(part)
-        predicted, failed = round.predicted[part], np.isnan(scores)
-        left = np.where(failed, 0, scores) - predicted
-        right = predicted - np.where(failed, 1, scores)
+    cells: list[Cell]
+    predictions: list[float]
+    scales: list[float]
+    """Each cell's weight, over its chance of being drawn."""
+    lowest: list[float]
+    highest: list[float]
+    """Each item's predicted win rate, with its failed cells lost and with them won."""
+    terms: list[list[float]]
+    """For each item: its largest scale; its variance in all, and on any one pair; and the
+    largest chance of any one of its pairs."""
 
-        lowest = votes.won.sum(axis=1) + round.predicted_rest(part.start)
-        highest = lowest + votes.lost_cells
-        # From its ring onwards, a finite cell's verdict stands in for its prediction.
-        lasting = table.weight[strata] * table.finite[strata] * (end - round.times[part])
-        sides, scale = (table.left[strata], table.right[strata]), round.scale[part]
-        # A helper's verdicts are no part of any win rate.
-        counted = np.tile(scale > 0, 2)
-        draws = sides, sides[::-1], (scale * left, scale * right)
-        if not part.start:
-            self._bets.place(round.terms)
-        self._bets.settle(
-            Surprises._make(np.concatenate(both)[counted] for both in draws),
-            end - start,
-            lowest * (end - start) + table.by_item(lasting * left, lasting * right, strata),
-            highest * (end - start) - table.by_item(lasting * right, lasting * left, strata),
+    @classmethod
+    def of(
+        cls, filled: FilledTable, rates: Floats, cells: list[Cell], predictions: Floats
+    ) -> "Round":
+        """`rates` are as in `at_random`."""
+        expected = filled.unasked * rates
+        # An item with a cell that cannot be drawn has an all but infinite scale, and so no stakes.
+        scales = np.where(filled.unasked > 0, expected.sum() / np.maximum(rates, 1e-100), 0)
+        worst = np.maximum(scales.max(axis=(0, 1)), scales.max(axis=(0, 2)))
+        variance, chance = (
+            (filled.variance * scales).sum(axis=0),
+            expected.sum(axis=0) / expected.sum(),
         )
-        self._best_bounds = np.maximum(self._best_bounds, self._bets.lower_bounds())
-        scale = scale * round.size
-        self._sampled += table.by_item(scale, scale, strata)
-        self._sampled_failures += table.by_item(scale * failed, scale * failed, strata)
+        variance, chance = variance + variance.T, chance + chance.T
+        least, most = sure_bounds(filled)
+        predicted, unasked = filled.predicted.sum(axis=0), filled.unasked.sum(axis=0)
+        wins = predicted.sum(axis=1) + (unasked - predicted).sum(axis=0)
+        return cls(
+            cells=cells,
+            predictions=predictions.tolist(),
+            scales=[scales[cell[:3]] for cell in cells],
+            lowest=(least + wins).tolist(),
+            highest=(most + wins - unasked.sum(axis=0) - unasked.sum(axis=1)).tolist(),
+            terms=np.array([worst, variance.sum(1), variance.max(1), chance.max(1)]).tolist(),
+        )
 
-    def update(self, votes: Tallies) -> None:
-        """Any verdicts give sure bounds, however they were chosen."""
-        won = votes.won
-        least, most = won.sum(axis=1), 1 - won.sum(axis=0)
+
+def sure_bounds(filled: FilledTable) -> tuple[Floats, Floats]:
+    """The least and most that each win rate can be, whatever the other cells would say."""
+    rows, size = filled.rows, filled.table.size
+    doubted = filled.weight * rows.retried * filled.table.finite[rows.oracle]
+    pairs, score = rows.left * size + rows.right, np.nan_to_num(rows.score)
+    won = filled.won.sum(axis=0) - sums_at(pairs, doubted * score, (size, size))
+    seen = (filled.by_pair - filled.unseen).sum(axis=0) - sums_at(pairs, doubted, (size, size))
+    won += (seen - won).T
+    return won.sum(axis=1), 1 - won.sum(axis=0)
+
+
+class Wealth:
+    """Settles the rounds' bets in the order drawn, as far as the verdicts are in."""
+
+    def __init__(self, problem: Problem) -> None:
+        size, tolerance = problem.size, tolerance_of(problem)
+        narrowest = np.clip(tolerance / 4, 1e-6, 0.002) if tolerance else 0.001
+        self._bets = Bets(size, problem.delta, narrowest)
+        self.bounds: Floats = np.full((size + 1, size + 1), -1.0)
+        """The best lower bounds so far. The last item has a win rate of 0."""
+        self._rounds: deque[Round] = deque()
+        self._place = self._settled = 0
+
+    def add(self, rounds: Iterable[Round]) -> None:
+        self._rounds.extend(one for one in rounds if one.cells)
+
+    def unsettled(self) -> Iterator[Cell]:
+        return (cell for one in self._rounds for cell in one.cells)
+
+    def settle(self, verdicts: Verdicts) -> None:
+        while self._rounds:
+            round, start = self._rounds[0], self._place
+            # The wealth need be seen above its threshold only once, so it is looked at often.
+            stride = max(32, len(self.bounds) ** 2 // 8, self._settled // 50)
+            scores = []
+            for cell in round.cells[start : start + stride]:
+                if cell not in verdicts:
+                    break
+                scores.append(verdicts.trusted_score(cell))
+            if not scores:
+                return
+            if not start:
+                self._bets.place(_stake_inputs(round))
+            self._settle(round, slice(start, start + len(scores)), np.array(scores))
+            self._place += len(scores)
+            self._settled += len(scores)
+            if self._place == len(round.cells):
+                self._rounds.popleft()
+                self._place = 0
+
+    def _settle(self, round: Round, part: slice, scores: Floats) -> None:
+        _, left, right, _ = np.array(round.cells[part]).T
+        scale, predicted = np.array(round.scales[part]), np.array(round.predictions[part])
+        of_left = scale * (np.nan_to_num(scores, nan=0) - predicted)
+        of_right = scale * (predicted - np.nan_to_num(scores, nan=1))
+        surprises = Surprises(
+            np.append(left, right), np.append(right, left), np.append(of_left, of_right)
+        )
+        self._bets.settle(surprises, len(scores), np.array(round.lowest), np.array(round.highest))
+        self.bounds = np.maximum(self.bounds, self._bets.lower_bounds())
+
+
+def _stake_inputs(round: Round) -> StakeInputs:
+    worst, variance, own, chance = np.array(round.terms)
+    own, chance = (np.minimum.outer(one, one) for one in (own, chance))
+    return StakeInputs(worst, variance, own, chance)
+
+
+class Proofs:
+    def __init__(self, filled: FilledTable, bets: Floats | None, tolerance: float) -> None:
+        """`bets` is `Wealth.bounds`, if those are about these same win rates."""
+        least, most = sure_bounds(filled)
         sure = np.append(least, 0)[:, None] - np.append(most, 0)
         # A bet that the judged cells refute was one of the unlucky ones, and is dropped.
-        bounds = np.where(self._best_bounds > -sure.T, sure, np.maximum(self._best_bounds, sure))
+        bounds = sure if bets is None else np.where(bets > -sure.T, sure, np.maximum(bets, sure))
+        missing = filled.scope.missing * ~filled.scope.unmet
+        missing = np.append(missing.sum(axis=1) * filled.scope.pair_weight, 0)
+        bounds = bounds - missing[:, None] - missing
         self.low: Floats = bounds[:-1, -1]
         self.high: Floats = -bounds[-1, :-1]
         self.lead: Floats = bounds[:-1, :-1]
         """[i, j]: i's win rate exceeds j's by at least this."""
 
-        self.proven: Mask = self.lead > _ROUNDING
-        unproven = ~(self.proven | self.proven.T | np.eye(len(won), dtype=bool))
-        within = self.lead >= -self.tolerance - _ROUNDING
+        field = np.outer(filled.scope.field, filled.scope.field) & ~np.eye(len(least), dtype=bool)
+        self.proven: Mask = (self.lead > _ROUNDING) & field
+        unproven = ~(self.proven | self.proven.T) & field
+        within = self.lead >= -tolerance - _ROUNDING
         self.too_close: Mask = unproven & within & within.T
-        lost = votes.lost_cells
-        failing = self._sampled_failures / np.maximum(self._sampled, 1e-300)
-        lost = lost + failing * (most - least - lost)
         # Failures hold a pair's bounds this far apart for good. Calls narrow only the rest.
+        lost = np.add(*filled.slack()) + missing[:-1]
         slack = lost[:, None] + lost
         reducible = -(self.lead + self.lead.T) - slack
-        futile = reducible <= np.clip(slack, self.tolerance / 2, self.tolerance) + _ROUNDING
+        futile = reducible <= np.clip(slack, tolerance / 2, tolerance) + _ROUNDING
         self.undecidable: Mask = unproven & ~self.too_close & futile
         self.open: Mask = unproven & ~self.too_close & ~futile
 

@@ -1,6 +1,5 @@
 """The leaderboard with length and Markdown taken out. See docs/proofs/style-control.md."""
 
-from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -8,178 +7,218 @@ from scipy.special import stdtrit
 
 from rmo_async.errors import InputError
 from rmo_async.methods.win_rate.filled import FilledTable
-from rmo_async.methods.win_rate.joint_filled import JointFilled
-from rmo_async.methods.win_rate.joint_model import JointModel, Slopes, suits_joint_model
-from rmo_async.methods.win_rate.leaderboard import tiers, with_new_prompts
-from rmo_async.methods.win_rate.prompt_variance import PromptVariance
-from rmo_async.methods.win_rate.table import MAX_LISTED_CELLS, NONE, CellTable
+from rmo_async.methods.win_rate.standings import (
+    anchored,
+    intervals,
+    win_rate_slopes,
+    with_new_prompts,
+)
+from rmo_async.methods.win_rate.table import Table
 from rmo_async.oracles.style import Style
 from rmo_async.protocol import Estimate, Problem
 from rmo_async.results.findings import Interval, Standing, StyleEffect
-from rmo_async.stats.arrays import Floats, Ints
+from rmo_async.stats.arrays import Floats, Ints, Mask, sums_at
 from rmo_async.stats.bradley_terry import ELO_PER_LOGIT, to_elo, win_chances
 from rmo_async.stats.games import Games, style_covariates
 from rmo_async.stats.rating_intervals import covariance_over_prompts
+from rmo_async.stats.separation import Separation
 
 # As in `rmo fit`: one imaginary tie keeps an unbeaten item's rating finite.
 _PRIOR = 1.0
+_MOST_PREDICTED_CELLS = 100_000
 _NOT_CONTROLLED = (
     "Length and Markdown are NOT taken out: the counts of some model's judged answers are unknown."
 )
 
 
-def check_style_control(problem: Problem, table: CellTable) -> None:
-    if problem.style_control and not _can_control(table):
+def check_style_control(problem: Problem, table: Table) -> None:
+    if problem.style_control and table.prompts < 2:
         raise InputError(
             "style_control needs answers to two or more prompts, since on one a model can't be "
-            f"told from its style, and a table of at most {MAX_LISTED_CELLS:,} cells."
+            "told from its style. For sparse votes, use `rmo fit --style`."
         )
 
 
-def with_style(
-    problem: Problem, estimate: Estimate, filled: FilledTable, for_claims: FilledTable
-) -> Estimate:
+def with_style(problem: Problem, estimate: Estimate, filled: FilledTable) -> Estimate:
     """Adds the controlled standings. With `style_control`, they take the plain ones' place."""
-    known = _known_styles(problem, filled) if _can_control(filled.table) else None
-    if known is None:
+    field = np.flatnonzero(filled.scope.field)
+    found = _games(filled, field) if filled.table.prompts > 1 else None
+    if found is None:
         return replace(estimate, notes=estimate.notes + [_NOT_CONTROLLED] * problem.style_control)
-    games, judged = _games(filled, *known)
-    controlled, coefficients = _controlled(problem, games, judged, for_claims)
-    longer = _longer_scores(problem, filled.table.oracle[known[0]], games)
-    effect = StyleEffect(estimate.standings, controlled.standings, coefficients, longer)
+    games, oracles, (left, right) = found
+    controlled = _controlled(problem, filled, field, _with_curves(games, left, right))
+    longer = np.sign(left[:, 0] - right[:, 0]) * games.weight
+    leads, weights = (np.bincount(oracles, x) for x in (longer * (games.score - 0.5), abs(longer)))
+    effect = StyleEffect(
+        estimate.standings,
+        controlled.standings,
+        _coefficients(problem, games, filled.observations[field].min()),
+        {
+            problem.oracles[oracle].name: float(
+                np.clip(0.5 + leads[oracle] / weights[oracle], 0, 1)
+            )
+            for oracle in np.flatnonzero(weights).tolist()
+        },
+    )
     if problem.style_control:
-        estimate = replace(controlled, style_control=True, first_scores=estimate.first_scores)
+        kept = "unranked", "first_scores", "boards", "prompts", "baseline", "answer_score"
+        estimate = replace(
+            controlled,
+            order=[*controlled.order, *estimate.order[len(field) :]],
+            style_control=True,
+            **{name: getattr(estimate, name) for name in kept},
+        )
     return replace(estimate, style=effect)
 
 
-def _can_control(table: CellTable) -> bool:
-    return len(table.labels.prompts) > 1 and bool((table.prompt != NONE)[table.weight > 0].all())
+def _games(filled: FilledTable, field: Ints) -> tuple[Games, Ints, Floats] | None:
+    """The filled table as weighted votes, with each one's oracle and both its answers' counts.
 
-
-def _known_styles(problem: Problem, filled: FilledTable) -> tuple[Ints, Floats] | None:
-    """The cells whose two answers are known, and their covariates. None if an item has none.
-
-    An answer counts only once it has a verdict, since a live model's others come by chance.
+    The predictions know nothing of style. Its effect is left in the verdicts' residuals, so each
+    residual is counted again for the unseen cells that it stands for.
+    None if some item has no counts.
     """
-    table, answers = filled.table, filled.table.answers()
-    judged = np.flatnonzero(filled.votes.count * table.weight)
-    found, first = np.unique(answers[:, judged], return_index=True)
-    side, cell = np.divmod(first, max(len(judged), 1))
-    styles = np.full((answers.max() + 1, len(Style._fields)), np.nan)
-    for answer, request, is_right in zip(found, table.requests(judged[cell]), side, strict=True):
-        view, pair = problem.oracles[request.oracle], request.pair
-        styles[answer] = view.style(pair[is_right], view.cases(*pair)[request.case or 0]) or np.nan
-    known = np.isfinite(styles.sum(axis=1))[answers].all(axis=0) & (table.weight > 0)
-    verdicts = filled.votes.count * known
-    if not table.by_item(verdicts, verdicts).all():
+    table, size = filled.table, filled.table.size
+    judged = np.flatnonzero((filled.weight > 0) & ~np.isnan(filled.rows.score))
+    judged = judged[~table.pooled[filled.rows.sheet[judged]]]
+    rows, unknown = filled.rows.take(judged), (np.nan,) * len(Style._fields)
+    counts: list[tuple[float, ...]] = []
+    for oracle, left, right, position in np.transpose(rows[1:5]).tolist():
+        view = table.views[oracle]
+        case = view.cases(left, right)[position]
+        counts += view.style(left, case) or unknown, view.style(right, case) or unknown
+        if len(counts) == 2 * size * 20 and np.isnan(counts).all():
+            return None
+    styles = np.reshape(counts, (len(judged), 2, len(unknown))).swapaxes(0, 1)
+    known = np.isfinite(styles).all(axis=(0, 2))
+    judged, rows, styles = judged[known], rows.take(known), styles[:, known]
+    if not np.isin(field, (rows.left, rows.right)).all():
         return None
-    cells = np.flatnonzero(known)
-    left, right = styles[answers[:, cells]]
-    return cells, style_covariates(left, right, table.weight[cells])
+
+    # An answer counts only once it has a verdict, since a live model's others come by chance.
+    answers, shape = (
+        rows.sheet * size + np.stack((rows.left, rows.right)),
+        (len(table.pooled), size),
+    )
+    times = sums_at(answers, np.ones(answers.shape), shape)
+    usual = np.stack([sums_at(answers, x, shape) for x in styles.transpose(2, 0, 1)], axis=-1)
+    usual /= np.maximum(times, 1)[..., None]
+    parts = _unjudged_cells(filled, times > 0, judged)
+    sheet, oracle, left, right = parts[:4].astype(np.intp)
+    weight, score, sway = parts[4:]
+
+    _, variance, slope = (column[judged] for column in filled.held_out)
+    information = slope**2 / (variance + 0.01)
+    reach = np.bincount(oracle, sway, len(table.views))[rows.oracle]
+    reach = reach / (np.bincount(rows.oracle, information)[rows.oracle] + 1e-300)
+    again = reach * slope / (variance + 0.01) * (rows.score - filled.held_out.mean[judged])
+    weight = np.append(filled.weight[judged], weight)
+    styles = np.concatenate((styles, usual[sheet, np.stack((left, right))]), axis=1)
+    places = np.cumsum(filled.scope.field) - 1
+    games = Games(
+        len(field),
+        places[np.append(rows.left, left)],
+        places[np.append(rows.right, right)],
+        np.append(rows.score + again / filled.weight[judged], score),
+        weight / filled.weight[judged].mean(),
+        np.unique(table.observation[np.append(rows.sheet, sheet)], return_inverse=True)[1],
+        style_covariates(styles[0], styles[1], weight),
+    )
+    return games, np.append(rows.oracle, oracle), styles
 
 
-def _games(filled: FilledTable, cells: Ints, covariates: Floats) -> tuple[Games, Floats]:
-    """The rows to fit, and a 1 for each that is a verdict and not a prediction."""
-    table, votes = filled.table, filled.votes
-    judged, score = votes.count[cells], filled.means[cells]
-    if not suits_joint_model(table):
-        # Predictions that know nothing of style would hide its effect, so only verdicts count.
-        kept = judged > 0
-        cells, covariates, score, judged = cells[kept], covariates[kept], score[kept], judged[kept]
-    elif not judged.all():
-        model = JointModel(table, Slopes(table, cells, covariates))
-        model.fit(votes)
-        score = JointFilled(table, votes, model).means[cells]
-    weight = table.weight[cells] / table.weight[cells].mean()
-    sides = table.left[cells], table.right[cells]
-    return Games(table.items, *sides, score, weight, table.prompt[cells], covariates), judged
+def _unjudged_cells(filled: FilledTable, known: Mask, judged: Ints) -> Floats:
+    """Rows of the sheet, oracle, left, right, weight, score, and weight times slope, of the slots
+    that have cells with no row. Of very many, a random part stands for all."""
+    share = min(_MOST_PREDICTED_CELLS / filled.scope.counts.sum().clip(1, 1e11), 1)
+    random, parts = np.random.default_rng(0), []
+    for block in filled.blocks():
+        rows, sheet = filled.rows.take(judged).on(block.sheets)
+        own = filled.rows.take(judged[rows])
+        slots = np.ravel_multi_index((sheet, own.oracle, own.left, own.right), block.won.shape)
+        count = block.counts - sums_at(slots, np.ones(len(slots)), block.won.shape)
+        total = (
+            block.won
+            + block.unseen * block.prediction.mean
+            - sums_at(slots, own.score, count.shape)
+        )
+        both = known[block.sheets, None, :, None] & known[block.sheets, None, None]
+        at = np.nonzero((count * block.weight * both > 0) & (random.random(count.shape) < share))
+        weight = block.weight[at] / share
+        sway = weight * block.unseen[at] * block.prediction.slope[at]
+        parts.append(
+            (block.sheets[at[0]], *at[1:], weight * count[at], total[at] / count[at], sway)
+        )
+    return np.hstack(parts)
 
 
-def _longer_scores(problem: Problem, oracles: Ints, games: Games) -> dict[str, float]:
-    """From predictions too: in the close calls that a run buys, the longer answer wins less."""
-    if len(games.score) < len(oracles):
-        return {}
-    longer = np.sign(games.covariates[:, 0])
-    leads, cells = (np.bincount(oracles, longer * x) for x in (games.score - 0.5, longer))
-    return {
-        problem.oracles[oracle].name: float(0.5 + leads[oracle] / cells[oracle])
-        for oracle in np.flatnonzero(cells).tolist()
-    }
+def _with_curves(games: Games, left: Floats, right: Floats) -> Games:
+    """A taste for length may level off: past some length, or past some ratio of the two."""
+    lengths = np.log1p(np.stack((left[:, 0], right[:, 0])))
+    knots = np.quantile(lengths, (0.2, 0.5, 0.8))
+    above = np.maximum(lengths[..., None] - knots, 0)
+    ratios = np.tanh(np.outer(games.covariates[:, 0], (1, 4)))
+    curves = np.hstack((above[0] - above[1], ratios))
+    curves /= np.sqrt((curves**2).mean(axis=0)) + 1e-12
+    return replace(games, covariates=np.hstack((games.covariates, curves)))
 
 
-def _controlled(
-    problem: Problem, games: Games, judged: Floats, for_claims: FilledTable
-) -> tuple[Estimate, dict[str, Interval]]:
-    size, names, plain = problem.size, problem.items, PromptVariance(for_claims)
+def _fit(games: Games) -> tuple[Floats, Floats]:
+    """The parameters, and their covariance over samples of prompts."""
     parameters = games.fit(_PRIOR)
-    of_prompts, of_predictions = _covariances(games, judged, parameters)
-    covariance = of_prompts + _share_unexplained(games, judged, plain) * of_predictions
-    scores = win_chances(parameters[:size])
-    win_rates, slopes = (scores.sum(axis=1) - 0.5) / (size - 1), _win_rate_slopes(scores)
-    over_prompts = copy(plain)
-    over_prompts.covariance = slopes @ covariance[:size, :size] @ slopes.T
-    over_prompts.variance = np.maximum(np.diag(over_prompts.covariance), 0)
-    # Failed cells have as much more sway on the controlled rates as judged ones do.
-    sway = np.sqrt(np.maximum(over_prompts.variance / np.maximum(plain.variance, 1e-12), 1))
-    falls, rises = for_claims.slack()
-
-    centring = np.eye(len(parameters))
-    centring[:size, :size] -= 1 / size
-    counts = np.pad(plain.observations, (0, len(parameters) - size), "minimum")
-    reach = np.sqrt(np.maximum(np.diag(centring @ covariance @ centring), 0)) * ELO_PER_LOGIT
-    reach *= stdtrit(np.maximum(counts - 1, 1), 1 - problem.delta / 2)
-    points = np.append(to_elo(parameters[:size]), ELO_PER_LOGIT * parameters[size:])
-    ratings = list(map(Interval, *np.stack((points, points - reach, points + reach)).tolist()))
-
-    order, chances = np.argsort(-win_rates, kind="stable").tolist(), scores.tolist()
-    estimate = Estimate(
-        order,
-        basis="win-rate",
-        guarantee="Style control rests on a model of the judge, so no pair is proven.",
-        standings={
-            names[i]: Standing(Interval(float(win_rates[i]), 0, 1), ratings[i]) for i in order
-        },
-        head_to_head={names[i]: {names[j]: chances[i][j] for j in order if j != i} for i in order},
-    )
-    estimate = with_new_prompts(
-        problem, estimate, over_prompts, win_rates, (sway * falls, sway * rises)
-    )
-    places = tiers(estimate.separated, order)
-    standings = {
-        name: replace(one, win_rate=one.new_prompts or one.win_rate, tier=tier)
-        for (name, one), tier in zip(estimate.standings.items(), places, strict=True)
-    }
-    varying = np.flatnonzero(games.covariates.any(axis=0)).tolist()
-    coefficients = {Style._fields[at]: ratings[size + at] for at in varying}
-    return replace(estimate, standings=standings, leads_with="separated"), coefficients
-
-
-def _covariances(games: Games, judged: Floats, parameters: Floats) -> tuple[Floats, Floats]:
-    """The parameters' over samples of prompts; and what the predictions would add to that, if
-    every verdict were a coin of its own."""
     chances = games.chances(parameters)
-    of_all, of_judged, of_none = (
-        games.information(chances * (1 - chances) * rows, parameters, _PRIOR)
-        for rows in (1, judged, 0)
+    of_all, of_none = (
+        games.information(chances * (1 - chances) * x, parameters, _PRIOR) for x in (1, 0)
     )
     inverse = np.linalg.inv(of_all)
     # Where a model's style never varies, only the prior tells the two apart.
-    of_prompts = covariance_over_prompts(games, parameters, _PRIOR) + inverse @ of_none @ inverse
-    return of_prompts, np.linalg.inv(of_judged) - inverse @ of_judged @ inverse
+    return parameters, covariance_over_prompts(
+        games, parameters, _PRIOR
+    ) + inverse @ of_none @ inverse
 
 
-def _share_unexplained(games: Games, judged: Floats, plain: PromptVariance) -> float:
-    """How much of the coins' doubt is real: the share that gives the plain rates their own."""
-    if judged.all():
-        return 0.0
-    games = replace(games, covariates=games.covariates[:, :0])
-    strengths = games.fit(_PRIOR)
-    slopes = _win_rate_slopes(win_chances(strengths))
-    shown, coins = (np.trace(slopes @ x @ slopes.T) for x in _covariances(games, judged, strengths))
-    return float(max(np.trace(plain.covariance) - shown, 0) / max(coins, 1e-300))
+def _coefficients(problem: Problem, games: Games, prompts: float) -> dict[str, Interval]:
+    parameters, covariance = _fit(games)
+    reach = np.sqrt(np.diag(covariance).clip(0)) * stdtrit(
+        max(prompts - 1, 1), 1 - problem.delta / 2
+    )
+    found = intervals(ELO_PER_LOGIT * (parameters + np.outer((0, -1, 1), reach))[:, games.size :])
+    return {Style._fields[at]: found[at] for at in np.flatnonzero(games.covariates.any(axis=0))}
 
 
-def _win_rate_slopes(scores: Floats) -> Floats:
-    """[item, strength]."""
-    slopes = scores * scores.T
-    return np.asarray((np.diag(slopes.sum(axis=1)) - slopes) / (len(scores) - 1))
+def _controlled(problem: Problem, filled: FilledTable, field: Ints, games: Games) -> Estimate:
+    size, names = len(field), [problem.items[item] for item in field]
+    parameters, covariance = _fit(games)
+    centring = np.eye(size) - 1 / size
+    covariance = centring @ covariance[:size, :size] @ centring
+    chances = win_chances(parameters[:size])
+    win_rates, slopes = (chances.sum(axis=1) - 0.5) / (size - 1), win_rate_slopes(chances)
+    of_win_rates, plain = slopes @ covariance @ slopes.T, np.diag(filled.covariances[0])[field]
+    # Failed cells have as much more sway on the controlled rates as judged ones do.
+    sway = np.sqrt(np.maximum(np.diag(of_win_rates) / np.maximum(plain, 1e-12), 1))
+    falls, rises = (sway * x[field] for x in filled.slack())
+    counts = filled.observations[field]
+    test = Separation(win_rates, [of_win_rates], counts, (falls, rises), problem.delta)
+
+    reach = ELO_PER_LOGIT * np.sqrt(np.diag(covariance).clip(0))
+    reach *= stdtrit(np.maximum(counts - 1, 1), 1 - problem.delta / 2)
+    ratings = intervals(to_elo(parameters[:size]) + np.outer((0, -1, 1), reach))
+    rates = intervals(np.vstack((win_rates, test.intervals())))
+    order, scores = np.argsort(-win_rates, kind="stable").tolist(), chances.tolist()
+    rows = {names[i]: Standing(rates[i], ratings[i]) for i in order}
+    if problem.baseline in field:
+        baseline = field.tolist().index(problem.baseline)
+        rows = anchored(rows, names, names[baseline], test, problem.delta)
+        for name, row in rows.items():
+            points = np.array([row.rating.value, row.rating.low, row.rating.high]) - 1000
+            against = Interval(*(1 / (1 + 10 ** (-points.clip(-9e3, 9e3) / 400))).tolist())
+            rows[name] = replace(row, against_baseline=None if name == names[baseline] else against)
+    estimate = Estimate(
+        field[order].tolist(),
+        basis="win-rate",
+        leads_with="separated",
+        guarantee="Style control rests on a model of the judge, so no pair is proven.",
+        standings=rows,
+        head_to_head={names[i]: {names[j]: scores[i][j] for j in order if j != i} for i in order},
+    )
+    return with_new_prompts(problem, estimate, field, test, filled.prompts)

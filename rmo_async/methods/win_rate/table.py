@@ -1,177 +1,255 @@
-"""The cells that judging everything would buy, in strata, and each one's part in the win rates."""
+"""The table: every cell that judging everything would buy, and what each counts for.
 
-from collections.abc import Callable, Hashable, Sequence
-from itertools import permutations
-from typing import Any
+Cells are grouped into sheets. A sheet is one prompt, with a count of cells for each oracle and
+ordered pair. Cells that have no prompt, and the draws of unlimited oracles, share a *pooled* sheet.
+Nothing is kept for each cell: arrays over cells are made for a block of sheets at a time.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import lru_cache
+from itertools import chain, permutations
 
 import numpy as np
-from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
-from rmo_async.protocol import OracleView, Problem, Request
+from rmo_async.protocol import OracleView, Problem
 from rmo_async.stats.arrays import Floats, Ints, Mask
-from rmo_async.stats.seeds import hash_seed
-
-MAX_LISTED_CELLS = 2_000_000
-"""Up to this many cells with prompts are predicted and steered one by one."""
-
-_BLOCK = 16_384
 
 NONE = -1
-"""In place of a case, a prompt or a task."""
+"""In place of a task or an observation."""
+
+_CELLS_IN_A_BLOCK = 2**16
+# A sheet costs time for every pair, judged or not. So in a large table whose prompts each hold
+# very few of the pairs, such as an arena's, all are pooled.
+_LARGE_TABLE, _MOST_SLOTS_FOR_A_CELL = 10**7, 50
 
 
-class PromptLabels:
-    """Numbers prompts and tasks as they are met."""
-
-    def __init__(self) -> None:
-        self.prompts: dict[Hashable, int] = {}
+class Table:
+    def __init__(self, problem: Problem) -> None:
+        self.size, self.views = problem.size, problem.oracles
+        self.finite = np.array([view.finite for view in self.views])
         self.tasks: dict[str, int] = {}
+        self._observations: dict[Hashable, int] = {}
 
-    def of(self, view: OracleView, case: Hashable) -> tuple[int, int]:
-        prompt, task = view.prompt(case), view.task(case)
-        return (
-            NONE if prompt is None else self.prompts.setdefault(prompt, len(self.prompts)),
-            NONE if task is None else self.tasks.setdefault(task, len(self.tasks)),
-        )
+        # Most pairs share one list of cases, which is read once. List 0 is empty.
+        self._list = np.zeros((len(self.views), self.size, self.size), np.intp)
+        lists = self._number_lists()
+        lengths = np.array([len(cases) for _, cases in lists])
+        self.cells: Floats = np.where(self.finite, lengths[self._list].sum(axis=(1, 2)), np.inf)
+        """For each oracle."""
+        counting = self._list[[view.weight > 0 for view in self.views]] > 0
+        self.has_cells: Mask = np.asarray((counting | counting.swapaxes(1, 2)).any(axis=(0, 1)))
+        """For each item."""
+        self._number_sheets(lists, by_prompt=True)
+        slots = len(self.pooled) * self.size**2
+        if slots > max(_LARGE_TABLE, _MOST_SLOTS_FOR_A_CELL * lengths[self._list].sum()):
+            self._number_sheets(lists, by_prompt=False)
+
+        places = np.concatenate(self._sheets), np.repeat(np.arange(len(lists)), lengths)
+        self._counts = csr_array((np.ones(lengths.sum()), places), (len(self.pooled), len(lists)))
+        self.layout = _number_equal_rows(self._counts, self.pooled)
+        """For each sheet, the first one that has the same counts. Most tables have one layout."""
+        self._sorted = lru_cache(2**16)(self._sort_by_sheet)
+
+    def _number_lists(self) -> list[tuple[OracleView, Sequence[Hashable]]]:
+        lists: list[tuple[OracleView, Sequence[Hashable]]] = [(self.views[0], ())]
+        for oracle, view in enumerate(self.views):
+            numbers: dict[Hashable, int] = {}
+            for left, right in permutations(range(self.size), 2):
+                cases = view.cases(left, right) if view.finite else range(1)
+                if len(cases):
+                    key = _identity(cases)
+                    self._list[oracle, left, right] = numbers.setdefault(key, len(lists))
+                    if numbers[key] == len(lists):
+                        lists.append((view, cases))
+        return lists
+
+    def _number_sheets(
+        self, lists: Sequence[tuple[OracleView, Sequence[Hashable]]], *, by_prompt: bool
+    ) -> None:
+        numbers: dict[Hashable, int] = {}
+        self.numbers = numbers
+        """Each sheet's, by (prompt,)."""
+        labels: list[tuple[bool, int, int]] = []
+
+        def sheet(view: OracleView, case: Hashable) -> int:
+            prompt = view.prompt(case) if view.finite and by_prompt else None
+            key = (None, view.finite and view.task(case)) if prompt is None else (prompt,)
+            if key not in numbers:
+                numbers[key], task = len(numbers), view.task(case) if view.finite else None
+                number = NONE if task is None else self.tasks.setdefault(task, len(self.tasks))
+                alone = prompt is None
+                labels.append((alone, number, NONE if alone else self.observation_of(view, case)))
+            return numbers[key]
+
+        self._sheets = [np.array([sheet(view, x) for x in cases], np.intp) for view, cases in lists]
+        self.pooled: Mask = np.array([label[0] for label in labels], bool)
+        self.task: Ints = np.array([label[1] for label in labels], np.intp)
+        self.observation: Ints = np.array([label[2] for label in labels], np.intp)
+
+    @property
+    def prompts(self) -> int:
+        return int((~self.pooled).sum())
+
+    def observation_of(self, view: OracleView, case: Hashable) -> int:
+        """A number for the case's cluster, or else its prompt. `NONE` if it stands alone."""
+        cluster, prompt = view.cluster(case), view.prompt(case)
+        if cluster is None and prompt is None:
+            return NONE
+        key = ("prompt", prompt) if cluster is None else ("cluster", cluster)
+        return self._observations.setdefault(key, len(self._observations))
+
+    def sheets(self, oracle: int, left: int, right: int) -> Ints:
+        """The sheet of each of the pair's cases."""
+        return self._sheets[self._list[oracle, left, right]]
+
+    def positions(self, sheet: int, oracle: int, left: int, right: int) -> Ints:
+        """Those of the pair's cases that lie on the sheet."""
+        order, sheets = self._sorted(self._list[oracle, left, right])
+        start, stop = sheets.searchsorted((sheet, sheet + 1)).tolist()
+        return order[slice(start, stop)]
+
+    def _sort_by_sheet(self, number: int) -> tuple[Ints, Ints]:
+        order = np.argsort(self._sheets[number], kind="stable")
+        return order, self._sheets[number][order]
+
+    def counts(self, sheets: Ints) -> Floats:
+        """[sheet, oracle, left, right]. An unlimited oracle has one cell that never runs out."""
+        return np.asarray(self._counts[sheets].toarray()[:, self._list])
+
+    def blocks(self, sheets: Ints) -> Iterator[Ints]:
+        step = max(_CELLS_IN_A_BLOCK // self._list.size, 1)
+        return (sheets[start : start + step] for start in range(0, len(sheets), step))
 
 
-class CellTable:
-    """Arrays with an entry for each stratum: a set of cells with one prediction and one rate.
+class Scope:
+    """One leaderboard's share of the table, and each cell's weight in its win rates.
 
-    A cell with a prompt is a stratum of its own. Where there are no prompts, or too many cells to
-    list, a stratum is all that one oracle has for one ordered pair. An unlimited oracle's stratum
-    is one cell that never runs out.
+    A pair's score on a prompt averages its repeats, then the two orders of display, then the
+    oracles by weight. Prompts count by the mean weight of their oracles, so equally by default.
+    An unlimited oracle takes its weight's share of the whole. Opponents count equally.
     """
 
-    def __init__(self, problem: Problem) -> None:
-        self.items, self.oracles = problem.size, len(problem.oracles)
-        self.labels = PromptLabels()
-        self._views = views = problem.oracles
-        cells = np.zeros((self.oracles, self.items, self.items))
-        for oracle, view in enumerate(views):
-            for pair in permutations(range(self.items), 2):
-                cells[oracle, *pair] = len(view.cases(*pair)) if view.finite else 1
-        listed = np.array([_has_prompts(*both) for both in zip(views, cells, strict=True)])
-        self.too_large = bool(cells[listed].sum() > MAX_LISTED_CELLS)
-        listed &= not self.too_large
-
-        routes = np.nonzero(cells)
-        strata = np.where(listed[routes[0]], cells[routes], 1).astype(np.intp)
-        self.oracle = _repeated(routes[0], strata)
-        self.sides: Ints = np.repeat(routes[1:], strata, axis=1)
-        self.left, self.right = self.sides
-        self._first = np.zeros(cells.shape, np.intp)
-        self._first[routes] = np.cumsum(strata) - strata
-        self._listed = listed
-        self.pair = self.left * self.items + self.right
-        self.size = _repeated(cells[routes] / strata, strata)
-        self.finite = np.array([view.finite for view in views])[self.oracle]
-        self.cells = self.size.sum() if self.finite.all() else np.inf
-
-        both_orders = cells + cells.swapaxes(1, 2)
-        weights = np.array([view.weight for view in views], float)[:, None, None] * (
-            both_orders > 0
-        )
-        present = weights.sum(axis=0)
-        self.missing: Mask = (present == 0) & ~np.eye(self.items, dtype=bool)
-        """Pairs that no oracle with a weight can judge."""
-        share = 1 / (both_orders[routes] * (self.items - 1))
-        self.share = _repeated(share, strata)
-        """One cell's part in either item's win rate under its oracle alone."""
-        weights /= np.where(present, present, 1)
-        self.weight = _repeated(share * weights[routes], strata)
-        """One cell's part in either item's win rate."""
-
-        self.case, self.prompt, self.task = (np.full(len(self.size), NONE) for _ in range(3))
-        self.key = np.zeros(len(self.size), np.uint64)
-        """Hashed from names, never positions, so that it outlasts a new item or prompt."""
-        self._name_strata(problem, routes, strata, listed)
-        self.task = _repeated(self.task, 1)
-
-    def _name_strata(
-        self, problem: Problem, routes: tuple[Ints, ...], strata: Ints, listed: Mask
+    def __init__(
+        self,
+        table: Table,
+        oracles: Floats | None = None,
+        sheets: Ints | None = None,
+        opponents: Mask | None = None,
     ) -> None:
-        described: dict[tuple[int, int], tuple[Ints, NDArray[np.uint64]]] = {}
-        names, start = problem.items, 0
-        for oracle, left, right, count in np.column_stack((*routes, strata)).tolist():
-            view, part = problem.oracles[oracle], slice(start, start + count)
-            start += count
-            self.key[part] = hash_seed("clock", problem.seed, view.name, names[left], names[right])
-            if listed[oracle]:
-                cases = view.cases(left, right)
-                if (oracle, id(cases)) not in described:
-                    labels = np.array([self.labels.of(view, case) for case in cases]).T
-                    described[oracle, id(cases)] = labels, _case_keys(cases)
-                (self.prompt[part], self.task[part]), keys = described[oracle, id(cases)]
-                self.case[part] = np.arange(count)
-                self.key[part] ^= keys
+        """`oracles` are weights, and `opponents[i, j]` says whether the pair counts."""
+        self.table = table
+        self.oracles = np.array([x.weight for x in table.views]) if oracles is None else oracles
+        self.sheets = np.arange(len(table.pooled)) if sheets is None else sheets
+        self.opponents: Mask = ~np.eye(table.size, dtype=bool) & (
+            True if opponents is None else opponents
+        )
+        # Beside a baseline each item has one opponent, though the baseline itself has all.
+        self.pair_weight = 1 / self.opponents.sum(axis=1).min(where=self.field, initial=table.size)
+        self._of_layouts = lru_cache(4)(self._weigh_layouts)
 
-    def strata_of(self, oracle: Ints, left: Ints, right: Ints, case: Ints) -> Ints:
-        return np.asarray(self._first[oracle, left, right] + case * self._listed[oracle])
+        raw, cells = np.zeros((2, len(self.oracles), table.size, table.size))
+        layouts, repeats = np.unique(table.layout[self.sheets], return_counts=True)
+        for block in table.blocks(np.arange(len(layouts))):
+            counts = table.counts(layouts[block])
+            raw += np.tensordot(repeats[block], counts * self._raw(layouts[block], counts), 1)
+            cells += np.tensordot(repeats[block], counts, 1)
+        totals = raw + raw.swapaxes(1, 2)
+        finite = table.finite[:, None, None]
+        present = self.oracles[:, None, None] * (totals > 0)
+        shares = np.where(finite, (present * finite).sum(axis=0), present)
+        sums = np.where(finite, (totals * finite).sum(axis=0), totals) * present.sum(axis=0)
+        self._scale = self.opponents * self.pair_weight * shares / np.maximum(sums, 1e-300)
+        self.totals: Floats = raw * self._scale
+        """[oracle, left, right]: the weight of all cells."""
+        self.counts: Floats = np.where(finite, cells, 1e12 * cells)[self.oracles > 0].sum(axis=0)
+        """[left, right]: how many cells count."""
+        self.unmet: Mask = self.opponents & ~present.any(axis=0)
+        """The pairs that count, and that no oracle with a weight can judge."""
+        self.missing: Floats = np.where(self.unmet, 1, self._missing_shares()) * self.opponents
+        """[i, j]: the share of the pair's score that nobody can judge, as answers are missing."""
 
-    def requests(self, listed: Ints) -> list[Request]:
-        columns = self.oracle, self.left, self.right, self.case
-        return list(map(Request, *(column[listed].tolist() for column in columns)))
+    def _missing_shares(self) -> Floats:
+        table, lost = self.table, dict[Hashable, set[int]]()
+        for view in (
+            view for view, weight in zip(table.views, self.oracles, strict=True) if weight
+        ):
+            for item, prompt in view.missing:
+                lost.setdefault(prompt, set()).add(item)
+        if not lost or not table.prompts:
+            return np.zeros((table.size, table.size))
+        lacks = np.zeros((len(lost), table.size))
+        for row, items in enumerate(lost.values()):
+            lacks[row, list(items)] = 1
+        either = len(lost) - (1 - lacks).T @ (1 - lacks)
+        dropped = sum((prompt,) not in table.numbers for prompt in lost)
+        # A prompt that was dropped for a third item's sake says nothing of the pair.
+        both = (1 - lacks)[[(prompt,) not in table.numbers for prompt in lost]]
+        return np.asarray(either / (table.prompts + dropped - both.T @ both))
 
-    def answers(self) -> Ints:
-        """[side, stratum]: a number for each oracle's case of each item, where cells are listed."""
-        numbers: dict[tuple[int, Hashable], int] = {}
-        numbered: dict[tuple[int, int], tuple[Sequence[Hashable], list[int]]] = {}
-        case, starts = np.zeros_like(self.case), np.flatnonzero(self.case == 0)
-        for start, (oracle, left, right, *_) in zip(starts, self.requests(starts), strict=True):
-            cases = self._views[oracle].cases(left, right)
-            if (shared := (oracle, id(cases))) not in numbered:
-                codes = [numbers.setdefault((oracle, one), len(numbers)) for one in cases]
-                numbered[shared] = cases, codes
-            case[start : start + len(cases)] = numbered[shared][1]
-        return np.asarray(case * self.items + self.sides)
+    @property
+    def field(self) -> Mask:
+        return np.asarray(self.opponents.any(axis=1))
 
-    def labels_of(self, strata: Ints, cases: Ints) -> Ints:
-        """Rows of prompts and tasks, for cells that are not listed."""
-        routes = (column[strata].tolist() for column in (self.oracle, self.left, self.right))
-        found = [
-            self.labels.of(self._views[oracle], self._views[oracle].cases(left, right)[case])
-            for oracle, left, right, case in zip(*routes, cases.tolist(), strict=True)
-        ]
-        return np.array(found, np.intp).reshape(-1, 2).T
+    def cells(self, sheets: Ints) -> tuple[Floats, Floats]:
+        """[sheet, oracle, left, right]: the count of cells, and one's weight in a win rate."""
+        layouts, places = np.unique(self.table.layout[sheets], return_inverse=True)
+        counts, weights = self._of_layouts(tuple(layouts.tolist()))
+        return counts[places], weights[places]
 
-    def in_blocks(self, rows_of: Callable[[slice], Sequence[Floats]]) -> Floats:
-        """Rows with an entry for each stratum. Blocks keep the arrays on the way in the cache."""
-        first = rows_of(slice(_BLOCK))
-        rows = np.empty((len(first), len(self.size)))
-        rows[:, :_BLOCK] = first
-        for start in range(_BLOCK, len(self.size), _BLOCK):
-            part = slice(start, start + _BLOCK)
-            rows[:, part] = rows_of(part)
-        return rows
+    def _weigh_layouts(self, layouts: tuple[int, ...]) -> tuple[Floats, Floats]:
+        counts = self.table.counts(np.array(layouts))
+        return counts, self._raw(np.array(layouts), counts) * self._scale
 
-    def by_pair(self, values: Floats, strata: Ints | slice = slice(None)) -> Floats:
-        """Sums by [left, right]."""
-        sums = np.bincount(self.pair[strata], values, self.items**2).astype(float)
-        return sums.reshape(self.items, self.items)
-
-    def by_item(self, left: Floats, right: Floats, strata: Ints | slice = slice(None)) -> Floats:
-        """Sums of what falls to each stratum's left item and to its right one."""
-        sums: Floats = np.bincount(self.left[strata], left, self.items).astype(float)
-        return sums + np.bincount(self.right[strata], right, self.items)
-
-
-def _repeated(values: NDArray[Any], counts: Ints | int) -> NDArray[Any]:
-    """Read-only. A column is often constant, and then it takes no memory."""
-    if len(values) and (values == values[0]).all():
-        return np.broadcast_to(values[0], np.broadcast_to(counts, len(values)).sum())
-    return np.repeat(values, counts)
-
-
-def _has_prompts(view: OracleView, cells: Floats) -> bool:
-    if not (view.finite and cells.any()):
-        return False
-    return view.prompt(view.cases(*np.argwhere(cells)[0].tolist())[0]) is not None
+    def _raw(self, sheets: Ints, counts: Floats) -> Floats:
+        weights = self.oracles[:, None, None] * (counts > 0)
+        orders = np.sign(weights) + np.sign(weights).swapaxes(2, 3)
+        oracles = np.sign(orders).sum(axis=1, keepdims=True)
+        alike = np.where(self.table.pooled[sheets, None, None, None], 1, counts * orders * oracles)
+        return np.asarray(weights / np.maximum(alike, 1))
 
 
-def _case_keys(cases: Sequence[Hashable]) -> NDArray[np.uint64]:
-    keys = [hash_seed(case) for case in cases if isinstance(case, str | int | tuple)]
-    # Other ids may print differently in another process, and equal keys would ring together.
-    if len(set(keys)) < len(cases):
-        keys = [hash_seed(position) for position in range(len(cases))]
-    return np.array(keys, np.uint64)
+def cases_by_item(
+    view: OracleView, size: int
+) -> tuple[dict[Hashable, list[int]], Callable[[int, int, Hashable], int | None]]:
+    """The items that have answered each case, and a way to find a case's position for a pair."""
+    items: defaultdict[Hashable, list[int]] = defaultdict(list)
+    lists: dict[Hashable, tuple[Sequence[Hashable], dict[Hashable, int]]] = {}
+
+    def positions(left: int, right: int) -> dict[Hashable, int]:
+        cases = view.cases(left, right)
+        if _identity(cases) not in lists:
+            lists[_identity(cases)] = cases, {case: place for place, case in enumerate(cases)}
+        return lists[_identity(cases)][1]
+
+    for item in range(size):
+        own = {id(x): x for other in range(size) if other != item for x in [positions(item, other)]}
+        for case in dict.fromkeys(chain.from_iterable(own.values())):
+            items[case].append(item)
+    return items, lambda left, right, case: positions(left, right).get(case)
+
+
+def _identity(cases: Sequence[Hashable]) -> Hashable:
+    """It holds only while the list is kept."""
+    return cases if isinstance(cases, range) else id(cases)
+
+
+def criteria(views: Sequence[OracleView]) -> dict[str, Floats]:
+    """If there are several criteria, the oracles' weights on the board of each."""
+    names = dict.fromkeys(view.criterion for view in views if view.weight)
+    return {
+        name: np.array([view.weight * (view.criterion == name) for view in views])
+        for name in names
+        if name is not None and len(names) > 1
+    }
+
+
+def _number_equal_rows(counts: csr_array, pooled: Mask) -> Ints:
+    first: dict[tuple[bytes, bytes, bool], int] = {}
+    spans = map(slice, counts.indptr[:-1].tolist(), counts.indptr[1:].tolist())
+    keys = (
+        (counts.indices[span].tobytes(), counts.data[span].tobytes(), alone)
+        for span, alone in zip(spans, pooled.tolist(), strict=True)
+    )
+    return np.array([first.setdefault(key, row) for row, key in enumerate(keys)], np.intp)
