@@ -52,7 +52,7 @@ def check_result(
         _pair_labels(job, pair, counts)
         for pair, counts in zip(pairs, evidence.labels.tolist(), strict=True)
     ]
-    has_labels = evidence.labels.any(axis=1)
+    has_labels = evidence.labels.sum(axis=1) > 0
     return CheckResult(
         pairs=int(np.count_nonzero(has_labels)),
         labels=float(evidence.labels.sum()),
@@ -90,7 +90,7 @@ def with_reasons_and_prices(
 
     def votes_on(request: Request) -> Iterator[Vote]:
         oracle, case = job.oracles[request.oracle], case_of(job, request)
-        items = [job.items[item] for item in request.pair]
+        items = job.items[request.left], job.items[request.right]
         # A prompt's samples share its id, and only their texts tell them apart.
         answers = [oracle.answer_json(item, case) for item in items]
         for vote in votes[oracle.name, str(oracle.source_id(case)), *items]:
@@ -150,7 +150,8 @@ def _pair_labels(job: Job, pair: LabelledPair, counts: Sequence[float]) -> PairL
     oracle, case = job.oracles[request.oracle], case_of(job, request)
     source = oracle.source_id(case)
     question_id = source if isinstance(source, int) else storable(str(source))
-    return PairLabels(question_id, prompt_name(oracle, case), pair.a, pair.b, *counts)
+    a_wins, ties, b_wins = counts
+    return PairLabels(question_id, prompt_name(oracle, case), pair.a, pair.b, a_wins, ties, b_wins)
 
 
 def _evidence(

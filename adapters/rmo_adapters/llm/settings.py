@@ -144,7 +144,7 @@ def _with_equal_tasks(judges: list[LLMJudge]) -> list[LLMJudge]:
 
 def _with_one_payer(panel: list[LLMJudge]) -> list[LLMJudge]:
     """Any judge that grades may be the first to need a grade, so all buy from one service."""
-    graders = [judge for judge in panel if isinstance(judge, LLMGrader)]
+    graders: list[LLMGrader] = [judge for judge in panel if isinstance(judge, LLMGrader)]
     for one in graders:
         one.grader = graders[0].grader
     return panel
