@@ -180,5 +180,5 @@ async def test_a_grade_from_logprobs_is_the_mean_digit(server, tokens, finish, g
 async def test_one_call_grades_an_answer_by_every_criterion(server):
     judges = together(server, graded(3), answers_per_call=1)
     await rank(judges[0].items, judges)
-    assert server.count == 3 * 6 == sum(one.quote(one.items).calls for one in judges)
+    assert server.count == 3 * 6 == judges[1].quote(judges[1].items).calls
     assert [one.grades.of("m2", "0") for one in judges] == [55, 55, 45]

@@ -13,7 +13,7 @@ from rmo_adapters.llm.rubric import Rubric, RubricOptions
 from rmo_adapters.llm.supplier import ChatSupplier
 from rmo_async import Cost, Dataset, InputError, Ordering, Query, Verdict
 from rmo_async.data import AnswerOracle
-from rmo_async.plugins import OracleOptions, Quote, RunContext, digest, errors_in
+from rmo_async.plugins import OracleOptions, RunContext, digest, errors_in
 
 
 class JudgeOptions(RubricOptions, ChatOptions, OracleOptions, total=False):
@@ -189,11 +189,6 @@ class LLMGrader(GradingOracle):
         """A grade for each criterion. The other criteria's judges find it under the same key."""
         grades = [grade for (grade,) in self._rubric.merits(shown, reply)]
         return json.dumps({"grades": grades, "reason": reply.text * (self.verdict != "logprobs")})
-
-    def quote(self, items: Sequence[str]) -> Quote:
-        """Of judges that share their calls, the first speaks for all."""
-        quote = super().quote(items)
-        return quote._replace(calls=0) if self._place else quote
 
     def _dearest_grade(self, items: Sequence[str]) -> float | None:
         chat = self._rubric.chat
