@@ -17,7 +17,7 @@ import numpy as np
 from benchmarks.judge_throughput import every_cell
 from benchmarks.win_rate.tables import header, row
 from rmo_adapters import LLMJudge
-from rmo_async import Budget, Dataset, Oracle, Query, Ranking, rank_sync
+from rmo_async import Budget, Dataset, Gate, Ranking, rank_sync
 from rmo_async.data import Prompt
 from tests.llm.batch_server import ENDED, BatchServer, prompt_tokens
 from tests.llm.judging import graded
@@ -74,20 +74,6 @@ class World:
         return float(np.mean((found - self.win_rates) ** 2))
 
 
-class Table(Oracle):
-    """The same verdicts with no server, for the longest runs."""
-
-    def __init__(self, world: World) -> None:
-        super().__init__("judge")
-        self._scores, self._prompts = world.scores, list(world.data.prompts)
-
-    def cases(self, left: str, right: str) -> list[str]:
-        return self._prompts
-
-    async def compare(self, query: Query) -> float:
-        return float(self._scores[int(query.left[1:]), int(query.right[1:]), int(query.case)])
-
-
 def run(url: str, data: Dataset, *, batch: bool = True, usd: float = 1000, **options) -> Ranking:
     judge = LLMJudge(
         "judge", data, model=MODEL, base_url=url, batch=batch, poll_seconds=0.002, concurrency=32
@@ -111,40 +97,43 @@ def counting_rounds(server: BatchServer) -> list[int]:
     return rounds
 
 
-def costs(seeds: int) -> None:
-    results: dict[str, list[tuple[float, ...]]] = {}
-    for seed in range(seeds):
-        world = World(seed)
-        for name, batch in (("In batches", True), ("Direct", False)):
+JOBS = {
+    "leaderboard": ((12, 500), {}),
+    "small leaderboard": ((6, 80), {}),
+    "gate": ((2, 300), {"method": Gate(candidate="m1", baseline="m0")}),
+    "texts": ((200, 1), {"top": 10}),
+}
+"""The models and prompts of each job, and its options."""
+
+
+def costs(job: str, seeds: int) -> None:
+    size, options = JOBS[job]
+    header("Job", "Sent", "Most rounds", "Calls", "Dollars", "Error in points")
+    for batch in (True, False):
+        runs = []
+        for seed in range(seeds):
+            world = World(seed, *size)
             with BatchServer(world, keep_calls=False) as server:
                 rounds = counting_rounds(server)
-                ranking = run(server.url, world.data, batch=batch, seed=seed)
-            spent = ranking.spent
-            results.setdefault(name, []).append(
-                (rounds[0], spent.calls, spent.usd, world.error(ranking))
-            )
-        price = spent.usd / spent.calls
-        proven = rank_sync(world.data.models, [Table(world)], until="proven", seed=seed)
-        calls, cells = proven.spent.calls, 12 * 11 * 500
-        results.setdefault("Until proven", []).append(
-            (0, calls, calls * price, world.error(proven))
-        )
-        results.setdefault("Everything", []).append((0, cells, cells * price, 0))
-    header("Run", "Most rounds", "Calls", "Dollars", "Error in points")
-    for name, runs in results.items():
+                ranking = run(server.url, world.data, batch=batch, seed=seed, **options)
+            error = 0.0 if options else world.error(ranking)
+            runs.append((rounds[0], ranking.spent.calls, ranking.spent.usd, error))
         _, calls, usd, error = np.mean(runs, axis=0)
-        most = max(rounds for rounds, *_ in runs) or ""
-        row(name, most, f"{calls:,.0f}", f"${usd:.2f}", f"{100 * error**0.5:.2f}")
+        sent, most = "In batches" if batch else "Direct", max(runs)[0] or ""
+        row(
+            job, sent, most, f"{calls:,.0f}", f"${usd:.2f}", f"{100 * error**0.5:.2f}" * bool(error)
+        )
 
 
-def tight_caps() -> None:
+def tight_caps(job: str) -> None:
+    size, options = JOBS[job]
     header("Cap", "Rounds", "Calls", "Spent", "Stopped", "Retries")
     needed = 0.0
-    for share in (None, 3, 2, 1.25, 0.5):
-        world, cap = World(0), needed * share if share else 1000
+    for share in (None, 5, 3, 1.5, 0.5):
+        world, cap = World(0, *size), needed * share if share else 1000
         with BatchServer(world, keep_calls=False) as server:
             rounds = counting_rounds(server)
-            ranking = run(server.url, world.data, usd=cap)
+            ranking = run(server.url, world.data, usd=cap, **options)
         spent, needed = ranking.spent, needed or ranking.spent.usd
         assert world.usd / 2 <= cap
         row(
@@ -242,11 +231,12 @@ def memory() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["costs", "caps", "kills", "memory"])
+    parser.add_argument("--job", choices=JOBS, default="leaderboard")
     parser.add_argument("--seeds", type=int, default=5)
     arguments = parser.parse_args()
     parts = {
-        "costs": lambda: costs(arguments.seeds),
-        "caps": tight_caps,
+        "costs": lambda: costs(arguments.job, arguments.seeds),
+        "caps": lambda: tight_caps(arguments.job),
         "kills": lambda: print(kills(100)),
         "memory": memory,
     }

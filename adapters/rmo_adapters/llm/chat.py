@@ -143,7 +143,7 @@ class Chat:
         self.billing = self.batch_billing if options.get("batch") else self.direct_billing
         self.terms = {
             "model": model,
-            "base_url": self.endpoint.base_url,
+            "base_url": self.endpoint.redact(self.endpoint.base_url),
             "usd_per_call": usd_per_call,
             "usd_per_million_tokens": rates and dict(rates),
         }
@@ -184,7 +184,7 @@ class Chat:
         }
         return {
             "model": self.model,
-            "base_url": self.endpoint.redact(self.endpoint.base_url),
+            "base_url": self.terms["base_url"],
             "max_tokens": self.limit,
             "parameters": parameters,
         } | ({"headers": names} if (names := sorted(self.endpoint.given_headers)) else {})
