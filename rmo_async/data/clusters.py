@@ -21,7 +21,5 @@ def merged_clusters(memberships: Iterable[tuple[str, str]]) -> dict[str, str]:
 
 
 def cluster_note(clusters: Mapping[str, str]) -> str:
-    return (
-        f"{len(clusters):,} prompts are in {len(set(clusters.values())):,} clusters. "
-        "Each cluster counts as one observation."
-    )
+    count = len(set(clusters.values()))
+    return f"Clusters, each of which is one observation: {count:,}, with {len(clusters):,} prompts."

@@ -196,7 +196,7 @@ def test_files_load_as_their_tools_wrote_them(shared_data, tool, prompts, answer
     assert (len(data.prompts), len(data.models), *set(map(len, texts))) == sizes
     assert len(texts) == sizes[0] * sizes[1]
     assert all(prompt.task for prompt in data.prompts.values())
-    assert [note for note in data.notes if "50 prompts are in 25 clusters" not in note] == []
+    assert [note for note in data.notes if "25, with 50 prompts" not in note] == []
 
 
 @pytest.mark.parametrize("own", ["response", "completion", "prediction"])

@@ -42,9 +42,12 @@ def as_prompt(variables: Mapping[str, Any]) -> str:
 
 
 def other_columns(group: str, values: Mapping[str, Any] | None) -> Record:
-    """A task's own values. One that has the name of a column of ours gets `group` before it."""
+    """A task's own values. One that has the name of a column of ours gets `group` before it.
+
+    The cluster is read as such, and an image is in the prompt.
+    """
     return {
         f"{group}_{name}" if _OURS.name(name) else name: value
         for name, value in (values or {}).items()
-        if not (isinstance(value, str) and value.startswith("data:image/"))
+        if name != "cluster" and not (isinstance(value, str) and value.startswith("data:image/"))
     }

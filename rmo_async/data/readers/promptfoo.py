@@ -78,7 +78,7 @@ def _row(templates: Counter[str] | None, result: Record) -> Record:
         **logs.other_columns("metadata", dig(result, "testCase.metadata")),
         "prompt_id" if templates else "sample": result["testIdx"],
         "task": first_of(result, "testCase.metadata.task", "testCase.metadata.category"),
-        "cluster": first_of(result, "testCase.metadata.cluster"),
+        "cluster": first_of(result, "testCase.metadata.cluster", "testCase.vars.cluster"),
         "model": model,
         "prompt": unpacked(asked),
         columns.BARE_PROMPT: None if has_image else logs.as_prompt(variables),

@@ -4,7 +4,6 @@ import glob
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from importlib.util import find_spec
 from io import IOBase
 from itertools import chain
 from pathlib import Path
@@ -175,10 +174,11 @@ def _read_file(path: Path, known: Headings) -> Iterator[Chunk]:
     if kind in _SPREADSHEETS:
         raise InputError(f"{path} is a spreadsheet. Save the sheet as CSV, in UTF-8.")
     if kind == ".parquet":
-        if not find_spec("duckdb"):
-            raise InputError(f'Reading {path} needs DuckDB: pip install "rmo-async[parquet]"')
-        from rmo_async.data.readers.parquet_file import read_parquet
-
+        try:
+            from rmo_async.data.readers.parquet_file import read_parquet
+        except ImportError:
+            advice = 'pip install "rmo-async[parquet]"'
+            raise InputError(f"Reading {path} needs DuckDB. Install it with: {advice}") from None
         yield from read_parquet(path, known)
         return
     if kind == ".eval":
