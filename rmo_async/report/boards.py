@@ -43,6 +43,7 @@ class NamedBoard:
     def ranking(self) -> Ranking:
         """The board as a leaderboard of its own, so that the same code can show it."""
         board, whole = self.board, self.whole
+        anchored = any(standing.against_baseline for standing in board.standings.values())
         return Ranking(
             order=board.order,
             proven=set(),
@@ -52,7 +53,7 @@ class NamedBoard:
             leads_with="separated",
             standings=board.standings,
             prompts=board.prompts,
-            baseline=whole.baseline if whole.baseline in board.standings else None,
+            baseline=whole.baseline if anchored else None,
             delta=whole.delta,
         )
 

@@ -105,6 +105,9 @@ def _about_rivals(ranking: Ranking, leader: str, rivals: list[str]) -> Conclusio
     else:
         these = counted(ranking.prompts, "prompt") if ranking.prompts else "votes"
         headline = f"These {these} can't tell {pair}"
+    if stronger := _beats_the_leader(ranking, leader):
+        other = short_names([leader, stronger], NAME_LENGTH)[stronger]
+        headline += f" in win rate, though {other} beats {names[leader]} head to head"
     cheapest, prices = _cheapest(ranking, leader, rivals)
     return _said(
         headline + cheapest,

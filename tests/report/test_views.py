@@ -246,7 +246,9 @@ def test_a_winner_that_clearly_loses_head_to_head_is_not_just_called_best(score,
 def test_a_leader_that_is_not_separated_also_has_its_loss_told():
     ranking = on_new_prompts(ITEMS)
     ranking.head_to_head["a"]["c"] = 0.3
-    assert "c scores 70% against a" in conclusion(ranking).detail
+    headline, detail = conclusion(ranking)
+    assert headline.endswith("a from b in win rate, though c beats a head to head")
+    assert "c scores 70% against a" in detail
 
 
 @pytest.mark.parametrize(
