@@ -3,36 +3,31 @@
 import asyncio
 import inspect
 import tempfile
-from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import asdict, replace
-from importlib.metadata import version
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple, ParamSpec
+from typing import Any, NamedTuple, ParamSpec, cast
 
 import anyio
 
 from rmo_async.budget import Budget
 from rmo_async.errors import InputError, JournalError, RmoError
-from rmo_async.journal.store import Journal, Start
+from rmo_async.journal.store import Journal
 from rmo_async.methods.registry import describe, resolve
 from rmo_async.oracles.function import Compare
 from rmo_async.oracles.oracle import Oracle, overrides
 from rmo_async.protocol import Method, Problem, Until
 from rmo_async.ranking import Ranking
 from rmo_async.results.progress import Progress
-from rmo_async.scheduler.arithmetic import arithmetic
-from rmo_async.scheduler.identity import Identities
 from rmo_async.scheduler.job import Job
-from rmo_async.scheduler.queries import hashed
+from rmo_async.scheduler.resumption import Resumption
 from rmo_async.scheduler.run import Run
 from rmo_async.scheduler.stopping import Interrupt
-from rmo_async.scheduler.stored import StoredVerdicts, replies_of
-from rmo_async.text import counted
+from rmo_async.scheduler.votes import lone_reply
 
 P = ParamSpec("P")
 
@@ -103,31 +98,28 @@ async def rank(
         if path is None and any(service.batcher for service in job.services):
             raise InputError("Batches need a journal, to be found again. Pass journal='run.db'.")
         notes = [*dict.fromkeys([*([notes] if isinstance(notes, str) else notes), *job.notes])]
-        settings = _settings(job, resolved) | {"sources": dict(sources or {})}
         with Journal.open(path) as store:
-            identities = Identities(job, store)
-            hashes, start = _pick_up(job, store, settings, retry_failed=retry_failed)
-            store.start_run(*hashes, settings, start)
-            identities.write()
-            notes += _stranded_batches(job, store)
-            run = Run(job, store, identities.keys, start, on_progress, wait=wait)
+            resumption = Resumption(
+                job, resolved, *describe(resolved), store, sources, retry_failed=retry_failed
+            )
+            resumption.begin_run()
+            run = Run(resumption, on_progress, wait=wait)
             try:
                 interrupt = _INTERRUPT.get() or Interrupt()
-                ranking = await run.rank(resolved, describe(resolved)[0], interrupt, notes)
+                result = await run.rank(interrupt, [*notes, *resumption.stranded_batches()])
             except Exception as error:
-                if kept := _keep_verdicts(job, store, identities):
+                if kept := _keep_verdicts(resumption):
                     if isinstance(error, RmoError):
                         error.args = (f"{error} {kept}",)
                     else:
                         error.add_note(kept)
                 raise
             finally:
-                identities.learn_state()
-            if ranking.stopped == "oracle-failed" and (
-                kept := _keep_verdicts(job, store, identities)
-            ):
-                return replace(ranking, notes=[*ranking.notes, kept])
-            return ranking
+                resumption.identities.learn_state()
+            if result.stopped == "oracle-failed" and (kept := _keep_verdicts(resumption)):
+                result = replace(result, notes=[*result.notes, kept])
+            # A gate or a check gives the result of its own kind.
+            return cast(Ranking, result)
 
 
 class Preview(NamedTuple):
@@ -147,50 +139,25 @@ def preview(job: Job, method: Method, journal: Path, *, retry_failed: bool = Fal
     """
 
     async def look(store: Journal) -> Preview:
-        settings = _settings(job, resolve(method, style_control=job.style_control))
-        hashes, start = _pick_up(job, store, settings, retry_failed=retry_failed)
-        stored = StoredVerdicts(job, store, Identities(job, store).keys)
-        texts: set[tuple[str, int]] = set()
-        stored.on_text = lambda service, text: texts.add((service.name, text.id))
-        held = await stored.up_to(start.last_result)
-        problem = job.problem(start.planned_calls, start.timed, store.epoch)
-        problem.stored, problem.memo = replies_of(held), start.memo
-        if start.last_result < store.last_result:
-            held = await stored.up_to(store.last_result)
+        resolved = resolve(method, style_control=job.style_control)
+        resumption = Resumption(
+            job, resolved, *describe(resolved), store, retry_failed=retry_failed
+        )
+        finished = bool(await resumption.saved_result())
+        problem, stored = await resumption.problem(), resumption.stored
+        held = await stored.now() if resumption.replays else resumption.given
         if store.last_result and len(job.items) > 1:
             await stored.recall_answers()
         return Preview(
             problem,
-            sum(reply.verdicts + reply.retried for reply in replies_of(held)),
-            Counter(name for name, _ in texts),
-            store.has_finished(hashes[0]),
-            _stranded_batches(job, store),
+            sum(one.draws for one in held if one.answer and lone_reply(one).has_verdict),
+            {name: len(texts) for name, texts in stored.texts.items()},
+            finished,
+            resumption.stranded_batches(),
         )
 
     with Journal.read(journal) as store:
         return anyio.run(look, store)
-
-
-def _pick_up(
-    job: Job, journal: Journal, settings: Mapping[str, Any], *, retry_failed: bool
-) -> tuple[tuple[str, str], Start]:
-    """The job's hashes and where it starts. The journal's epoch moves on if failures are due."""
-    hashes = _job_hashes(job, settings) if journal.path else ("", "")
-    start = journal.start_of(*hashes, settings, job.start)
-    asked = retry_failed or job.retries_are_free
-    journal.retry_failures(hashes[0], settings["oracles"], asked=asked)
-    return hashes, start
-
-
-def _stranded_batches(job: Job, journal: Journal) -> list[str]:
-    collected = {service.name for service in job.services if service.batcher}
-    out = Counter(one.attempt.service for one in journal.submissions.values() if not one.collected)
-    return [
-        f"Batches of {name!r} still hold {counted(count, 'request')}, whose worst case counts "
-        "against the budget. To collect them, run with that name and batch = true."
-        for name, count in out.items()
-        if name not in collected
-    ]
 
 
 def _blocking(ranker: Callable[P, Awaitable[Ranking]]) -> Callable[P, Ranking]:
@@ -259,55 +226,17 @@ def _exclusive(oracles: Sequence[Oracle]) -> Iterator[None]:
             oracle.finished()
 
 
-def _settings(job: Job, method: Method) -> dict[str, Any]:
-    name, options = describe(method)
-    return {
-        "version": version("rmo-async"),
-        "arithmetic": arithmetic(),
-        "method": name,
-        "method_options": options,
-        "items": job.items,
-        "top": job.top,
-        "delta": job.delta,
-        "tolerance": job.tolerance,
-        "seed": job.seed,
-        "until": job.until,
-        "style_control": job.style_control,
-        "baseline": job.baseline,
-        "budget": asdict(job.budget),
-        "oracles": {
-            one.name: one.settings() | {"timeout": one.timeout, "attempts": one.retry.attempts}
-            for one in job.services
-        },
-    }
-
-
-def _job_hashes(job: Job, settings: Mapping[str, Any]) -> tuple[str, str]:
-    """The hash of the whole job, and that of the settings alone, by which format 1 knew a job."""
-    keys = "method", "method_options", "items", "top", "delta", "tolerance", "seed"
-    versions = [(oracle.name, str(oracle.version)) for oracle in job.oracles]
-    path = hashed({key: settings[key] for key in keys}, versions)
-    tables = [
-        (one.fingerprint(), one.weight, one.contents(job.known_to(one))) for one in job.oracles
-    ]
-    suppliers = [one.settings() | {"price": None} for one in job.suppliers]
-    # Batches take another path, so a switch is a new job that starts from the stored verdicts.
-    slow = [view.slow for view in job.views]
-    return hashed(path, job.until, job.style_control, tables, suppliers, slow).hex(), path.hex()
-
-
-def _keep_verdicts(job: Job, journal: Journal, identities: Identities) -> str | None:
+def _keep_verdicts(resumption: Resumption) -> str | None:
     """If a run with no journal fails after paying for something, give it one, and say where."""
-    if journal.path:
+    journal = resumption.journal
+    if journal.path or not journal.verdicts:
         return None
     journal.commit()
-    rows = journal.rows("SELECT service, total(picodollars) FROM attempts GROUP BY 1")
-    spent: dict[str, float] = dict(rows)
-    used = [one for one in job.services if one.name in spent]
-    paid = any(one.price != 0 or one.by_people or spent[one.name] for one in used)
-    if not (paid and journal.rows("SELECT 1 FROM results WHERE total IS NOT NULL LIMIT 1")):
+    prices = journal.mean_prices()
+    used = [one for one in resumption.job.services if one.name in prices]
+    if not any(one.price != 0 or one.by_people or prices[one.name] for one in used):
         return None
-    identities.write_late()
+    resumption.identities.write_late()
     path = Path(tempfile.mkdtemp(prefix="rmo-"), "journal.db")
     journal.copy_to(path)
     return f"The verdicts so far are kept in {path}. Pass that as journal= to go on from them."

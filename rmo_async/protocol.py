@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 from rmo_async.oracles.style import Style
+from rmo_async.ranking import RunResult
 from rmo_async.results.findings import Findings
 from rmo_async.stats.arrays import Floats
 
@@ -133,6 +134,10 @@ class Grades(NamedTuple, Generic[Item]):
     """The left answers' scores, from their grades less the right answers'."""
 
 
+Conclusion: TypeAlias = Estimate | RunResult
+"""A gate and a check give a result of their own kind, and any other method an estimate."""
+
+
 @dataclass(frozen=True)
 class OracleView:
     """What a method may know of an oracle."""
@@ -153,13 +158,17 @@ class OracleView:
     """The counts of an item's answer to a case, if known. When a live model's arrives depends on
     timing, so until the run ends, ask only about an answer that has been in a reply."""
     cluster: Callable[[Hashable], Hashable | None] = lambda case: None
-    """Prompts with equal values are one observation. None leaves a prompt on its own."""
+    """Prompts with equal values are one observation. None leaves a prompt on its own.
+    It also takes the prompts in `missing`, which may have no case."""
     criterion: str | None = None
     """What it judges, if that has a name. Each criterion gets a board of its own."""
     answers_per_call: int = 2
     """The most items that `Request.shown` may hold."""
     together: Hashable | None = None
     """Oracles with equal values answer the same cell in one call, whose whole price is `price`."""
+    part: float = 1.0
+    """Its share of one configured judge. A prompt counts by its oracles' total weight, divided by
+    their total part."""
     grades: Grades[int] | None = None
     missing: Collection[tuple[int, Hashable]] = ()
     """(item, prompt) for each answer that an item failed to give. It has no cells there, and the
@@ -198,8 +207,8 @@ class Problem:
     """The memos of the steps that earlier runs of this same job took, oldest first."""
     baseline: int | None = None
     """The item that is rated 1000."""
-    best_so_far: Callable[[], Estimate] | None = field(default=None, init=False)
-    final_answer: Callable[[Sequence[Reply]], Estimate] | None = field(default=None, init=False)
+    best_so_far: Callable[[], Conclusion] | None = field(default=None, init=False)
+    final_answer: Callable[[Sequence[Reply]], Conclusion] | None = field(default=None, init=False)
 
     @property
     def size(self) -> int:
@@ -218,7 +227,7 @@ class Problem:
     def tolerance_or_default(self) -> float:
         return DEFAULT_TOLERANCE if self.tolerance is None else self.tolerance
 
-    def publish(self, best_so_far: Callable[[], Estimate]) -> None:
+    def publish(self, best_so_far: Callable[[], Conclusion]) -> None:
         """Say how to compute the best answer so far.
 
         The driver calls it between steps, at times that depend on the clock. So it must change
@@ -226,7 +235,7 @@ class Problem:
         """
         self.best_so_far = best_so_far
 
-    def conclude_with(self, final_answer: Callable[[Sequence[Reply]], Estimate]) -> None:
+    def conclude_with(self, final_answer: Callable[[Sequence[Reply]], Conclusion]) -> None:
         """Say how to compute the final answer, in place of the one that the method returns.
 
         The driver calls it once, however the run ended, with every verdict or failure on this
@@ -238,4 +247,4 @@ class Problem:
 
 T = TypeVar("T")
 Routine: TypeAlias = Generator[Step, list[Reply], T]
-Method: TypeAlias = Callable[[Problem], Routine[Estimate]]
+Method: TypeAlias = Callable[[Problem], Routine[Conclusion]]

@@ -19,11 +19,15 @@ from typing import Any
 
 from rmo_async.errors import JournalError
 from rmo_async.journal.errors import explained, in_use
-from rmo_async.journal.format import FORMAT_VERSION, format_of, migrate
+from rmo_async.journal.format import FORMAT_VERSION, format_of
+from rmo_async.journal.migrations import lacks_its_last_run, migrate
 
 SPARE_BYTES = 2**20
 BUSY_SECONDS = 3.0
 """How long to wait for a reader, or for a run that is starting or ending."""
+_SECONDS_FOR_A_PROBE = 0.2
+
+_last_migrated: dict[object, sqlite3.Connection] = {}
 
 
 def beside(path: Path, suffix: str) -> Path:
@@ -35,7 +39,7 @@ def beside(path: Path, suffix: str) -> Path:
 def locked(path: Path) -> Iterator[None]:
     """Keep other runs out, but not readers. The system drops the lock if the process dies."""
     file = beside(path, "lock")
-    with closing(sqlite3.connect(file, timeout=0)) as lock:
+    with closing(sqlite3.connect(file, timeout=_SECONDS_FOR_A_PROBE)) as lock:
         lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
         if not file.exists():  # Its last holder removed it just now.
             raise in_use(path)
@@ -44,6 +48,17 @@ def locked(path: Path) -> Iterator[None]:
         finally:
             with suppress(OSError):
                 file.unlink()
+
+
+def is_locked(path: Path) -> bool:
+    """Whether a run holds the journal now."""
+    uri = f"{beside(path, 'lock').as_uri()}?mode=ro"
+    try:
+        with closing(sqlite3.connect(uri, timeout=0, uri=True)) as probe:
+            probe.execute("SELECT 1 FROM sqlite_schema")
+    except sqlite3.OperationalError as error:
+        return error.sqlite_errorcode == sqlite3.SQLITE_BUSY
+    return False
 
 
 @contextmanager
@@ -55,10 +70,17 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
         if (version := format_of(database, path)) == FORMAT_VERSION:
             yield database
             return
-        with closing(sqlite3.connect(":memory:")) as copy:
+        # A page of a report makes several reads, and a large file takes seconds to migrate.
+        files = [one.stat() for one in (path, beside(path, "wal")) if _holds_anything(one)]
+        state = path.resolve(), *((one.st_ino, one.st_size, one.st_mtime_ns) for one in files)
+        if (copy := _last_migrated.get(state)) is None:
+            copy = sqlite3.connect(":memory:", check_same_thread=False)
             database.backup(copy)
             migrate(copy, version)
-            yield copy
+            copy.commit()
+            _last_migrated.clear()
+            _last_migrated[state] = copy
+        yield copy
 
 
 class WriteAheadLog:
@@ -110,7 +132,7 @@ def _snapshot(path: Path) -> Iterator[tuple[sqlite3.Connection, str]]:
         database.execute("BEGIN")
         previous, current, whole = _marks(database)
         in_main = current
-        whole = whole and (log_exists or bool(current) or not _lacks_its_last_run(database, path))
+        whole = whole and (log_exists or bool(current) or not lacks_its_last_run(database))
         if has_log:
             with closing(sqlite3.connect(f"{uri}?immutable=1", uri=True)) as alone:
                 # Or SQLite would refuse a file that a checkpoint has only half extended.
@@ -136,14 +158,6 @@ def _holds_anything(file: Path) -> bool:
         return file.stat().st_size > 0
     except FileNotFoundError:
         return False
-
-
-def _lacks_its_last_run(database: sqlite3.Connection, path: Path) -> bool:
-    """Format 1's only sign: a run has put the file in WAL mode, and yet none is under way."""
-    execute = database.execute
-    if execute("PRAGMA journal_mode").fetchone() != ("wal",) or format_of(database, path) != 1:
-        return False
-    return bool(execute("SELECT stopped FROM runs ORDER BY id DESC").fetchone() != (None,))
 
 
 def _marks(database: sqlite3.Connection) -> tuple[str, str, bool]:

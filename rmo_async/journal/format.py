@@ -1,6 +1,7 @@
-"""The journal's tables, and their migration from format 1."""
+"""The journal's tables. `migrations` brings older files to this format."""
 
 import sqlite3
+import zlib
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -8,32 +9,44 @@ from rmo_async.errors import JournalError
 
 Row: TypeAlias = tuple[Any, ...]
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 APPLICATION_ID = int.from_bytes(b"RMOa")
 
-RETRIED, FINAL = 1, 2
-"""A result's flags: an earlier attempt may have hidden a verdict; the failure would recur."""
+# A result's flags.
+RETRIED = 1
+"""An earlier attempt failed, and may have hidden a verdict."""
+FINAL = 2
+"""The failure would recur, so it is never retried."""
+SPLIT = 4
+"""The group was too long, and smaller calls judge its pairs."""
+SAME_CALL = 8
+"""It is a further judgment of the call that gave the result before it."""
 
-LEADERBOARD, GATE, CHECK = range(3)
-"""The kinds of run, as `runs.kind` has them. Each kind keeps its own last result."""
 CHECK_METHOD = "rmo check"
 
-# A new journal is made as format 1 and migrated, so that there is one way to reach each format.
-_FORMAT_1 = f"""
+SCHEMA = f"""
 PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE runs (
     id INTEGER PRIMARY KEY,
+    uid TEXT NOT NULL DEFAULT (lower(hex(randomblob(8)))),
+    kind TEXT NOT NULL DEFAULT 'leaderboard',
     started TEXT NOT NULL,
     method TEXT NOT NULL,
-    settings TEXT NOT NULL,  -- JSON
-    path TEXT NOT NULL,      -- a hash of the settings that decide the method's path
+    job TEXT,                                -- a hash of the settings and of all that is judged
     planned_calls INTEGER,
     timed INTEGER NOT NULL,
-    informed INTEGER,        -- whether it had any verdict, or needed none
-    stopped TEXT,            -- NULL if it never ended in order
-    ranking TEXT             -- JSON
+    last_result INTEGER NOT NULL DEFAULT 0,  -- when the job's first run began
+    epoch INTEGER NOT NULL DEFAULT 0,        -- failures from earlier epochs are due for a retry
+    informed INTEGER,                        -- whether it had any verdict, or needed none
+    stopped TEXT,                            -- NULL until it ends in order
+    repeats INTEGER,                         -- the run whose saved result it returned
+    settings TEXT NOT NULL,                  -- JSON
+    result TEXT,                             -- JSON: the best so far, until it ends
+    memo TEXT,                               -- for the method's next job
+    answer_scores BLOB                       -- compressed JSON: [oracle, item, case, score]
 );
-CREATE TABLE attempts (
+CREATE TABLE attempts (  -- one for each time that a call was sent
     id INTEGER PRIMARY KEY,
     run INTEGER NOT NULL,
     service TEXT NOT NULL,
@@ -43,30 +56,58 @@ CREATE TABLE attempts (
     input_tokens INTEGER NOT NULL,
     output_tokens INTEGER NOT NULL,
     outcome TEXT NOT NULL,    -- 'unknown' and 'submitted' are charged their reservation
-    checksum INTEGER NOT NULL
+    checksum INTEGER NOT NULL,
+    price REAL,               -- the service's dollars for a typical call, when it was sent
+    seconds REAL              -- NULL for a batch or a person
 );
 -- No index on key: a run loads all keys, and an index would dirty a page for every row.
-CREATE TABLE results (
+CREATE TABLE results (  -- a call's judgments, or the text that it bought, or its failure
     id INTEGER PRIMARY KEY,
     key BLOB NOT NULL,
     epoch INTEGER NOT NULL,
     service TEXT NOT NULL,
-    total REAL,  -- NULL for a failure
-    text TEXT,   -- the judge's reasons, a live model's answer, or why it failed
-    checksum INTEGER NOT NULL
+    total REAL,      -- NULL for a failure
+    text TEXT,       -- the judge's reasons, a live model's answer, or why it failed
+    checksum INTEGER NOT NULL,
+    flags INTEGER NOT NULL DEFAULT 0,
+    left_item TEXT,  -- with the prompt, draw and shown, where a later job should look for it
+    right_item TEXT,
+    prompt TEXT,
+    ballots TEXT,    -- JSON: [voter, score, reason] for each person
+    attempt INTEGER,
+    draw INTEGER,    -- the number of an unlimited oracle's draw, or of the first of several
+    draws INTEGER,
+    shown TEXT,      -- JSON: the items in order, if there were more than two
+    call INTEGER     -- the call's first result, which alone has its reasons, attempt and shown
 );
-CREATE TABLE votes (  -- what a method's last run used, by name
-    run INTEGER NOT NULL,
+CREATE TABLE votes (  -- verdicts and failures by name. A row never changes, and runs share it.
+    id INTEGER PRIMARY KEY,
     oracle TEXT NOT NULL,
     left_item TEXT NOT NULL,
     right_item TEXT NOT NULL,
-    prompt TEXT,
-    task TEXT,
     score REAL,
     draws INTEGER NOT NULL,
-    result INTEGER,  -- NULL for a verdict that needed no call
-    text TEXT        -- only then, or for a failure
+    result INTEGER,       -- NULL for a verdict that needed no call
+    case_id TEXT,
+    prompt TEXT,
+    source_id,            -- the prompt's id in the user's files
+    prompt_text INTEGER,  -- ids in texts
+    left_text INTEGER,
+    right_text INTEGER,
+    task TEXT,
+    cluster TEXT,
+    text TEXT,            -- only for a failure, or a verdict that needed no call
+    shown TEXT,           -- likewise
+    left_grade REAL,
+    right_grade REAL
 );
+CREATE TABLE used (  -- the votes of each run, as ranges of their ids
+    run INTEGER NOT NULL,
+    position INTEGER NOT NULL,  -- of the range's first vote among the run's, from 1
+    first INTEGER NOT NULL,
+    last INTEGER NOT NULL,
+    PRIMARY KEY (run, position)
+) WITHOUT ROWID;
 CREATE TABLE checkpoints (
     run INTEGER NOT NULL,
     seconds REAL NOT NULL,
@@ -75,31 +116,15 @@ CREATE TABLE checkpoints (
     usd REAL NOT NULL,
     share_proven REAL NOT NULL
 );
-CREATE TABLE state (
+CREATE TABLE memos (job TEXT NOT NULL, text TEXT NOT NULL);  -- of a method's steps
+CREATE TABLE state (  -- what oracles keep between runs
     oracle TEXT NOT NULL,
     key TEXT NOT NULL,
     value TEXT NOT NULL,
     PRIMARY KEY (oracle, key)
 );
-"""
-
-_TO_FORMAT_2 = """
-PRAGMA user_version = 2;
-ALTER TABLE runs ADD job TEXT;              -- a hash of the path and of all that is judged
-ALTER TABLE runs ADD last_result INTEGER;   -- when the run began
-ALTER TABLE runs ADD kind INTEGER;          -- NULL if it never ended in order
-ALTER TABLE runs ADD memo TEXT;
-ALTER TABLE runs ADD epoch INTEGER;         -- it asks again for cells that failed in earlier ones
-ALTER TABLE results ADD flags INTEGER NOT NULL DEFAULT 0;
-ALTER TABLE results ADD left_item TEXT;     -- the cell that it was bought for
-ALTER TABLE results ADD right_item TEXT;
-ALTER TABLE results ADD prompt TEXT;
-ALTER TABLE results ADD ballots TEXT;       -- JSON: [voter, score, reason] for each person
-ALTER TABLE votes ADD source_id;            -- the prompt's id in the user's files
-ALTER TABLE votes ADD prompt_text INTEGER;  -- ids in texts
-ALTER TABLE votes ADD left_text INTEGER;
-ALTER TABLE votes ADD right_text INTEGER;
 CREATE TABLE texts (id INTEGER PRIMARY KEY, digest TEXT NOT NULL, json TEXT NOT NULL);
+CREATE TABLE images (digest TEXT PRIMARY KEY, media_type TEXT NOT NULL, bytes BLOB NOT NULL);
 CREATE TABLE submissions (  -- calls that a batch or a person will answer
     key TEXT PRIMARY KEY,
     service TEXT NOT NULL,
@@ -108,12 +133,15 @@ CREATE TABLE submissions (  -- calls that a batch or a person will answer
     left_item TEXT,
     right_item TEXT,
     prompt TEXT,
+    draw INTEGER,
+    shown TEXT,
     reply TEXT             -- JSON: collected and paid for, but not yet read
 );
 CREATE TABLE batches (
     token TEXT PRIMARY KEY,
     service TEXT NOT NULL,
-    handle TEXT  -- NULL until the provider is known to have made it
+    handle TEXT,                      -- NULL until the provider is known to have made it
+    terms TEXT NOT NULL DEFAULT '{{}}'  -- JSON: its prices and address when it was sent
 );
 CREATE TABLE faults (  -- attempts that failed, of calls that may be made again
     key TEXT PRIMARY KEY,
@@ -130,20 +158,6 @@ CREATE TABLE identities (
 );
 CREATE TABLE log (previous TEXT NOT NULL, current TEXT NOT NULL, whole INTEGER NOT NULL);
 INSERT INTO log VALUES ('', '', 1);
-
-UPDATE runs SET epoch = (
-    SELECT count(*) FROM runs AS earlier WHERE earlier.id < runs.id AND stopped != 'interrupted'
-);
-UPDATE runs SET kind = method = 'gate' WHERE stopped IS NOT NULL;
-UPDATE results SET (left_item, right_item, prompt) = (v.left_item, v.right_item, v.prompt)
-    FROM votes AS v WHERE v.result = results.id AND (v.score IS NULL) = (total IS NULL);
--- Format 1 named a voter only in the verdict's text.
-UPDATE results SET ballots = json_array(json_array(
-        name, total, iif(text = 'Voted by ' || name || '.', NULL, substr(text, length(name) + 3))
-    ))
-    FROM (SELECT oracle, substr(key, 7) AS name FROM state WHERE key GLOB 'votes *')
-    WHERE service = oracle AND total IS NOT NULL
-        AND (text = 'Voted by ' || name || '.' OR instr(text, name || ': ') = 1);
 """
 
 
@@ -162,6 +176,7 @@ def format_of(database: sqlite3.Connection, path: Path | None) -> int:
     return version
 
 
-def migrate(database: sqlite3.Connection, version: int) -> None:
-    """The transaction is left open, for the caller to commit once the rows prove intact."""
-    database.executescript("".join(["BEGIN;", *(_FORMAT_1, _TO_FORMAT_2)[version:]]))
+def checksum(row: Row, flags: int = 0) -> int:
+    """Of the columns before `checksum`. SQLite checks its own structure, but not for a changed
+    score."""
+    return zlib.crc32(ascii(row).encode(), flags)

@@ -1,7 +1,11 @@
-"""What reports read from a journal. A run may be writing to it."""
+"""What reports read from a journal. A run may be writing to it.
+
+Most readers take a `run`. Left out, it is the last of that `kind` to have ended.
+"""
 
 import json
 import sqlite3
+import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from os import PathLike
@@ -11,110 +15,209 @@ from typing import Any
 from rmo_async.budget import UNITS_PER_USD, Spend, TotalSpend
 from rmo_async.errors import JournalError
 from rmo_async.journal.errors import damaged
-from rmo_async.journal.files import reading
-from rmo_async.journal.format import CHECK, CHECK_METHOD, GATE, LEADERBOARD
-from rmo_async.journal.records import Checkpoint, RunRecord, Vote
+from rmo_async.journal.files import is_locked, reading
+from rmo_async.journal.format import SAME_CALL, SPLIT
+from rmo_async.journal.records import Checkpoint, RunRecord, RunSummary, Vote
 from rmo_async.oracles.oracle import Ballot
-from rmo_async.ranking import Ranking
+from rmo_async.ranking import Kind, RunResult
 
-# A leaderboard that judged nothing does not hide an earlier one. A gate does, since the earlier one
-# was about another build.
-_LAST_RUN = "SELECT id FROM runs WHERE kind = :kind ORDER BY informed OR kind DESC, id DESC LIMIT 1"
+VOTES_OF_A_RUN = "used CROSS JOIN votes AS v ON v.id BETWEEN first AND last"
+
+_NONE_FINISHED: dict[Kind, str] = {
+    "leaderboard": "leaderboard (a gate makes none). `rmo run` makes or resumes one.",
+    "gate": "gate. `rmo gate` makes or resumes one.",
+    "check": "check. `rmo check` makes or resumes one.",
+}
 
 
-def read_run(path: str | PathLike[str], *, gate: bool = False) -> RunRecord:
-    """The last leaderboard, or the last gate, with the journal's whole spend as it is now."""
+def list_runs(path: str | PathLike[str]) -> list[RunSummary]:
+    """Oldest first."""
+    # Asked before and after, so that a run that starts or ends meanwhile is not taken for killed.
+    held = is_locked(Path(path))
+    with reading(Path(path)) as database:
+        rows = database.execute(
+            "SELECT id, uid, kind, started, settings, stopped, informed, repeats, "
+            "typeof(result) = 'text' FROM runs ORDER BY id"
+        ).fetchall()
+    live = rows[-1][0] if rows and (held or is_locked(Path(path))) else None
+    return [
+        RunSummary(
+            *(run, uid, kind, started),
+            json.loads(settings),
+            "ended" if stopped else "live" if run == live else "killed",
+            stopped,
+            bool(informed),
+            repeats,
+            bool(has_result),
+        )
+        for run, uid, kind, started, settings, stopped, informed, repeats, has_result in rows
+    ]
+
+
+def _last_run(database: sqlite3.Connection, kind: Kind) -> int | None:
+    # A leaderboard that judged nothing does not hide an earlier one. A gate does, since the earlier
+    # one was about another build.
+    row = database.execute(
+        "SELECT id FROM runs WHERE kind = ? AND stopped IS NOT NULL "
+        "ORDER BY informed OR kind != 'leaderboard' DESC, id DESC",
+        (kind,),
+    ).fetchone()
+    return row[0] if row else None
+
+
+def read_run(
+    path: str | PathLike[str],
+    *,
+    kind: Kind = "leaderboard",
+    run: int | None = None,
+    gate: bool = False,
+) -> RunRecord:
+    """The last run of a kind, and one that has not ended, show the journal's spend as it is now."""
+    kind = "gate" if gate else kind
     with reading(Path(path)) as database:
         row = database.execute(
-            f"SELECT id, method, started, settings, ranking FROM runs WHERE id = ({_LAST_RUN})",
-            {"kind": gate},
+            "SELECT id, kind, started, settings, result FROM runs WHERE id = ?",
+            (_last_run(database, kind) if run is None else run,),
         ).fetchone()
-        if not row:
-            raise JournalError(
-                f"{path} holds no finished gate. `rmo gate` makes or resumes one."
-                if gate
-                else f"{path} holds no finished leaderboard (a gate makes none). "
-                "`rmo run` makes or resumes one."
-            )
-        run, method, started, settings, saved = row
+        if not (row and row[4]):
+            lack = f"finished {_NONE_FINISHED[kind]}" if run is None else f"result of run {run}."
+            raise JournalError(f"{path} holds no {lack}")
+        run, kind, started, settings, saved = row
         checkpoints = database.execute(
             "SELECT checkpoints.* FROM checkpoints JOIN runs ON runs.id = run "
-            "WHERE run <= ? AND coalesce(kind = ?, method = ?) ORDER BY checkpoints.rowid",
-            (run, gate, method),
+            "WHERE run <= ? AND kind = ? ORDER BY checkpoints.rowid",
+            (run, kind),
         )
-        try:
-            ranking = Ranking.from_dict(json.loads(saved))
-            then = ranking.spent_in_journal.oracles
+        result = result_of(saved, Path(path))
+        if not result.stopped or run == _last_run(database, kind):
+            then = result.spent_in_journal.oracles
             now = {name: Spend(reused=spend.reused) for name, spend in then.items()}
             for name, spend in spend_by_service(database).items():
                 now[name] = now.get(name, Spend()) + spend
-            return RunRecord(
-                run,
-                started,
-                json.loads(settings),
-                replace(ranking, spent_in_journal=TotalSpend.of(now)),
-                list(map(Checkpoint._make, checkpoints)),
-            )
-        except ValueError as error:
-            raise damaged(Path(path), error) from error
+            result = replace(result, spent_in_journal=TotalSpend.of(now))
+        moments = list(map(Checkpoint._make, checkpoints))
+        return RunRecord(row[0], started, json.loads(settings), result, moments)
+
+
+def result_of(saved: str, path: Path | None) -> RunResult:
+    try:
+        return RunResult.from_dict(json.loads(saved))
+    except ValueError as error:
+        raise damaged(path, error) from error
 
 
 def has_only_gates(path: str | PathLike[str]) -> bool:
-    with reading(Path(path)) as database:
-        return bool(database.execute("SELECT min(kind) = ? FROM runs", (GATE,)).fetchone()[0])
+    kinds = {one.kind for one in list_runs(path) if one.stopped}
+    return "gate" in kinds and "leaderboard" not in kinds
 
 
 def latest_runs(path: str | PathLike[str]) -> dict[str, tuple[int, bool]]:
     """For each kind of run that the journal has, the one to show, and whether it has ended."""
-    found = {}
+    found: dict[str, tuple[int, bool]] = {}
     with reading(Path(path)) as database:
         going = database.execute(
-            "SELECT id, CASE method WHEN 'gate' THEN ? WHEN ? THEN ? ELSE ? END FROM runs "
-            "WHERE stopped IS NULL AND id = (SELECT run FROM votes ORDER BY rowid DESC LIMIT 1)",
-            (GATE, CHECK_METHOD, CHECK, LEADERBOARD),
+            "SELECT id, kind FROM runs WHERE stopped IS NULL AND id = (SELECT max(run) FROM used)"
         ).fetchone()
-        for name, kind in ("leaderboard", LEADERBOARD), ("gate", GATE), ("check", CHECK):
+        for kind in _NONE_FINISHED:
             if going and going[1] == kind:
-                found[name] = going[0], False
-            elif last := database.execute(_LAST_RUN, {"kind": kind}).fetchone():
-                found[name] = last[0], True
+                found[kind] = going[0], False
+            elif last := _last_run(database, kind):
+                found[kind] = last, True
     return found
 
 
-def read_votes(path: str | PathLike[str], *, gate: bool = False) -> Iterator[Vote]:
-    """The votes of the run that `read_run` gives, or else of the latest, in the order asked."""
-    run = f"coalesce(({_LAST_RUN}), (SELECT max(id) FROM runs WHERE kind IS NULL))"
-    return (vote for _, vote in _votes(path, f"run = {run}", kind=gate))
+def read_votes(
+    path: str | PathLike[str],
+    *,
+    kind: Kind = "leaderboard",
+    run: int | None = None,
+    gate: bool = False,
+) -> Iterator[Vote]:
+    """In the order first asked. If no run of the kind has ended, they are the latest one's."""
+    kind = "gate" if gate else kind
+    with reading(Path(path)) as database:
+        latest = database.execute("SELECT max(id) FROM runs WHERE kind = ?", (kind,)).fetchone()
+        for _, vote in _votes(database, run or _last_run(database, kind) or latest[0]):
+            yield vote
 
 
 def read_check_votes(path: str | PathLike[str]) -> Iterator[Vote]:
-    return (vote for _, vote in _votes(path, f"run = ({_LAST_RUN})", kind=CHECK))
+    return read_votes(path, kind="check")
 
 
 def read_votes_after(path: str | PathLike[str], run: int, row: int, most: int) -> dict[int, Vote]:
-    """By row. A run's later votes have higher rows."""
-    return dict(_votes(path, "run = :run AND v.rowid > :row", run=run, row=row, most=most))
+    """By row. A run's votes are numbered from 1, and keep their numbers."""
+    with reading(Path(path)) as database:
+        return dict(_votes(database, run, row + 1, row + most))
 
 
 def read_votes_at(path: str | PathLike[str], run: int, rows: list[int]) -> dict[int, Vote]:
-    chosen = "run = :run AND v.rowid IN (SELECT value FROM json_each(:rows))"
-    return dict(_votes(path, chosen, run=run, rows=json.dumps(rows)))
+    with reading(Path(path)) as database:
+        criteria = _criteria(database, run)
+        return dict(
+            one for row in sorted(rows) for one in _votes(database, run, row, row, criteria)
+        )
 
 
 def _votes(
-    path: str | PathLike[str], condition: str, **values: object
+    database: sqlite3.Connection,
+    run: int | None,
+    first_row: int = 1,
+    last_row: int = 2**62,
+    criteria: dict[str, str] | None = None,
 ) -> Iterator[tuple[int, Vote]]:
+    criteria = _criteria(database, run) if criteria is None else criteria
+    rows = database.execute(
+        """
+        SELECT position + v.id - first, oracle, v.left_item, v.right_item, v.prompt, task, score,
+            v.draws, coalesce(v.text, whole.text), coalesce(source_id, v.prompt), prompt_text,
+            left_text, right_text, own.ballots, case_id, coalesce(whole.id, result),
+            coalesce(whole.shown, v.shown), left_grade, right_grade, cluster
+        FROM used CROSS JOIN votes AS v ON v.id
+            BETWEEN first + max(:first - position, 0) AND min(last, first + :last - position)
+        LEFT JOIN results AS own ON own.id = result AND score IS NOT NULL
+        LEFT JOIN results AS whole ON whole.id = coalesce(own.call, own.id)
+        WHERE run = :run AND position BETWEEN
+            (SELECT max(position) FROM used WHERE run = :run AND position <= :first) AND :last
+        ORDER BY position, v.id
+        """,
+        {"run": run, "first": first_row, "last": last_row},
+    )
+    for row, *columns, ballots, case, call, shown, left_grade, right_grade, cluster in rows:
+        shown = tuple(json.loads(shown)) if shown else ()
+        grades = None if left_grade is None else (left_grade, right_grade)
+        rest = ballots_of(ballots), case, call, shown, grades, criteria.get(columns[0]), cluster
+        yield row, Vote._make([*columns, *rest])
+
+
+def _criteria(database: sqlite3.Connection, run: int | None) -> dict[str, str]:
+    query = (
+        "SELECT key, json_extract(value, '$.criterion') "
+        "FROM runs, json_each(settings, '$.oracles') WHERE runs.id = ?"
+    )
+    return dict(database.execute(query, (run,)))
+
+
+def read_answer_scores(path: str | PathLike[str], run: int) -> dict[tuple[str, str, str], float]:
+    """Each judged answer's estimated win rate on its prompt, by oracle, item and `Vote.case`."""
+    query = (
+        "SELECT answer_scores FROM runs WHERE answer_scores NOT NULL "
+        "AND id = (SELECT coalesce(repeats, id) FROM runs WHERE id = ?)"
+    )
     with reading(Path(path)) as database:
-        rows = database.execute(
-            "SELECT v.rowid, ballots, oracle, v.left_item, v.right_item, v.prompt, task, "
-            "score, draws, coalesce(v.text, results.text), coalesce(source_id, v.prompt), "
-            "prompt_text, left_text, right_text FROM votes AS v "
-            "LEFT JOIN results ON id = result AND score IS NOT NULL "
-            f"WHERE {condition} ORDER BY v.rowid LIMIT :most",
-            {"most": -1} | values,
-        )
-        for row, ballots, *columns in rows:
-            yield row, Vote._make([*columns, ballots_of(ballots)])
+        return {
+            (oracle, item, case): score
+            for (packed,) in database.execute(query, (run,))
+            for oracle, item, case, score in json.loads(zlib.decompress(packed))
+        }
+
+
+def read_image(path: str | PathLike[str], digest: str) -> tuple[str, bytes] | None:
+    """Its media type and bytes."""
+    with reading(Path(path)) as database:
+        query = "SELECT media_type, bytes FROM images WHERE digest = ?"
+        found: tuple[str, bytes] | None = database.execute(query, (digest,)).fetchone()
+        return found
 
 
 def read_texts(path: str | PathLike[str], ids: Iterable[int] | None = None) -> dict[int, Any]:
@@ -137,24 +240,34 @@ def read_spend(path: str | PathLike[str]) -> TotalSpend:
 
 
 def read_prices(path: str | PathLike[str]) -> dict[str, float]:
+    with reading(Path(path)) as database:
+        return mean_prices(database)
+
+
+def mean_prices(database: sqlite3.Connection) -> dict[str, float]:
     """Each service's mean dollars for a call that it answered. An outage changes none."""
     query = (
         "SELECT service, total(picodollars) / total(calls) FROM attempts "
         "WHERE outcome = 'ok' AND calls > 0 GROUP BY 1"
     )
-    with reading(Path(path)) as database:
-        return {name: units / UNITS_PER_USD for name, units in database.execute(query)}
+    return {name: units / UNITS_PER_USD for name, units in database.execute(query)}
 
 
-def spend_by_service(database: sqlite3.Connection) -> dict[str, Spend]:
-    failures = dict(
-        database.execute("SELECT service, count(*) FROM results WHERE total IS NULL GROUP BY 1")
+def spend_by_service(database: sqlite3.Connection, kind: Kind | None = None) -> dict[str, Spend]:
+    """By all runs, or by those of one kind."""
+    chosen = "(:kind IS NULL OR run IN (SELECT id FROM runs WHERE kind = :kind))"
+    failed = database.execute(
+        "SELECT results.service, count(*) FROM results LEFT JOIN attempts ON attempts.id = attempt "
+        f"WHERE total IS NULL AND NOT flags & {SPLIT | SAME_CALL} AND {chosen} GROUP BY 1",
+        {"kind": kind},
     )
+    failures = dict(failed)
     rows = database.execute(
         "SELECT service, total(picodollars), total(picodollars * unknown), total(calls * unknown), "
         "total(calls), total(input_tokens), total(output_tokens), total(number > 1 AND calls > 0) "
         "FROM (SELECT *, outcome IN ('unknown', 'submitted') AND picodollars > 0 AS unknown "
-        "FROM attempts) GROUP BY 1"
+        f"FROM attempts WHERE {chosen}) GROUP BY 1",
+        {"kind": kind},
     )
     return {
         name: Spend(

@@ -1,14 +1,14 @@
 """What a report reads from a journal."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from rmo_async.oracles.oracle import Ballot
-from rmo_async.ranking import Ranking
+from rmo_async.ranking import Kind, RunResult, Stopped
 
 
 class Vote(NamedTuple):
-    """One call's result that a run used, whether it bought or reused it."""
+    """A verdict or failure that a run used, whether it bought or reused it."""
 
     oracle: str
     left: str
@@ -29,6 +29,16 @@ class Vote(NamedTuple):
     right_text: int | None = None
     ballots: tuple[Ballot, ...] = ()
     """If people gave it, who voted how."""
+    case: str | None = None
+    """The oracle's own id for what it judged, which tells a prompt's samples apart."""
+    call: int | None = None
+    """The same for all the judgments of one paid call. None if it needed no call."""
+    shown: tuple[str, ...] = ()
+    """If the call showed more than two items, all of them in order."""
+    grades: tuple[float, float] | None = None
+    """The left and right answers' own grades, if each was graded alone."""
+    criterion: str | None = None
+    cluster: str | None = None
 
 
 class Checkpoint(NamedTuple):
@@ -43,15 +53,32 @@ class Checkpoint(NamedTuple):
     share_proven: float
 
 
+class RunSummary(NamedTuple):
+    run: int
+    uid: str
+    """No run of another journal has it, even if that took this one's place."""
+    kind: Kind
+    started: str
+    settings: dict[str, Any]
+    state: Literal["live", "ended", "killed"]
+    stopped: Stopped | None
+    informed: bool
+    """Whether it ended with any verdict, or needed none."""
+    repeats: int | None
+    """The earlier run whose saved result it returned, if its job had finished."""
+    has_result: bool
+
+
 @dataclass(frozen=True)
 class RunRecord:
-    """The last run that ended in order, with the checkpoints of every run up to it."""
+    """One run, with the checkpoints of every run of its kind up to it."""
 
     run: int
     started: str
     """In UTC, as ISO 8601."""
     settings: dict[str, Any]
-    """version, method, method_options, items, top, delta, tolerance, seed, budget, oracles;
-    and since format 2, until, style_control, arithmetic and sources."""
-    ranking: Ranking
+    """version, method, method_options, items, top, delta, tolerance, seed, budget and oracles.
+    Runs of older versions may lack until, style_control, baseline and sources."""
+    ranking: RunResult
+    """The best so far, if the run has not ended."""
     checkpoints: list[Checkpoint]

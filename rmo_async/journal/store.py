@@ -3,79 +3,53 @@
 import json
 import sqlite3
 import time
-import zlib
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from datetime import UTC, datetime
+from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
-from rmo_async.budget import FREE, Cost
-from rmo_async.errors import InputError, JournalError
+from rmo_async.budget import UNITS_PER_USD, Cost
+from rmo_async.errors import JournalError
 from rmo_async.journal.errors import damaged, explained
 from rmo_async.journal.files import BUSY_SECONDS, ReservedSpace, WriteAheadLog, locked, reading
-from rmo_async.journal.format import (
-    CHECK,
-    CHECK_METHOD,
-    FINAL,
-    GATE,
-    LEADERBOARD,
-    Row,
-    format_of,
-    migrate,
-)
-from rmo_async.journal.reader import ballots_of, spend_by_service
-from rmo_async.oracles.oracle import Ballot
-from rmo_async.ranking import Ranking
+from rmo_async.journal.format import SAME_CALL, Row, checksum, format_of
+from rmo_async.journal.migrations import migrate
+from rmo_async.journal.reader import ballots_of, mean_prices, spend_by_service
+from rmo_async.journal.results import Attempt, CallName, Result, Results
+from rmo_async.oracles.oracle import Ballot, StoredImage
 from rmo_async.stats.seeds import digest
 from rmo_async.text import storable
 
-CellName: TypeAlias = tuple[str | None, str | None, str | None]
-"""Left, right and prompt, by which a later job can look a result up. A bought text has none."""
-NO_CELL: CellName = (None, None, None)
-
-Change: TypeAlias = Literal[
-    "state", "checkpoint", "text", "fault", "identity", "batch", "batch ended", "submitted",
-    "collected", "submission ended",
-]  # fmt: skip
-_CHANGES: dict[Change, str] = {
+# A row may leave off its last columns where those are NULL.
+_CHANGES = {
+    "attempt": "REPLACE INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+    "result": "REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+    "vote": "INSERT INTO votes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+    "used": "INSERT INTO used VALUES (?, ?, ?, ?)",
     "state": "REPLACE INTO state VALUES (?, ?, ?)",
     "checkpoint": "INSERT INTO checkpoints VALUES (?, ?, ?, ?, ?, ?)",
+    "standings": "UPDATE runs SET result = ? WHERE id = ?",
+    "memo": "INSERT INTO memos VALUES (?, ?)",
     "text": "REPLACE INTO texts VALUES (?, ?, ?)",
     "fault": "REPLACE INTO faults VALUES (?, ?, ?, ?, ?)",
     "identity": "REPLACE INTO identities VALUES (?, ?, ?)",
-    "batch": "REPLACE INTO batches VALUES (?, ?, ?)",
+    "batch": "REPLACE INTO batches VALUES (?, ?, ?, ?)",
     "batch ended": "DELETE FROM batches WHERE token = ?",
-    "submitted": "REPLACE INTO submissions VALUES (?, ?, ?, ?, ?, ?, ?, NULL)",
+    "submitted": "REPLACE INTO submissions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)",
     "collected": "UPDATE submissions SET reply = ? WHERE key = ?",
     "submission ended": "DELETE FROM submissions WHERE key = ?",
 }
+# Nothing that was paid for is lost with these, so a full disk's spare space leaves them out.
+_REBUILT = {"vote", "used", "standings", "text"}
 
-# A replay rebuilds the votes, so they can wait until they fill whole pages or a reader is due.
+# The next run rebuilds the votes, so they can wait until they fill whole pages or a reader is due.
 _VOTES_IN_A_GROUP, _SECONDS_FOR_VOTES = 2048, 2.0
 # With a commit counted as 32 rows, this keeps the log to a few megabytes.
 _ROWS_IN_THE_LOG = 20_000
-
-
-class Result(NamedTuple):
-    id: int
-    epoch: int
-    total: float | None
-    """None for a failure."""
-    flags: int = 0
-
-
-class Attempt(NamedTuple):
-    id: int
-    run: int
-    service: str
-    number: int
-    calls: int
-    units: int
-    """What was reserved for it."""
+_BYTES_IN_A_ROW = 200
 
 
 class Submission(NamedTuple):
@@ -83,41 +57,43 @@ class Submission(NamedTuple):
 
     token: str
     attempt: Attempt
-    cell: CellName
+    name: CallName
     collected: bool = False
 
 
-class Start(NamedTuple):
-    """What a job's first run knew. Later runs are told the same, and so follow its path."""
-
-    planned_calls: int | None
-    timed: bool
-    last_result: int = 0
-    memo: str = ""
+class Batch(NamedTuple):
+    token: str
+    handle: str | None
+    terms: str
 
 
-class Journal:
+class Lead(NamedTuple):
+    """Where to look for a stored answer."""
+
+    service: str
+    name: CallName
+    result: int | None
+    """The call's first result, if it has one."""
+    judged: bool
+
+
+class Journal(Results):
     def __init__(self, database: sqlite3.Connection, path: Path | None) -> None:
         """Use `Journal.open`, or `Journal.read`."""
+        super().__init__()
         self.path = path
-        self.run = 0
         self.commits = 0
+        self.started = ""
+        """When this run did."""
         self._database = database
         self._log: WriteAheadLog | None = None
         self._rows_in_log = 0
-        self._started = ""
         self._attempts: dict[int, Row] = {}
         self._results: list[Row] = []
-        self._changes: list[tuple[Change, Row]] = []
+        self._changes: list[tuple[str, Row]] = []
+        self._votes: list[Row] = []
         self._votes_due = 0.0
-        self._verdicts: dict[bytes, Result] = {}
-        self._failures: dict[bytes, list[Result]] = {}
-        self.faults = Counter[bytes]()
-        """How many attempts in batches have counted against a request, over all runs."""
-        self.doubted: set[bytes] = set()
-        """The keys at which an attempt, in any run, may have hidden a verdict."""
-        self.votes: list[Row] = []
-        """Append rows of that table here."""
+        self._votes_used = self._first_of_call = 0
 
     @classmethod
     @contextmanager
@@ -159,7 +135,6 @@ class Journal:
 
     def _load(self) -> None:
         execute = self._database.execute
-        self.last_earlier_result = self.last_result = self.last_attempt = 0
         for row in execute(
             "SELECT id, key, epoch, service, total, text, checksum, flags FROM results ORDER BY id"
         ):
@@ -168,182 +143,57 @@ class Journal:
             self._remember(row[1], Result(row[0], row[2], row[4], row[7]))
             self.last_earlier_result = self.last_result = row[0]
         for row in execute("SELECT * FROM attempts ORDER BY id"):
-            if checksum(row[:-1]) != row[-1]:
+            if checksum(row[:9]) != row[9]:
                 raise damaged(self.path, f"row {row[0]} of attempts fails its checksum")
             self.last_attempt = row[0]
-        self.epoch: int = self._value("SELECT max(epoch) FROM runs") or 0
+        self.epoch = self.value("SELECT max(epoch) FROM runs") or 0
+        self.last_vote: int = self.value("SELECT max(id) FROM votes") or 0
         self.spent_before = spend_by_service(self._database)
-        self._texts = dict(execute("SELECT digest, id FROM texts"))
+        self._texts: dict[str, int] = dict(execute("SELECT digest, id FROM texts"))
         for key, count, hid in execute("SELECT key, count, hid FROM faults"):
-            self.faults[bytes.fromhex(key)] = count
-            if hid:
-                self.doubted.add(bytes.fromhex(key))
+            super().put_fault(bytes.fromhex(key), "", count, hid=hid)
         self.submissions = {
-            key: Submission(
-                token, Attempt._make([*attempt, round(units)]), (left, right, prompt), bool(got)
+            bytes.fromhex(row[0]): Submission(
+                row[1], Attempt._make(row[2:9]), CallName.from_columns(*row[9:14]), bool(row[14])
             )
-            for key, token, left, right, prompt, got, *attempt, units in execute(
-                "SELECT key, handle, left_item, right_item, prompt, reply IS NOT NULL, id, run, "
-                "attempts.service, number, calls, picodollars "
-                "FROM submissions JOIN attempts ON id = attempt ORDER BY id"
+            for row in execute(
+                "SELECT key, handle, id, run, attempts.service, number, calls, "
+                "CAST(picodollars AS INTEGER), price, left_item, right_item, prompt, draw, shown, "
+                "reply IS NOT NULL FROM submissions JOIN attempts ON id = attempt ORDER BY id"
             )
         }
-        """By key in hex, which is also the request's id in its batch."""
-
-    # Runs
-
-    def start_of(self, job: str, path: str, settings: Mapping[str, Any], now: Start) -> Start:
-        """The start of the job's first run that paid for a call or finished.
-
-        If there is none, it is `now`, with the journal's last result and memo filled in.
-        `_replay_point` may move its last result on.
-        """
-        first = self.rows(
-            "SELECT id, planned_calls, timed, last_result FROM runs "
-            "WHERE (job = ? OR job IS NULL AND path = ?) "
-            "AND (stopped = 'done' OR id IN (SELECT run FROM attempts)) "
-            "ORDER BY job IS NULL, id LIMIT 1",
-            job,
-            path,
-        )
-        run, calls, timed, last_result = first[0] if first else (None, *now[:2], None)
-        # A run of format 1 hands on its plan, and all that it bought counts as stored.
-        if last_result is None:
-            run, last_result = None, self.last_earlier_result
-        else:
-            last_result = self._replay_point(job, settings["arithmetic"])
-        memo = self._value(
-            "SELECT memo FROM runs WHERE memo != '' AND method = ? AND id < coalesce(?, id + 1) "
-            "AND json_extract(settings, '$.method_options') = json(?) ORDER BY id DESC",
-            storable(settings["method"]),
-            run,
-            json.dumps(settings["method_options"], default=repr),
-        )
-        return Start(calls, bool(timed), last_result, memo or "")
-
-    def _replay_point(self, job: str, arithmetic: str) -> int:
-        """The last result that the job's latest run took as stored, if its path can be followed.
-
-        Other rounding can lead a method to other cells, and it would buy them. So it then starts
-        from all the verdicts. Batches that are out are found only by asking the same again.
-        """
-        ((last_result, earlier),) = self.rows(
-            "SELECT last_result, json_extract(settings, '$.arithmetic') FROM runs "
-            "WHERE job = ? ORDER BY id DESC LIMIT 1",
-            job,
-        )
-        return (
-            last_result if earlier == arithmetic or self.submissions else self.last_earlier_result
-        )
-
-    def retry_failures(self, job: str, services: Mapping[str, Any], *, asked: bool) -> None:
-        """Begin a new epoch if failed cells may now succeed. Otherwise they are not paid again.
-
-        That is when `asked`, after an oracle has failed, or with settings that no run has tried.
-        """
-        # A run that was interrupted, or left its batches to wait, is continued by the next.
-        ended = self._value(
-            "SELECT stopped FROM runs WHERE epoch = ? "
-            "AND stopped NOT IN ('interrupted', 'waiting') ORDER BY id DESC",
-            self.epoch,
-        )
-        query = "SELECT DISTINCT json_extract(settings, '$.oracles') FROM runs"
-        earlier = [json.loads(text) for (text,) in self.rows(query)]
-        untried = any(
-            not any(name in run and _alike(run[name], settings) for run in earlier)
-            for name, settings in json.loads(json.dumps(services, default=repr)).items()
-        )
-        if ended == "oracle-failed" and not (asked or untried):
-            self._refuse_a_third_try(job)
-        if (asked and ended) or ended == "oracle-failed" or (untried and self._failures):
-            self.epoch += 1
-
-    def _refuse_a_third_try(self, job: str) -> None:
-        """A scheduled job with a broken judge would otherwise buy failures up to the cap."""
-        rows = self.rows(
-            "SELECT json_extract(ranking, '$.cause'), EXISTS ("
-            "  SELECT 1 FROM json_each(ranking, '$.spent.oracles') "
-            "  WHERE json_extract(value, '$.usd') "
-            "  AND 2 * json_extract(value, '$.failures') > json_extract(value, '$.calls')"
-            ") AND stopped = 'oracle-failed' FROM runs "
-            "WHERE job = ? AND stopped NOT IN ('interrupted', 'waiting') ORDER BY id DESC LIMIT 2",
-            job,
-        )
-        if len(rows) == 2 and all(wasted for _, wasted in rows):
-            raise InputError(
-                f"The last two runs paid mostly for failures. {rows[0][0]}\nNothing was called. "
-                "Change its settings, or pass --retry-failed (in Python, retry_failed=True)."
-            )
-
-    def has_finished(self, job: str) -> bool:
-        """Whether a run of this job would only replay."""
-        query = "SELECT 1 FROM runs WHERE job = ? AND stopped = 'done' AND epoch >= ?"
-        return bool(self._value(query, job, self.epoch if self._failures else 0))
-
-    def start_run(self, job: str, path: str, settings: Mapping[str, Any], start: Start) -> None:
-        self._started = datetime.now(UTC).isoformat()
-        self._method = storable(settings["method"])
-        row = self._started, self._method, json.dumps(settings, default=repr), job, path, *start[:3]
-        with explained(self.path), self._database as database:
-            database.execute(
-                "DELETE FROM votes WHERE run IN (SELECT id FROM runs WHERE stopped IS NULL)"
-            )
-            cursor = database.execute(
-                "INSERT INTO runs (started, method, settings, job, path, planned_calls, timed, "
-                "last_result, epoch) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                (*row, self.epoch),
-            )
-        self.run = cursor.lastrowid or 0
-
-    def finish_run(self, ranking: Ranking, memo: str) -> None:
-        if not self.path:
-            return
-        silent = [name for name, health in ranking.health.items() if not health.verdicts]
-        informed = ranking.stopped == "done" or len(silent) < len(ranking.health)
-        kind = GATE if getattr(ranking, "decision", None) else LEADERBOARD
-        kind = CHECK if self._method == CHECK_METHOD else kind
-        with explained(self.path), self._database as database:
-            if informed:
-                database.execute(
-                    "DELETE FROM votes WHERE run IN "
-                    "(SELECT id FROM runs WHERE method = ? AND kind = ?)",
-                    (self._method, kind),
-                )
-            self._write(self.votes)
-            # It was down, or badly set up. Nothing was learned from it, so starting afresh
-            # biases nothing, and these failures would count against its claims for good.
-            for name in silent if ranking.stopped == "oracle-failed" else ():
-                database.execute(
-                    "DELETE FROM results WHERE service = ? AND total IS NULL AND id > ?",
-                    (name, self.last_earlier_result),
-                )
-                database.execute(
-                    "DELETE FROM faults WHERE service = ? AND run = ?", (name, self.run)
-                )
-            database.execute(
-                "UPDATE runs SET (stopped, informed, ranking, kind, memo) = (?, ?, ?, ?, ?) "
-                "WHERE id = ?",
-                (ranking.stopped, informed, json.dumps(ranking.to_dict()), kind, memo, self.run),
-            )
-        self._written(self.votes)
+        """By the call's key. In hex, that is also the request's id in its batch."""
+        asked = execute("SELECT key FROM submissions WHERE attempt IS NULL")
+        self.asked = {bytes.fromhex(key) for (key,) in asked}
+        """The keys of the calls that are with people."""
 
     # Results
 
-    def find(self, key: bytes, since: int) -> Result | None:
-        """The first result from epoch `since` on, so that a failure replays as a failure."""
-        for failure in self._failures.get(key, ()):
-            if failure.epoch >= since:
-                return failure
-            if failure.flags & FINAL:
-                return failure._replace(epoch=since)
-        return self._verdicts.get(key)
-
-    def latest(self, key: bytes, last_result: int) -> Result | None:
-        """The verdict, or else the failure, as the journal stood after `last_result`."""
-        for result in (self._verdicts.get(key), *self._failures.get(key, ())):
-            if result and result.id <= last_result:
-                return result
-        return None
+    def put_result(
+        self,
+        key: bytes,
+        service: str,
+        name: CallName,
+        total: float | None,
+        text: str | None,
+        flags: int = 0,
+        ballots: Sequence[Ballot] = (),
+        attempt: Attempt | None = None,
+    ) -> Result:
+        self.last_result += 1
+        self._remember(key, result := Result(self.last_result, self.epoch, total, flags))
+        # Adding 0.0 turns -0.0 into the 0.0 that SQLite gives back.
+        total = None if total is None else total + 0.0
+        row = result.id, key, self.epoch, service, total, text and storable(text)
+        rest: Row = *name[:3], json.dumps(ballots) if ballots else None, attempt and attempt.id
+        if flags & SAME_CALL:
+            rest += None, None, None, self._first_of_call
+        else:
+            self._first_of_call = result.id
+            if name.shown or name.draw is not None:
+                rest += name.draw, name.draws, *filter(None, [name.shown_json])
+        self._results.append((*row, checksum(row, flags), flags, *rest))
+        return result
 
     def text(self, result: Result) -> str:
         return self._column(result, "text", 5) or ""
@@ -353,58 +203,47 @@ class Journal:
 
     def _column(self, result: Result, name: str, position: int) -> Any:
         if self._results and result.id >= self._results[0][0]:
-            row = self._results[result.id - self._results[0][0]]
-            return row[position] if position < len(row) else None
-        return self._value(f"SELECT {name} FROM results WHERE id = ?", result.id)
+            return self._results[result.id - self._results[0][0]][position]
+        return self.value(f"SELECT {name} FROM results WHERE id = ?", result.id)
 
-    def put_result(
-        self,
-        key: bytes,
-        service: str,
-        cell: CellName,
-        total: float | None,
-        text: str | None,
-        flags: int = 0,
-        ballots: Sequence[Ballot] = (),
-    ) -> Result:
-        self.last_result += 1
-        result = Result(self.last_result, self.epoch, total, flags)
-        # Adding 0.0 turns -0.0 into the 0.0 that SQLite gives back.
-        row = (
-            result.id,
-            key,
-            self.epoch,
-            service,
-            None if total is None else total + 0.0,
-            text and storable(text),
+    def leads(self, last_result: float, last_vote: float) -> list[Lead]:
+        """Every call up to that result, and then the verdicts that needed none."""
+        calls = self._leads("id <= ? AND call IS NULL", last_result)
+        free = self.rows(
+            "SELECT oracle, left_item, right_item, prompt, NULL, shown FROM votes "
+            "WHERE result IS NULL AND id <= ? AND (case_id IS NOT NULL OR prompt IS NOT NULL)",
+            last_vote,
         )
-        rest = (*cell, json.dumps(ballots)) if ballots else cell[: 3 - (cell[2] is None)]
-        self._results.append((*row, checksum(row, flags), flags, *rest))
-        self._remember(key, result)
-        return result
+        return calls + [Lead(row[0], CallName.from_columns(*row[1:]), None, False) for row in free]
 
-    def _remember(self, key: bytes, result: Result) -> None:
-        if result.total is None:
-            self._failures.setdefault(key, []).append(result)
-            self.doubted.add(key)
-        else:
-            self._verdicts[key] = result
+    def leads_to(self, results: Iterable[int]) -> list[Lead]:
+        """The calls that gave these results."""
+        chosen = (
+            "SELECT coalesce(call, id) FROM results WHERE id IN (SELECT value FROM json_each(?))"
+        )
+        return self._leads(f"id IN ({chosen})", json.dumps(list(results)))
+
+    def _leads(self, condition: str, value: object) -> list[Lead]:
+        rows = self.rows(
+            "SELECT service, id, total IS NOT NULL, left_item, right_item, prompt, draw, shown, "
+            f"draws FROM results WHERE {condition} ORDER BY id",
+            value,
+        )
+        return [Lead(row[0], CallName.from_columns(*row[3:]), row[1], row[2]) for row in rows]
 
     # Attempts
 
-    def new_attempt(
-        self, service: str, number: int, calls: int, units: int, how: str = "unknown"
-    ) -> Attempt:
-        """It is charged its reservation until `put_attempt` says otherwise."""
-        self.last_attempt += 1
-        attempt = Attempt(self.last_attempt, self.run, service, number, calls, units)
-        self.put_attempt(attempt, calls, units, FREE, how)
-        return attempt
-
-    def put_attempt(self, attempt: Attempt, calls: int, units: int, cost: Cost, how: str) -> None:
+    def put_attempt(
+        self, attempt: Attempt, outcome: str, cost: Cost, seconds: float | None = None
+    ) -> None:
         tokens = int(cost.input_tokens), int(cost.output_tokens)
-        row = *attempt[:4], calls, float(units), *tokens, how
-        self._attempts[attempt.id] = (*row, checksum(row))
+        row = *attempt[:5], float(attempt.units), *tokens, outcome
+        rest = (attempt.price,) if seconds is None else (attempt.price, seconds)
+        self._attempts[attempt.id] = (*row, checksum(row), *rest)
+
+    def put_fault(self, key: bytes, service: str, count: int, *, hid: bool) -> None:
+        super().put_fault(key, service, count, hid=hid)
+        self.put("fault", key.hex(), service, self.run, count, key in self.doubted)
 
     def dearest_call(self, service: str) -> int:
         """In picodollars, of those that it answered in the last run where it answered any."""
@@ -412,18 +251,86 @@ class Journal:
             "SELECT max(picodollars / calls) FROM attempts WHERE service = ? AND outcome = 'ok' "
             "GROUP BY run ORDER BY run DESC"
         )
-        return round(self._value(query, service) or 0)
+        return round(self.value(query, service) or 0)
 
-    def put_fault(self, key: bytes, service: str, count: int, *, hid: bool) -> None:
-        self.faults[key] = count
-        if hid:
-            self.doubted.add(key)
-        self.put("fault", key.hex(), service, self.run, count, key in self.doubted)
+    def longest_reply(self, service: str) -> int:
+        """In tokens, of the calls that it answered. It reads every attempt."""
+        query = "SELECT max(output_tokens) FROM attempts WHERE service = ? AND outcome = 'ok'"
+        return self.value(query, service) or 0
 
-    # All else
+    def mean_prices(self) -> dict[str, float]:
+        with explained(self.path):
+            return mean_prices(self._database)
 
-    def put(self, change: Change, *row: object) -> None:
-        self._changes.append((change, row))
+    def mean_cost(self, results: Collection[int]) -> tuple[float | None, float | None]:
+        """The dollars and seconds of the calls that gave these results, where known."""
+        ((units, seconds),) = self.rows(
+            "SELECT avg(iif(picodollars OR price IS NOT NULL, picodollars, NULL)), avg(seconds) "
+            "FROM results JOIN attempts ON attempts.id = attempt "
+            "WHERE results.id IN (SELECT value FROM json_each(?))",
+            json.dumps(list(results)),
+        )
+        return units and units / UNITS_PER_USD, seconds
+
+    # Calls that a batch or a person will answer
+
+    def batches(self, service: str) -> list[Batch]:
+        query = "SELECT token, handle, terms FROM batches WHERE service = ?"
+        return list(map(Batch._make, self.rows(query, service)))
+
+    def put_batch(self, service: str, batch: Batch) -> None:
+        self.put("batch", batch.token, service, batch.handle, batch.terms)
+
+    def end_batch(self, token: str) -> None:
+        self.put("batch ended", token)
+
+    def put_submission(self, key: bytes, submission: Submission) -> None:
+        token, attempt, name, _ = self.submissions[key] = submission
+        self.put(
+            "submitted", key.hex(), attempt.service, token, attempt.id, *name[:4], name.shown_json
+        )
+
+    def put_unread(self, key: bytes, reply: str, cost: Cost) -> None:
+        """Keep a batch's paid reply as it came, until its request is asked for."""
+        self.put("collected", json.dumps([reply, *cost]), key.hex())
+        self.submissions[key] = self.submissions[key]._replace(collected=True)
+
+    def unread(self, key: bytes) -> tuple[str, Cost]:
+        self.commit()
+        reply, *cost = json.loads(
+            self.value("SELECT reply FROM submissions WHERE key = ?", key.hex())
+        )
+        return reply, Cost(*cost)
+
+    def open_calls(self) -> list[Lead]:
+        rows = self.rows(
+            "SELECT service, left_item, right_item, prompt, draw, shown FROM submissions "
+            "ORDER BY rowid"
+        )
+        return [Lead(row[0], CallName.from_columns(*row[1:]), None, False) for row in rows]
+
+    def put_handle(self, key: bytes, service: str, handle: str, name: CallName) -> None:
+        self.asked.add(key)
+        self.put("submitted", key.hex(), service, storable(handle), None, *name[:4])
+
+    def handles(self, service: str) -> list[str]:
+        query = "SELECT handle FROM submissions WHERE service = ? AND attempt IS NULL"
+        return [handle for (handle,) in self.rows(query, service)]
+
+    def end_submission(self, key: bytes) -> None:
+        self.submissions.pop(key, None)
+        self.asked.discard(key)
+        self.put("submission ended", key.hex())
+
+    # What oracles and reports keep
+
+    def state(self, oracle: str, key: str) -> str | None:
+        query = "SELECT value FROM state WHERE oracle = ? AND key = ?"
+        value: str | None = self.value(query, oracle, storable(key))
+        return value
+
+    def put_state(self, oracle: str, key: str, value: str) -> None:
+        self.put("state", oracle, storable(key), storable(value))
 
     def put_text(self, value: object) -> int | None:
         """Keep a prompt or an answer, unless it is there already, and return its id."""
@@ -433,51 +340,93 @@ class Journal:
         if (name := digest(text, 16).hex()) not in self._texts:
             self._texts[name] = len(self._texts) + 1
             self.put("text", self._texts[name], name, text)
-        return int(self._texts[name])
+        return self._texts[name]
+
+    def put_image(self, image: StoredImage) -> None:
+        """It is written at once, so that only one is ever in memory."""
+        if not self.value("SELECT 1 FROM images WHERE digest = ?", image.digest):
+            row = image.digest, image.media_type, image.read()
+            with self.transaction() as database:
+                database.execute("INSERT INTO images VALUES (?, ?, ?)", row)
+                self._rows_in_log += len(row[2]) // _BYTES_IN_A_ROW
+
+    def put_vote(self, vote: Row) -> None:
+        """The columns of `votes` after its id."""
+        self._votes.append(vote)
+
+    @cached_property
+    def _earlier_votes(self) -> dict[int, int]:
+        """Each one's id, by the hash of its other columns."""
+        with explained(self.path):
+            rows = self._database.execute("SELECT * FROM votes")
+            return {hash(_without_last_nulls(row[1:])): row[0] for row in rows}
+
+    def release_votes(self) -> None:
+        """Have the next commit write the votes so far. One that an earlier run wrote is shared."""
+        ids = []
+        for vote in map(_without_last_nulls, self._votes):
+            if not (id := self._earlier_votes.get(hash(vote))):
+                id = self.last_vote = self.last_vote + 1
+                self._changes.append(("vote", (id, *vote)))
+            ids.append(id)
+        for _, numbered in groupby(enumerate(sorted(ids)), lambda one: one[1] - one[0]):
+            stretch = [id for _, id in numbered]
+            self.put("used", self.run, self._votes_used + 1, stretch[0], stretch[-1])
+            self._votes_used += len(stretch)
+        self._votes.clear()
+        self._votes_due = time.monotonic() + _SECONDS_FOR_VOTES
+
+    # For the other modules of this package
+
+    def put(self, change: str, *row: object) -> None:
+        self._changes.append((change, row))
 
     def rows(self, query: str, *parameters: object) -> list[Row]:
         """What is committed."""
         with explained(self.path):
             return self._database.execute(query, parameters).fetchall()
 
-    def _value(self, query: str, *parameters: object) -> Any:
+    def value(self, query: str, *parameters: object) -> Any:
         return next((row[0] for row in self.rows(f"{query} LIMIT 1", *parameters)), None)
 
     # Writing
 
     def commit(self) -> None:
         """Make all but the votes durable. If that fails, the rows stay for another try."""
-        votes = self.votes
-        if votes and len(votes) < _VOTES_IN_A_GROUP and time.monotonic() < self._votes_due:
-            votes = []
-        if self._attempts or self._results or self._changes or votes:
-            with explained(self.path):
-                with self._database:
-                    self._write(votes)
-                self._written(votes)
-                if self._log and self._rows_in_log > _ROWS_IN_THE_LOG:
-                    self._rows_in_log = 0
-                    self._log.checkpoint(self._database)
+        votes = len(self._votes)
+        if votes and (votes >= _VOTES_IN_A_GROUP or time.monotonic() >= self._votes_due):
+            self.release_votes()
+        if self._attempts or self._results or self._changes:
+            with self.transaction():
+                pass
 
-    def _write(self, votes: list[Row]) -> None:
-        write = self._database.executemany
-        for table, width, rows in (
-            ("attempts", 10, self._attempts.values()),
-            ("results", 12, self._results),
-            ("votes", 14, votes),
-        ):
-            # Rows leave off their last columns where those are NULL: Python is slow to bind a None.
-            for length, alike in groupby(rows, len):
-                values = ", ".join(["?"] * length + ["NULL"] * (width - length))
-                write(f"REPLACE INTO {table} VALUES ({values})", alike)
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        """Write the rows that have gathered, and then the caller's, all or nothing."""
+        with explained(self.path):
+            with self._database as database:
+                self._write()
+                yield database
+            self._written()
+            if self._log and self._rows_in_log > _ROWS_IN_THE_LOG:
+                self._rows_in_log = 0
+                self._log.checkpoint(database)
+
+    def _write(self) -> None:
+        self._write_rows("attempt", self._attempts.values())
+        self._write_rows("result", self._results)
         for change, group in groupby(self._changes, itemgetter(0)):
-            write(_CHANGES[change], map(itemgetter(1), group))
+            self._write_rows(change, map(itemgetter(1), group))
 
-    def _written(self, votes: list[Row]) -> None:
-        if votes:
-            self._votes_due = time.monotonic() + _SECONDS_FOR_VOTES
+    def _write_rows(self, change: str, rows: Iterable[Row]) -> None:
+        # Python is slow to bind a None, so the statement names the columns that a row leaves off.
+        for length, alike in groupby(rows, len):
+            statement = _CHANGES[change].replace("?", "NULL").replace("NULL", "?", length)
+            self._database.executemany(statement, alike)
+
+    def _written(self) -> None:
         self._rows_in_log += 32
-        for rows in (self._attempts, self._results, self._changes, votes):
+        for rows in (self._attempts, self._results, self._changes):
             self._rows_in_log += len(rows)
             rows.clear()
         self.commits += 1
@@ -489,16 +438,16 @@ class Journal:
 
     def _close(self, log: WriteAheadLog, spare: ReservedSpace) -> None:
         """Store what is left, in the spare space if need be."""
-        self.votes.clear()
+        self._votes.clear()
         try:
             self.commit()
         except JournalError:
             spare.write(
                 {
-                    "started": self._started,
+                    "started": self.started,
                     "attempts": list(self._attempts.values()),
                     "results": [(id, key.hex(), *rest) for id, key, *rest in self._results],
-                    "changes": [change for change in self._changes if change[0] != "text"],
+                    "changes": [change for change in self._changes if change[0] not in _REBUILT],
                 }
             )
             raise
@@ -506,21 +455,18 @@ class Journal:
         log.finish(self._database)
 
     def _recover_from_spare(self, spared: Any) -> None:
-        if spared and spared["started"] == self._value("SELECT started FROM runs ORDER BY id DESC"):
+        if spared and spared["started"] == self.value("SELECT started FROM runs ORDER BY id DESC"):
             self._attempts = {row[0]: row for row in spared["attempts"]}
             self._changes = spared.get("changes", [])
             self._results = [
                 (id, bytes.fromhex(key), *rest) for id, key, *rest in spared["results"]
             ]
-            self._write([])
-            self._written([])
+            self._write()
+            self._written()
 
 
-def _alike(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
-    """How a call is paid for mends no failure. Format 1 recorded fewer settings."""
-    return all(old[key] == new[key] for key in (old.keys() & new.keys()) - {"price", "batch"})
-
-
-def checksum(row: Row, flags: int = 0) -> int:
-    """SQLite checks its own structure, but not for a changed score."""
-    return zlib.crc32(ascii(row).encode(), flags)
+def _without_last_nulls(row: Row) -> Row:
+    length = len(row)
+    while row[length - 1] is None:
+        length -= 1
+    return row[:length]

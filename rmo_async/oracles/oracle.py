@@ -42,7 +42,7 @@ class Query(NamedTuple):
     shown: tuple[str, ...] = ()
     """If the call shows more than two items, all of them. `left` and `right` are the first two."""
     reserved: Cost | None = None
-    """In `compare`, what `Oracle.worst_case` gave for this attempt, if that defines it."""
+    """In `compare`, what `Oracle.worst_case` gave for this attempt, if that counts tokens."""
 
     @property
     def items(self) -> tuple[str, ...]:
@@ -56,6 +56,10 @@ class Ballot(NamedTuple):
     voter: str
     score: float
     reason: str | None = None
+
+    @property
+    def in_words(self) -> str:
+        return f"{self.voter}: {self.reason}" if self.reason else f"Voted by {self.voter}."
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +104,18 @@ Outcome: TypeAlias = float | Verdict | Sequence[float] | Ordering
 """What `Oracle.compare` returns. A number stands for a `Verdict`, and a list for an `Ordering`."""
 
 
+class StoredImage(Protocol):
+    """An image, as the journal needs it."""
+
+    @property
+    def digest(self) -> str: ...
+
+    @property
+    def media_type(self) -> str: ...
+
+    def read(self) -> bytes: ...
+
+
 class RunContext(Protocol):
     """What an open oracle may ask of the run. Call it on the run's event loop."""
 
@@ -112,6 +128,19 @@ class RunContext(Protocol):
 
     def calls_left(self, oracle: "Oracle") -> int | None:
         """The most verdicts that it can still be paid for, open calls included. None: no limit."""
+
+    def usd_left(self, service: Service) -> float:
+        """Under its tightest cap, not counting calls in flight. Infinite with no cap in dollars."""
+
+    def longest_reply(self, service: Service) -> int:
+        """The most output tokens of any call that it has answered, in this journal."""
+
+    async def ask_more(self, oracle: "Oracle") -> None:
+        """Say that a person has nothing to do. It returns once any more queries have come."""
+
+    @property
+    def held_back(self) -> int:
+        """How many answers the method cannot be sent, because an older query is still open."""
 
     async def buy(
         self,
@@ -197,6 +226,8 @@ class Oracle(Service):
     together: Hashable | None = None
     """Oracles with equal values, and the same cases, share their calls. The first of them is asked
     and charged, and its `Ordering` answers for them all."""
+    part: float = 1.0
+    """Its share of one configured judge, if that became several oracles, one for each criterion."""
     grades: Grades[str] | None = None
     """Set by an oracle that grades each answer alone."""
     missing: Collection[tuple[str, Hashable]] = ()
@@ -249,6 +280,14 @@ class Oracle(Service):
     def answer_json(self, item: str, case: Any) -> object:
         """The same for an item's answer. It is asked only once the cell has been prepared."""
         return None
+
+    def images(self, case: Any, item: str | None = None) -> Sequence[StoredImage]:
+        """Those in `prompt_json(case)`, or with `item`, those in `answer_json(item, case)`."""
+        return ()
+
+    def answer_cost(self, item: str) -> tuple[float | None, float | None]:
+        """The mean dollars and seconds of the item's answers, if they are known."""
+        return None, None
 
     def count_cells(self, items: Sequence[str]) -> int:
         """A finite oracle's cases over all ordered pairs. Past 500 items, this default samples."""
@@ -321,9 +360,12 @@ class Oracle(Service):
         """A verdict that needs no call, such as a tie between identical answers."""
         return None
 
-    def accepts(self, ballots: Sequence[Ballot]) -> bool:
-        """Whether a stored verdict with these votes still counts. If not, it is asked again."""
-        return True
+    def recount(self, query: Query, ballots: Sequence[Ballot]) -> Sequence[Ballot]:
+        """Given a stored verdict's votes, those that count now. With none, it is asked again.
+
+        Once the run has ended, it is asked about each query that is still open, with no ballots.
+        """
+        return ballots
 
     def voters(self) -> dict[str, Voter]:
         """If people answer, what each has done. It is also asked after `close`."""
@@ -379,7 +421,13 @@ class Oracle(Service):
         raise InputError(f"Oracle {self.name!r} needs an event loop: use rank(), not simulate().")
 
     def settings(self) -> dict[str, object]:
-        return {**super().settings(), "weight": self.weight}
+        grouped = self.answers_per_call != 2 and self.answers_per_call
+        named = {"criterion": self.criterion, "answers_per_call": grouped}
+        return {
+            **super().settings(),
+            "weight": self.weight,
+            **{key: one for key, one in named.items() if one},
+        }
 
 
 def overrides(oracle: Oracle, *hooks: str) -> bool:

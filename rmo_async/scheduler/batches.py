@@ -5,7 +5,6 @@ at any point, the next run either finds the batch by its token or knows that the
 """
 
 import asyncio
-import json
 import math
 import secrets
 from collections.abc import Sequence
@@ -14,25 +13,16 @@ import anyio
 from anyio.lowlevel import checkpoint
 
 from rmo_async.budget import FREE, UNITS_PER_USD, Cost, to_units
-from rmo_async.journal.store import Journal, Submission
+from rmo_async.journal.store import Batch, Journal, Submission
 from rmo_async.oracles.batcher import Batcher, BatchLine
-from rmo_async.oracles.faults import Fault, NoVerdict, OracleDead, TryAgain, Unavailable
-from rmo_async.oracles.oracle import Oracle, Query
+from rmo_async.oracles.faults import Fault, OracleDead, TryAgain, Unavailable
+from rmo_async.oracles.oracle import Query
 from rmo_async.oracles.service import Service
-from rmo_async.scheduler.call import (
-    ANSWERED,
-    NO_VERDICT,
-    RESERVED,
-    SUBMITTED,
-    WAITING,
-    Call,
-    Send,
-    may_hide_a_verdict,
-    was_turned_away,
-)
+from rmo_async.scheduler.call import RESERVED, SUBMITTED, Call, Send, was_turned_away
 from rmo_async.scheduler.caller import Caller
 from rmo_async.scheduler.money import Ledger
-from rmo_async.scheduler.queries import checked_verdict
+from rmo_async.scheduler.outcomes import Text, checked_outcome
+from rmo_async.scheduler.settlement import OK, UNSENT
 from rmo_async.scheduler.stopping import Ending
 
 # Each attempt can take a day.
@@ -45,8 +35,17 @@ _NEVER_MADE = Unavailable("The batch was never created.", cost=FREE)
 
 class BatchQueue:
     def __init__(
-        self, service: Service, caller: Caller, journal: Journal, ledger: Ledger, ending: Ending
+        self,
+        service: Service,
+        caller: Caller,
+        journal: Journal,
+        ledger: Ledger,
+        ending: Ending,
+        *,
+        wait: bool,
+        retry_failed: bool,
     ) -> None:
+        self._wait, self._retry_failed = wait, retry_failed
         assert service.batcher
         self._service = service
         self._batcher: Batcher = service.batcher
@@ -56,9 +55,7 @@ class BatchQueue:
         self._account = ledger.accounts[service.name]
         self._ending = ending
         self._gathered: list[Call] = []
-        self._handles: dict[str, str | None] = dict(
-            journal.rows("SELECT token, handle FROM batches WHERE service = ?", service.name)
-        )
+        self._handles = {one.token: one.handle for one in journal.batches(service.name)}
         self._flush_asked = asyncio.Event()
         self._flushing = self.working = False
         self._resting = False
@@ -83,7 +80,7 @@ class BatchQueue:
 
     def begin(self, call: Call) -> None:
         """Gather the call, or pick it up where an earlier run left it."""
-        submission = self._journal.submissions.get(call.key.hex())
+        submission = self._journal.submissions.get(call.key)
         if submission and submission.attempt.service != self._service.name:
             self._caller.begin(call)  # Raises, since another service has paid for it.
         self._caller.pending[call.key] = call
@@ -94,10 +91,9 @@ class BatchQueue:
         call.move(SUBMITTED)
         call.attempts = submission.attempt.number
         if submission.collected:
-            query = "SELECT reply FROM submissions WHERE key = ?"
-            self._journal.commit()
-            reply, *cost = json.loads(self._journal.rows(query, call.key.hex())[0][0])
-            self._read(call, reply, Cost(*cost))
+            reply, call.cost = self._journal.unread(call.key)
+            call.attempt = submission.attempt
+            self._read(call, reply, call.cost)
 
     def flush(self) -> None:
         """The method waits, and nothing more will join this round."""
@@ -171,14 +167,15 @@ class BatchQueue:
 
     def _write(self, calls: Sequence[Call], costs: Sequence[Cost]) -> str:
         journal, name, token = self._journal, self._service.name, secrets.token_hex(16)
-        journal.put("batch", token, name, None)
+        journal.put_batch(name, Batch(token, None, "{}"))
         for call, cost in zip(calls, costs, strict=True):
             call.move(RESERVED)
             call.attempts = max(call.attempts, journal.faults[call.key]) + 1
-            attempt = journal.new_attempt(name, call.attempts, 1, to_units(cost.usd), "submitted")
+            units = to_units(cost.usd)
+            attempt = journal.new_attempt(name, call.attempts, 1, units, self._service.price)
+            journal.put_attempt(attempt, "submitted", FREE)
             self._account.submit(attempt)
-            journal.put("submitted", call.key.hex(), name, token, attempt.id, *call.cell)
-            journal.submissions[call.key.hex()] = Submission(token, attempt, call.cell)
+            journal.put_submission(call.key, Submission(token, attempt, call.name))
             call.move(SUBMITTED)
         self._ledger.submitted += len(calls)
         self._handles[token], self._states[token] = None, "uploading"
@@ -188,7 +185,7 @@ class BatchQueue:
     def _found(self, token: str, handle: str) -> None:
         self._handles[token], self._states[token] = handle, "submitted"
         self._failing_since = None
-        self._journal.put("batch", token, self._service.name, handle)
+        self._journal.put_batch(self._service.name, Batch(token, handle, "{}"))
         self._journal.commit()
 
     async def _poll_all(self) -> None:
@@ -228,7 +225,7 @@ class BatchQueue:
 
     def _unsettled(self, token: str) -> list[str]:
         submissions = self._journal.submissions.items()
-        return [id for id, one in submissions if one.token == token and not one.collected]
+        return [key.hex() for key, one in submissions if one.token == token and not one.collected]
 
     async def _collect(self, token: str, handle: str, rest: Fault) -> None:
         journal, unsettled = self._journal, set(self._unsettled(token))
@@ -243,11 +240,11 @@ class BatchQueue:
                 faults.append((id, outcome))
                 continue
             reply, cost = outcome
-            self._settle(id, cost, "ok")
-            if call := self._caller.pending.get(bytes.fromhex(id)):
-                self._read(call, reply, cost)
+            call = self._take_back(id)
+            if call.request is _FROM_AN_EARLIER_RUN:
+                self._keep_unread(call, reply, cost)
             else:
-                self._keep_unread(id, reply, cost)
+                self._read(call, reply, cost)
             if replies % _LINES_IN_A_COMMIT == 0:
                 journal.commit()
                 await checkpoint()
@@ -259,15 +256,12 @@ class BatchQueue:
         """Settle the requests that got no reply."""
         outcomes = dict.fromkeys(self._unsettled(token), rest) | dict(faults)
         for id, fault in outcomes.items():
-            submission, key = self._journal.submissions[id], bytes.fromhex(id)
-            never_ran = fault.cost == FREE and isinstance(fault, Unavailable | OracleDead)
-            self._settle(id, fault.cost, "unsent" if never_ran else type(fault).__name__)
-            call = self._caller.pending.get(key) or Call(
-                self._service, key, 0, _FROM_AN_EARLIER_RUN, submission.cell, state=SUBMITTED
-            )
-            call.attempts = submission.attempt.number - never_ran
+            call = self._take_back(id)
+            if fault.cost == FREE and isinstance(fault, Unavailable | OracleDead):
+                self._caller.settlement.charge(call, FREE, UNSENT)  # It never ran.
+                call.attempts -= 1
             # With no reply at all, the provider was down, unless these had failed before.
-            down = not any_reply and len(outcomes) > 2 and not self._journal.faults[key]
+            down = not any_reply and len(outcomes) > 2 and not self._journal.faults[call.key]
             if down and isinstance(fault, Unavailable) and not was_turned_away(fault):
                 fault = OracleDead(f"Every request of a batch failed: {fault}")
             self._fail(call, fault)
@@ -278,62 +272,62 @@ class BatchQueue:
 
     def _forget(self, token: str) -> None:
         del self._handles[token], self._states[token]
-        self._journal.put("batch ended", token)
+        self._journal.end_batch(token)
         self._journal.commit()
 
-    def _settle(self, id: str, cost: Cost, outcome: str) -> None:
-        attempt, account = self._journal.submissions[id].attempt, self._account
-        calls = 0 if outcome == "unsent" else 1
-        account.submit(attempt, -1)
+    def _take_back(self, id: str) -> Call:
+        """The line's call, ready to be settled. Its reservation is no longer charged."""
+        key = bytes.fromhex(id)
+        _, attempt, name, _ = self._journal.submissions[key]
+        self._account.submit(attempt, -1)
         self._ledger.submitted -= 1
-        units = account.charge(calls, attempt.units, cost, answered=outcome == "ok")
-        account.spend.retries += bool(calls and attempt.number > 1)
-        unknown = cost.usd is None and outcome != "ok"
-        self._journal.put_attempt(attempt, calls, units, cost, "unknown" if unknown else outcome)
+        call = self._caller.pending.get(key) or Call(
+            self._service, key, 0, _FROM_AN_EARLIER_RUN, name, state=SUBMITTED
+        )
+        call.attempt, call.attempts, call.units = attempt, attempt.number, attempt.units
+        return call
 
     def _read(self, call: Call, reply: str, cost: Cost) -> None:
-        service, request = self._service, call.request
+        request = call.request
         try:
             outcome = self._batcher.read(request, reply, cost)
-            if isinstance(service, Oracle) and isinstance(request, Query):
-                outcome = checked_verdict(service, request, outcome)
+            answer = (
+                checked_outcome(call.sharing, request, outcome)
+                if isinstance(request, Query)
+                else Text(str(outcome), cost)
+            )
         except Fault as fault:
+            self._charge(call, cost)
             self._fail(call, fault)
         except Exception:
             # The reply is paid for, and a mended reader may yet make sense of it.
-            self._keep_unread(call.key.hex(), reply, cost)
+            self._keep_unread(call, reply, cost)
             raise
         else:
-            self._close(call)
-            call.move(ANSWERED)
-            self._caller.store(call, outcome)
+            self._charge(call, cost)
+            self._caller.settle(call, answer)
 
-    def _keep_unread(self, id: str, reply: str, cost: Cost) -> None:
+    def _charge(self, call: Call, cost: Cost) -> None:
+        """What the provider billed for a reply, whatever is made of it."""
+        if call.cost is None:
+            self._caller.settlement.charge(call, cost, OK)
+
+    def _keep_unread(self, call: Call, reply: str, cost: Cost) -> None:
         """Store a paid reply as it came, for `begin` to read once its request is asked."""
-        journal = self._journal
-        journal.put("collected", json.dumps([reply, *cost]), id)
-        journal.submissions[id] = journal.submissions[id]._replace(collected=True)
+        self._charge(call, cost)
+        self._journal.put_unread(call.key, reply, cost)
 
     def _fail(self, call: Call, fault: Fault) -> None:
-        journal, service = self._journal, self._service
-        self._close(call)
-        spent = isinstance(fault, NoVerdict)
+        journal, service, last_try = self._journal, self._service, False
         if isinstance(fault, TryAgain) and not was_turned_away(fault):
             count = journal.faults[call.key] + 1
-            spent = count >= min(service.retry.attempts, _MOST_ATTEMPTS)
-            hid = may_hide_a_verdict(service, fault)
-            journal.put_fault(call.key, service.name, count, hid=hid)
-        call.move(NO_VERDICT if spent else WAITING)
-        if spent:
-            self._caller.store(call, fault)
-        elif call.request is not _FROM_AN_EARLIER_RUN:
+            last_try = count >= min(service.retry.attempts, _MOST_ATTEMPTS)
+            journal.put_fault(call.key, service.name, count, hid=False)
+        self._caller.settle(call, fault, last_try=last_try)
+        if not call.result and call.request is not _FROM_AN_EARLIER_RUN:
             self._gathered.append(call)
         if isinstance(fault, OracleDead) and not self._ending.stopped:
             self._caller.stop_on_error(service, fault)
-
-    def _close(self, call: Call) -> None:
-        del self._journal.submissions[call.key.hex()]
-        self._journal.put("submission ended", call.key.hex())
 
 
 async def _never_sent() -> tuple[str, Cost]:

@@ -13,19 +13,21 @@ gives the cause of each move.
 """
 
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum, auto
 from typing import TypeAlias
 
 from rmo_async.budget import FREE, Cost
-from rmo_async.journal.store import NO_CELL, Attempt, CellName, Result
+from rmo_async.journal.results import Attempt, CallName, Result
 from rmo_async.oracles.faults import Fault, OracleDead, TryAgain, Unavailable, Unreachable
 from rmo_async.oracles.oracle import Oracle, Query
 from rmo_async.oracles.service import Service
 
 Send: TypeAlias = Callable[[], Awaitable[tuple[str, Cost]]]
 Price: TypeAlias = Cost | Callable[[], Cost]
+
+_NAMELESS = CallName()
 
 
 class State(IntEnum):
@@ -56,8 +58,10 @@ class Call:
     """In the order asked."""
     request: Query | Send
     """An oracle's query, or what buys a supplier's text."""
-    cell: CellName = NO_CELL
+    name: CallName = _NAMELESS
     draws: int = 1
+    sharing: Sequence[Oracle] = ()
+    """The oracles that a query's call answers for. The first is `service`."""
     price: Price = FREE
     """A text's worst case. A query's is asked of its oracle."""
     state: State = WAITING
@@ -69,21 +73,40 @@ class Call:
     """The attempts that count against its cell. Those that an outage explains do not."""
     attempt: Attempt | None = None
     """The journal's row for the attempt under way."""
+    started: float | None = None
+    """When a worker took it up."""
+    seconds: float | None = None
+    """How long the last direct attempt took."""
+    cost: Cost | None = None
+    """The last attempt's, once that has been charged."""
+    charged: int = 0
+    """The same in picodollars. An unknown cost is charged all that was reserved."""
     probe: bool = False
     """True while it goes ahead of all others, to test a paused endpoint."""
     result: Result | None = None
+    """The first that it stored."""
     listeners: tuple[Callable[[], object], ...] = ()
     """Told when it has a result."""
 
     def move(self, state: State) -> None:
         assert state in MOVES[self.state], f"a call cannot go from {self.state!r} to {state!r}"
         self.state = state
+        if state is RESERVED:
+            self.cost = self.seconds = None
 
     def listen(self, listener: Callable[[], object]) -> None:
         if self.result:
             listener()
         else:
             self.listeners += (listener,)
+
+    def to_send(self) -> Query | Send:
+        """The request, for the attempt under way."""
+        request, worst_case = self.request, self.worst_case
+        if isinstance(request, Query) and (self.attempts > 1 or worst_case.output_tokens):
+            reserved = worst_case if worst_case.output_tokens else None
+            return request._replace(attempt=self.attempts, reserved=reserved)
+        return request
 
     def ask_worst_case(self) -> None:
         if isinstance(self.request, Query):

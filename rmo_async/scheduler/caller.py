@@ -1,4 +1,4 @@
-"""The one path of every paid operation: look it up, join a duplicate, reserve, send, store."""
+"""Sends calls one by one: it reserves, waits for a slot, sends, and tries again."""
 
 import asyncio
 import math
@@ -9,15 +9,14 @@ import tenacity
 
 from rmo_async.budget import FREE, UNITS_PER_USD, Cost
 from rmo_async.errors import BadVerdict, InputError, JournalError
-from rmo_async.journal.format import FINAL, RETRIED
-from rmo_async.journal.store import CellName, Journal, Result
-from rmo_async.oracles.faults import Fault, NoVerdict, OracleDead, TryAgain, Unreachable
-from rmo_async.oracles.oracle import Oracle, Query, Verdict
+from rmo_async.journal.results import CallName, Result
+from rmo_async.journal.store import Journal
+from rmo_async.oracles.faults import Fault, NoVerdict, OracleDead, TryAgain
+from rmo_async.oracles.oracle import Query
 from rmo_async.oracles.service import Service
 from rmo_async.results.progress import Pause
 from rmo_async.scheduler.call import (
     ANSWERED,
-    NO_VERDICT,
     RESERVED,
     SENT,
     SUBMITTED,
@@ -26,28 +25,33 @@ from rmo_async.scheduler.call import (
     Call,
     State,
     as_fault,
-    may_hide_a_verdict,
     most_faults,
 )
 from rmo_async.scheduler.endpoint import endpoints_by_name
 from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.money import Ledger
 from rmo_async.scheduler.monitor import Events
-from rmo_async.scheduler.queries import checked_verdict
+from rmo_async.scheduler.outcomes import Text, checked_outcome
+from rmo_async.scheduler.settlement import UNKNOWN_OUTCOME, UNSENT, Answer, Settlement
 from rmo_async.scheduler.stopping import Ending
-
-_UNSENT = "unsent"
 
 
 class Caller:
     """Once the run is stopping, a call that isn't in flight just waits to be cancelled."""
 
     def __init__(
-        self, job: Job, journal: Journal, ledger: Ledger, events: Events, ending: Ending
+        self,
+        job: Job,
+        journal: Journal,
+        ledger: Ledger,
+        settlement: Settlement,
+        events: Events,
+        ending: Ending,
     ) -> None:
         self._job = job
         self._journal = journal
         self._ledger = ledger
+        self.settlement = settlement
         self._events = events
         self._ending = ending
         self._capped = {
@@ -63,9 +67,12 @@ class Caller:
         self.changed = asyncio.Event()
         """Set when there is something to commit, or money may have come free."""
         self.pending: dict[bytes, Call] = {}
-        self.replay_over = anyio.Event() if journal.last_earlier_result else None
+        self.replay_over: anyio.Event | None = None
         """Nothing is sent until this is set. A finished job's look-ahead is then never bought."""
         self.slowest_call = 0.0
+        self.longest_replies: dict[str, int] = {}
+        """In tokens, for the services that have asked to be told."""
+        self._prices = {service.name: service.price for service in job.services}
         self._unbilled = {service.name for service in job.services if service.price_is_a_guess}
         for name in self._unbilled:
             ledger.accounts[name].expect(journal.dearest_call(name), stated=False)
@@ -92,8 +99,8 @@ class Caller:
     def begin(self, call: Call) -> None:
         """Take a place in the queue for money. `complete` must follow."""
         name = call.service.name
-        if self._journal.submissions and call.key.hex() in self._journal.submissions:
-            owner = self._journal.submissions[call.key.hex()].attempt.service
+        if call.key in self._journal.submissions:
+            owner = self._journal.submissions[call.key].attempt.service
             raise InputError(
                 f"An earlier run submitted requests of {owner!r} in a batch, and they would be "
                 f"paid for twice. Collect them first, with that name and batch = true."
@@ -153,6 +160,10 @@ class Caller:
                         await self._attempt(stand_in)
                         ledger.withdraw(stand_in)
                         continue
+                # Under a cap in dollars, a service may ask for less as the money runs low.
+                if self._job.caps_dollars(call.service) and ledger.withdraw(call):
+                    call.ask_worst_case()
+                    ledger.queue(call)
                 if granted := ledger.reserve(call):
                     self.changed.set()
                     await granted.wait()
@@ -168,72 +179,71 @@ class Caller:
                     ):
                         return await self._send(call)
                 self._repriced.discard(call)
-                self._settle(call, WAITING, FREE, _UNSENT)
+                self._abandon(call)
                 ledger.queue(call)
         finally:
-            if call.state is SENT:
-                self._settle(call, UNKNOWN, Cost(), "unknown")
-            elif call.state in (RESERVED, SUBMITTED):
-                self._settle(call, WAITING, FREE, _UNSENT)
+            if call.state in (RESERVED, SENT, SUBMITTED):
+                self._abandon(call)
             if call.probe:
                 endpoint.end_turn()
 
     async def _send(self, call: Call) -> TryAgain | None:
-        service, request, journal = call.service, call.request, self._journal
+        service, journal = call.service, self._journal
         call.attempts += 1
         if not (service.by_people or self._ending.stopped):
             # If the process dies from here on, the next run charges this call's worst case.
-            call.attempt = journal.new_attempt(service.name, call.attempts, call.draws, call.units)
+            call.attempt = journal.new_attempt(
+                service.name, call.attempts, call.draws, call.units, self._prices[service.name]
+            )
+            journal.put_attempt(call.attempt, UNKNOWN_OUTCOME, FREE)
             commits = journal.commits
             await asyncio.sleep(0)
             if journal.commits == commits:
                 self.commit()
         if self._ending.stopped:
             await anyio.sleep_forever()
-        started = self._loop.time()
-        timeout = math.inf if service.by_people else service.timeout or math.inf
         call.move(SUBMITTED if service.by_people else SENT)
-        answer: Verdict | tuple[str, Cost] | None = None
-        self._deadlines[scope := anyio.CancelScope()] = started + timeout
-        if started + timeout < self._next_deadline:
-            self._set_timer(started + timeout)
+        if service.by_people:
+            self.wake_the_run()
+        started = self._loop.time()
+        outcome = await self._exchange(call, math.inf if service.by_people else service.timeout)
+        if call.state is ANSWERED:  # Through `RunContext.record`.
+            return None
+        if not service.by_people:
+            call.seconds = self._loop.time() - started
+        if isinstance(outcome, Exception):
+            return self._failed(call, outcome)
+        self.deliver(call, outcome)
+        self.slowest_call = max(self.slowest_call, call.seconds or 0)
+        return None
+
+    async def _exchange(self, call: Call, timeout: float | None) -> Answer | Exception:
+        request, draws = call.to_send(), call.draws
+        deadline = self._loop.time() + (timeout or math.inf)
+        self._deadlines[scope := anyio.CancelScope()] = deadline
+        if deadline < self._next_deadline:
+            self._set_timer(deadline)
         try:
             with scope:
-                if isinstance(request, Query) and isinstance(service, Oracle):
-                    query = (
-                        request._replace(attempt=call.attempts) if call.attempts > 1 else request
-                    )
-                    outcome = (
-                        await service.compare(query)
-                        if call.draws == 1
-                        else service.compare_many(query, call.draws)
-                    )
-                    if call.state is not ANSWERED:
-                        answer = checked_verdict(service, query, outcome, call.draws)
-                else:
-                    assert callable(request)
-                    answer = await request()
-            error: Exception | None = (
-                None if answer else TryAgain(f"no reply in {timeout:g} seconds")
-            )
+                if not isinstance(request, Query):
+                    return Text(*await request())
+                oracle = call.sharing[0]
+                outcome = (
+                    await oracle.compare(request)
+                    if draws == 1
+                    else oracle.compare_many(request, draws)
+                )
+                return checked_outcome(call.sharing, request, outcome, draws)
+            return TryAgain(f"no reply in {timeout:g} seconds")
         except anyio.get_cancelled_exc_class():
             if anyio.current_effective_deadline() == -math.inf:
                 raise
             # It awaited something that another task cancelled. Passed on, this would end a worker.
-            error = TryAgain("the call was cancelled, though the run was not")
-        except Exception as raised:
-            error = raised
+            return TryAgain("the call was cancelled, though the run was not")
+        except Exception as error:
+            return error
         finally:
             del self._deadlines[scope]
-        if call.state is ANSWERED:  # Through `RunContext.record`.
-            return None
-        if error:
-            return self._failed(call, error)
-        assert answer
-        self.deliver(call, answer)
-        if not service.by_people:
-            self.slowest_call = max(self.slowest_call, self._loop.time() - started)
-        return None
 
     def _set_timer(self, deadline: float) -> None:
         """One timer serves all calls. One for each would be a tenth of a call's cost."""
@@ -251,69 +261,73 @@ class Caller:
                 later = min(later, deadline)
         self._set_timer(later)
 
-    def deliver(self, call: Call, answer: Verdict | tuple[str, Cost]) -> None:
-        """Settle the attempt under way, and store what it brought."""
-        cost = answer.cost if isinstance(answer, Verdict) else answer[1]
+    def deliver(self, call: Call, answer: Answer) -> None:
         endpoint = self.endpoints[call.service.name]
         if not endpoint.untroubled:
-            endpoint.note_reply(call, cost, answered=True)
+            endpoint.note_reply(call, answer.cost, answered=True)
         if call.service.name not in endpoint.answered and call.draws == 1:
             endpoint.answered[call.service.name] = call.request, call.price
-        self._settle(call, ANSWERED, cost, "ok")
-        if call.key:
-            self.store(call, answer if isinstance(answer, Verdict) else answer[0])
+        self.settle(call, answer)
 
     def _failed(self, call: Call, error: Exception) -> TryAgain | None:
         fault, service = as_fault(error), call.service
-        endpoint, state = self.endpoints[service.name], WAITING
-        cost = fault.cost
-        if service.by_people and cost.usd is None:
-            cost = cost._replace(usd=0.0)
+        endpoint, last_try = self.endpoints[service.name], False
         try:
             if isinstance(fault, TryAgain):
-                if call.key and may_hide_a_verdict(service, fault):
-                    self._journal.put_fault(call.key, service.name, 0, hid=True)
                 was_paused = service.name in endpoint.pauses()
                 call.faults += endpoint.note_fault(
                     call, fault, self._ledger.reserved, self._journal.last_attempt
                 )
                 if not was_paused and service.name in endpoint.pauses():
                     self._log(call).warning("endpoint_paused", error=str(fault))
-                if call.faults >= most_faults(service, fault):
-                    state = NO_VERDICT
+                last_try = call.faults >= most_faults(service, fault)
             elif isinstance(fault, NoVerdict):
-                endpoint.note_reply(call, cost, answered=False)
-                state = NO_VERDICT
+                endpoint.note_reply(call, fault.cost, answered=False)
             else:
                 raise error
         finally:
-            outcome = "unknown" if cost.usd is None else type(fault).__name__
-            self._settle(call, state, cost, _UNSENT if isinstance(fault, Unreachable) else outcome)
-        if state is WAITING:
-            # Queued before the back-off, so that younger calls can't take its money meanwhile.
-            self._ledger.queue(call)
-            assert isinstance(fault, TryAgain)
-            return fault
-        if call.key:
-            self.store(call, fault)
-        return None
+            self.settle(call, fault, last_try=last_try)
+        if call.state is not WAITING:
+            return None
+        # Queued before the back-off, so that younger calls can't take its money meanwhile.
+        self._ledger.queue(call)
+        assert isinstance(fault, TryAgain)
+        return fault
 
-    def _settle(self, call: Call, state: State, cost: Cost, outcome: str) -> None:
-        """End the attempt under way, in the ledger and in the journal."""
-        service, journal, attempt = call.service, self._journal, call.attempt
-        calls, call.attempt = 0 if outcome == _UNSENT else call.draws, None
-        units = self._ledger.settle(call, state, calls, cost)
+    def settle(self, call: Call, outcome: Answer | Fault, *, last_try: bool = False) -> None:
+        """`Settlement.settle`, and then tell all who wait for the call or learn from its bill."""
+        name = call.service.name
+        self.settlement.settle(call, outcome, last_try=last_try)
+        self._after_charge(call, type(outcome).__name__ if isinstance(outcome, Fault) else "ok")
+        if not call.result:
+            return
+        if isinstance(outcome, Fault):
+            self._events.last_fault = f"{name}: {outcome}"
+            self._log(call).warning("call_failed", error=str(outcome))
+        elif name in self.longest_replies:
+            self.longest_replies[name] = max(self.longest_replies[name], outcome.cost.output_tokens)
+        self.pending.pop(call.key, None)
+        for listener in call.listeners:
+            listener()
+
+    def _abandon(self, call: Call) -> None:
+        """End an attempt that has no outcome. One that was sent is charged its worst case."""
+        sent = call.state is SENT
+        self.settlement.charge(call, *((Cost(), UNKNOWN_OUTCOME) if sent else (FREE, UNSENT)))
+        call.move(UNKNOWN if sent else WAITING)
+        call.attempt = None
+        self._after_charge(call, UNKNOWN_OUTCOME if sent else UNSENT)
+
+    def _after_charge(self, call: Call, outcome: str) -> None:
+        service, cost, units = call.service, call.cost or FREE, call.charged
         self.changed.set()
-        if calls or attempt:
-            attempt = attempt or journal.new_attempt(service.name, call.attempts, calls, 0)
-            journal.put_attempt(attempt, calls, units, cost, outcome)
         if limiter := self.endpoints[service.name].limiter:
             limiter.correct(call, cost)
         # A first bill can raise a guessed worst case without passing it.
         first_bill = units and service.name in self._unbilled and cost.input_tokens
-        if units > call.units or first_bill:
+        if (units > call.units or first_bill) and not service.batcher:
             self._reprice(call, units)
-        if calls and self._events.every_call:
+        if self._events.every_call and outcome != UNSENT:
             self._log(call).debug("call_ended", outcome=outcome, usd=units / UNITS_PER_USD)
 
     def _reprice(self, billed: Call, units: int) -> None:
@@ -332,44 +346,14 @@ class Caller:
                 elif call.state is RESERVED:
                     self._repriced.add(call)
 
-    def store(self, call: Call, outcome: Verdict | str | Fault) -> None:
-        """Give a call that is paid for its result."""
-        service, journal = call.service, self._journal
-        if isinstance(outcome, Fault):
-            tries = f" ({call.attempts} attempts)" if isinstance(outcome, TryAgain) else ""
-            final = isinstance(outcome, NoVerdict) and outcome.final
-            call.result = self.store_failure(
-                service, call.key, call.cell, f"{outcome}{tries}", final
-            )
-            self._log(call).warning("call_failed", error=str(outcome))
-        elif isinstance(outcome, str):
-            call.result = journal.put_result(call.key, service.name, call.cell, 0.0, outcome)
-        else:
-            repeatable = isinstance(service, Oracle) and service.repeatable
-            doubt = RETRIED * (call.key in journal.doubted and not repeatable)
-            call.result = journal.put_result(
-                call.key,
-                service.name,
-                call.cell,
-                outcome.score,
-                outcome.reason,
-                doubt,
-                outcome.ballots,
-            )
-        if service.by_people:
-            journal.put("submission ended", call.key.hex())
-        self.pending.pop(call.key, None)
-        for listener in call.listeners:
-            listener()
-        self.changed.set()
-
-    def store_failure(
-        self, service: Service, key: bytes, cell: CellName, reason: str, final: bool = False
-    ) -> Result:
-        self._ledger.accounts[service.name].spend.failures += 1
+    def store_failure(self, service: Service, key: bytes, name: CallName, reason: str) -> Result:
+        """For a cell that failed before any call could be made."""
         self._events.last_fault = f"{service.name}: {reason}"
         self.changed.set()
-        return self._journal.put_result(key, service.name, cell, None, reason, FINAL * final)
+        return self.settlement.store_failure(service, key, name, reason)
+
+    def wake_the_run(self) -> None:
+        self._ending.wakeup.set()
 
     async def give_up(self, service: Service, error: Exception) -> NoReturn:
         """End the run because a service is dead or broken, and wait to be cancelled."""

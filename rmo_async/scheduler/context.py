@@ -1,7 +1,6 @@
 """The scheduler's side of `RunContext`."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from rmo_async.budget import FREE, Cost, to_units
-from rmo_async.journal.store import Journal, Result
+from rmo_async.journal.store import Journal
 from rmo_async.oracles.batcher import Deferred
 from rmo_async.oracles.faults import NoVerdict
 from rmo_async.oracles.oracle import Oracle, Query, Verdict
@@ -18,13 +17,14 @@ from rmo_async.ranking import Stopped
 from rmo_async.scheduler.batches import BatchQueue
 from rmo_async.scheduler.call import SENT, SUBMITTED, Call, Price, Send
 from rmo_async.scheduler.caller import Caller
+from rmo_async.scheduler.demand import Demand
 from rmo_async.scheduler.health import FAILURES_AHEAD
 from rmo_async.scheduler.job import Job
+from rmo_async.scheduler.lane import PREPARING
 from rmo_async.scheduler.money import Ledger
-from rmo_async.scheduler.queries import VerdictKeys, checked_verdict, text_key
-from rmo_async.scheduler.queue import PREPARING
+from rmo_async.scheduler.outcomes import checked_verdict
+from rmo_async.scheduler.queries import VerdictKeys, text_key
 from rmo_async.scheduler.stopping import Ending
-from rmo_async.text import storable
 
 
 class Context:
@@ -36,6 +36,8 @@ class Context:
         ledger: Ledger,
         caller: Caller,
         batches: Mapping[str, BatchQueue],
+        supplied: Mapping[str, set[int]],
+        demand: Demand,
         ending: Ending,
         background: TaskGroup,
     ) -> None:
@@ -47,7 +49,10 @@ class Context:
         self._batches = batches
         self._ending = ending
         self._background = background
-        self._supplied: defaultdict[str, set[int]] = defaultdict(set)
+        self._supplied = supplied
+        self._demand = demand
+        self.oracle_failed = False
+        """Whether a run that seemed to end well will be reported as failed."""
         self._last_failure: dict[str, str] = {}
 
     @property
@@ -56,7 +61,7 @@ class Context:
 
     @property
     def stopped(self) -> Stopped | None:
-        return self._ending.stopped
+        return "oracle-failed" if self.oracle_failed else self._ending.stopped
 
     def calls_left(self, oracle: Oracle) -> int | None:
         account, price = self._ledger.accounts[oracle.name], to_units(oracle.price)
@@ -71,11 +76,27 @@ class Context:
         least = min(limits, default=math.inf)
         return None if least == math.inf else max(int(least), 0)
 
+    def usd_left(self, service: Service) -> float:
+        return self._ledger.usd_left(service)
+
+    def longest_reply(self, service: Service) -> int:
+        known = self._caller.longest_replies
+        if service.name not in known:
+            self._caller.commit()
+            known[service.name] = self._journal.longest_reply(service.name)
+        return known[service.name]
+
+    async def ask_more(self, oracle: Oracle) -> None:
+        await self._demand.ask_more(oracle)
+
+    @property
+    def held_back(self) -> int:
+        return self._demand.held_back()
+
     async def buy(self, service: Service, key: str, worst_case: Price, send: Send) -> str:
         journal, caller, place = self._journal, self._caller, PREPARING.get()
         full_key, batches = text_key(service, key), self._batches.get(service.name)
-        # Older failures are passed over: the cells that they spoiled replay on their own.
-        while not (found := journal.find(full_key, journal.epoch)):
+        while not (found := journal.find(full_key)):
             if full_key in caller.pending:
                 call = caller.join(full_key, place)
             else:
@@ -95,14 +116,8 @@ class Context:
                 self._ending.stop("oracle-failed", self.silent_supplier())
             raise NoVerdict(f"{service.name}: {reason}")
         caller.endpoints[service.name].answered[service.name] = send, worst_case
-        self.note_supplied(service, found)
+        self._supplied[service.name].add(found.id)
         return journal.text(found)
-
-    def note_supplied(self, service: Service, text: Result) -> None:
-        if text.id not in self._supplied[service.name]:
-            self._supplied[service.name].add(text.id)
-            earlier = text.id <= self._journal.last_earlier_result
-            self._ledger.accounts[service.name].spend.reused += earlier
 
     def silent_supplier(self) -> str | None:
         """Names a live model that has only failed. Otherwise its judge would get the blame."""
@@ -123,7 +138,8 @@ class Context:
     def charge(self, oracle: Oracle, usd: float, state: Mapping[str, str]) -> None:
         units = to_units(usd)
         self._ledger.accounts[oracle.name].charge(0, units, Cost(usd), answered=False)
-        self._journal.new_attempt(oracle.name, 0, 0, units, "part of a verdict")
+        attempt = self._journal.new_attempt(oracle.name, 0, 0, units)
+        self._journal.put_attempt(attempt, "part of a verdict", FREE)
         self._save_all(oracle, state)
 
     def extra_call(self, service: Service) -> bool:
@@ -131,34 +147,32 @@ class Context:
         if any(cap.calls < 1 for cap in account.caps):
             return False
         account.charge(1, 0, FREE, answered=False)
-        self._journal.new_attempt(service.name, 0, 1, 0, "part of a call")
+        attempt = self._journal.new_attempt(service.name, 0, 1, 0)
+        self._journal.put_attempt(attempt, "part of a call", FREE)
         self._caller.commit()
         return True
 
     def keep_handle(self, oracle: Oracle, query: Query, handle: str) -> None:
         if call := self._under_way(oracle, query):
-            row = call.key.hex(), oracle.name, storable(handle), None, *call.cell
-            self._journal.put("submitted", *row)
+            self._journal.put_handle(call.key, oracle.name, handle, call.name)
             self._journal.commit()
 
     def handles(self, oracle: Oracle) -> Sequence[str]:
-        query = "SELECT handle FROM submissions WHERE service = ? AND attempt IS NULL"
-        return [handle for (handle,) in self._journal.rows(query, oracle.name)]
+        return self._journal.handles(oracle.name)
 
     def _under_way(self, oracle: Oracle, query: Query) -> Call | None:
         call = self._caller.pending.get(self._keys[oracle.name].of(query))
         return call if call and call.state in (SENT, SUBMITTED) else None
 
     def load(self, oracle: Oracle, key: str) -> str | None:
-        query = "SELECT value FROM state WHERE oracle = ? AND key = ?"
-        return next((row[0] for row in self._journal.rows(query, oracle.name, storable(key))), None)
+        return self._journal.state(oracle.name, key)
 
     def save(self, oracle: Oracle, key: str, value: str) -> None:
         self._save_all(oracle, {key: value})
 
     def _save_all(self, oracle: Oracle, state: Mapping[str, str]) -> None:
         for key, value in state.items():
-            self._journal.put("state", oracle.name, storable(key), storable(value))
+            self._journal.put_state(oracle.name, key, value)
         self._journal.commit()
 
     def spawn(self, task: Callable[[], Coroutine[Any, Any, object]]) -> None:

@@ -142,7 +142,9 @@ class EndpointState:
         if not streak.repeated:
             return None
         request, price = self.answered[name]
-        stand_in = Call(probe.service, b"", probe.place, request, price=price)
+        stand_in = Call(
+            probe.service, b"", probe.place, request, sharing=probe.sharing, price=price
+        )
         self._appoint(stand_in)
         return stand_in
 
@@ -255,7 +257,7 @@ def endpoints_by_name(services: Sequence[Service]) -> dict[str, EndpointState]:
 
 def _suspect(call: Call) -> Hashable:
     """What may be crashing the server: the call's prompt, or else the call itself."""
-    return call.cell[2] or call.key
+    return call.name.prompt or call.key
 
 
 def _strictest(limits: Iterable[int | None]) -> float:

@@ -1,10 +1,10 @@
 """How each oracle has behaved: its leanings, its failures, and whether they end the run."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from rmo_async.oracles.oracle import Oracle
-from rmo_async.ranking import Health, Ranking, Stopped
+from rmo_async.ranking import Health, RunResult, Stopped
 from rmo_async.results.findings import Interval
 from rmo_async.stats.wilson import wilson
 
@@ -21,16 +21,21 @@ class HealthCheck:
     def __init__(self, oracle: Oracle) -> None:
         self._oracle = oracle
         self._verdicts = self._ties = self._recovered = 0
-        self._recovered_errors = Counter[str]()
-        self._failures: dict[Hashable, str] = {}
+        self._failures = Counter[str]()
         self._first: defaultdict[tuple[int, int], list[float]] = defaultdict(lambda: [0.0, 0])
         self._longer = [0.0, 0]
         self._decisiveness = 0.0
         self._failures_ahead = self._failures_in_a_row = 0
 
     def add_verdict(
-        self, pair: tuple[int, int], score: float, draws: int, lengths: tuple[int, int] | None
+        self,
+        pair: tuple[int, int],
+        score: float,
+        draws: int,
+        lengths: tuple[int, int] | None,
+        retried: bool,
     ) -> None:
+        self._recovered += retried
         self._verdicts += draws
         if draws > 1:
             return  # A sum does not tell ties from split votes.
@@ -45,56 +50,51 @@ class HealthCheck:
         first[0] += score > 0.5
         first[1] += 1
 
-    def add_failure(self, cell: Hashable, reason: str) -> None:
-        self._failures[cell] = reason[:300]
+    def add_failure(self, reason: str) -> None:
+        self._failures[reason[:300]] += 1
 
-    def recover(self, cell: Hashable, *, retried: bool) -> None:
-        """The cell got its verdict at a later attempt, or in a later run."""
-        if (reason := self._failures.pop(cell, None)) is not None:
-            self._recovered_errors[reason] += 1
-        self._recovered += retried or reason is not None
-
-    def add_call(self, *, failed: bool) -> bool:
-        """Count a cell's first purchase. True if the oracle now counts as failed."""
+    def add_call(self, *, failed: bool) -> None:
+        """Count a call that this run made, unless its cell had failed before."""
         self._failures_ahead += 1 if failed else -1
         self._failures_in_a_row = self._failures_in_a_row + 1 if failed else 0
+        if self._oracle.by_people:  # The tasks that they skip are closed together.
+            self._failures_in_a_row = 0
+
+    @property
+    def has_failed(self) -> bool:
         return (
             self._failures_ahead >= FAILURES_AHEAD or self._failures_in_a_row >= FAILURES_IN_A_ROW
         )
 
     def failed_most(self, *, finished: bool) -> bool:
         """Unless the run finished, earlier runs' failures may just not have had their turn."""
-        return len(self._failures) > self._verdicts and (finished or self._failures_ahead > 0)
+        return self._failures.total() > self._verdicts and (finished or self._failures_ahead > 0)
 
     def complaint(self) -> str:
-        reason = Counter(self._failures.values()).most_common(1)[0][0]
-        name, failures = self._oracle.name, len(self._failures)
+        reason = self._failures.most_common(1)[0][0]
+        name, failures = self._oracle.name, self._failures.total()
         asked = failures + self._verdicts
         return f"Oracle {name!r} gave no verdict on {failures} of {asked} cells: {reason}"
 
-    def health(self, ranking: Ranking, cells: int | None) -> Health:
+    def health(self, result: RunResult, cells: int | None) -> Health:
         """A run that picks close calls hides both leanings, so the method's estimates are used."""
-        whole = self._verdicts + len(self._failures) == cells
+        whole = self._verdicts + self._failures.total() == cells
         return Health(
             self._verdicts,
             self._ties,
-            len(self._failures),
-            self._first_wins(None if whole else ranking.first_scores.get(self._oracle.name)),
-            self._longer_wins(ranking, whole),
-            dict(
-                (Counter(self._failures.values()) + self._recovered_errors).most_common(
-                    _ERRORS_SHOWN
-                )
-            ),
+            self._failures.total(),
+            self._first_wins(None if whole else result.first_scores.get(self._oracle.name)),
+            self._longer_wins(result, whole),
+            dict(self._failures.most_common(_ERRORS_SHOWN)),
             self._oracle.voters(),
             self._recovered,
         )
 
-    def _longer_wins(self, ranking: Ranking, whole: bool) -> Interval | None:
+    def _longer_wins(self, result: RunResult, whole: bool) -> Interval | None:
         total, count = self._longer
         if count and whole:
             return wilson(total / count, count, _Z_95)
-        score = ranking.longer_scores.get(self._oracle.name)
+        score = result.longer_scores.get(self._oracle.name)
         votes = count or self._verdicts
         return wilson(score, votes, _Z_95) if score is not None and votes else None
 
@@ -119,11 +119,11 @@ class HealthCheck:
 
 
 def health_of(
-    checks: Mapping[str, HealthCheck], ranking: Ranking, cells: Sequence[int | None]
+    checks: Mapping[str, HealthCheck], result: RunResult, cells: Sequence[int | None]
 ) -> dict[str, Health]:
     """`cells` has how many each oracle could judge."""
     return {
-        name: check.health(ranking, count)
+        name: check.health(result, count)
         for (name, check), count in zip(checks.items(), cells, strict=True)
     }
 
@@ -131,10 +131,11 @@ def health_of(
 def how_it_ended(
     stopped: Stopped | None,
     cause: str | None,
-    ranking: Ranking,
     checks: Mapping[str, HealthCheck],
+    *,
+    all_proven: bool,
 ) -> tuple[Stopped | None, str | None]:
-    if stopped == "budget" and ranking.share_proven == 1:
+    if stopped == "budget" and all_proven:
         stopped, cause = "done", None
     for check in checks.values():
         if stopped in ("done", "budget") and check.failed_most(finished=stopped == "done"):

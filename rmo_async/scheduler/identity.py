@@ -60,7 +60,7 @@ class Identities:
         if not rows:
             in_format_1 = journal.rows(
                 "SELECT 1 FROM attempts WHERE service = ? "
-                "AND run IN (SELECT id FROM runs WHERE job IS NULL) LIMIT 1",
+                "AND run IN (SELECT id FROM runs WHERE settings NOT LIKE '%\"until\":%') LIMIT 1",
                 name,
             )
             if not in_format_1:

@@ -4,7 +4,7 @@ import inspect
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
 from itertools import islice
@@ -13,7 +13,6 @@ from typing import Any, get_args
 
 from rmo_async.budget import Budget, check_amount
 from rmo_async.errors import InputError, suggest
-from rmo_async.journal.store import Start
 from rmo_async.oracles.function import Compare, FunctionOracle
 from rmo_async.oracles.oracle import MAX_ORACLES, Oracle, overrides
 from rmo_async.oracles.service import Service
@@ -105,7 +104,7 @@ class Job:
         for service in self.services:
             if service.paid:
                 self.check_capped(service)
-            if service.price is None and (self.budget.usd, service.budget.usd) != (None, None):
+            if service.price is None and self.caps_dollars(service):
                 raise InputError(
                     f"The budget is in dollars, but the price of {service.name!r} is unknown. "
                     "Give its price (usd_per_call=0 if it is free), or cap calls instead."
@@ -148,6 +147,9 @@ class Job:
             for budget in (self.budget, service.budget)
         )
 
+    def caps_dollars(self, service: Service) -> bool:
+        return self.budget.usd is not None or service.budget.usd is not None
+
     @property
     def retries_are_free(self) -> bool:
         """Whatever is paid has a cap, and people are paid only for a vote."""
@@ -169,6 +171,14 @@ class Job:
         return [*self.oracles, *self.suppliers]
 
     @cached_property
+    def sharing(self) -> list[Sequence[Oracle]]:
+        """For each oracle, all that answer in the same calls. The first is asked and charged."""
+        sets: dict[Hashable, list[Oracle]] = {}
+        for oracle in self.oracles:
+            sets.setdefault(oracle.together, []).append(oracle)
+        return [[one] if one.together is None else sets[one.together] for one in self.oracles]
+
+    @cached_property
     def views(self) -> list[OracleView]:
         return [_view_of(oracle, self.items) for oracle in self.oracles]
 
@@ -184,15 +194,23 @@ class Job:
         known = set(oracle.items or self.items)
         return [item for item in self.items if item in known]
 
-    def everything(self) -> tuple[int | None, float | None]:
-        """The calls and dollars that judging every cell of the target takes, where known."""
+    def everything(
+        self, measured: Mapping[str, float] | None = None
+    ) -> tuple[int | None, float | None]:
+        """The calls and dollars that judging every cell of the target takes, where known.
+
+        An oracle's `measured` price, by name, replaces its own guess. Each order of a pair is a
+        cell, and a call that shows several answers judges several.
+        """
         calls, usd = 0, 0.0
-        for oracle, cells in zip(self.oracles, self.cells, strict=True):
-            if oracle.weight:
+        for oracle, sharing, cells in zip(self.oracles, self.sharing, self.cells, strict=True):
+            if oracle is sharing[0] and any(one.weight for one in sharing):
                 if cells is None:
                     return None, None
-                calls += cells
-                usd += cells * (math.nan if oracle.price is None else oracle.price)
+                shown = min(max(oracle.answers_per_call, 2), max(len(self.items), 2))
+                calls += (own := math.ceil(cells / math.comb(shown, 2)))
+                price = (measured or {}).get(oracle.name) or oracle.price
+                usd += own * (math.nan if price is None else price)
         return calls, None if math.isnan(usd) else usd
 
     @property
@@ -206,11 +224,7 @@ class Job:
         )
         return int(calls) if calls < 2**62 else None
 
-    @property
-    def start(self) -> Start:
-        return Start(self.affordable_calls, timed=self.seconds is not None)
-
-    def problem(self, planned_calls: int | None, timed: bool = False, epoch: int = 0) -> Problem:
+    def problem(self, planned_calls: int | None, timed: bool = False) -> Problem:
         return Problem(
             self.items,
             self.views,
@@ -220,8 +234,7 @@ class Job:
             self.seed,
             planned_calls,
             timed,
-            epoch,
-            self.until,
+            until=self.until,
             style_control=self.style_control,
             baseline=None if self.baseline is None else self.items.index(self.baseline),
         )
@@ -309,6 +322,7 @@ def _view_of(oracle: Oracle, items: Sequence[str]) -> OracleView:
         criterion=oracle.criterion,
         answers_per_call=oracle.answers_per_call,
         together=oracle.together,
+        part=oracle.part,
         grades=grades and Grades(lambda item, case: grades.of(items[item], case), grades.verdicts),
         missing=[(places[item], prompt) for item, prompt in oracle.missing if item in places],
     )

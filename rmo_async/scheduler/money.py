@@ -7,9 +7,9 @@ from dataclasses import replace
 import anyio
 
 from rmo_async.budget import UNITS_PER_USD, Budget, Cost, Spend, TotalSpend, to_units
-from rmo_async.journal.store import Attempt
+from rmo_async.journal.results import Attempt
 from rmo_async.oracles.service import Service
-from rmo_async.scheduler.call import ANSWERED, RESERVED, Call, State
+from rmo_async.scheduler.call import RESERVED, Call
 
 
 class Cap:
@@ -124,13 +124,23 @@ class Ledger:
         """The oldest call, and why, if nothing that is under way could make room for it."""
 
     @property
+    def short(self) -> bool:
+        """Whether any call waits for money."""
+        return bool(self._waiting)
+
+    @property
     def stalled(self) -> bool:
         """Whether calls wait for money that only a batch can give back."""
         return bool(self._waiting) and not self.reserved
 
+    def units_for(self, call: Call) -> int:
+        """What its next attempt must reserve."""
+        least = self.accounts[call.service.name].least_units
+        return max(to_units(call.worst_case.usd) * call.draws, least)
+
     def queue(self, call: Call) -> None:
         account = self._queued[call] = self.accounts[call.service.name]
-        call.units = max(to_units(call.worst_case.usd) * call.draws, account.least_units)
+        call.units = self.units_for(call)
         for cap in account.caps:
             cap.queued_calls += call.draws
             cap.queued_units += call.units
@@ -177,13 +187,22 @@ class Ledger:
                 if not self._waiting:
                     return
 
-    def settle(self, call: Call, state: State, calls: int, cost: Cost) -> int:
-        """Swap the reservation for what the attempt cost, and return that."""
-        self.reserved.remove(call)
-        call.move(state)
-        account, answered = self.accounts[call.service.name], state is ANSWERED
+    def settle(self, call: Call, calls: int, cost: Cost, *, answered: bool) -> int:
+        """Swap the reservation, if it holds one, for what the attempt cost, and return that."""
+        held = call.draws if call in self.reserved else 0
+        self.reserved.discard(call)
+        account = self.accounts[call.service.name]
         account.spend.retries += bool(calls) and call.attempts > 1
-        return account.charge(calls, call.units, cost, answered=answered, held=call.draws)
+        return account.charge(calls, call.units, cost, answered=answered, held=held)
+
+    def usd_left(self, service: Service) -> float:
+        """Under its tightest cap, if every call in flight turned out to be free."""
+        held = [(self.accounts[call.service.name].caps, call.units) for call in self.reserved]
+        left = (
+            cap.units + sum(units for caps, units in held if cap in caps)
+            for cap in self.accounts[service.name].caps
+        )
+        return min(left, default=math.inf) / UNITS_PER_USD
 
     def spent(self) -> tuple[TotalSpend, TotalSpend]:
         """By this run, and over the journal's whole life."""

@@ -1,24 +1,24 @@
-"""A driver with no event loop and no journal, for oracles that answer at once."""
+"""A driver with no event loop and no file, for oracles that answer at once."""
 
 from collections import deque
 from dataclasses import replace
-from itertools import count
 
-from rmo_async.budget import to_units
 from rmo_async.errors import RmoError
-from rmo_async.journal.format import RETRIED
-from rmo_async.journal.store import Result
-from rmo_async.oracles.faults import NoVerdict, TryAgain, Unreachable
-from rmo_async.oracles.oracle import Oracle, Query, Verdict
-from rmo_async.protocol import CellId, Method, Reply, Request
-from rmo_async.ranking import Ranking, Stopped
-from rmo_async.scheduler.call import as_fault, may_hide_a_verdict, most_faults, was_turned_away
-from rmo_async.scheduler.health import HealthCheck, health_of, how_it_ended
+from rmo_async.journal.results import Results
+from rmo_async.oracles.faults import Fault, TryAgain
+from rmo_async.oracles.oracle import Query
+from rmo_async.protocol import Method, Reply, Request
+from rmo_async.ranking import RunResult, Stopped
+from rmo_async.scheduler.call import RESERVED, SENT, Call, as_fault, most_faults, was_turned_away
+from rmo_async.scheduler.health import health_of, how_it_ended
 from rmo_async.scheduler.job import Job
+from rmo_async.scheduler.lookup import Lookup
 from rmo_async.scheduler.money import Ledger
-from rmo_async.scheduler.queries import Queries, checked_verdict
+from rmo_async.scheduler.outcomes import checked_outcome
+from rmo_async.scheduler.queries import Ticket, Tickets, VerdictKeys
+from rmo_async.scheduler.settlement import Answer, Settlement
 from rmo_async.scheduler.stepper import MethodStepper
-from rmo_async.scheduler.votes import ReplyBuilder
+from rmo_async.scheduler.votes import Votes, lone_reply, reply_to
 
 # No time passes here, so an outage is measured in calls.
 _LONGEST_OUTAGE = 100
@@ -29,102 +29,96 @@ class _Stop(Exception):
         self.stopped, self.cause = stopped, cause
 
 
-def run_offline(job: Job, method: Method, name: str) -> Ranking:
+def run_offline(job: Job, method: Method, name: str) -> RunResult:
     """Give the method the replies that the scheduler would. Look-ahead is always paid for."""
     stepper = MethodStepper(method, job.problem(job.affordable_calls), name)
     caller = _Caller(job)
-    replies: deque[Reply] = deque()
+    ready: deque[tuple[Reply, list[Ticket]]] = deque()
     stop: _Stop | None = None
+
+    def give(count: int) -> list[Reply]:
+        return [ready.popleft()[0] for _ in range(count)]
+
     step = stepper.advance([])
     while step:
         try:
             for request in () if stop else step.ask:
-                replies.append(caller.reply(request))
+                ready.append(caller.reply(request))
         except _Stop as error:
             stop = error
-        if len(replies) < step.wait:
-            stepper.end([replies.popleft() for _ in range(len(replies))])
+        if len(ready) < step.wait:
+            stepper.end(give(len(ready)))
             break
-        step = stepper.advance([replies.popleft() for _ in range(step.wait)])
+        step = stepper.advance(give(step.wait))
     if stepper.takes_every_verdict:
-        paid = [reply for reply in replies if reply.has_verdict]
-        cells = {one.request.cell: one for one in paid if one.request.case is not None}
-        late = [one for cell, one in cells.items() if cell not in stepper.given]
-        stepper.conclude(late + [one for one in paid if one.request.case is None])
-    ranking, (spent, _) = stepper.ranking(), caller.ledger.spent()
+        late = [*(ticket for _, new in ready for ticket in new), *caller.new]
+        stepper.conclude(list(map(lone_reply, late)))
+    result, (spent, _), checks = stepper.result(), caller.ledger.spent(), caller.votes.checks
     ending: tuple[Stopped, str | None] = (
         (stop.stopped, stop.cause) if step and stop else ("done", None)
     )
-    stopped, cause = how_it_ended(*ending, ranking, caller.checks)
-    health = health_of(caller.checks, ranking, job.cells)
+    stopped, cause = how_it_ended(*ending, checks, all_proven=result.share_proven == 1)
+    health = health_of(checks, result, job.cells)
     return replace(
-        ranking, spent=spent, spent_in_journal=spent, stopped=stopped, cause=cause, health=health
+        result, spent=spent, spent_in_journal=spent, stopped=stopped, cause=cause, health=health
     )
 
 
 class _Caller:
     def __init__(self, job: Job) -> None:
-        self._oracles = job.oracles
-        self._queries = Queries(job)
-        self._builder = ReplyBuilder()
-        self._cells: dict[CellId, Reply] = {}
+        # Nothing is kept, so a name will do for a fingerprint, which can be slow to make.
+        keys, results = {one.name: VerdictKeys(one, one.name) for one in job.oracles}, Results()
         self.ledger = Ledger(job.budget, job.services, {})
-        self.checks = {oracle.name: HealthCheck(oracle) for oracle in job.oracles}
+        self.votes = Votes(job, results, self.ledger, self._fail)
+        self.new: list[Ticket] = []
+        """The answers to the request under way that are new to this run."""
+        self._tickets = Tickets(job)
+        self._lookup = Lookup(job, keys, results)
+        self._settlement = Settlement(keys, results, self.ledger)
 
-    def reply(self, request: Request) -> Reply:
-        if request.case is not None and (seen := self._cells.get(request.cell)):
-            return seen._replace(request=request)
-        oracle = self._oracles[request.oracle]
-        check = self.checks[oracle.name]
-        for query, draws in self._queries.expand(request):
-            answer = oracle.known_verdict(query) or self._call(oracle, query, draws, check)
-            total = answer.score * draws if isinstance(answer, Verdict) else answer.total
-            if total is not None:
-                check.add_verdict(request.pair, total, draws, None)
-            reply = self._builder.add(request, draws, answer)
-        assert reply
-        if request.case is not None:
-            self._cells[request.cell] = reply
-        return reply
+    def reply(self, request: Request) -> tuple[Reply, list[Ticket]]:
+        tickets = []
+        for ticket in self._tickets.of(request):
+            self._lookup.find(ticket)
+            while not ticket.answer:
+                self._make(call := self._lookup.call_for(ticket))
+                self._lookup.find_after(ticket, call)
+            tickets.append(ticket)
+            if self.votes.note(ticket):
+                self.new.append(ticket)
+        new, self.new = self.new, []
+        return reply_to(request, tickets), new
 
-    def _call(self, oracle: Oracle, query: Query, draws: int, check: HealthCheck) -> Result:
-        account = self.ledger.accounts[oracle.name]
-        worst = to_units(oracle.worst_case(query).usd) * draws
-        faults = flags = 0
-        for attempt in count(1):
-            units = max(worst, account.least_units)
-            if refusal := account.refusal(draws, units):
+    def _fail(self, cause: str) -> None:
+        raise _Stop("oracle-failed", cause)
+
+    def _make(self, call: Call) -> None:
+        oracle = call.sharing[0]
+        while not call.result:
+            call.ask_worst_case()
+            call.units = self.ledger.units_for(call)
+            if refusal := self.ledger.accounts[oracle.name].refusal(call.draws, call.units):
                 raise _Stop("budget", refusal)
-            if attempt > 1:
-                query = query._replace(attempt=attempt)
-                account.spend.retries += 1
-            try:
-                outcome = (
-                    oracle.compare_now(query) if draws == 1 else oracle.compare_many(query, draws)
-                )
-            except RmoError:
-                raise
-            except Exception as error:
-                fault = as_fault(error)
-            else:
-                verdict = checked_verdict(oracle, query, outcome, draws)
-                account.charge(draws, units, verdict.cost, answered=True)
-                check.add_call(failed=False)
-                if flags:
-                    check.recover(query, retried=True)
-                return Result(0, 0, verdict.score, flags)
-            if not isinstance(fault, Unreachable):
-                account.charge(draws, units, fault.cost, answered=False)
-            if isinstance(fault, TryAgain) and attempt < oracle.retry.attempts + _LONGEST_OUTAGE:
-                faults += not was_turned_away(fault)
-                flags |= RETRIED * may_hide_a_verdict(oracle, fault)
-                if faults < most_faults(oracle, fault):
-                    continue
-            elif not isinstance(fault, NoVerdict):
-                raise _Stop("oracle-failed", f"Oracle {oracle.name!r}: {fault}")
-            break
-        account.spend.failures += 1
-        check.add_failure(query.seed, str(fault))
-        if check.add_call(failed=True):
-            raise _Stop("oracle-failed", check.complaint())
-        return Result(0, 0, None)
+            call.move(RESERVED)
+            call.move(SENT)
+            call.attempts += 1
+            outcome, last_try = _send(call), False
+            if isinstance(outcome, TryAgain):
+                call.faults += not was_turned_away(outcome)
+                last_try = call.faults >= most_faults(oracle, outcome)
+            self._settlement.settle(call, outcome, last_try=last_try)
+            passing = call.attempts < oracle.retry.attempts + _LONGEST_OUTAGE
+            if not (call.result or (passing and isinstance(outcome, TryAgain))):
+                self._fail(f"Oracle {oracle.name!r}: {outcome}")
+
+
+def _send(call: Call) -> Answer | Fault:
+    oracle, query, draws = call.sharing[0], call.to_send(), call.draws
+    assert isinstance(query, Query)
+    try:
+        outcome = oracle.compare_now(query) if draws == 1 else oracle.compare_many(query, draws)
+    except RmoError:
+        raise
+    except Exception as error:
+        return as_fault(error)
+    return checked_outcome(call.sharing, query, outcome, draws)

@@ -1,40 +1,72 @@
 """Translates between a method's requests, an oracle's queries and the journal's keys."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from hashlib import blake2b
-from numbers import Real
+from itertools import pairwise
 
 import numpy as np
 
-from rmo_async.budget import check_amount
-from rmo_async.errors import BadVerdict, InputError, MethodError
-from rmo_async.journal.store import CellName, Journal, Result
-from rmo_async.oracles.oracle import Ballot, Oracle, Query, Verdict
+from rmo_async.errors import MethodError
+from rmo_async.journal.results import CallName, Result
+from rmo_async.oracles.oracle import Oracle, Query, Verdict
 from rmo_async.oracles.service import Service
 from rmo_async.protocol import Request
+from rmo_async.scheduler.call import Call
 from rmo_async.scheduler.job import Job
 from rmo_async.stats.seeds import digest, hash_seed, nth_seed
 from rmo_async.text import storable
 
-_COMMON = {score: Verdict(score) for score in (0.0, 0.5, 1.0)}
+
+@dataclass(eq=False, slots=True)
+class Ticket:
+    """One judgment that a request needs, from being asked to being answered."""
+
+    request: Request
+    pair: Query
+    """The two items that it compares."""
+    query: Query
+    """What the call shows. It is `pair` unless that is a group, which may be made smaller."""
+    draw: int | None = None
+    draws: int = 1
+    place: int = 0
+    """In the order asked."""
+    key: bytes = b""
+    """The call's."""
+    answer: Result | Verdict | None = None
+    """From the journal, or the oracle's `known_verdict`."""
+    call: Call | None = None
+    started: float | None = None
+    """When a worker took it up."""
+
+    @property
+    def result(self) -> Result | None:
+        return self.answer if isinstance(self.answer, Result) else None
+
+    def show(self, items: tuple[str, ...]) -> None:
+        shown = items if len(items) > 2 else ()
+        self.query = self.query._replace(left=items[0], right=items[1], shown=shown)
+
+    def call_name(self, oracle: Oracle) -> CallName:
+        query = self.query
+        prompt = prompt_name(oracle, query.case)
+        return CallName(query.left, query.right, prompt, self.draw, query.shown, self.draws)
 
 
-class Queries:
+class Tickets:
     """Numbers each pair's fresh draws in the order asked, which makes their seeds repeatable."""
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._seeds: dict[tuple[int, ...], int] = {}
-        self._drawn: dict[tuple[int, ...], int] = {}
+        self._seeds: dict[tuple[object, ...], int] = {}
+        self._drawn: dict[tuple[object, ...], int] = {}
 
-    def expand(self, request: Request) -> Iterator[tuple[Query, int]]:
-        """The calls that answer a request, each with its number of draws."""
-        job, pair = self._job, request[:3]
-        if pair not in self._seeds:
-            self._seeds[pair] = self._pair_seed(request)
-        seed = self._seeds[pair]
-        index, left, right, case, draws = request[:5]
-        view, names = job.views[index], (job.items[left], job.items[right])
+    def of(self, request: Request) -> Iterator[Ticket]:
+        job, (index, left, right, case, draws) = self._job, request[:5]
+        route = (index, left, right, request.shown)
+        if route not in self._seeds:
+            self._seeds[route] = self._seed(request)
+        seed, view = self._seeds[route], job.views[index]
         if view.finite:
             cases = view.cases(left, right)
             if case is None or draws != 1 or not 0 <= case < len(cases):
@@ -42,35 +74,46 @@ class Queries:
                     f"{request}: oracle {view.name!r} has {len(cases)} cases for this pair. "
                     "Ask for one of them by position, with draws=1."
                 )
-            yield Query(*names, cases[case], nth_seed(seed, int(case))), 1
+            # A group's pairs may hold one case at different positions, and still share a call.
+            number = hash_seed(str(cases[case])) if request.shown else int(case)
+            yield self._ticket(request, cases[case], nth_seed(seed, number))
             return
-        if case is not None or draws < 1:
+        drawn, draws = self._drawn.get(route, 0), int(draws)
+        first = drawn if request.first_draw is None else int(request.first_draw)
+        if case is not None or draws < 1 or first < 0:
             raise MethodError(f"{request}: oracle {view.name!r} takes no case, and draws >= 1.")
-        first, draws = self._drawn.get(pair, 0), int(draws)
-        self._drawn[pair] = first + draws
-        if draws > 1 and job.oracles[index].bulk:
-            yield Query(*names, None, nth_seed(seed, first)), draws
+        self._drawn[route] = max(drawn, first + draws)
+        if job.oracles[index].bulk and not (request.shown or view.together):
+            yield self._ticket(request, None, nth_seed(seed, first), first, draws)
         else:
             for number in range(first, first + draws):
-                yield Query(*names, None, nth_seed(seed, number)), 1
+                yield self._ticket(request, None, nth_seed(seed, number), number)
 
-    def draw(self, request: Request, number: int) -> Query:
-        """The pair's fresh draw of that number, which is not counted as asked."""
-        names = self._job.items[request.left], self._job.items[request.right]
-        return Query(*names, None, nth_seed(self._pair_seed(request), number))
+    def _ticket(
+        self, request: Request, case: object, seed: int, draw: int | None = None, draws: int = 1
+    ) -> Ticket:
+        items = self._job.items
+        pair = Query(items[request.left], items[request.right], case, seed)
+        ticket = Ticket(request, pair, pair, draw, draws)
+        if request.shown:
+            ticket.show(tuple(items[item] for item in request.shown))
+        return ticket
 
-    def _pair_seed(self, request: Request) -> int:
+    def _seed(self, request: Request) -> int:
         job, (oracle, left, right) = self._job, request[:3]
-        sizes = len(job.oracles), len(job.items), len(job.items)
-        named = all(
-            isinstance(position, int | np.integer) and 0 <= position < size
-            for position, size in zip(request[:3], sizes, strict=True)
-        )
-        if left == right or not named:
+        shown = request.shown or (left, right)
+        limits = [(oracle, len(job.oracles)), *((item, len(job.items)) for item in shown)]
+        named = all(isinstance(one, int | np.integer) and 0 <= one < size for one, size in limits)
+        if not named or len(set(shown)) < len(shown):
             raise MethodError(
                 f"{request} must name an oracle and two different items, by position."
             )
-        return hash_seed(job.seed, job.oracles[oracle].name, job.items[left], job.items[right])
+        most = max(job.views[oracle].answers_per_call, 2)
+        if len(shown) > most or [one for one in shown if one in (left, right)] != [left, right]:
+            raise MethodError(
+                f"{request}: shown must hold left and then right, and at most {most} items."
+            )
+        return hash_seed(job.seed, job.sharing[oracle][0].name, *(job.items[x] for x in shown))
 
 
 class VerdictKeys:
@@ -80,15 +123,31 @@ class VerdictKeys:
         self._oracle = oracle
         fingerprint = oracle.fingerprint() if fingerprint is None else fingerprint
         self._prefix = hashed("verdict", str(oracle.version), fingerprint)
+        self._last_group: tuple[Query | None, str] = None, ""
 
     def of(self, query: Query, draws: int = 1) -> bytes:
+        """The call's key. For a pair, it is the verdict's too."""
         draw = f"{query.seed} {draws}" if query.case is None else ""
-        text = f"{draw}:{self._oracle.key(query)}"
+        text = f"{draw}:{self._group(query) if query.shown else self._oracle.key(query)}"
         return blake2b(self._prefix + text.encode(errors="surrogatepass"), digest_size=16).digest()
 
-    def unprepared(self, query: Query) -> bytes:
+    def _group(self, query: Query) -> str:
+        # Each of a group's pairs asks for this in turn.
+        if query != self._last_group[0]:
+            neighbours = (Query(*pair, query.case, query.seed) for pair in pairwise(query.shown))
+            self._last_group = query, f"group {list(map(self._oracle.key, neighbours))}"
+        return self._last_group[1]
+
+    def unprepared(self, pair: Query) -> bytes:
         """Where a cell's failure goes when there are no answers to make its real key from."""
-        return hashed("unprepared", self._prefix, query[:3], query.case is None and query.seed)
+        return hashed("unprepared", self._prefix, pair[:3], pair.case is None and pair.seed)
+
+
+def judgment_key(call_key: bytes, query: Query, left: str, right: str) -> bytes:
+    """Of the verdict on two of the items that a call shows."""
+    if not query.shown:
+        return call_key
+    return call_key + b"%d>%d" % (query.shown.index(left), query.shown.index(right))
 
 
 def text_key(supplier: Service, key: str) -> bytes:
@@ -99,44 +158,6 @@ def hashed(*parts: object) -> bytes:
     return digest(parts, 16)
 
 
-def cell_name(oracle: Oracle, query: Query) -> CellName:
-    return query.left, query.right, prompt_name(oracle, query.case)
-
-
 def prompt_name(oracle: Oracle, case: object) -> str | None:
     prompt = None if case is None else oracle.prompt(case)
     return None if prompt is None else storable(str(prompt))
-
-
-def still_counts(oracle: Oracle, journal: Journal, result: Result) -> bool:
-    """False for a stored verdict of people whose votes are no longer wanted."""
-    return not oracle.by_people or result.total is None or oracle.accepts(journal.ballots(result))
-
-
-def checked_verdict(oracle: Oracle, query: Query, outcome: object, draws: int = 1) -> Verdict:
-    """What `compare` returned, as a `Verdict` of plain numbers."""
-    if type(outcome) is float and 0 <= outcome <= draws:
-        return _COMMON.get(outcome) or Verdict(outcome)
-    verdict = outcome if isinstance(outcome, Verdict) else None
-    score = verdict.score if verdict else outcome
-    if not (isinstance(score, Real | np.bool_) and 0 <= float(score) <= draws):
-        raise BadVerdict(
-            f"Oracle {oracle.name!r} returned {score!r:.80} for {query.left!r} against "
-            f"{query.right!r}. A score must be a number from 0 to 1."
-        )
-    if verdict is None:
-        return Verdict(float(score))
-    try:
-        check_amount("usd", verdict.usd)
-        check_amount("input_tokens", verdict.input_tokens, whole=True)
-        check_amount("output_tokens", verdict.output_tokens, whole=True)
-    except InputError as error:
-        raise BadVerdict(f"Oracle {oracle.name!r} returned a verdict whose {error}") from None
-    return Verdict(
-        float(score),
-        None if verdict.usd is None else float(verdict.usd),
-        int(verdict.input_tokens or 0),
-        int(verdict.output_tokens or 0),
-        None if verdict.reason is None else str(verdict.reason),
-        [Ballot(str(voter), float(score), reason) for voter, score, reason in verdict.ballots],
-    )

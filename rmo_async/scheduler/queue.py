@@ -1,221 +1,144 @@
-"""Turns requests into tickets, a few at a time, and finished tickets into replies, in order."""
+"""Turns requests into tickets, a few at a time, and answered tickets into replies, in order."""
 
-import asyncio
+import math
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
-from contextvars import ContextVar
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 import anyio
-from anyio.abc import TaskGroup
 
-from rmo_async.journal.store import Journal, Result
-from rmo_async.oracles.batcher import Deferred
-from rmo_async.oracles.faults import NoVerdict
-from rmo_async.oracles.oracle import Oracle, Query, Verdict
 from rmo_async.protocol import Reply, Request
-from rmo_async.scheduler.batches import BatchQueue
 from rmo_async.scheduler.call import Call
-from rmo_async.scheduler.caller import Caller
 from rmo_async.scheduler.job import Job
-from rmo_async.scheduler.queries import (
-    Queries,
-    VerdictKeys,
-    cell_name,
-    checked_verdict,
-    still_counts,
-)
-from rmo_async.scheduler.votes import ReplyBuilder, VoteRecorder
+from rmo_async.scheduler.lane import Lane
+from rmo_async.scheduler.queries import Ticket, Tickets
+from rmo_async.scheduler.votes import Votes, reply_to
 
 # Tickets made in one go, and left queued. This keeps memory flat, however much a method asks for.
 _WINDOW = 1024
 # Batches take their calls at once, so this is the largest round.
 _MOST_TICKETS = 250_000
 
-PREPARING: ContextVar[int] = ContextVar("place of the ticket being prepared", default=-1)
-
 
 @dataclass(eq=False, slots=True)
-class Ticket:
-    """One call's worth of a request, from being asked to being answered."""
-
-    place: int
+class _Asked:
     request: Request
-    query: Query
-    draws: int
-    source: Result | Call | Verdict | None = None
-    """Where its answer comes from: the journal, a call, or the oracle's `known_verdict`."""
-
-    @property
-    def answer(self) -> Result | Verdict | None:
-        return self.source.result if isinstance(self.source, Call) else self.source
-
-
-class Lane:
-    """One oracle's tickets, and the long-lived workers that serve them."""
-
-    def __init__(
-        self,
-        oracle: Oracle,
-        keys: VerdictKeys,
-        journal: Journal,
-        caller: Caller,
-        batches: BatchQueue | None,
-        workers: TaskGroup,
-        wakeup: asyncio.Event,
-    ) -> None:
-        self._oracle = oracle
-        self._keys = keys
-        self._journal = journal
-        self._caller = caller
-        self._batches = batches
-        self._workers = workers
-        self._wakeup = wakeup
-        self._worked = caller.endpoints[oracle.name].answered
-        self._started = 0
-        self._idle: list[anyio.Event] = []
-        self.tickets: deque[Ticket] = deque()
-
-    @property
-    def idle(self) -> bool:
-        return len(self._idle) == self._started and not self.tickets
-
-    def add(self, ticket: Ticket) -> None:
-        """Answer from the journal if possible. Otherwise a worker will."""
-        if not self._oracle.prepares and not self._find_source(ticket):
-            return
-        self.tickets.append(ticket)
-        if self._idle:
-            self._idle.pop().set()
-        elif self._started < self._oracle.concurrency:
-            self._started += 1
-            self._workers.start_soon(self._work)
-
-    def _find_source(self, ticket: Ticket) -> Call | None:
-        """Set the ticket's source, and return it if it is a new call for a worker to make."""
-        oracle, query = self._oracle, ticket.query
-        if (known := oracle.known_verdict(query)) is not None:
-            ticket.source = checked_verdict(oracle, query, known)
-            return None
-        key = self._keys.of(query, ticket.draws)
-        found = self._journal.find(key, ticket.request.since)
-        if found and still_counts(oracle, self._journal, found):
-            ticket.source = found
-            if found.total is not None and oracle.name not in self._worked:
-                self._worked[oracle.name] = query, oracle.worst_case(query)
-        elif key in self._caller.pending:
-            ticket.source = self._caller.join(key, ticket.place)
-        else:
-            cell = cell_name(oracle, query)
-            ticket.source = call = Call(oracle, key, ticket.place, query, cell, ticket.draws)
-            (self._batches or self._caller).begin(call)
-            return None if self._batches else call
-        return None
-
-    async def _work(self) -> None:
-        while True:
-            while not self.tickets:
-                self._idle.append(wake := anyio.Event())
-                await wake.wait()
-            ticket = self.tickets.popleft()
-            call = await self._prepare(ticket) if self._oracle.prepares else ticket.source
-            if isinstance(call, Call):
-                await self._caller.complete(call)
-
-    async def _prepare(self, ticket: Ticket) -> Call | None:
-        oracle, query = self._oracle, ticket.query
-        key = self._keys.unprepared(query)
-        try:
-            ticket.source = self._journal.find(key, ticket.request.since)
-            if not ticket.source:
-                PREPARING.set(ticket.place)
-                await oracle.prepare(query)
-                return self._find_source(ticket)
-        except Deferred as deferred:
-            deferred.then(partial(self.add, ticket))
-        except NoVerdict as fault:
-            cell = cell_name(oracle, query)
-            ticket.source = self._caller.store_failure(oracle, key, cell, str(fault))
-        except Exception as error:
-            await self._caller.give_up(oracle, error)
-        finally:
-            self._wakeup.set()
-        return None
+    draws_left: int
+    tickets: list[Ticket] = field(default_factory=list)
+    """Those that have their answers."""
 
 
 class TicketQueue:
-    def __init__(
-        self,
-        job: Job,
-        keys: Mapping[str, VerdictKeys],
-        journal: Journal,
-        caller: Caller,
-        batches: Mapping[str, BatchQueue],
-        votes: VoteRecorder,
-        workers: TaskGroup,
-        wakeup: asyncio.Event,
-    ) -> None:
-        self.lanes = [
-            Lane(one, keys[one.name], journal, caller, batches.get(one.name), workers, wakeup)
-            for one in job.oracles
-        ]
+    def __init__(self, job: Job, lanes: Sequence[Lane], votes: Votes) -> None:
+        """`lanes` has one for each oracle. Oracles that share their calls share one."""
+        self._lanes, self._distinct = lanes, set(lanes)
         self._votes = votes
-        self._queries = Queries(job)
+        self._make = Tickets(job)
         self._window = _WINDOW + 4 * sum(oracle.concurrency for oracle in job.oracles)
-        self._asked: deque[Request] = deque()
-        self._expanding: Iterator[tuple[Query, int]] = iter(())
-        self._request = Request(0, 0, 0)
+        self._requests: deque[Request] = deque()
+        self._expanding: Iterator[tuple[Ticket, _Asked]] = iter(())
         self._places = 0
-        self._tickets: deque[Ticket] = deque()
-        self._builder = ReplyBuilder()
-        self._replies: deque[tuple[Reply, int]] = deque()
-        self.last_given = 0
-        """The place of the last ticket whose reply the method has been given."""
+        self._tickets: deque[tuple[Ticket, _Asked]] = deque()
+        self._ready: deque[_Asked] = deque()
+        self._arrived: list[Ticket] = []
+        self._unsent: dict[Ticket, None] = {}
+        """Answers that are new to this run, until the method is sent them."""
+        self.passed_over: dict[Ticket, _Asked] = {}
+        """Tickets that were overdue, and whose replies will come out of order."""
+        for lane in self._distinct:
+            lane.on_answer = self._on_answer
 
     def ask(self, requests: Iterable[Request]) -> None:
-        self._asked.extend(requests)
+        self._requests.extend(requests)
 
     def admit(self) -> bool:
         """Hand tickets to the lanes. True if it stopped only to let other tasks run."""
-        lanes, tickets = self.lanes, self._tickets
-        queued = sum(len(lane.tickets) for lane in lanes)
-        room = min(self._window - queued, _MOST_TICKETS - len(tickets))
+        queued = sum(len(lane.tickets) for lane in self._distinct)
+        room = min(self._window - queued, _MOST_TICKETS - len(self._tickets))
         for _ in range(min(room, _WINDOW)):
-            call = next(self._expanding, None)
-            if call is None:
-                if not self._asked:
+            if (entry := next(self._expanding, None)) is None:
+                if not self._requests:
                     return False
-                self._request = self._asked.popleft()
-                self._expanding = self._queries.expand(self._request)
-                call = next(self._expanding)
-            self._places += 1
-            tickets.append(ticket := Ticket(self._places, self._request, *call))
-            lanes[self._request.oracle].add(ticket)
+                self._expanding = self._expand(self._requests.popleft())
+                entry = next(self._expanding)
+            ticket = entry[0]
+            ticket.place = self._places = self._places + 1
+            self._tickets.append(entry)
+            self._lanes[ticket.request.oracle].add(ticket)
         return room > 0
 
-    def collect(self) -> int:
-        """Make replies of the unbroken run of finished tickets. Returns how many are ready."""
-        tickets = self._tickets
-        while tickets and (answer := tickets[0].answer):
-            ticket = tickets.popleft()
-            self._votes.note(ticket.request, ticket.query, ticket.draws, answer, ticket.place)
-            if reply := self._builder.add(ticket.request, ticket.draws, answer):
-                self._replies.append((reply, ticket.place))
-        return len(self._replies)
+    def _expand(self, request: Request) -> Iterator[tuple[Ticket, _Asked]]:
+        asked = _Asked(request, request.draws)
+        return ((ticket, asked) for ticket in self._make.of(request))
+
+    def _on_answer(self, ticket: Ticket) -> None:
+        if ticket in self.passed_over:
+            self._arrived.append(ticket)
+
+    def collect(self, pass_over_until: int = 0) -> int:
+        """Make replies of the unbroken run of answered tickets. Returns how many are ready.
+
+        While there are fewer than `pass_over_until`, an overdue ticket does not break the run.
+        """
+        tickets, ready = self._tickets, self._ready
+        while self._arrived:
+            ticket = self._arrived.pop()
+            if self._count(ticket, asked := self.passed_over.pop(ticket)):
+                ready.appendleft(asked)
+        while tickets:
+            ticket, asked = tickets[0]
+            if ticket.answer:
+                if self._count(ticket, asked):
+                    ready.append(asked)
+            elif len(ready) < pass_over_until and self.overdue_at() <= anyio.current_time():
+                self.passed_over[ticket] = asked
+            else:
+                break
+            tickets.popleft()
+        return len(ready)
+
+    def _count(self, ticket: Ticket, asked: _Asked) -> bool:
+        """True if it was the last that its request needed."""
+        if self._votes.note(ticket):
+            self._unsent[ticket] = None
+        asked.tickets.append(ticket)
+        asked.draws_left -= ticket.draws
+        return not asked.draws_left
+
+    def overdue_at(self) -> float:
+        """When the oldest ticket with no answer will be."""
+        if not self._tickets:
+            return math.inf
+        ticket, _ = self._tickets[0]
+        return self._lanes[ticket.request.oracle].overdue_at(ticket)
+
+    @property
+    def only_overdue_left(self) -> bool:
+        return bool(self.passed_over) and not (self._tickets or self._requests)
+
+    @property
+    def held_back(self) -> int:
+        """Answered tickets that lie behind one with no answer."""
+        return sum(ticket.answer is not None for ticket, _ in self._tickets)
 
     def give(self, count: int) -> list[Reply]:
-        ready = [self._replies.popleft() for _ in range(count)]
-        if ready:
-            self.last_given = ready[-1][1]
-        return [reply for reply, _ in ready]
+        given = [self._ready.popleft() for _ in range(count)]
+        for asked in given:
+            for ticket in asked.tickets:
+                self._unsent.pop(ticket, None)
+        return [reply_to(asked.request, asked.tickets) for asked in given]
 
-    def note_the_rest(self) -> None:
-        """At the end, count the verdicts that lie behind an unfinished call too."""
-        for ticket in self._tickets:
-            if answer := ticket.answer:
-                self._votes.note(ticket.request, ticket.query, ticket.draws, answer, ticket.place)
+    def unanswered(self) -> list[Ticket]:
+        waiting = (*self.passed_over, *(ticket for ticket, _ in self._tickets))
+        return [ticket for ticket in waiting if not ticket.answer]
+
+    def never_sent(self) -> list[Ticket]:
+        """At the end, the answers that the method has not had, wherever they lie."""
+        behind = [one for one, _ in self._tickets if one.answer and self._votes.note(one)]
+        return [*self._unsent, *behind]
 
     def needs(self, call: Call) -> bool:
         """Whether the next reply depends on this call."""
-        return bool(self._tickets) and (call.probe or call.place <= self._tickets[0].place)
+        if not self._tickets:
+            return bool(self.passed_over)
+        return call.probe or call.place <= self._tickets[0][0].place

@@ -3,39 +3,41 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import anyio
 from anyio.abc import TaskGroup
 from anyio.lowlevel import checkpoint
 
 from rmo_async.errors import BadVerdict
-from rmo_async.journal.store import Journal, Result, Start
+from rmo_async.journal.runs import Finished
 from rmo_async.oracles.faults import OracleDead
-from rmo_async.oracles.oracle import Oracle, Query
-from rmo_async.protocol import Method, Reply, Request
-from rmo_async.ranking import Ranking, Stopped
+from rmo_async.oracles.oracle import Oracle
+from rmo_async.protocol import Reply, Step
+from rmo_async.ranking import Ranking, RunResult, Stopped
 from rmo_async.results.progress import Progress
 from rmo_async.scheduler.batches import BatchQueue
-from rmo_async.scheduler.call import SENT, SUBMITTED, Call
+from rmo_async.scheduler.call import SENT, SUBMITTED
 from rmo_async.scheduler.caller import Caller
 from rmo_async.scheduler.context import Context
+from rmo_async.scheduler.demand import Demand
 from rmo_async.scheduler.health import health_of, how_it_ended
-from rmo_async.scheduler.job import Job
+from rmo_async.scheduler.lane import Lane
 from rmo_async.scheduler.money import Ledger
 from rmo_async.scheduler.monitor import REPORT_EVERY_SECONDS, Events, Monitor
-from rmo_async.scheduler.queries import VerdictKeys, cell_name
+from rmo_async.scheduler.queries import Ticket
 from rmo_async.scheduler.queue import TicketQueue
+from rmo_async.scheduler.resumption import Resumption
+from rmo_async.scheduler.settlement import Settlement
 from rmo_async.scheduler.stepper import MethodStepper
 from rmo_async.scheduler.stopping import Ending, Interrupt
-from rmo_async.scheduler.stored import StoredVerdict, StoredVerdicts, replies_of
-from rmo_async.scheduler.votes import VoteRecorder
+from rmo_async.scheduler.votes import Votes, lone_reply
 
 T = TypeVar("T")
 
@@ -51,15 +53,13 @@ _PROBES_OF_AN_OUTAGE = 3
 class Run:
     def __init__(
         self,
-        job: Job,
-        journal: Journal,
-        keys: Mapping[str, VerdictKeys],
-        start: Start,
+        resumption: Resumption,
         on_progress: Callable[[Progress], object] | None,
         *,
         wait: bool,
     ) -> None:
-        self._job, self._journal, self._keys, self._start = job, journal, keys, start
+        job, journal = self._job, self._journal = resumption.job, resumption.journal
+        self._resumption, self._history = resumption, resumption.history
         self._on_progress, self._wait = on_progress, wait
         self._ending = ending = Ending()
         self._events = Events(journal.run)
@@ -70,47 +70,81 @@ class Run:
             if one.attempt.service in batched and not one.collected
         ]
         self._ledger = ledger = Ledger(job.budget, job.services, journal.spent_before, submitted)
-        self._caller = caller = Caller(job, journal, ledger, self._events, ending)
+        settlement = Settlement(resumption.lookup.keys, journal, ledger)
+        self._caller = caller = Caller(job, journal, ledger, settlement, self._events, ending)
+        choices = {"wait": wait, "retry_failed": resumption.retry_failed}
         self._batches = {
-            name: BatchQueue(one, caller, journal, ledger, ending) for name, one in batched.items()
+            name: BatchQueue(one, caller, journal, ledger, ending, **choices)
+            for name, one in batched.items()
         }
-        self._votes = VoteRecorder(job, journal, ledger, ending)
-        self._stored = StoredVerdicts(job, journal, keys)
-        self._monitor = Monitor(journal, ledger, watched=bool(on_progress))
+        self._votes = Votes(job, journal, ledger, partial(ending.stop, "oracle-failed"))
+        self._patient = False
+        self._demand = Demand(
+            ending.wakeup.set, lambda: self._queue.held_back if self._patient else 0
+        )
+        self._monitor = Monitor(
+            self._history if journal.path else None, ledger, watched=bool(on_progress)
+        )
         # Always the same thread, since each one keeps the memory that its arrays once took.
         self._method_thread = ThreadPoolExecutor(1)
         self._heaviest_step = _HEAVY_SECONDS / _FADING**15
         self._method_returned = False
 
-    async def rank(
-        self, method: Method, name: str, interrupt: Interrupt, notes: Sequence[str]
-    ) -> Ranking:
+    async def rank(self, interrupt: Interrupt, notes: Sequence[str]) -> RunResult:
         job, ending = self._job, self._ending
         self._events.log.info("run_started", items=len(job.items), oracles=len(job.oracles))
+        if saved := await self._resumption.saved_result():
+            result = self._repeat(*saved, notes)
+        else:
+            await self._ask_and_answer(interrupt)
+            # A bad score is the oracle's fault, and the verdicts before it still make a result.
+            if ending.error and not isinstance(ending.error, BadVerdict):
+                raise ending.error
+            result = await self._conclude(notes)
+        spent = result.spent
+        figures = {"calls": spent.calls, "usd": spent.usd, "reused": spent.reused}
+        self._events.log.info("run_ended", stopped=result.stopped, **figures)
+        self._report(result)
+        if ending.error:
+            raise ending.error
+        return result
+
+    async def _ask_and_answer(self, interrupt: Interrupt) -> None:
+        job, ending = self._job, self._ending
         with interrupt.stopping(ending):
             async with anyio.create_task_group() as background:
                 background.start_soon(self._enforce_deadline)
                 self._context = Context(
                     job,
-                    self._keys,
+                    self._resumption.lookup.keys,
                     self._journal,
                     self._ledger,
                     self._caller,
                     self._batches,
+                    self._resumption.stored.texts,
+                    self._demand,
                     ending,
                     background,
                 )
                 async with self._opened(), anyio.create_task_group() as workers:
-                    await self._drive(method, name, workers)
+                    await self._drive(workers)
                     workers.cancel_scope.cancel()
                 background.cancel_scope.cancel()
-        # A bad score is the oracle's fault, and the verdicts before it still make a result.
-        if ending.error and not isinstance(ending.error, BadVerdict):
-            raise ending.error
-        ranking = await self._conclude(notes)
-        if ending.error:
-            raise ending.error
-        return ranking
+
+    def _repeat(
+        self, finished: Finished, found: Sequence[Ticket], notes: Sequence[str]
+    ) -> RunResult:
+        """Return a finished job's result as it was saved."""
+        if finished.has_its_votes:
+            for oracle, draws in finished.verdicts:
+                self._ledger.accounts[oracle].spend.reused += draws
+        else:
+            for ticket in found:
+                self._votes.note(ticket)
+        notes = [*dict.fromkeys([*notes, *finished.result.notes])]
+        result = self._with_all_spending(replace(finished.result, notes=notes))
+        self._history.repeat_run(finished, result)
+        return result
 
     @asynccontextmanager
     async def _opened(self) -> AsyncIterator[None]:
@@ -130,6 +164,7 @@ class Run:
             try:
                 yield
             finally:
+                self._demand.end()
                 self._ending.stop("interrupted")  # If nothing else has, the caller cancelled it.
 
     async def _close(self, oracle: Oracle) -> None:
@@ -151,35 +186,51 @@ class Run:
         await anyio.sleep_until(deadline)
         self._ending.stop("budget", cause, abandon=True)
 
-    async def _drive(self, method: Method, name: str, workers: TaskGroup) -> None:
+    async def _drive(self, workers: TaskGroup) -> None:
         """Errors are kept for later: a task group would wrap them, and drop calls in flight."""
-        job, ending, caller, start = self._job, self._ending, self._caller, self._start
+        ending, caller = self._ending, self._caller
         workers.start_soon(caller.commit_and_grant)
         for batches in self._batches.values():
             workers.start_soon(batches.serve)
         if self._on_progress:
             workers.start_soon(self._keep_reporting)
         try:
-            self._queue = TicketQueue(
-                job,
-                self._keys,
-                self._journal,
-                caller,
-                self._batches,
-                self._votes,
-                workers,
-                ending.wakeup,
-            )
-            self._stored.on_text = self._context.note_supplied
-            self._stored_at_start = await self._stored.up_to(start.last_result)
-            problem = job.problem(start.planned_calls, start.timed, self._journal.epoch)
-            problem.stored, problem.memo = replies_of(self._stored_at_start), start.memo
-            self._stepper = MethodStepper(method, problem, name)
+            self._make_the_queue(workers)
+            await self._start_the_method()
             await self._step_until_done()
         except Exception as error:
             ending.fail(error)
         while (caller.count(SENT) or self._batches_working) and not ending.abandoned:
             await ending.changed()
+        stopped, _ = self._why_it_stopped(all_proven=False)
+        self._context.oracle_failed = bool(ending.error) or stopped == "oracle-failed"
+
+    def _make_the_queue(self, workers: TaskGroup) -> None:
+        job, lookup = self._job, self._resumption.lookup
+        parts = lookup, self._journal, self._caller
+        lanes = {
+            one.name: Lane(one, *parts, self._batches.get(one.name), workers)
+            for one, *_ in job.sharing
+        }
+        self._lanes = list(lanes.values())
+        by_oracle = [lanes[one.name] for one, *_ in job.sharing]
+        self._queue = TicketQueue(job, by_oracle, self._votes)
+
+        def read_unread(ticket: Ticket) -> None:
+            by_oracle[ticket.request.oracle].read_unread(ticket)
+
+        self._resumption.stored.read_unread = read_unread
+
+    async def _start_the_method(self) -> None:
+        resumption = self._resumption
+        problem = await resumption.problem()
+        if not resumption.replays:
+            for ticket in resumption.given:
+                self._votes.note(ticket)
+            self._monitor.verdicts = sum(reply.verdicts for reply in problem.stored)
+        elif self._journal.last_earlier_result:
+            self._caller.replay_over = anyio.Event()
+        self._stepper = MethodStepper(resumption.method, problem, resumption.method_name)
 
     @property
     def _batches_working(self) -> bool:
@@ -191,11 +242,25 @@ class Run:
             self._monitor.verdicts += sum(reply.verdicts for reply in replies)
             step = await self._step(partial(self._stepper.advance, replies))
             if step is None:
+                await self._wait_for_the_overdue()
                 self._method_returned = True
                 self._ending.stop("done")
                 return
+            if step.memo:
+                self._history.put_memo(step.memo)
+                self._journal.commit()
+            self._patient = step.patient
             self._queue.ask(step.ask)
-            replies = await self._next_replies(step.wait)
+            replies = await self._next_replies(step)
+
+    async def _wait_for_the_overdue(self) -> None:
+        """Slow verdicts may differ from fast ones, so they are counted. People may never answer."""
+        queue, ending, oracles = self._queue, self._ending, self._job.oracles
+        late = [one for one in queue.passed_over if not oracles[one.request.oracle].by_people]
+        for lane in self._lanes if late else ():
+            lane.drop_all_but(late)
+        while not (ending.stopped or self._ledger.refused or all(one.answer for one in late)):
+            await ending.changed()
 
     async def _step(self, work: Callable[[], T]) -> T:
         def timed() -> T:
@@ -211,25 +276,42 @@ class Run:
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self._method_thread, copy_context().run, timed)
 
-    async def _next_replies(self, count: int) -> list[Reply] | None:
+    async def _next_replies(self, step: Step) -> list[Reply] | None:
         """None if the run ends first."""
         queue, ending, monitor = self._queue, self._ending, self._monitor
         while True:
             if monitor.due():
-                look = partial(monitor.look, self._stepper.ranking)
-                monitor.checkpoint(await self._step(look))
+                monitor.record(await self._step(partial(monitor.look, self._stepper.result)))
+                self._journal.commit()
             if ending.stopped:
                 return None
             more_to_admit = queue.admit()
-            ready = queue.collect() >= count
-            if ready or more_to_admit:
+            ready = queue.collect(0 if step.patient else step.wait)
+            enough = ready >= step.wait or (not step.patient and ready and queue.only_overdue_left)
+            if enough or more_to_admit:
                 self._journal.commit()
                 await checkpoint()
-                if ready:
-                    return queue.give(count)
-            else:
-                self._on_blocked()
-                await ending.changed()
+                if enough:
+                    return queue.give(min(ready, step.wait))
+                continue
+            self._on_blocked()
+            short = self._ledger.short
+            if self._demand.should_resume(self._lanes, has_more=step.has_more, short=short):
+                return []
+            await self._sleep(math.inf if step.patient else queue.overdue_at())
+
+    async def _sleep(self, until: float) -> None:
+        """Until something changes, or that time comes, or the standings are to be saved."""
+        loop, ending = asyncio.get_running_loop(), self._ending
+        if (save := self._monitor.next_save) > loop.time():
+            until = min(until, save)
+        # A little late, or a clock that rounds might never get there.
+        timer = loop.call_at(until + 0.001, ending.wakeup.set) if until < math.inf else None
+        try:
+            await ending.changed()
+        finally:
+            if timer:
+                timer.cancel()
 
     def _on_blocked(self) -> None:
         """The method needs a reply that is not there.
@@ -248,14 +330,13 @@ class Run:
                 self._ending.stop("budget", refused[1])
         if not batches or self._batches_working or self._ending.stopped:
             return
-        lanes = list(zip(queue.lanes, self._job.oracles, self._job.views, strict=True))
         stalled = self._ledger.stalled
-        if stalled or all(lane.idle or not view.slow for lane, _, view in lanes):
+        if stalled or all(lane.idle or not lane.slow for lane in self._lanes):
             for one in batches:
                 one.flush()
         if self._wait or not all(one.at_rest for one in batches):
             return
-        idle = stalled or all(lane.idle or oracle.by_people for lane, oracle, _ in lanes)
+        idle = stalled or all(lane.idle or lane.oracle.by_people for lane in self._lanes)
         if idle and any(one.waiting for one in batches):
             self._ending.stop(
                 "waiting", f"Batches are under way{self._batch_ids()}. Run again to collect them."
@@ -272,17 +353,17 @@ class Run:
                 self._report(self._monitor.with_spend(latest))
             self._ending.wakeup.set()
 
-    def _report(self, ranking: Ranking) -> None:
+    def _report(self, result: RunResult) -> None:
         if not self._on_progress:
             return
         caller = self._caller
         in_flight = caller.count(SENT) + caller.count(SUBMITTED)
         progress = Progress(
-            ranking,
+            cast(Ranking, result),
             in_flight,
             caller.retrying,
             self._events.last_fault,
-            self._votes.replaying and not (in_flight or ranking.spent.calls),
+            self._votes.replaying and not (in_flight or result.spent.calls),
             stopping=bool(self._ending.stopped),
             paused=caller.pauses(),
             batches={
@@ -296,26 +377,21 @@ class Run:
         except Exception as error:
             self._ending.fail(error)
 
-    async def _conclude(self, notes: Sequence[str]) -> Ranking:
-        queue, stepper, checks = self._queue, self._stepper, self._votes.checks
+    async def _conclude(self, notes: Sequence[str]) -> RunResult:
+        queue, stepper, journal = self._queue, self._stepper, self._journal
         unseen = queue.collect()
-        queue.note_the_rest()
-        self._journal.commit()
         if not self._method_returned:
             replies = queue.give(unseen)
             self._monitor.verdicts += sum(reply.verdicts for reply in replies)
             await self._step(partial(stepper.end, replies))
+        self._count_open_votes()
+        late = queue.never_sent()
+        journal.commit()
         if stepper.takes_every_verdict:
-            late = await self._late_verdicts()
-            for request, query, answer in (*self._stored_at_start, *late):
-                # A stored failure that this run asked about is counted already, or mended.
-                failed = isinstance(answer, Result) and answer.total is None
-                if not (failed and request.case is not None and request.cell in stepper.given):
-                    self._votes.note(request, query, 1, answer)
-            await self._step(partial(stepper.conclude, replies_of(late)))
-        ranking = await self._step(stepper.ranking)
-        cells, usd_for_all_cells = await self._step(self._job.everything)
-        stopped, cause = self._why_it_stopped(ranking)
+            late = await self._resumption.late(late, self._votes)
+            await self._step(partial(stepper.conclude, list(map(lone_reply, late))))
+        result = await self._step(stepper.result)
+        stopped, cause = self._why_it_stopped(all_proven=result.share_proven == 1)
         if (submitted := self._ledger.submitted) and stopped != "waiting":
             left = f"{submitted:,} requests are still in batches{self._batch_ids()}."
             left += " Run again to collect them."
@@ -323,52 +399,58 @@ class Run:
             cause, notes = (
                 (f"{cause} {left}", notes) if stopped == "budget" else (cause, [*notes, left])
             )
-        health = health_of(checks, ranking, self._job.cells)
-        notes = [*notes, *ranking.notes]
-        ranking = replace(
-            self._monitor.with_spend(ranking),
+        cells, usd = await self._step(partial(self._job.everything, journal.mean_prices()))
+        result = replace(
+            self._with_all_spending(result),
             stopped=stopped,
             cause=cause,
-            notes=notes,
-            health=health,
+            notes=[*notes, *result.notes],
+            health=health_of(self._votes.checks, result, self._job.cells),
             cells=cells,
-            usd_for_all_cells=usd_for_all_cells,
+            usd_for_all_cells=usd,
         )
-        self._monitor.checkpoint(ranking)
-        self._journal.finish_run(ranking, stepper.memo)
-        spent = ranking.spent
-        self._events.log.info(
-            "run_ended", stopped=stopped, calls=spent.calls, usd=spent.usd, reused=spent.reused
+        self._monitor.record(result)
+        estimate = stepper.estimate
+        score_of = estimate.answer_score if estimate and journal.path else None
+        scores = await self._step(
+            lambda: [*self._votes.answer_scores(score_of)] if score_of else []
         )
-        self._report(ranking)
-        return ranking
+        self._history.end_run(result, estimate.memo if estimate else "", scores)
+        return result
 
-    async def _late_verdicts(self) -> list[StoredVerdict]:
-        """Those on this job's cells that the method has had neither as replies nor as stored."""
-        given = dict(self._stepper.given)
-        for reply in replies_of(self._stored_at_start):
-            request = reply.request
-            if request.case is None or reply.has_verdict:
-                given[request.cell] = max(given.get(request.cell, 0), request.draws)
+    def _count_open_votes(self) -> None:
+        """People's tasks that never closed may have votes that should count all the same."""
+        lookup, oracles = self._resumption.lookup, self._job.oracles
+        still_open = {
+            ticket.key: (ticket, ())
+            for ticket in self._queue.unanswered()
+            if ticket.key and oracles[ticket.request.oracle].by_people
+        }
+        for ticket, ballots in (still_open | lookup.turned_down).values():
+            lookup.recount(ticket, ballots)
+            if self._method_returned:
+                self._journal.end_submission(ticket.key)
 
-        def read(request: Request, query: Query, key: bytes) -> None:
-            oracle = self._job.oracles[request.oracle]
-            if batches := self._batches.get(oracle.name):
-                batches.begin(Call(oracle, key, 0, query, cell_name(oracle, query)))
-
-        self._stored.on_unread = read
-        places, last = self._votes.places, self._queue.last_given
-        return await self._stored.late(
-            given, lambda result: places.get(result, math.inf) <= last, self._start.last_result
+    def _with_all_spending(self, result: RunResult) -> RunResult:
+        journal, supplied = self._journal, self._resumption.stored.texts
+        for name, texts in supplied.items():
+            earlier = sum(text <= journal.last_earlier_result for text in texts)
+            self._ledger.accounts[name].spend.reused = earlier
+        result = replace(
+            self._monitor.with_spend(result), spent_on_kind=self._history.spent_on_kind()
         )
+        if not isinstance(result, Ranking):
+            return result
+        usd, seconds = self._resumption.costs_per_answer()
+        return replace(result, usd_per_answer=usd, seconds_per_answer=seconds)
 
-    def _why_it_stopped(self, ranking: Ranking) -> tuple[Stopped | None, str | None]:
+    def _why_it_stopped(self, *, all_proven: bool) -> tuple[Stopped | None, str | None]:
         stopped, cause = self._ending.stopped, self._ending.cause
         if self._method_returned:
             stopped, cause = "done", None
         if stopped != "interrupted" and (complaint := self._context.silent_supplier()):
             return "oracle-failed", complaint
-        stopped, cause = how_it_ended(stopped, cause, ranking, self._votes.checks)
+        stopped, cause = how_it_ended(stopped, cause, self._votes.checks, all_proven=all_proven)
         if stopped == "budget":
             for name, pause in self._caller.pauses(_PROBES_OF_AN_OUTAGE).items():
                 return "oracle-failed", (

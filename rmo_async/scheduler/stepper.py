@@ -6,7 +6,7 @@ import numpy as np
 
 from rmo_async.errors import MethodError
 from rmo_async.protocol import CellId, Estimate, Method, Problem, Reply, RunEnded, Step
-from rmo_async.ranking import Ranking, RunResult
+from rmo_async.ranking import RunResult
 from rmo_async.scheduler.claims import ranking_of
 
 
@@ -21,12 +21,12 @@ class MethodStepper:
         self._outstanding = 0
         self._won, self._played = [0.0] * problem.size, [0] * problem.size
         self._final: Estimate | RunResult | None = None
-        self.given: dict[CellId, int] = {}
-        """The cells whose verdict the method has, and how many of each pair's fresh draws."""
+        self._tallied: set[CellId] = set()
 
     def advance(self, replies: list[Reply]) -> Step | None:
         """The next step, or None once the method has returned."""
         self._tally(replies)
+        self._outstanding -= len(replies)
         try:
             step = self._routine.send(replies) if self._started else next(self._routine)
         except StopIteration as stop:
@@ -41,7 +41,6 @@ class MethodStepper:
                 f"Method {self._name!r} waits for {step.wait} replies, "
                 f"with {self._outstanding} requests outstanding."
             )
-        self._outstanding -= step.wait
         return step
 
     def end(self, replies: list[Reply]) -> None:
@@ -66,32 +65,30 @@ class MethodStepper:
         if final_answer := self._problem.final_answer:
             self._final = self._returned(final_answer(late))
         else:
-            stored = [one for one in self._problem.stored if one.request.cell not in self.given]
+            stored = [one for one in self._problem.stored if one.request.cell not in self._tallied]
             self._tally([*stored, *late])
 
     @property
-    def memo(self) -> str:
-        return self._final.memo if isinstance(self._final, Estimate) else ""
+    def estimate(self) -> Estimate | None:
+        """The final one, if the method gave one."""
+        return self._final if isinstance(self._final, Estimate) else None
 
-    def ranking(self) -> Ranking:
+    def result(self) -> RunResult:
         """The final answer, or else the best so far, by name and with no word of spending."""
         problem = self._problem
         estimate = self._final or self._returned((problem.best_so_far or self._by_mean_score)())
         return ranking_of(estimate, problem, self._name)
 
-    def _tally(self, replies: list[Reply]) -> None:
-        given, published = self.given, self._problem.best_so_far
-        for request, total, verdicts, _, _, retried, retried_total in replies:
-            cell = request.cell
-            if request.case is None:
-                given[cell] = given.get(cell, 0) + request.draws
-            elif verdicts or retried:
-                given[cell] = 1
-            if not published:
-                total, verdicts = total + retried_total, verdicts + retried
-                for item, won in ((request.left, total), (request.right, verdicts - total)):
-                    self._won[item] += won
-                    self._played[item] += verdicts
+    def _tally(self, replies: Sequence[Reply]) -> None:
+        """For a method that publishes no order of its own."""
+        for reply in () if self._problem.best_so_far else replies:
+            request, total = reply.request, reply.total + reply.retried_total
+            verdicts = reply.verdicts + reply.retried
+            for item, won in ((request.left, total), (request.right, verdicts - total)):
+                self._won[item] += won
+                self._played[item] += verdicts
+            if verdicts:
+                self._tallied.add(request.cell)
 
     def _by_mean_score(self) -> Estimate:
         means = [(won + 0.5) / (n + 1) for won, n in zip(self._won, self._played, strict=True)]

@@ -1,246 +1,197 @@
 """Finds the journal's verdicts on a job's cells, whichever job bought them.
 
-Only a key can tell whether a verdict is still valid. A result also names the cell that it was
-bought for, which says where to look, so the work follows the verdicts and not the pairs of items.
+Only a key can tell whether a verdict is still valid. A call is also stored with the names that it
+was made for, which say where to look, so the work follows the verdicts and not the pairs of items.
 If some are then left over, as when a model is renamed, a small table is searched whole.
 """
 
-import json
-from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping, Sequence
-from itertools import chain, count, permutations
-from typing import NamedTuple, cast
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from itertools import chain, combinations, permutations
+from typing import cast
 
 from anyio.lowlevel import checkpoint
 
-from rmo_async.journal.format import Row
-from rmo_async.journal.store import Journal, Result
+from rmo_async.journal.store import Journal, Lead
 from rmo_async.oracles.faults import NoVerdict
-from rmo_async.oracles.oracle import Query, RunContext, Verdict
+from rmo_async.oracles.oracle import Oracle, Query, RunContext
 from rmo_async.oracles.service import Service
-from rmo_async.protocol import CellId, Reply, Request
+from rmo_async.protocol import Request
 from rmo_async.scheduler.job import Job
-from rmo_async.scheduler.queries import (
-    Queries,
-    VerdictKeys,
-    prompt_name,
-    still_counts,
-    text_key,
-)
-from rmo_async.scheduler.votes import ReplyBuilder
+from rmo_async.scheduler.lookup import Lookup
+from rmo_async.scheduler.queries import Ticket, Tickets, prompt_name, text_key
 
 _MOST_CELLS_SEARCHED = 250_000
 # Calls in flight leave gaps among a pair's fresh draws, but none this long.
 _LONGEST_GAP = 256
 
 
-class StoredVerdict(NamedTuple):
-    request: Request
-    query: Query
-    answer: Result | Verdict
-
-
 class _Recall:
     """A context whose `buy` only reads the journal."""
 
-    def __init__(self, stored: "StoredVerdicts", last_result: int) -> None:
+    def __init__(self, stored: "StoredVerdicts", last_result: float) -> None:
         self.items = stored.job.items
-        self._stored, self._last_result = stored, last_result
+        self.failed_texts = 0
+        self._stored, self.last_result = stored, last_result
 
     async def buy(self, service: Service, key: str, *_: object) -> str:
         journal = self._stored.journal
-        text = journal.latest(text_key(service, key), self._last_result)
+        text = journal.latest(text_key(service, key), self.last_result)
         if not text:
             raise NoVerdict("It is not in the journal.")
         if text.total is None:
-            self._stored.failed_texts += 1
+            self.failed_texts += 1
             raise NoVerdict("It failed.")
-        self._stored.on_text(service, text)
+        self._stored.texts[service.name].add(text.id)
         return journal.text(text)
+
+    async def prepare(self, oracle: Oracle, query: Query) -> None:
+        if oracle.prepares:
+            await oracle.recall(query, cast(RunContext, self))
 
 
 class StoredVerdicts:
-    def __init__(self, job: Job, journal: Journal, keys: Mapping[str, VerdictKeys]) -> None:
+    def __init__(self, job: Job, journal: Journal, lookup: Lookup) -> None:
         self.job, self.journal = job, journal
-        self.on_text: Callable[[Service, Result], object] = lambda service, text: None
-        self.on_unread: Callable[[Request, Query, bytes], object] = lambda *cell: None
-        """Called for a cell whose reply was collected from a batch, to read it."""
-        self.failed_texts = 0
-        self._keys = keys
-        self._queries = Queries(job)
+        self.texts: defaultdict[str, set[int]] = defaultdict(set)
+        """For each supplier, the ids of the texts that this run has used."""
+        self.read_unread: Callable[[Ticket], object] = lambda ticket: None
+        """Reads a ticket's reply that was collected from a batch."""
+        self._lookup = lookup
+        self._tickets = Tickets(job)
         self._places = {item: place for place, item in enumerate(job.items)}
+        self._indexes = {oracle.name: index for index, oracle in enumerate(job.oracles)}
+        self._positions: dict[tuple[int, int], tuple[object, dict[str | None, list[int]]]] = {}
 
-    async def up_to(self, last_result: int) -> list[StoredVerdict]:
-        """What the journal held after that result: cells, and each pair's first fresh draws."""
-        if not last_result:
-            return []
-        rows = self._rows("id <= ?", last_result)
-        found = [one async for one in self._cells(rows, last_result, with_known=True)]
-        for request in self._pairs(rows):
-            found += [one async for one in self._draws(request, 0, last_result, gap=0)]
-        return found
+    async def now(self) -> list[Ticket]:
+        """All that there are. One that waits for a batch or a person has no answer."""
+        journal = self.journal
+        return await self._follow([*journal.leads(math.inf, math.inf), *journal.open_calls()])
 
-    async def late(
-        self,
-        given: Mapping[CellId, int],
-        is_given: Callable[[int], bool],
-        after: int,
-    ) -> list[StoredVerdict]:
-        """The results beyond those `given`, which counts them as `MethodStepper.given` does."""
-        self.journal.commit()
-        # Nearly all are given, so only the others are read whole.
-        results = self.journal.rows("SELECT id FROM results")
-        others = [result for (result,) in results if not is_given(result)]
-        rows = self._rows("id IN (SELECT value FROM json_each(?))", json.dumps(others))
-        later = [row for row in rows if row[0] > after] + self.journal.rows(
-            "SELECT NULL, key, service, 1, left_item, right_item, prompt FROM submissions "
-            "WHERE reply IS NOT NULL AND left_item IS NOT NULL"
-        )
-        everything = 2**62
-        found = [
-            one async for one in self._cells(later, everything) if one.request.cell not in given
+    async def up_to(self, last_result: int, last_vote: int) -> list[Ticket]:
+        """What the journal held at that point, less the draws that were made in bulk."""
+        leads = self.journal.leads(last_result, last_vote)
+        found = await self._follow([one for one in leads if one.name.draws == 1], last_result)
+        return [ticket for ticket in found if ticket.answer]
+
+    async def of(self, results: Iterable[int]) -> list[Ticket]:
+        """From the calls that gave these results, and from batches' replies that are unread."""
+        journal = self.journal
+        journal.commit()
+        unread = [
+            Lead(one.attempt.service, one.name, None, False)
+            for one in journal.submissions.values()
+            if one.collected
         ]
-        for request in self._pairs(rows):
-            first = given.get(request.cell, 0)
-            found += [one async for one in self._draws(request, first, everything, _LONGEST_GAP)]
-        return [one for one in found if isinstance(one.answer, Result)]
+        return [one for one in await self._follow(journal.leads_to(results) + unread) if one.result]
 
     async def recall_answers(self) -> None:
-        """Find each live model's stored answers, judged or not, for `on_text`."""
-        job = self.job
+        """Add each live model's stored answers to `texts`, judged or not."""
+        job, recall = self.job, _Recall(self, math.inf)
         for left in (self._places[one.name] for one in job.suppliers if one.name in self._places):
             right = 0 if left else 1
             for oracle, view in enumerate(job.views):
                 for position in range(len(view.cases(left, right)) if view.finite else 0):
-                    request = Request(oracle, left, right, position)
-                    await self._recall(request, self._query(request), self.journal.last_result)
+                    await self._look_up(Request(oracle, left, right, position), recall)
 
-    def _rows(self, condition: str, *values: object) -> list[Row]:
+    async def _follow(self, leads: Sequence[Lead], last_result: float = math.inf) -> list[Ticket]:
         suppliers = {one.name for one in self.job.suppliers}
-        rows = self.journal.rows(
-            "SELECT id, key, service, total IS NOT NULL, left_item, right_item, prompt "
-            f"FROM results WHERE {condition} ORDER BY id",
-            *values,
-        )
-        return [row for row in rows if row[2] not in suppliers]
-
-    def _named(self, rows: Sequence[Row], *, finite: bool) -> dict[Request, set[str | None]]:
-        """The prompts that the rows name, for each of this job's oracles and ordered pairs."""
-        views, places = self.job.views, self._places
-        oracles = {view.name: index for index, view in enumerate(views) if view.finite == finite}
-        named: defaultdict[Request, set[str | None]] = defaultdict(set)
-        for _, _, service, _, left, right, prompt in rows:
-            if service in oracles and left in places and right in places:
-                named[Request(oracles[service], places[left], places[right])].add(prompt)
-        return named
-
-    def _pairs(self, rows: Sequence[Row]) -> list[Request]:
-        return sorted(self._named(rows, finite=False))
-
-    async def _cells(
-        self, rows: Sequence[Row], last_result: int, *, with_known: bool = False
-    ) -> AsyncIterator[StoredVerdict]:
-        job, journal = self.job, self.journal
-        unlimited = {view.name for view in job.views if not view.finite}
-        keys = (
-            key for _, key, service, verdict, *_ in rows if verdict and service not in unlimited
-        )
-        unplaced = {bytes.fromhex(key) if isinstance(key, str) else key for key in keys}
-        # One that only pays for what it prepares, as a scorer does, has no rows to go by.
-        services = {row[2] for row in rows}
-        unnamed = [with_known and one.prepares and one.name not in services for one in job.oracles]
-        every = self._every_cell(lambda oracle: bool(unplaced) or unnamed[oracle])
-        seen: set[Request] = set()
-        for number, request in enumerate(chain(self._named_cells(rows), every)):
+        leads = [lead for lead in leads if lead.service not in suppliers]
+        unlimited = {view.name for view in self.job.views if not view.finite}
+        unplaced = {one.result for one in leads if one.judged and one.service not in unlimited}
+        recall, found = _Recall(self, last_result), list[Ticket]()
+        seen: set[Hashable] = set()
+        requests = chain(self._requests(leads), self._every_cell(lambda: bool(unplaced)))
+        for number, request in enumerate(requests):
             if number % 1024 == 1023:
                 await checkpoint()
             if request in seen:
                 continue
-            query = self._query(request)
-            oracle, failed_texts = job.oracles[request.oracle], self.failed_texts
-            if not await self._recall(request, query, last_result):
-                # A live model's failure to answer is its cells' failure.
-                failure = journal.latest(self._keys[oracle.name].unprepared(query), last_result)
-                if failure and self.failed_texts > failed_texts:
-                    seen.add(request)
-                    yield StoredVerdict(request, query, failure)
-                continue
-            answer: Result | Verdict | None = oracle.known_verdict(query)
-            if answer is None:
-                unplaced.discard(key := self._keys[oracle.name].of(query))
-                if (submission := journal.submissions.get(key.hex())) and submission.collected:
-                    self.on_unread(request, query, key)
-                answer = journal.latest(key, last_result)
-                if answer and not still_counts(oracle, journal, answer):
+            seen.add(request)
+            ticket = await self._look_up(request, recall)
+            if ticket and (result := ticket.result):
+                unplaced.discard(result.id)
+                # A group that was made smaller is named both as asked and as shown.
+                if result.total is not None and (request.cell, result.id) in seen:
                     continue
-            elif not (with_known and oracle.prepares):
+                seen.add((request.cell, result.id))
+            if ticket:
+                found.append(ticket)
+        return sorted(found, key=lambda one: one.result.id if one.result else math.inf)
+
+    async def _look_up(self, request: Request, recall: _Recall) -> Ticket | None:
+        ticket, journal = next(self._tickets.of(request)), self.journal
+        oracle, failed_texts = self.job.oracles[request.oracle], recall.failed_texts
+        try:
+            if oracle.prepares:
+                await self._lookup.prepare(ticket, recall.prepare)
+        except (NoVerdict, NotImplementedError):
+            # A live model's failure to answer is its cells' failure.
+            key = self._lookup.keys[self.job.sharing[request.oracle][0].name].unprepared(
+                ticket.pair
+            )
+            ticket.answer = journal.failure(key, recall.last_result)
+            return ticket if ticket.answer and recall.failed_texts > failed_texts else None
+        self._lookup.find(ticket, recall.last_result)
+        if (submission := journal.submissions.get(ticket.key)) and recall.last_result == math.inf:
+            if submission.collected:
+                self.read_unread(ticket)
+                self._lookup.find(ticket)
+            return ticket
+        turned_down = ticket.key in self._lookup.turned_down
+        return ticket if ticket.answer or turned_down or ticket.key in journal.asked else None
+
+    def _requests(self, leads: Sequence[Lead]) -> Iterator[Request]:
+        """Those that the leads' calls may have answered."""
+        job, places = self.job, self._places
+        unnumbered = Counter[Request]()
+        for service, name, *_ in leads:
+            items = [places.get(item or "", -1) for item in name.shown or name[:2]]
+            if -1 in items:
                 continue
-            if answer:
-                seen.add(request)
-                yield StoredVerdict(request, query, answer)
+            shown = tuple(items) if name.shown else ()
+            # A judge that has been renamed may be any of this job's.
+            known = self._indexes.get(service)
+            for oracle in job.oracles if known is None else job.sharing[known]:
+                index = self._indexes[oracle.name]
+                if len(shown) > oracle.answers_per_call:
+                    continue
+                for left, right in combinations(items, 2):
+                    if job.views[index].finite:
+                        for case in self._cases(index, left, right).get(name.prompt, ()):
+                            yield Request(index, left, right, case, shown=shown)
+                    elif name.draw is None:
+                        unnumbered[Request(index, left, right)] += 1
+                    else:
+                        draws, first = name.draws, name.draw
+                        yield Request(
+                            index, left, right, None, draws, first_draw=first, shown=shown
+                        )
+        for request, count in unnumbered.items():
+            for number in range(count + _LONGEST_GAP):
+                yield request._replace(first_draw=number)
 
-    def _named_cells(self, rows: Sequence[Row]) -> Iterator[Request]:
-        cases: Sequence[Hashable] = ()
-        indexed, by_prompt = -1, defaultdict[str | None, list[int]](list)
-        for pair, prompts in sorted(self._named(rows, finite=True).items()):
-            these = self.job.views[pair.oracle].cases(pair.left, pair.right)
-            # Most pairs share one list of cases.
-            if these is not cases or pair.oracle != indexed:
-                cases, indexed = these, pair.oracle
-                by_prompt.clear()
-                for position, case in enumerate(cases):
-                    by_prompt[prompt_name(self.job.oracles[indexed], case)].append(position)
-            for position in sorted(chain.from_iterable(by_prompt.get(p, ()) for p in prompts)):
-                yield Request(*pair[:3], position)
+    def _cases(self, index: int, left: int, right: int) -> dict[str | None, list[int]]:
+        """The positions of a pair's cases, by prompt. Most pairs share one list of cases."""
+        cases = self.job.views[index].cases(left, right)
+        if (index, id(cases)) not in self._positions:
+            by_prompt = defaultdict[str | None, list[int]](list)
+            for position, case in enumerate(cases):
+                by_prompt[prompt_name(self.job.oracles[index], case)].append(position)
+            # The list is kept, so that no other takes its id.
+            self._positions[index, id(cases)] = cases, by_prompt
+        return self._positions[index, id(cases)][1]
 
-    def _every_cell(self, wanted: Callable[[int], bool]) -> Iterator[Request]:
+    def _every_cell(self, wanted: Callable[[], bool]) -> Iterator[Request]:
         job, size = self.job, len(self.job.items)
-        if size**2 > _MOST_CELLS_SEARCHED or not any(map(wanted, range(len(job.views)))):
+        if size**2 > _MOST_CELLS_SEARCHED or not wanted():
             return
         if sum(filter(None, job.cells)) > _MOST_CELLS_SEARCHED:
             return
         for oracle, view in enumerate(job.views):
             for left, right in permutations(range(size), 2):
-                if not (view.finite and wanted(oracle)):
+                if not (view.finite and wanted()):
                     break
                 for position in range(len(view.cases(left, right))):
                     yield Request(oracle, left, right, position)
-
-    def _query(self, request: Request) -> Query:
-        return next(self._queries.expand(request))[0]
-
-    async def _recall(self, request: Request, query: Query, last_result: int) -> bool:
-        oracle = self.job.oracles[request.oracle]
-        try:
-            if oracle.prepares:
-                await oracle.recall(query, cast(RunContext, _Recall(self, last_result)))
-        except (NoVerdict, NotImplementedError):
-            return False
-        return True
-
-    async def _draws(
-        self, request: Request, first: int, last_result: int, gap: int
-    ) -> AsyncIterator[StoredVerdict]:
-        oracle, missed = self.job.oracles[request.oracle], 0
-        for number in count(first):
-            query = self._queries.draw(request, number)
-            if not await self._recall(request, query, last_result):
-                return
-            answer = self.journal.latest(self._keys[oracle.name].of(query), last_result)
-            if answer and still_counts(oracle, self.journal, answer):
-                missed = 0
-                yield StoredVerdict(request, query, answer)
-            elif (missed := missed + 1) > gap:
-                return
-
-
-def replies_of(found: Sequence[StoredVerdict]) -> list[Reply]:
-    """One for each cell, and one for all of a pair's fresh draws."""
-    groups: defaultdict[Request, list[Result | Verdict]] = defaultdict(list)
-    for one in found:
-        groups[one.request].append(one.answer)
-    builder, replies = ReplyBuilder(), list[Reply]()
-    for request in sorted(groups):
-        whole = request._replace(draws=len(groups[request]))
-        replies += filter(None, [builder.add(whole, 1, answer) for answer in groups[request]])
-    return replies

@@ -1,134 +1,178 @@
 """What becomes of each answer: a reply for the method, and a vote for the reports."""
 
-import math
-from collections.abc import Hashable
+import json
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
-from rmo_async.journal.format import RETRIED
-from rmo_async.journal.store import Journal, Result
-from rmo_async.oracles.oracle import Query, Verdict, overrides
-from rmo_async.protocol import Reply, Request
+from rmo_async.journal.format import RETRIED, SAME_CALL
+from rmo_async.journal.results import Result, Results
+from rmo_async.journal.store import Journal
+from rmo_async.oracles.oracle import Verdict, overrides
+from rmo_async.protocol import CellId, Reply, Request
 from rmo_async.scheduler.health import HealthCheck
 from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.money import Ledger
-from rmo_async.scheduler.queries import prompt_name
-from rmo_async.scheduler.stopping import Ending
+from rmo_async.scheduler.queries import Ticket, prompt_name
 from rmo_async.text import storable
 
-_NO_PROMPT = None, None
 
-
-class ReplyBuilder:
-    """Adds up the answers to one request after another."""
-
-    def __init__(self) -> None:
-        self._reset()
-
-    def _reset(self) -> None:
-        self._total = self._retried_total = 0.0
-        self._verdicts = self._failed = self._epoch = self._retried = 0
-
-    def add(self, request: Request, draws: int, answer: Result | Verdict) -> Reply | None:
-        """The request's reply, once it has all its draws."""
+def reply_to(request: Request, tickets: Sequence[Ticket]) -> Reply:
+    total = retried_total = 0.0
+    verdicts = failed = retried = 0
+    for ticket in tickets:
+        answer, draws = ticket.answer, ticket.draws
         if isinstance(answer, Verdict):
-            total, retried = answer.score * draws, False
-        elif answer.flags or answer.total is None or draws < request.draws:
-            self._epoch = max(self._epoch, answer.epoch)
-            total, retried = answer.total or 0.0, bool(answer.flags & RETRIED)
+            total, verdicts = total + answer.score * draws, verdicts + draws
+        elif answer is None or answer.total is None:
+            failed += draws
+        elif answer.flags & RETRIED:
+            failed, retried = failed + draws, retried + draws
+            retried_total += answer.total
         else:
-            return Reply(request, answer.total, draws, 0, answer.epoch)
-        if retried:
-            self._retried += draws
-            self._retried_total += total
-        if retried or (isinstance(answer, Result) and answer.total is None):
-            self._failed += draws
-        else:
-            self._total += total
-            self._verdicts += draws
-        if self._verdicts + self._failed < request.draws:
-            return None
-        counts = self._verdicts, self._failed, self._epoch, self._retried
-        reply = Reply(request, self._total, *counts, self._retried_total)
-        self._reset()
-        return reply
+            total, verdicts = total + answer.total, verdicts + draws
+    return Reply(request, total, verdicts, failed, retried=retried, retried_total=retried_total)
 
 
-class VoteRecorder:
+def lone_reply(ticket: Ticket) -> Reply:
+    """To a request for just this ticket."""
+    request = ticket.request
+    if ticket.draw is not None:
+        request = request._replace(draws=ticket.draws, first_draw=ticket.draw)
+    return reply_to(request, [ticket])
+
+
+def identity(ticket: Ticket) -> Hashable:
+    """Equal for tickets that are one observation, whichever requests they came from."""
+    request = ticket.request
+    return request[:4], request.shown, ticket.draw, ticket.draws
+
+
+class Votes:
     """Counts and records each answer once, however often it is asked for."""
 
-    def __init__(self, job: Job, journal: Journal, ledger: Ledger, ending: Ending) -> None:
-        self._oracles = job.oracles
+    def __init__(
+        self, job: Job, journal: Results, ledger: Ledger, on_failed: Callable[[str], object]
+    ) -> None:
+        """`on_failed` is told the cause when an oracle's failures should end the run."""
+        self._job = job
         self._journal = journal
         self._ledger = ledger
-        self._ending = ending
-        self._cells: set[tuple[object, ...]] = set()
-        self._texts: dict[tuple[object, ...], int | None] = {}
+        self._on_failed = on_failed
+        self._file = journal if isinstance(journal, Journal) and journal.path else None
+        self._noted: set[Hashable] = set()
+        self._judged: set[CellId] = set()
+        self._answers: dict[tuple[object, ...], tuple[int | None, float | None]] = {}
+        self._cases: dict[tuple[object, ...], tuple[Any, ...]] = {}
         self._has_texts = [overrides(one, "prompt_json", "answer_json") for one in job.oracles]
         self.checks = {oracle.name: HealthCheck(oracle) for oracle in job.oracles}
-        self.places: dict[int, float] = {}
-        """For each result, the place of the first ticket that it answered."""
+        self.results: set[int] = set()
+        """The ids of those that have been noted."""
         self.replaying = journal.last_earlier_result > 0
 
-    def note(
-        self,
-        request: Request,
-        query: Query,
-        draws: int,
-        answer: Result | Verdict,
-        place: float = math.inf,
-    ) -> None:
-        oracle, journal = self._oracles[request.oracle], self._journal
+    def note(self, ticket: Ticket) -> bool:
+        """False if it has been noted before."""
+        if (name := identity(ticket)) in self._noted:
+            return False
+        self._noted.add(name)
+        request, answer, draws = ticket.request, ticket.answer, ticket.draws
+        oracle = self._job.oracles[request.oracle]
         check = self.checks[oracle.name]
-        if isinstance(answer, Result):
-            result, total, retried, text = answer.id, answer.total, answer.flags & RETRIED, None
-            if result not in self.places:
-                self.places[result] = place
-            elif request.case is None:
-                return
+        assert answer is not None
+        total: float | None
+        if isinstance(answer, Verdict):
+            total, text, retried = answer.score * draws, answer.reason, False
         else:
-            result, total, retried, text = None, answer.score * draws, 0, answer.reason
-        name: Hashable = result
-        if request.case is not None:
-            name = request.cell
-            if (cell := (name, result)) in self._cells:
-                return
-            self._cells.add(cell)
-        if total is not None:
-            check.add_verdict(request.pair, total, draws, oracle.lengths(query))
-            if request.since or retried:
-                check.recover(name, retried=bool(retried))
-        elif isinstance(answer, Result):
-            check.add_failure(name, text := journal.text(answer))
-        if result and result > journal.last_earlier_result:
-            self.replaying = False
-            # A cell that failed before will often fail again, and says little of the oracle.
-            if not request.since and check.add_call(failed=total is None):
-                self._ending.stop("oracle-failed", check.complaint())
-        elif result and total is not None:
-            self._ledger.accounts[oracle.name].spend.reused += draws
-        if journal.path:
-            score = None if total is None else total / draws
-            about = _NO_PROMPT if request.case is None else self._about(request, query, score)
-            who = journal.run, oracle.name, query.left, query.right
-            what = score, draws, result, text and storable(text)
-            journal.votes.append(who + about[:2] + what + about[2:])
+            total, retried = answer.total, bool(answer.flags & RETRIED)
+            text = self._journal.text(answer) if total is None else None
+            self._count_call(ticket, answer)
+        if total is None:
+            check.add_failure(text or "")
+        else:
+            check.add_verdict(request.pair, total, draws, oracle.lengths(ticket.pair), retried)
+        if check.has_failed:
+            self._on_failed(check.complaint())
+        if self._file:
+            self._put(self._file, ticket, None if total is None else total / draws, text)
+        return True
 
-    def _about(self, request: Request, query: Query, score: float | None) -> tuple[Any, ...]:
-        """The prompt, its task, its id in the user's files, and the ids of the three texts."""
-        oracle, case = self._oracles[request.oracle], query.case
-        task, source = oracle.task(case), oracle.source_id(case)
-        texts: list[int | None] = [None] * 3
-        if self._has_texts[request.oracle]:
-            for number, item in enumerate((None, query.left, query.right)):
-                if (name := (request.oracle, item, case)) not in self._texts:
-                    value = (
-                        oracle.answer_json(str(item), case) if number else oracle.prompt_json(case)
-                    )
-                    if value is None and score is None:  # A live answer may yet come.
-                        continue
-                    self._texts[name] = self._journal.put_text(value)
-                texts[number] = self._texts[name]
-        if source is not None and not (type(source) is int and abs(source) < 2**63):
-            source = storable(str(source))
-        about = prompt_name(oracle, case), task and storable(str(task)), source
-        return (*about, *texts) if any(texts) else about
+    def _count_call(self, ticket: Ticket, result: Result) -> None:
+        index, failed = ticket.request.oracle, result.total is None
+        again = result.id in self.results
+        self.results.add(result.id)
+        if result.id <= self._journal.last_earlier_result:
+            account = self._ledger.accounts[self._job.oracles[index].name]
+            account.spend.reused += ticket.draws * (not failed)
+            return
+        self.replaying = False
+        # A cell that failed before will often fail again, and says little of the oracle.
+        if not (again or result.flags & SAME_CALL or (failed and result.flags & RETRIED)):
+            self.checks[self._job.oracles[index].name].add_call(failed=failed)
+
+    def _put(self, journal: Journal, ticket: Ticket, score: float | None, text: str | None) -> None:
+        """The columns of the table `votes`."""
+        index, result = ticket.request.oracle, ticket.result
+        left, right, case = ticket.pair[:3]
+        about: tuple[object, ...] = (None,) * 8
+        grades: tuple[float | None, ...] = ()
+        if case is not None:
+            *names, task, cluster = self._about_case(journal, index, case)
+            texts, grades = zip(
+                self._about_answer(journal, index, left, case),
+                self._about_answer(journal, index, right, case),
+                strict=True,
+            )
+            about = (*names, *texts, task, cluster)
+            if score is not None:
+                self._judged.add(ticket.request[:4])
+        shown = ticket.query.shown if score is None or not result else ()
+        rest = text and storable(text), json.dumps(shown) if shown else None
+        who = self._job.oracles[index].name, left, right
+        grades = () if None in grades else grades
+        journal.put_vote((*who, score, ticket.draws, result and result.id, *about, *rest, *grades))
+
+    def _about_case(self, journal: Journal, index: int, case: Any) -> tuple[Any, ...]:
+        """Its id, its prompt, its id in the user's files, its text's id, task and cluster."""
+        if (index, case) not in self._cases:
+            oracle = self._job.oracles[index]
+            task, source = oracle.task(case), oracle.source_id(case)
+            if source is not None and not (type(source) is int and abs(source) < 2**63):
+                source = storable(str(source))
+            for image in oracle.images(case):
+                journal.put_image(image)
+            names = storable(str(case)), prompt_name(oracle, case), source
+            text = journal.put_text(oracle.prompt_json(case))
+            labels = (None if x is None else storable(str(x)) for x in (task, oracle.cluster(case)))
+            self._cases[index, case] = *names, text, *labels
+        return self._cases[index, case]
+
+    def _about_answer(
+        self, journal: Journal, index: int, item: str, case: Any
+    ) -> tuple[int | None, float | None]:
+        """Its text's id, and its grade."""
+        oracle = self._job.oracles[index]
+        if not (self._has_texts[index] or oracle.grades):
+            return None, None
+        text, grade = self._answers.get((index, item, case), (None, None))
+        # A live answer that is not there yet, or its grade, may still come.
+        if text is None:
+            text = journal.put_text(oracle.answer_json(item, case))
+            for image in oracle.images(case, item):
+                journal.put_image(image)
+        if oracle.grades and grade is None:
+            grade = oracle.grades.of(item, case)
+        self._answers[index, item, case] = text, grade
+        return text, grade
+
+    def answer_scores(
+        self, score_of: Callable[[int, int, Hashable], float | None]
+    ) -> Iterator[tuple[str, str, str, float]]:
+        """The oracle, item, case and score of each answer that has a verdict."""
+        job = self._job
+        answers = {
+            (index, item, job.views[index].cases(left, right)[position or 0])
+            for index, left, right, position in self._judged
+            for item in (left, right)
+        }
+        for index, item, case in answers:
+            if (score := score_of(index, item, case)) is not None:
+                yield job.oracles[index].name, job.items[item], storable(str(case)), float(score)

@@ -1,6 +1,7 @@
 """A `RunContext` held in memory, for opening an oracle outside a run."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ class MemoryContext:
     def __init__(self, items: Sequence[str]) -> None:
         self.items = items
         self.stopped: Stopped | None = None
+        self.held_back = 0
         self.purchases: list[tuple[Service, Cost, Cost]] = []
         self._bought: dict[tuple[str, str], str] = {}
         self._state: dict[tuple[str, str], str] = {}
@@ -56,6 +58,15 @@ class MemoryContext:
 
     def calls_left(self, oracle: Oracle) -> int | None:
         return None
+
+    def usd_left(self, service: Service) -> float:
+        return math.inf
+
+    def longest_reply(self, service: Service) -> int:
+        return 0
+
+    async def ask_more(self, oracle: Oracle) -> None:
+        pass  # There is no method to ask.
 
     def load(self, oracle: Oracle, key: str) -> str | None:
         return self._state.get((oracle.name, key))

@@ -15,7 +15,7 @@ from rmo_async.oracles.faults import Fault, OracleDead
 from rmo_async.oracles.function import Compare
 from rmo_async.oracles.oracle import Oracle, Query, Verdict
 from rmo_async.scheduler.job import Job
-from rmo_async.scheduler.queries import checked_verdict
+from rmo_async.scheduler.outcomes import checked_verdict
 from rmo_async.stats.seeds import nth_seed
 from rmo_async.testing.context import MemoryContext
 from rmo_async.testing.event_loop import Stopwatch, survives_cancellation

@@ -16,10 +16,10 @@ from rmo_async.testing.scripted import QUICK_RETRY
 
 _NONSENSE: tuple[Any, ...] = (math.nan, None, -0.5, 2.0, "left")
 _PASSED_ON = (
-    "accepts", "answer_json", "cases", "close", "cluster", "contents", "count_cells", "fingerprint",
-    "finished", "identity", "key", "known_verdict", "lengths", "open", "prepare", "prompt",
-    "prompt_json", "recall", "source_id", "style", "suppliers", "task", "voters",
-    "answers_per_call", "criterion", "grades", "missing", "together",
+    "answer_cost", "answer_json", "answers_per_call", "cases", "close", "cluster", "contents",
+    "count_cells", "criterion", "fingerprint", "finished", "grades", "identity", "images", "key",
+    "known_verdict", "lengths", "missing", "open", "part", "prepare", "prompt", "prompt_json",
+    "recall", "recount", "source_id", "style", "suppliers", "task", "together", "voters",
 )  # fmt: skip
 
 

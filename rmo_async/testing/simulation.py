@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import cast
 
 from rmo_async.api import rank_sync
 from rmo_async.budget import Budget
@@ -117,7 +118,7 @@ def simulate(
 def _run(job: Job, method: Method, name: str) -> Ranking:
     needy = [one.name for one in job.oracles if one.prepares or overrides(one, "open")]
     if not needy:
-        return run_offline(job, method, name)
+        return cast(Ranking, run_offline(job, method, name))
     for service in job.services:
         if service.paid or service.by_people:
             raise InputError(

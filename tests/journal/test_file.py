@@ -43,7 +43,7 @@ async def test_a_second_run_on_one_journal_is_refused(journal):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ("PRAGMA user_version = 3", "format 3.*Upgrade"),
+        ("PRAGMA user_version = 4", "format 4.*Upgrade"),
         ("PRAGMA application_id = 0", "another program's database"),
         ("UPDATE results SET total = 1 - total WHERE id = 7", "damaged.*row 7 of results"),
         ("UPDATE attempts SET calls = 0 WHERE id = 9", "damaged.*row 9 of attempts"),

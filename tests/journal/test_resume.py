@@ -50,7 +50,7 @@ async def test_another_matrix_or_seed_draws_afresh(tmp_path, p, seed):
     assert ranking.spent.reused == 0
 
 
-async def test_failures_replay_as_failures_and_are_then_offered_again(tmp_path):
+async def test_a_failure_is_bought_again_in_its_place_and_leaves_the_path_alone(tmp_path):
     async def run(failing, calls=None):
         def act(query):
             if query.case in failing:
@@ -66,9 +66,8 @@ async def test_failures_replay_as_failures_and_are_then_offered_again(tmp_path):
     first, _, _ = await run({2, 5}, calls=12)
     second, bought, _ = await run({5})
     third, bought_last, ranking = await run(set())
-    assert second[:12] == first and third[:-1] == second
+    assert second[:12] == first and third == second
     assert sorted(bought) == [2, 5, *range(12, 30)]
-    assert bought.index(2) < 8
     assert bought_last == [5]
     assert ranking.health["probe"].failures == 0
     assert (await run(set()))[:2] == (third, [])

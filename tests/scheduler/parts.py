@@ -3,7 +3,6 @@
 import anyio
 
 from rmo_async import Oracle
-from rmo_async.methods.failed_cells import FailedCells
 from rmo_async.protocol import Estimate, Request, RunEnded, Step
 from rmo_async.stats.seeds import nth_uniform
 
@@ -51,10 +50,8 @@ class Script:
 
     def __call__(self, problem):
         self.seen, waiting, outstanding = [], list(self.requests), 0
-        failed = FailedCells(problem)
         try:
             while True:
-                waiting[:0] = failed.due(finishing=not (waiting or outstanding))
                 ask = waiting[: self.ahead - outstanding]
                 del waiting[: len(ask)]
                 outstanding += len(ask)
@@ -62,7 +59,6 @@ class Script:
                     break
                 replies = yield Step(ask, max(1, outstanding // 4))
                 outstanding -= len(replies)
-                failed.note(replies)
                 self.seen += replies
         except RunEnded as ended:
             self.seen += ended.replies

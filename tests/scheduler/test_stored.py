@@ -161,15 +161,15 @@ async def test_verdicts_follow_their_texts_to_new_names_and_an_edit_drops_them(t
     async def stored(data):
         method, oracle = Witness(every if not (tmp_path / "j").exists() else ()), Noisy("j", data)
         await rank(data.models, oracle, method=method, journal=tmp_path / "j")
-        return cases(method.problem.stored)
+        return sorted(cases(method.problem.stored))
 
     assert await stored(dataset(["m1", "m2"], 5, first=2)) == []
-    assert await stored(dataset(["x1", "m2"], 7)) == [2, 3, 4, 5, 6] * 2
+    assert await stored(dataset(["x1", "m2"], 7)) == sorted([2, 3, 4, 5, 6] * 2)
     edited = dataset(["m1", "m2"], 5, first=2)
     edited = replace(
         edited, answers={**edited.answers, "m1": {**edited.answers["m1"], "0": ("New",)}}
     )
-    assert await stored(edited) == [1, 2, 3, 4] * 2
+    assert await stored(edited) == sorted([1, 2, 3, 4] * 2)
 
 
 def test_a_preview_counts_what_a_run_would_reuse_and_changes_nothing(tmp_path):
@@ -200,14 +200,3 @@ async def test_no_work_goes_by_the_pairs_of_fifty_thousand_items(tmp_path):
         await rank(data.models[:size], oracle, method=method, journal=tmp_path / "j")
         assert oracle.looks < 50_000
     assert len(method.problem.stored) == 100
-
-
-async def test_where_numbers_round_otherwise_a_job_starts_from_its_verdicts(tmp_path, monkeypatch):
-    """A replay there could choose other cells, and pay for them."""
-    shown = []
-    for machine in ("one", "one", "another", "another"):
-        monkeypatch.setattr("rmo_async.api.arithmetic", lambda machine=machine: machine)
-        method = Witness(asking(len(shown)))
-        await rank(PAIR, [Probe(cases=range(10))], method=method, journal=tmp_path / "journal.db")
-        shown.append(cases(method.problem.stored))
-    assert shown == [[], [], [0, 1], [0, 1]]

@@ -1,0 +1,169 @@
+"""One oracle's tickets, and the long-lived workers that answer them."""
+
+import asyncio
+import math
+from collections import deque
+from collections.abc import Callable, Collection
+from contextvars import ContextVar
+from functools import partial
+from statistics import median
+
+import anyio
+from anyio.abc import TaskGroup
+
+from rmo_async.journal.store import Journal
+from rmo_async.oracles.batcher import Deferred
+from rmo_async.oracles.faults import NoVerdict
+from rmo_async.oracles.oracle import Oracle
+from rmo_async.scheduler.batches import BatchQueue
+from rmo_async.scheduler.call import SUBMITTED, Call
+from rmo_async.scheduler.caller import Caller
+from rmo_async.scheduler.lookup import Lookup
+from rmo_async.scheduler.queries import Ticket
+
+# A ticket is overdue after this many times the median of recent ones.
+_TIMES_THE_USUAL, _RECENT = 3, 63
+# An oracle in this process answers well within this, so one seed still gives one result.
+_LEAST_OVERDUE_SECONDS = 2.0
+
+PREPARING: ContextVar[int] = ContextVar("place of the ticket being prepared", default=-1)
+
+
+class Lane:
+    def __init__(
+        self,
+        oracle: Oracle,
+        lookup: Lookup,
+        journal: Journal,
+        caller: Caller,
+        batches: BatchQueue | None,
+        workers: TaskGroup,
+    ) -> None:
+        self.oracle = oracle
+        self.slow = any(service.batcher for service in (oracle, *oracle.suppliers()))
+        self.tickets: deque[Ticket] = deque()
+        self.on_answer: Callable[[Ticket], None] = lambda ticket: None
+        self._lookup = lookup
+        self._journal = journal
+        self._caller = caller
+        self._batches = batches
+        self._workers = workers
+        self._worked = caller.endpoints[oracle.name].answered
+        self._clock = asyncio.get_running_loop().time
+        self._durations: deque[float] = deque(maxlen=_RECENT)
+        self._started = 0
+        self._idle: list[anyio.Event] = []
+
+    @property
+    def idle(self) -> bool:
+        return len(self._idle) == self._started and not self.tickets
+
+    def unsent(self) -> tuple[bool, bool]:
+        """For people: whether any ticket has yet to reach them, and whether all slots are taken."""
+        calls = self._caller.pending.values()
+        out = sum(call.service is self.oracle and call.state is SUBMITTED for call in calls)
+        busy = self._started - len(self._idle)
+        return busy > out or bool(self.tickets), out >= self.oracle.concurrency
+
+    def overdue_at(self, ticket: Ticket) -> float:
+        """A batch is never overdue, and a person is from the start."""
+        started = ticket.started if ticket.call is None else ticket.call.started
+        if self.slow:
+            return math.inf
+        if self.oracle.by_people:
+            return -math.inf
+        usual = median(self._durations) if self._durations else 0
+        allowed = max(_TIMES_THE_USUAL * usual, _LEAST_OVERDUE_SECONDS)
+        return (self._clock() if started is None else started) + allowed
+
+    def add(self, ticket: Ticket) -> None:
+        """Answer from the journal if possible. Otherwise a worker will."""
+        if self.oracle.prepares or self._needs_a_worker(ticket):
+            self.tickets.append(ticket)
+            if self._idle:
+                self._idle.pop().set()
+            elif self._started < self.oracle.concurrency:
+                self._started += 1
+                self._workers.start_soon(self._work)
+
+    def _needs_a_worker(self, ticket: Ticket) -> bool:
+        """Answer it, or tie it to a call. True if that is a new one, which is sent directly."""
+        oracle, caller = self.oracle, self._caller
+        self._lookup.find(ticket)
+        if self._lookup.is_settled(ticket):
+            if (
+                oracle.name not in self._worked
+                and (ticket.result and ticket.result.total) is not None
+            ):
+                self._worked[oracle.name] = ticket.query, oracle.worst_case(ticket.query)
+            self.on_answer(ticket)
+            return False
+        if is_new := ticket.key not in caller.pending:
+            ticket.call = self._lookup.call_for(ticket)
+            (self._batches or caller).begin(ticket.call)
+        else:
+            ticket.call = caller.join(ticket.key, ticket.place)
+        ticket.call.listen(partial(self._on_result, ticket, ticket.call))
+        return is_new and not self._batches
+
+    def _on_result(self, ticket: Ticket, call: Call) -> None:
+        ticket.call = None
+        self._lookup.find_after(ticket, call)
+        if self._lookup.is_settled(ticket):
+            self.on_answer(ticket)
+        else:
+            ticket.started = None
+            self.add(ticket)
+
+    async def _work(self) -> None:
+        while True:
+            while not self.tickets:
+                self._idle.append(wake := anyio.Event())
+                await wake.wait()
+            tickets, started = [self.tickets.popleft()], self._clock()
+            if self.oracle.prepares:
+                # One worker serves all the pairs of a group, or they would take every slot.
+                while self.tickets and self.tickets[0].query == tickets[0].query:
+                    tickets.append(self.tickets.popleft())
+                for ticket in tickets:
+                    ticket.started = started
+                tickets = [ticket for ticket in tickets if await self._prepare(ticket)]
+            for call in [ticket.call for ticket in tickets]:
+                if call:
+                    call.started = started
+                    await self._caller.complete(call)
+            # Answers that were in the journal say nothing of how long a new one takes.
+            if (seconds := self._clock() - started) > 0.001 or tickets:
+                self._durations.append(seconds)
+
+    async def _prepare(self, ticket: Ticket) -> bool:
+        """As `_needs_a_worker`, once all that its call shows has been bought."""
+        oracle, caller = self.oracle, self._caller
+        key = self._lookup.keys[oracle.name].unprepared(ticket.pair)
+        try:
+            if not (failure := self._journal.find(key)):
+                PREPARING.set(ticket.place)
+                await self._lookup.prepare(ticket, lambda one, query: one.prepare(query))
+                return self._needs_a_worker(ticket)
+        except Deferred as deferred:
+            deferred.then(partial(self.add, ticket))
+            return False
+        except NoVerdict as fault:
+            failure = caller.store_failure(oracle, key, ticket.call_name(oracle), str(fault))
+        except Exception as error:
+            await caller.give_up(oracle, error)
+        finally:
+            caller.wake_the_run()
+        ticket.answer = failure
+        self.on_answer(ticket)
+        return False
+
+    def drop_all_but(self, wanted: Collection[Ticket]) -> None:
+        """Start no queued ticket that these do not wait for."""
+        keys = {ticket.key for ticket in wanted if ticket.key}
+        self.tickets = deque(one for one in self.tickets if one in wanted or one.key in keys)
+
+    def read_unread(self, ticket: Ticket) -> None:
+        """Settle a call whose reply a batch has already given."""
+        if self._batches:
+            self._batches.begin(self._lookup.call_for(ticket))

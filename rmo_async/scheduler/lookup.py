@@ -1,0 +1,123 @@
+"""Finds a ticket's answer among what is known, or else says which call would give it."""
+
+import math
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from statistics import fmean
+
+from rmo_async.journal.format import RETRIED, SPLIT
+from rmo_async.journal.results import Result, Results
+from rmo_async.oracles.batcher import Deferred
+from rmo_async.oracles.faults import NoVerdict
+from rmo_async.oracles.oracle import Ballot, Oracle, Query
+from rmo_async.scheduler.call import Call
+from rmo_async.scheduler.job import Job
+from rmo_async.scheduler.outcomes import checked_verdict
+from rmo_async.scheduler.queries import Ticket, VerdictKeys, judgment_key
+
+
+class Lookup:
+    def __init__(self, job: Job, keys: Mapping[str, VerdictKeys], journal: Results) -> None:
+        self.keys = keys
+        self._oracles, self._sharing = job.oracles, job.sharing
+        self._journal = journal
+        self.turned_down: dict[bytes, tuple[Ticket, Sequence[Ballot]]] = {}
+        """Stored verdicts of people whose votes no longer count, by key."""
+
+    def find(self, ticket: Ticket, last_result: float = math.inf) -> None:
+        """Set its answer, as things stood after `last_result`, and its call's key."""
+        oracle = self._oracles[ticket.request.oracle]
+        if (known := oracle.known_verdict(ticket.pair)) is not None:
+            ticket.answer = checked_verdict(oracle, ticket.pair, known)
+            return
+        while (found := self._stored(ticket, last_result)) and found.flags & SPLIT:
+            ticket.show(_two_thirds(ticket.query.shown, *ticket.pair[:2]))
+        if oracle.by_people and found and found.total is not None:
+            found = self.recount(ticket, self._journal.ballots(found), found)
+        ticket.answer = found
+
+    def find_after(self, ticket: Ticket, call: Call) -> None:
+        """`find`, once its call is settled. It is left with no answer if a group must be split."""
+        if len(call.sharing) == 1 and not ticket.query.shown:
+            ticket.answer = call.result
+        else:
+            self.find(ticket)
+
+    def _stored(self, ticket: Ticket, last_result: float) -> Result | None:
+        index, query, journal = ticket.request.oracle, ticket.query, self._journal
+        oracle, asked = self._oracles[index], self._sharing[index][0]
+        key = ticket.key = self.keys[asked.name].of(query, ticket.draws)
+        if oracle is asked and not query.shown:
+            return journal.latest(key, last_result)
+        own_key = judgment_key(self.keys[oracle.name].of(query), query, *ticket.pair[:2])
+        own = journal.latest(own_key, last_result)
+        if own and own.total is not None:
+            return own
+        # A call that fails whole is stored once, under the call's key.
+        return max(filter(None, (own, journal.failure(key, last_result))), default=None)
+
+    def is_due(self, ticket: Ticket) -> bool:
+        """Whether its answer is a failure to try again. A fresh draw's is not: the next will do."""
+        answer = ticket.answer
+        return isinstance(answer, Result) and self._journal.is_due(answer) and ticket.draw is None
+
+    def is_settled(self, ticket: Ticket) -> bool:
+        """Whether it has an answer that stands. Any other is taken away."""
+        if self.is_due(ticket):
+            ticket.answer = None
+        return ticket.answer is not None
+
+    def call_for(self, ticket: Ticket) -> Call:
+        sharing = self._sharing[ticket.request.oracle]
+        name = ticket.call_name(sharing[0])
+        return Call(sharing[0], ticket.key, ticket.place, ticket.query, name, ticket.draws, sharing)
+
+    def recount(
+        self, ticket: Ticket, ballots: Sequence[Ballot], stored: Result | None = None
+    ) -> Result | None:
+        """People's verdict by the votes that count now. If it is new, it is stored at no cost."""
+        oracle = self._oracles[ticket.request.oracle]
+        counted = oracle.recount(ticket.pair, ballots)
+        if stored and list(counted) == list(ballots):
+            return stored
+        if not counted:
+            if stored:
+                self.turned_down[ticket.key] = ticket, ballots
+            return None
+        self.turned_down.pop(ticket.key, None)
+        self._journal.end_submission(ticket.key)
+        return self._journal.put_result(
+            ticket.key,
+            oracle.name,
+            ticket.call_name(oracle),
+            fmean(ballot.score for ballot in counted),
+            "\n".join(one.in_words for one in counted),
+            RETRIED * (ticket.key in self._journal.doubted and not oracle.repeatable),
+            counted,
+        )
+
+    async def prepare(
+        self, ticket: Ticket, prepare: Callable[[Oracle, Query], Awaitable[None]]
+    ) -> None:
+        """Get all that its call will show. A group leaves out an item whose answer has failed."""
+        pair, deferred = ticket.pair, None
+        others = [item for item in ticket.query.shown if item not in pair[:2]]
+        for item in (pair.right, *others):
+            try:
+                for oracle in self._sharing[ticket.request.oracle]:
+                    await prepare(oracle, pair._replace(right=item) if others else pair)
+            except Deferred as waiting:  # The other answers must join the same batch.
+                deferred = waiting
+            except NoVerdict:
+                if item == pair.right:
+                    raise
+                if not deferred:
+                    ticket.show(tuple(one for one in ticket.query.shown if one != item))
+        if deferred:
+            raise deferred
+
+
+def _two_thirds(shown: tuple[str, ...], left: str, right: str) -> tuple[str, ...]:
+    """Of a group that is too long. Three such calls cover all of its pairs."""
+    thirds = (shown[start::3] for start in range(3))
+    dropped = next(third for third in thirds if left not in third and right not in third)
+    return tuple(item for item in shown if item not in dropped)
