@@ -13,7 +13,7 @@ from statistics import median
 from rmo_async.errors import InputError, RmoError
 from rmo_async.oracles.faults import Fault, OracleDead
 from rmo_async.oracles.function import Compare
-from rmo_async.oracles.oracle import Oracle, Query, Verdict
+from rmo_async.oracles.oracle import Oracle, Query
 from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.outcomes import checked_verdict
 from rmo_async.stats.seeds import nth_seed
@@ -228,7 +228,7 @@ class _Check:
             self.pauses.append(call.longest_step)
             self.check_cost(worst, self.keep(query, outcome))
 
-    def keep(self, query: Query, outcome: float | Verdict) -> float | None:
+    def keep(self, query: Query, outcome: object) -> float | None:
         with self.rule("score"):
             verdict = checked_verdict(self.oracle, query, outcome)
             self.scores.append((query, verdict.score))

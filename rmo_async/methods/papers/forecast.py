@@ -64,7 +64,7 @@ class TrialRun:
             step = next(routine)
             while True:
                 for request in step.ask:
-                    _, left, right, _, draws, _ = request
+                    (left, right), draws = request.pair, request.draws
                     self._draws[min(left, right), max(left, right)] += draws
                     chance = self._chance if left < right else 1 - self._chance
                     unseen.append(Reply(request, random.binomial(draws, chance), draws, 0))
