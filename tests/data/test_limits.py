@@ -35,7 +35,6 @@ def bomb(start, filler, megabytes=1000):
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and RLIMIT_AS")
 def test_each_limit_is_refused_within_200_megabytes(write):
     answer = json.dumps({"prompt": "p" * 1_000_001, "model": "x", "response": "a"}) + "\n"
-    prompts = "".join(f"{n},x,a\n" for n in range(limits.MAX_PROMPTS + 1))
     sparse = "".join(f"{n},{n % 4000},1\n" for n in range(20_000))
     files = {
         "huge.csv": (HEADER, "bytes a file"),
@@ -53,7 +52,6 @@ def test_each_limit_is_refused_within_200_megabytes(write):
         "models.csv": (HEADER + "".join(f"{n},y,y\n" for n in range(5000)), "4,096 models"),
         "sparse.csv": ("prompt_id,model,score\n" + sparse, "50,000,000 scores"),
         "answers.jsonl.gz": (bomb("", answer), "row 1: prompt is over the limit"),
-        "many-answers.csv": ("prompt,model,response\n" + prompts, "200,000 prompts"),
     }
     paths = [write(name, content) for name, (content, _) in files.items()]
     os.truncate(paths[0], limits.MAX_FILE_BYTES + 1)
@@ -81,6 +79,14 @@ def test_the_texts_of_a_data_set_are_limited_together(monkeypatch):
     monkeypatch.setattr(limits, "MAX_DATASET_CHARACTERS", 25)
     with pytest.raises(InputError, match="row 3: the texts pass the limit"):
         load_dataset([{"prompt": "p", "model": n, "response": "a" * 10} for n in range(9)])
+
+
+@pytest.mark.parametrize(("limit", "column"), [("MAX_PROMPTS", "prompt"), ("MAX_MODELS", "model")])
+def test_prompts_and_models_are_limited(monkeypatch, limit, column):
+    monkeypatch.setattr(limits, limit, 5)
+    rows = [{"prompt": "p", "model": "x", "response": "a", column: n} for n in range(6)]
+    with pytest.raises(InputError, match=f"limit of 5 {column}s"):
+        load_dataset(rows)
 
 
 def test_a_count_is_not_expanded_past_the_limit():

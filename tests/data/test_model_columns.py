@@ -23,7 +23,8 @@ def sheet(write, heading, extra=None):
     [
         ("id,Prompt,GPT-4o,my model", ["GPT-4o", "my model"]),
         ("input,base_output,tuned_output", ["base", "tuned"]),
-        ("prompt,category,response_a1,b answer,C (Output)", ["C", "a1", "b"]),
+        ("prompt,category,A1 (Output),b (output),C (Output),b (Status)", ["A1", "C", "b"]),
+        ("prompt,response,response_time,response_length", ["a"]),
         ("prompt,gpt4,llama_output", ["gpt4", "llama"]),
     ],
 )
@@ -36,6 +37,9 @@ def test_a_table_with_one_reading_is_read(write, heading, models):
     [
         ("prompt,baseline,open_source,low_cost", None, ["baseline", "low_cost", "open_source"]),
         ("prompt,gpt4,llama_output,mistral_output", None, ["gpt4", "llama", "mistral"]),
+        ("prompt,x_response,y_response,response_time", None, ["x", "y"]),
+        ("prompt,response_x,response_y,response_z", ["1.5", "2", "3", "4"], ["x", "y"]),
+        ("prompt,x_output,y_output,output_style", None, ["style", "x", "y"]),
         ("prompt,x,y,notes", None, ["x", "y"]),
         ("prompt,x_answer,y_answer,expected_answer", None, ["x", "y"]),
         ("prompt,answer,x_response,y_response", None, ["x", "y"]),

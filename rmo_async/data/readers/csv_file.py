@@ -100,8 +100,7 @@ def _find_header(source: str, lines: Iterator[str], known: Headings) -> tuple[in
             raise csv.Error("it holds NUL bytes. Save it as UTF-8 text")
         top = top or line.strip()
         splits = {one: next(csv.reader([line[:_BLOCK]], delimiter=one)) for one in _SEPARATORS}
-        if not number:
-            refuse_csv(source, splits[","])
+        refuse_csv(source, max(splits.values(), key=len) if not number else ())
         found = {
             separator: [name for cell in cells if (name := known.name(cell.strip(' "')))]
             for separator, cells in splits.items()

@@ -90,9 +90,10 @@ def _failure(sample: Record, said: list[Record]) -> str | None:
 def _answer(said: list[Record], output: Any) -> list[Record] | None:
     final = first_of(output, "completion", "choices.0.message.content")
     last = said[-1].get("content") if said else None
-    texts = [one.get("text") for one in last] if isinstance(last, list) else [last]
+    parts = last if isinstance(last, list) else []
+    text = "\n".join(part["text"] for part in parts if "text" in part)
     # A solver may put its own result in place of the model's last message.
-    if final and final not in (last, "\n".join(filter(None, texts))):
+    if final and final not in (last, text):
         before = said[:-1] if _ends_in_a_reply(said) else said
         return [*before, {"role": "assistant", "content": final}]
     return said or None

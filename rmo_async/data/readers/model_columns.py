@@ -7,7 +7,7 @@ is in doubt. Otherwise it is refused, with the setting that says which columns a
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from itertools import chain
+from itertools import product
 
 from rmo_async.data import columns
 from rmo_async.data.cells import is_filled, label, some
@@ -20,11 +20,13 @@ _SAYS_ANSWER = re.compile(rf"^{_ANSWER}[\s_:.-]+|[\s_:.-]+{_ANSWER}$|\s*\({_ANSW
 _DOUBTFUL = re.compile(
     r"(id|notes?|comments?|difficulty|language|topic|tags?|type|date|score|rating|winner"
     r"|label|target|correct|right|true|gold|golden|expected|ideal|reference|truth|article|title"
-    r"|url|rubric|reason|reasoning|explanation|feedback|status|error|latency|cost|tokens)"
+    r"|url|rubric|reason|reasoning|explanation|feedback|status|error|latency|cost|tokens"
+    r"|time|seconds|length|count|format|key|source|best|preferred|chosen)"
 )
 """Words in a heading that may well be no model's. They never decide: they only cause a refusal."""
 _LETTERS = re.compile(r"[^\W\d]")
 _COSTS = (*columns.COST, *columns.LATENCY)
+_FIGURES = (*_COSTS, "tokens", "score", "status", "error", "finish_reason")
 
 
 def model_columns(
@@ -47,29 +49,24 @@ def model_columns(
             "pair's columns hold answers, list their headings in `columns` under response."
         )
     marked = {model: name for model, name in named.items() if model not in whole}
-    if len(marked) < 2 and (answer or len(free) < 2):
+    figures = _figures(chunk, marked if len(marked) > 1 else named)
+    rest = {model: name for model, name in named.items() if name not in figures}
+    likely = _likely(chunk, rest)
+    if len(free) < 2 or (answer and len(set(likely) & set(marked.values())) < 2):
         return {}
-    models = marked if len(marked) > 1 else named
-    figures = _figures(chunk, models)
-    rest = [name for name in free if name not in figures]
-    words = {name: _words(model).split("_") for model, name in named.items() if name in rest}
-    likely = [
-        name
-        for name in rest
-        if not all(map(_DOUBTFUL.fullmatch, words[name]))
-        and (name in marked.values() or not _holds_labels(chunk, name))
-    ]
-    # Two columns can only be two models, since a ranking needs two. A third could be anything.
-    if (
-        len(rest) == max(len(marked), 2)
-        and likely == rest
-        and not (answer or any(map(_DOUBTFUL.fullmatch, chain(*words.values()))))
-    ):
-        return _named(chunk, rest)
-    given = json.dumps([str(chunk.heading(name)) for name in likely or rest], ensure_ascii=False)
+    # Two columns can only be two models, since a ranking needs two. A third could be anything,
+    # unless all are headed alike, as `a_output`, `b_output` and `c_output` are.
+    patterns = {_pattern(label(chunk.heading(name))) for name in rest.values()}
+    certain = len(rest) == 2 or (len(rest) > 2 and len(patterns) == 1 and "" not in patterns)
+    doubtful = any(_DOUBTFUL.fullmatch(word) for model in rest for word in _words(model))
+    if certain and len(likely) == len(rest) and not (answer or doubtful):
+        return rest
+    listed = [str(chunk.heading(name)) for name in likely or rest.values()]
+    unclear = [str(chunk.heading(name)) for name in (answer, *rest.values()) if name]
+    given = json.dumps(listed, ensure_ascii=False)
     raise InputError(
         f"{chunk.source} has no column named model, and it is not clear which of "
-        f"{some([str(chunk.heading(name)) for name in filter(None, (answer, *rest))], 20)} hold "
+        f"{some(unclear, 20)} hold "
         f"models' answers. Check this list of them, and set: columns = {{ response = {given} }}"
     )
 
@@ -99,20 +96,26 @@ def _named(chunk: Chunk, names: Iterable[str]) -> dict[str, str]:
 def _figures(chunk: Chunk, models: Mapping[str, str]) -> dict[str, tuple[str, str]]:
     """The model and the name of the figure, for a column such as `Alpha (Latency)`."""
     found = {}
-    # The longest name comes last, so that `gpt_mini_cost` is not taken for a figure of `gpt`.
-    for model in sorted(models, key=len):
-        own = _words(model)
-        for name in chunk.names:
-            words = _words(name)
-            figure = words.removeprefix(f"{own}_") if words.startswith(f"{own}_") else ""
-            figure = figure or (words.removesuffix(f"_{own}") if words.endswith(f"_{own}") else "")
-            if figure in (*_COSTS, "tokens", "error", "finish_reason"):
-                found[name] = model, figure
-    return found
+    for model, figure in product(models, _FIGURES):
+        own, words = _words(model), figure.split("_")
+        found["_".join(own + words)] = found["_".join(words + own)] = model, figure
+    return {name: found[key] for name in chunk.names if (key := "_".join(_words(name))) in found}
 
 
-def _words(heading: str) -> str:
-    return "_".join(re.findall(r"[^\W_]+", column_name(heading)))
+def _words(heading: str) -> list[str]:
+    return re.findall(r"[^\W_]+", column_name(heading))
+
+
+def _pattern(heading: str) -> str:
+    """The part that says that it holds answers, or nothing."""
+    return "".join(_SAYS_ANSWER.findall(heading)).casefold()
+
+
+def _likely(chunk: Chunk, models: Mapping[str, str]) -> list[str]:
+    """The columns that look like answers. Numbers do only if every column has them."""
+    names = [x for model, x in models.items() if not all(map(_DOUBTFUL.fullmatch, _words(model)))]
+    texts = [name for name in names if not _holds_labels(chunk, name)]
+    return texts or [name for name in names if _pattern(label(chunk.heading(name)))]
 
 
 def _holds_labels(chunk: Chunk, name: str) -> bool:

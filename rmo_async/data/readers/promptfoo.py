@@ -23,8 +23,8 @@ _ERROR = 2
 
 def refuse_csv(source: str, header: Sequence[str]) -> None:
     """It holds neither the prompts as they were sent, nor which answers were cut or filtered."""
-    outputs = sum(bool(_OUTPUT_HEADING.match(heading)) for heading in header)
-    if outputs + ("Status" in header) > 1:
+    outputs = list(filter(_OUTPUT_HEADING.match, header))
+    if outputs and (len(outputs) > 1 or "Status" in header or "{{" in outputs[0]):
         raise InputError(
             f"{source} is promptfoo's CSV export, which leaves out the prompts as they were sent. "
             "Export JSON instead: promptfoo eval -o results.json"
