@@ -8,6 +8,7 @@ import asyncio
 import json
 import multiprocessing
 import random
+import re
 import tempfile
 from collections import Counter
 from itertools import permutations
@@ -91,7 +92,8 @@ async def annotate(session, name, link, cast, events):
         if not (task := (await post("take")).get("task")):
             await asyncio.sleep(0.3)
             continue
-        key, choice = (task["left"][0]["html"].strip("<p>/\n"), name), dice.choice([*SCORES])
+        left = re.sub("<.*?>", "", task["markdown"][0]["answers"][0]).strip()
+        key, choice = (left, name), dice.choice([*SCORES])
         await asyncio.sleep(0.3 * dice.random())
         outcome = (await post("vote", task=task["id"], choice=choice)).get("outcome")
         events[outcome] += 1

@@ -1,6 +1,7 @@
 """The page in headless Chromium, served by `rmo run` and by the example."""
 
 import asyncio
+import base64
 import csv
 import json
 import os
@@ -8,24 +9,28 @@ import re
 import shutil
 import sys
 from contextlib import asynccontextmanager
+from hashlib import sha256
 from itertools import count
 from pathlib import Path
 
 import pytest
 import pytest_asyncio
 from aiohttp import web
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
+from rmo_adapters.human import app
 from rmo_async import Budget, load_dataset
 from rmo_async.data.dataset import Dataset, Prompt
+from rmo_async.data.messages import Answer, Message
+from rmo_async.data.parts import Image, ToolCall, joined
+from rmo_async.errors import InputError
 from rmo_async.journal.reader import read_spend
+from tests.browser import chromium, needs_chromium
 from tests.data.contents import HOSTILE, KINDS
 from tests.human.runs import MODELS, better, dataset, free_port, served, votes_in
 from tests.test_docs import ROOT, blocks
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 RMO = Path(sys.executable).with_name("rmo")
-OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
 PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
 # The page waits a second before it takes a vote, and between polls.
 HASTE = """{
@@ -35,18 +40,15 @@ HASTE = """{
 KEYS = {"left": "ArrowLeft", "right": "ArrowRight"}
 
 pytestmark = [
-    pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH"),
+    needs_chromium,
     pytest.mark.asyncio(loop_scope="module"),
 ]
 expect.set_options(timeout=30_000)
 
 
-@asynccontextmanager
-async def chromium():
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
-        yield browser
-        await browser.close()
+@pytest.fixture(autouse=True)
+def short_waits(monkeypatch):
+    monkeypatch.setattr(app, "TAKE_SECONDS", 0.05)
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
@@ -63,7 +65,7 @@ async def visit(browser):
     async def visit(url, *, hasty=False, **device):
         page = await (await browser.new_context(**device)).new_page()
         if hasty:
-            await page.add_init_script(HASTE)
+            await page.context.add_init_script(HASTE)
         page.on("pageerror", lambda error: errors.append(error))
         await page.goto(url)
         return page
@@ -225,7 +227,7 @@ async def test_scripts_images_and_formulas_stay_text(visit):
         }
         data = Dataset({"1": Prompt("1", (text,), reference=(text,))}, answers)
         async with served(data, annotators=[name], queue_options={"question": text}) as site:
-            page = await visit(site.links[name])
+            page = await visit(site.links[name], hasty=True)
             await shown(page)
             await expect(page.locator("#who")).to_contain_text(name)
             for _ in ("as Markdown", "as plain text"):
@@ -277,6 +279,9 @@ async def test_no_link_a_wrong_link_and_another_site_get_nothing(visit):
         await expect(page.get_by_role("heading", name="This link doesn't work")).to_be_visible()
         await expect(page.locator("#message")).to_contain_text("ask the organiser for a new one")
         assert "quality" not in await page.content()
+        for damage in ("%23", "", "a/b/#"):
+            assert (await page.goto(site.links["ana"].replace("#", damage))).status == 404
+            await expect(page.locator("main")).to_contain_text("ask the organiser for a new one")
 
         await page.goto(elsewhere)
         outcomes = await page.evaluate(
@@ -294,10 +299,10 @@ async def test_no_link_a_wrong_link_and_another_site_get_nothing(visit):
 
 
 async def test_keys_and_an_annotator_who_walks_away_from_an_open_tab(visit, tmp_path):
-    options = {"lease_seconds": 3, "concurrency": 1, "max_skips": 1}
+    options = {"lease_seconds": 1.5, "concurrency": 1, "max_skips": 1}
     data, journal = dataset(2, MODELS[:2]), tmp_path / "journal.db"
     async with served(data, queue_options=options, journal=journal) as site:
-        page = await visit(site.links["ana"])
+        page = await visit(site.links["ana"], hasty=True)
         left_open = await shown(page)
         task = await site.queue.take("ben")
         assert task.id == left_open
@@ -306,8 +311,9 @@ async def test_keys_and_an_annotator_who_walks_away_from_an_open_tab(visit, tmp_
         await page.keyboard.press("t")
         await page.keyboard.press("Enter")
         for key in ("s", "t", "b"):
-            await shown(page)
+            id = await shown(page)
             await page.keyboard.press(key)
+            await expect(page.locator(f"#task[data-id='{id}']")).to_be_hidden()
         await expect(page.get_by_role("heading", name="Voting has finished")).to_be_visible()
         assert (await site.run).spent.failures == 1
     assert sorted(vote.score for vote in votes_in(journal)) == [0, 0.5, 1]
@@ -343,7 +349,7 @@ def heading(page, name):
 
 
 async def test_a_key_pressed_twice_is_one_vote_and_it_can_be_undone(visit, tmp_path):
-    options = {"queue_options": {"undo_seconds": 6}, "journal": tmp_path / "journal.db"}
+    options = {"queue_options": {"undo_seconds": 4}, "journal": tmp_path / "journal.db"}
     async with served(budget=Budget(calls=2), **options) as site:
         page, organiser = await visit(site.links["ana"]), await visit(site.queue.organiser_link)
         first = await shown(page)
@@ -372,7 +378,7 @@ async def test_a_key_pressed_twice_is_one_vote_and_it_can_be_undone(visit, tmp_p
 
 async def test_two_tabs_share_a_task_and_a_changed_choice_is_not_dropped_silently(visit):
     async with served(queue_options={"concurrency": 1}) as site:
-        page = await visit(site.links["ana"])
+        page = await visit(site.links["ana"], hasty=True)
         second, third = await page.context.new_page(), await page.context.new_page()
         for tab in (second, third):
             await tab.goto(site.links["ana"])
@@ -437,6 +443,89 @@ async def test_a_hung_server_and_an_end_that_was_missed_are_told(visit):
     await expect(page.locator("#message")).to_contain_text("(Tie) is kept in this browser")
 
 
+# As a browser treats a tab in the background: it is hidden, and its timers all but stop.
+HIDE = """() => {
+    Object.defineProperty(document, "hidden", {value: true});
+    window.setTimeout = () => {};
+    document.dispatchEvent(new Event("visibilitychange"));
+}"""
+
+
+@pytest.mark.parametrize(("choice", "title"), [("left", "finished"), ("skip", "stopped")])
+async def test_tabs_in_the_background_hear_how_the_run_ended(visit, choice, title):
+    options = {"queue_options": {"max_skips": 1}}
+    async with served(dataset(1, MODELS[:2]), **options) as site:
+        tasks = {name: await site.queue.take(name) for name in ("ben", "cho")}
+        ana = await visit(site.links["ana"], hasty=True)
+        organiser = await visit(site.queue.organiser_link, hasty=True)
+        await heading(ana, "Nothing for you just now").to_be_visible()
+        await heading(organiser, "Who has voted").to_be_visible()
+        for page in (ana, organiser):
+            await page.evaluate(HIDE)
+        await asyncio.sleep(0.3)
+        for name, task in tasks.items():
+            await site.queue.vote(name, task.id, choice)
+        assert (await site.run).stopped == ("done" if choice == "left" else "oracle-failed")
+    await heading(ana, f"Voting has {title}").to_be_visible()
+    await expect(organiser.locator("#notice")).to_contain_text(f"Voting has {title}")
+    row = "cho 1 0" if choice == "left" else "cho 0 1"
+    await expect(organiser.get_by_role("row", name=row)).to_be_visible()
+
+
+GIF = base64.b64decode("R0lGODlhAQABAIAAAP8AAAAAACwAAAAAAQABAAACAkQBADs=")
+
+
+def agents_at_work(read=lambda: GIF):
+    """Two turns. The first has an image, and an answer with a context and a long tool result."""
+    image = Image(sha256(GIF).hexdigest(), "image/gif", 1, 1, len(GIF), read)
+    call = ToolCall("look_up", '{"query": "*hours*"}', "1")
+    first = [
+        Message("context", ("The shop opens at 9.",)),
+        Message("assistant", (call,)),
+        Message("tool", ("# Hours\n" + "**9 to 5**\n" * 40,), call),
+        Message("assistant", ("It opens at **noon**.",)),
+    ]
+    answers = {
+        "a": {"1": Answer([first, [Message("assistant", ("Yes.",))]])},
+        "b": {"1": ("At 9.", "No.")},
+    }
+    turns = joined(["When does this open?", image], "\n"), "Are you sure?"
+    return Dataset({"1": Prompt("1", turns)}, answers)
+
+
+@pytest.mark.parametrize("device", [{}, PHONE])
+async def test_parts_are_marked_tools_are_verbatim_and_images_are_shown(visit, device):
+    async with served(agents_at_work()) as site:
+        page = await visit(site.links["ana"], hasty=True, **device)
+        await shown(page)
+        answer = page.locator("article.left").first
+        await expect(answer.locator(".part-heading")).to_contain_text(
+            ["Context", "Tool call: look_up", "Tool result: look_up", "The model's answer"]
+        )
+        await expect(answer.locator("strong")).to_have_text(["noon"])
+        await expect(answer.get_by_text("*hours*")).to_be_visible()
+        await expect(answer.get_by_text("# Hours")).to_be_hidden()
+        await answer.locator("summary").click()
+        await expect(answer.get_by_text("# Hours")).to_be_visible()
+        said = ["When does", "noon", "Are you sure?", "Yes."]
+        tops = [(await page.get_by_text(text).bounding_box())["y"] for text in said]
+        assert tops == sorted(tops)
+        for _ in ("as Markdown", "as plain text"):
+            await expect(page.locator(".prompt img")).to_have_js_property("naturalWidth", 1)
+            await page.locator("#plain").click()
+        await page.goto("about:blank")
+
+
+async def test_an_image_that_has_changed_ends_the_run_and_the_page_says_so(visit):
+    def changed():
+        raise InputError("cat.gif has changed.")
+
+    async with served(agents_at_work(changed)) as site:
+        await heading(await visit(site.links["ana"], hasty=True), "has stopped").to_be_visible()
+        with pytest.raises(InputError, match="gif has changed"):
+            await site.run
+
+
 LONG = (
     "The chance is $\\frac{a}{b}$, and 3 *4 and 2* 5 differ.\n\n"
     "| Event | Chance |\n|---|---|\n| P(A|B) | 0.30 |\n\n"
@@ -448,7 +537,7 @@ LONG = (
 async def test_a_long_task_fits_a_small_phone_and_loses_nothing(visit):
     answers = {model: {"1": (LONG + model,)} for model in "ab"}
     async with served(Dataset({"1": Prompt("1", ("Why?",))}, answers)) as site:
-        page = await visit(site.links["ana"], viewport={"width": 320, "height": 640})
+        page = await visit(site.links["ana"], hasty=True, viewport={"width": 320, "height": 640})
         await page.evaluate("document.documentElement.style.fontSize = '130%'")
         task, answer = await shown(page), page.locator("article.right")
         assert await page.evaluate("document.documentElement.scrollWidth") <= 320
@@ -500,7 +589,10 @@ async def test_the_guide_behind_an_https_proxy(visit, tmp_path):
         while b"certificate obtained" not in (line := await proxy.stderr.readline()):
             assert line
         async with program(RMO, *command.split()[1:], cwd=tmp_path, annotators=3) as (run, links):
-            pages = [await visit(links[name], ignore_https_errors=True) for name in ("ana", "ben")]
+            pages = [
+                await visit(links[name], hasty=True, ignore_https_errors=True)
+                for name in ("ana", "ben")
+            ]
             for nth in (1, 2):
                 await asyncio.gather(*(vote(page, nth) for page in pages))
             await heading(pages[0], "Voting has finished").to_be_visible()

@@ -12,6 +12,7 @@ import pytest
 from rmo_adapters import HumanQueue, LLMJudge
 from rmo_adapters.human import voting
 from rmo_adapters.human.address import Address
+from rmo_adapters.human.choices import ChoiceLog
 from rmo_adapters.human.settings import HumanSettings
 from rmo_async import Budget, rank, rank_sync
 from rmo_async.data.dataset import Dataset, Prompt
@@ -341,7 +342,7 @@ async def test_votes_on_a_task_that_is_left_open_count_against_the_cap_once(
     queue = HumanQueue("people", dataset(), question="Old?", **options)
     with monkeypatch.context() as patch:
         if crash:
-            patch.setattr(voting.Voting, "pay_for_open_tasks", lambda self: None)
+            patch.setattr(ChoiceLog, "pay_for_open_tasks", lambda self: None)
         async with running(queue, **run_options):
             for _ in range(4):
                 await queue.vote("ana", (await queue.take("ana")).id, "left")

@@ -16,14 +16,15 @@ from rmo_async.data.dataset import Dataset, Prompt
 from rmo_async.errors import InputError, JournalError
 from rmo_async.journal.store import Journal
 from rmo_async.web.server import MAX_BODY_BYTES
-from tests.human.runs import MODELS, better, dataset, free_port, served, votes_in
+from tests.human.runs import MODELS, dataset, free_port, served, votes_in
 
 OTHER_SITE = "http://localhost:1"
 
 
 @pytest.fixture(autouse=True)
-def short_farewell(monkeypatch):
+def short_waits(monkeypatch):
     monkeypatch.setattr(app, "FAREWELL_SECONDS", 0.2)
+    monkeypatch.setattr(app, "TAKE_SECONDS", 0.01)
 
 
 async def test_fifty_annotators_at_once_get_no_task_twice(tmp_path):
@@ -62,6 +63,7 @@ async def test_without_the_right_link_and_site_nothing_is_read_or_changed():
             "vote": {"task": task["id"], "choice": "tie"},
             "undo": {"task": task["id"]},
             "status": {},
+            "watch": {},
             "leave": {},
         }
         for given, headers, expected in [
@@ -203,9 +205,10 @@ async def test_half_an_emoji_and_a_conversation_reach_the_page():
     answers = {"a": {"1": ("quality 2", "cut \ud83d")}, "b": {"1": ("quality 1", "")}}
     async with served(Dataset({"1": prompt}, answers)) as site:
         task = await site.take("ana")
-        assert "cut \ud83d" in task["left"][1]["plain"]
-        assert [len(task[part]) for part in ("prompt", "right", "reference")] == [2, 2, 2]
-        assert await site.vote("ana", task, better(task["left"], task["right"])) == "counted"
+        _, second = task["plain"]
+        assert "cut \ud83d" in second["answers"][0]
+        assert "And then?" in second["prompt"] and "Bye." in second["reference"]
+        assert await site.vote("ana", task) == "counted"
 
 
 async def test_a_vote_that_cannot_be_stored_is_not_acknowledged_and_ends_the_run(monkeypatch):

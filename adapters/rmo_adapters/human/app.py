@@ -5,31 +5,46 @@ it in a header. So there is no cookie for another site to ride on, and no secret
 """
 
 import json
-from collections import defaultdict, deque
-from collections.abc import Awaitable, Callable, Sequence
-from typing import TypeVar
+from collections import Counter, defaultdict, deque
+from collections.abc import Awaitable, Callable
+from importlib.resources import files
+from typing import TYPE_CHECKING, TypeVar
 
 import anyio
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
+from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
-from rmo_adapters.human.address import Address
 from rmo_adapters.human.links import ORGANISER, Secrets
-from rmo_adapters.human.task import Choice, Task
+from rmo_adapters.human.task import Choice
 from rmo_adapters.human.voting import Voting
-from rmo_async import Oracle
+from rmo_async import InputError, Query
+from rmo_async.data import Image
 from rmo_async.plugins import JournalError, RunContext
-from rmo_async.web import WebServer, as_typed, file_route, stylesheet_route, to_html, voters_html
+from rmo_async.web import WebServer, conversation_html, file_route, stylesheet_route, voters_html
+
+if TYPE_CHECKING:
+    from rmo_adapters.human.queue import HumanQueue
 
 MAX_REQUESTS_PER_SECOND = 100
 MAX_REQUEST_SECONDS = 10.0
 MAX_TABS = 16
 # An open page asks every second, so this is long enough for it to learn that the run has ended.
 FAREWELL_SECONDS = 2.0
+# How long a request waits for a new task, before the page says that there is none.
+TAKE_SECONDS = 0.5
+# How long a hidden tab's request waits for the run to end. A browser allows a site only six
+# connections, so annotators' tabs give theirs up often.
+ORGANISER_WATCH_SECONDS, ANNOTATOR_WATCH_SECONDS = 240.0, 1.0
 
+# Running out of tasks and running out of money both mean that no more votes are wanted.
+_ENDINGS: dict[str | None, str] = {
+    "done": "finished",
+    "budget": "finished",
+    "oracle-failed": "failed",
+}
 _FILES = ("page.css", "page.js", "connection.js", "display.js")
 
 
@@ -55,25 +70,19 @@ Body = TypeVar("Body", bound=_Body)
 
 
 class VotingPage:
-    def __init__(
-        self,
-        oracle: Oracle,
-        context: RunContext,
-        voting: Voting,
-        annotators: Sequence[str],
-        address: Address,
-    ) -> None:
+    def __init__(self, oracle: "HumanQueue", context: RunContext, voting: Voting) -> None:
         self._oracle, self._context, self._voting = oracle, context, voting
         self._requests = defaultdict[str, deque[float]](
             lambda: deque(maxlen=MAX_REQUESTS_PER_SECOND)
         )
         # Each person's open tabs that have not heard of the end, and when each last asked.
         self._tabs = defaultdict[str, dict[str, float]](dict)
+        address = oracle.address
         listener = address.listen(oracle.name, int(context.load(oracle, "port") or 0))
         try:
             port = listener.getsockname()[1]
             context.save(oracle, "port", str(port))
-            self._secrets = Secrets(oracle, context, annotators)
+            self._secrets = Secrets(oracle, context, oracle.annotators)
         except BaseException:
             listener.close()
             raise
@@ -84,11 +93,13 @@ class VotingPage:
             file_route("/", __package__, "page/index.html"),
             *(file_route(f"/{name}", __package__, f"page/{name}") for name in _FILES),
             self._route("status", _Body, None),
+            self._route("watch", _Body, None),
             self._route("take", _Body, self._take),
             self._route("keep", _Keep, self._keep),
             self._route("vote", _Vote, self._vote),
             self._route("undo", _AboutTask, self._undo),
             self._route("leave", _Body, self._leave),
+            Route("/{damaged:path}", _damaged_link),
         ]
         self._server = WebServer(routes, listener, public_url=address.public_url, any_host=True)
 
@@ -107,15 +118,39 @@ class VotingPage:
         await self._server.stop()
 
     async def _take(self, annotator: str, body: _Body) -> dict[str, object]:
-        task = self._voting.take_now(annotator)
-        return {"task": task and await anyio.to_thread.run_sync(_shown, task)}
+        task = None
+        with anyio.move_on_after(TAKE_SECONDS):
+            task = await self._voting.take(annotator)
+        if not task:
+            return {"task": None}
+        with self._voting.ending_the_run_on_error():
+            return {"task": await anyio.to_thread.run_sync(self._drawn, task.id, task.query)}
+
+    def _drawn(self, task_id: str, query: Query) -> dict[str, object]:
+        """The turns as Markdown and as typed. Both refer to one copy of each image."""
+        prompt, *answers = self._oracle.shown(query)
+        images = {}
+
+        def placeholder(image: Image) -> str:
+            images[address := f"data:,{image.digest}"] = image
+            return address
+
+        turns = {
+            form: [
+                turn._asdict()
+                for turn in conversation_html(prompt, answers, plain=plain, image_url=placeholder)
+            ]
+            for form, plain in (("markdown", False), ("plain", True))
+        }
+        sources = {address: image.data_url() for address, image in images.items()}
+        return {"id": task_id, "question": self._oracle.question, "images": sources, **turns}
 
     async def _keep(self, annotator: str, body: _Keep) -> dict[str, object]:
         return {"yours": await self._voting.keep(annotator, body.task, renew=body.active)}
 
     async def _vote(self, annotator: str, body: _Vote) -> dict[str, object]:
         outcome = await self._voting.choose(annotator, body.task, body.choice, undoable=True)
-        standing = self._voting.choice_on(annotator, body.task)
+        standing = self._voting.log.choice_on(annotator, body.task)
         return {"outcome": outcome, "standing": standing and standing.choice}
 
     async def _undo(self, annotator: str, body: _AboutTask) -> dict[str, object]:
@@ -124,27 +159,34 @@ class VotingPage:
     async def _leave(self, annotator: str, body: _Body) -> dict[str, object]:
         self._tabs[annotator].pop(body.tab, None)
         if not self._tabs[annotator]:
-            self._voting.leave(annotator)
+            await self._voting.leave(annotator)
         return {}
+
+    async def _watch(self, annotator: str) -> None:
+        seconds = ORGANISER_WATCH_SECONDS if annotator == ORGANISER else ANNOTATOR_WATCH_SECONDS
+        with anyio.move_on_after(seconds):
+            await self._voting.ended.wait()
 
     def _status(self, annotator: str) -> dict[str, object]:
         """What every reply tells."""
         voting, last = self._voting, self._voting.log.last_of(annotator)
         cast, most = voting.progress()
-        # Running out of tasks and running out of money both mean that no more votes are wanted.
-        ending = "finished" if self._context.stopped in ("done", "budget") else "paused"
+        ending = _ENDINGS.get(self._context.stopped, "paused")
         status: dict[str, object] = {
             "annotator": annotator,
             "votes": voting.log.votes[annotator],
             "progress": {"cast": cast, "most": most},
-            "ending": ending if voting.ended else None,
+            "ending": ending if self._oracle.ended else None,
             "last": None,
         }
         if last:
             undoable = voting.can_undo(annotator, last.task)
             status["last"] = {"task": last.task, "choice": last.choice, "undoable": undoable}
         if annotator == ORGANISER:
-            status["voters"] = voters_html(self._oracle.voters(), voting.open_tasks())
+            tasks = voting.unfinished()
+            answered = Counter(name for task in tasks for name in task.answered_by)
+            open_to = {name: len(tasks) - answered[name] for name in self._oracle.annotators}
+            status["voters"] = voters_html(self._oracle.voters(), open_to)
         return status
 
     def _route(
@@ -159,14 +201,16 @@ class VotingPage:
                 with anyio.fail_after(MAX_REQUEST_SECONDS):
                     body = model.model_validate_json(await request.body() or "{}")
                     self._note_tab(annotator, body.tab)
-                    if handle and annotator != ORGANISER and not self._voting.ended:
+                    if handle and annotator != ORGANISER and not self._oracle.ended:
                         reply = await handle(annotator, body)
             except ValidationError as error:
                 first = error.errors()[0]
                 raise HTTPException(400, f"{first['loc']}: {first['msg']}") from None
-            except (TimeoutError, ClientDisconnect, JournalError):
+            except (TimeoutError, ClientDisconnect, JournalError, InputError):
                 raise HTTPException(503, "Send it again.") from None
-            if self._voting.ended:
+            if action == "watch":
+                await self._watch(annotator)
+            if self._oracle.ended:
                 self._tabs[annotator].pop(body.tab, None)
             # Starlette's JSONResponse fails on half an emoji, which a cut-off answer can end in.
             content = json.dumps(reply | self._status(annotator))
@@ -192,9 +236,5 @@ class VotingPage:
             del tabs[min(tabs, key=tabs.__getitem__)]
 
 
-def _shown(task: Task) -> dict[str, object]:
-    texts = {
-        part: [{"html": to_html(text), "plain": as_typed(text)} for text in getattr(task, part)]
-        for part in ("prompt", "left", "right", "reference")
-    }
-    return {"id": task.id, "question": task.question, **texts}
+async def _damaged_link(request: Request) -> Response:
+    return HTMLResponse(files(__package__).joinpath("page/damaged.html").read_bytes(), 404)

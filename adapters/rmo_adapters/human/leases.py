@@ -1,30 +1,36 @@
 """Who is working on which task. An annotator holds one task, and a task as many as it needs."""
 
-from bisect import insort
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from itertools import count
 from typing import NamedTuple
 
 import anyio
 
-from rmo_adapters.human.task import Task
+from rmo_async import Query, Verdict
 
 
 @dataclass(eq=False)
 class OpenTask:
-    task: Task
-    number: int
+    """A comparison that the run has asked for, and that people have not finished."""
+
+    id: str
+    query: Query
+    pair: str
+    """The same for the task that shows these two answers the other way round."""
+    swapped: bool
+    votes: int = 0
+    skips: int = 0
     wanted: int = 0
-    """The votes that it still needs."""
+    """How many more people it can be given to."""
     answered_by: frozenset[str] = frozenset()
     holders: set[str] = field(default_factory=set)
     shown_at: dict[str, float | None] = field(default_factory=dict)
     """To all who may be reading it, with a lease or without. None if that was in an earlier run."""
+    closed: anyio.Event = field(default_factory=anyio.Event)
+    verdict: Verdict | None = None
 
-    @property
-    def has_room(self) -> bool:
-        return len(self.holders) < self.wanted
+    def has_room_for(self, annotator: str) -> bool:
+        return annotator not in self.answered_by and len(self.holders) < self.wanted
 
 
 class _Lease(NamedTuple):
@@ -36,17 +42,11 @@ class Leases:
     def __init__(self, seconds: float, on_change: Callable[[OpenTask], None]) -> None:
         """`on_change` is told of each task whose holders have changed."""
         self.open: dict[str, OpenTask] = {}
+        """Oldest first, which is the order in which they are handed out."""
         self._seconds = seconds
         self._on_change = on_change
-        self._numbers = count()
-        # Oldest first: the method sees no later verdict until it has the oldest one.
-        self._with_room: list[OpenTask] = []
         self._held: dict[str, _Lease] = {}
         self._room_made = anyio.Event()
-
-    def add(self, task: Task) -> OpenTask:
-        self.open[task.id] = OpenTask(task, next(self._numbers))
-        return self.open[task.id]
 
     def want(self, task: OpenTask, votes: int, answered_by: Iterable[str] = ()) -> None:
         """Say how many more votes a task needs, and who can't give them."""
@@ -54,18 +54,19 @@ class Leases:
         for annotator in task.holders & task.answered_by if votes else set(task.holders):
             task.holders.remove(annotator)
             del self._held[annotator]
-        self._relist(task)
+        if len(task.holders) < votes:
+            self.wake_waiters()
 
     def remove(self, task: OpenTask) -> None:
         self.want(task, 0)
-        del self.open[task.task.id]
+        del self.open[task.id]
 
     def held_by(self, annotator: str) -> OpenTask | None:
         return self._held[annotator].on if annotator in self._held else None
 
     def take(self, annotator: str) -> OpenTask | None:
         """The task that they hold, or else the oldest that they can vote on."""
-        free = (task for task in self._with_room if annotator not in task.answered_by)
+        free = (task for task in self.open.values() if task.has_room_for(annotator))
         if task := self.held_by(annotator) or next(free, None):
             self.lease(task, annotator)
         return task
@@ -73,8 +74,8 @@ class Leases:
     def votable(self, annotator: str, task_id: str) -> OpenTask | None:
         """The task, if they hold it, or if their lease ended and nobody took their place."""
         task = self.open.get(task_id)
-        if task and annotator in task.shown_at and annotator not in task.answered_by:
-            return task if annotator in task.holders or task.has_room else None
+        if task and annotator in task.shown_at:
+            return task if annotator in task.holders or task.has_room_for(annotator) else None
         return None
 
     def lease(self, task: OpenTask, annotator: str) -> None:
@@ -86,21 +87,18 @@ class Leases:
         if new:
             task.holders.add(annotator)
             task.shown_at.setdefault(annotator, now)
-            self._relist(task)
             self._on_change(task)
 
     def release(self, annotator: str) -> None:
         if lease := self._held.pop(annotator, None):
             lease.on.holders.remove(annotator)
-            self._relist(lease.on)
+            self.wake_waiters()
             self._on_change(lease.on)
 
-    def release_expired(self) -> list[OpenTask]:
+    def release_expired(self) -> None:
         now = anyio.current_time()
-        expired = {name: lease.on for name, lease in self._held.items() if lease.expires <= now}
-        for annotator in expired:
+        for annotator in [name for name, lease in self._held.items() if lease.expires <= now]:
             self.release(annotator)
-        return list(expired.values())
 
     async def wait_for_room(self) -> None:
         await self._room_made.wait()
@@ -108,10 +106,3 @@ class Leases:
     def wake_waiters(self) -> None:
         self._room_made.set()
         self._room_made = anyio.Event()
-
-    def _relist(self, task: OpenTask) -> None:
-        if task in self._with_room:
-            self._with_room.remove(task)
-        if task.has_room:
-            insort(self._with_room, task, key=lambda other: other.number)
-            self.wake_waiters()

@@ -1,6 +1,7 @@
 """An oracle whose verdicts come from people."""
 
 import asyncio
+import json
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeVar, Unpack, get_args
@@ -9,8 +10,9 @@ import anyio
 from anyio.lowlevel import checkpoint
 
 from rmo_adapters.human.address import Address
+from rmo_adapters.human.leases import OpenTask
 from rmo_adapters.human.links import ORGANISER, print_links
-from rmo_adapters.human.task import Choice, Outcome, Task, shown_answer, shown_prompt
+from rmo_adapters.human.task import Choice, Outcome, Task, task_of
 from rmo_adapters.human.voting import Rules, Voting
 from rmo_async import Cost, Dataset, InputError, Query, Verdict
 from rmo_async.data import AnswerOracle, Prompt, Turns
@@ -30,6 +32,8 @@ if TYPE_CHECKING:
 MAX_ANNOTATORS = 1_000
 MAX_NAME_CHARACTERS = 100
 MAX_REASON_CHARACTERS = 10_000
+# With several votes on each task, one person can get this far ahead of the others.
+OPEN_TASKS = 10_000
 
 T = TypeVar("T")
 
@@ -38,6 +42,7 @@ class HumanQueue(AnswerOracle):
     """`take`, `vote`, `renew` and `leave` can be awaited on any thread's event loop."""
 
     by_people = True
+    takes_images = True
 
     def __init__(
         self,
@@ -64,12 +69,12 @@ class HumanQueue(AnswerOracle):
         run. The links are printed to standard error, or passed to `on_links`. A task returns to
         the others after `lease_seconds` with no sign of its holder. Its verdict is the mean
         of `votes_per_task` people's votes, each at `usd_per_call`. It gets no more once `max_skips`
-        people have skipped it, or all have answered. The votes of those in `exclude` don't count.
+        people have skipped it. The votes of those in `exclude` don't count.
         """
         self._named = _checked_annotators(name, annotators)
         excluded = _checked_annotators(name, exclude)
         self.annotators = [one for one in self._named if one not in excluded]
-        options.setdefault("concurrency", max(64, 2 * len(self.annotators)))
+        options.setdefault("concurrency", OPEN_TASKS)
         if not isinstance(data, Dataset | None):
             raise InputError(
                 f"{name}: data must be a Dataset. Leave it out to show the items themselves, or "
@@ -80,7 +85,7 @@ class HumanQueue(AnswerOracle):
         check_amount(f"{name}: max_skips", max_skips or 0, positive=True, whole=True)
         check_amount(f"{name}: undo_seconds", undo_seconds)
         check_amount(f"{name}: votes_per_task", votes_per_task or 0, positive=True, whole=True)
-        if self._named and len(self.annotators) < votes_per_task:
+        if self._named and (len(self._named) < votes_per_task or not self.annotators):
             raise InputError(
                 f"{name}: votes_per_task is {votes_per_task}, but only {len(self.annotators)} of "
                 "the annotators can vote."
@@ -89,7 +94,7 @@ class HumanQueue(AnswerOracle):
         self.rules = Rules(
             frozenset(self.annotators),
             frozenset(excluded),
-            int(votes_per_task),
+            int(min(votes_per_task, len(self.annotators) or votes_per_task)),
             max_skips,
             lease_seconds,
             undo_seconds,
@@ -98,6 +103,7 @@ class HumanQueue(AnswerOracle):
         self.address.check(name)
         self.organiser_link: str | None = None
         """To a page that shows who has voted. It is set before `on_links` is called."""
+        self._roster = self._named
         self._plain = data is None
         self._on_links = on_links
         self._run: tuple[Voting, asyncio.AbstractEventLoop] | None = None
@@ -109,7 +115,8 @@ class HumanQueue(AnswerOracle):
 
         async def take(voting: Voting) -> Task | None:
             with anyio.move_on_after(timeout):
-                return await voting.take(annotator)
+                task = await voting.take(annotator)
+                return task and task_of(task.id, self.question, *self.shown(task.query))
             return None
 
         _check_name(self.name, annotator)
@@ -138,16 +145,12 @@ class HumanQueue(AnswerOracle):
 
     async def leave(self, annotator: str) -> None:
         """Return their task now, so that nobody waits for its lease to end."""
-
-        async def leave(voting: Voting) -> None:
-            voting.leave(annotator)
-
-        await self._in_the_run(annotator, leave, None)
+        await self._in_the_run(annotator, lambda voting: voting.leave(annotator), None)
 
     @property
     def ended(self) -> bool:
         """True once the run is over, which tells `take`'s None from a timeout."""
-        return self._run[0].ended if self._run else self._finished
+        return self._run[0].ended.is_set() if self._run else self._finished
 
     @property
     def price(self) -> float | None:
@@ -157,7 +160,7 @@ class HumanQueue(AnswerOracle):
     def worst_case(self, query: Query) -> Cost:
         if not (self.usd_per_call and self._run) or self.ended:
             return Cost(self.price)
-        return Cost(self.usd_per_call * self._run[0].votes_to_pay(self._task_id(query)))
+        return Cost(self.usd_per_call * self._run[0].log.votes_to_pay(self._task_id(query)))
 
     def _task_id(self, query: Query) -> str:
         parts = self.version, self.fingerprint(), self.key(query), self._plain and query.seed
@@ -166,29 +169,25 @@ class HumanQueue(AnswerOracle):
     def dearest_call(self, items: Sequence[str]) -> float | None:
         return self.price
 
+    def shown(self, query: Query) -> tuple[Prompt, Turns, Turns]:
+        """The prompt, the left answer and the right answer."""
+        prompt = Prompt("", ()) if self._plain else self.data.prompts[query.case]
+        return prompt, *self.answers(query)
+
     async def compare(self, query: Query) -> Verdict:
         assert self._run
-        prompt = Prompt("", ()) if self._plain else self.data.prompts[query.case]
-        asked, key = (self.version, self.fingerprint()), self.key(query)
-        left, right = self.answers(query)
-        task = Task(
-            self._task_id(query),
-            self.question,
-            shown_prompt(prompt),
-            shown_answer(left),
-            shown_answer(right),
-            prompt.reference or (),
-        )
-        mirrored = self.key(query._replace(left=query.right, right=query.left))
-        pair = digest((*asked, min(key, mirrored)), 16).hex()
-        return await self._run[0].ask(task, query, pair, swapped=key > mirrored)
+        key, mirrored = map(self.key, (query, query._replace(left=query.right, right=query.left)))
+        pair = digest((self.version, self.fingerprint(), min(key, mirrored)), 16).hex()
+        return await self._run[0].ask(OpenTask(self._task_id(query), query, pair, key > mirrored))
 
-    def accepts(self, ballots: Sequence[Ballot]) -> bool:
-        return not any(ballot.voter in self.rules.excluded for ballot in ballots)
+    def recount(self, query: Query, ballots: Sequence[Ballot]) -> Sequence[Ballot]:
+        if self._run:
+            return self._run[0].recount(self._task_id(query), ballots)
+        return [one for one in ballots if one.voter not in self.rules.excluded]
 
     def voters(self) -> dict[str, Voter]:
         voted = self._run[0].log.voters() if self._run else {}
-        return dict.fromkeys(self.annotators, Voter()) | voted
+        return {name: Voter(excluded=name in self.rules.excluded) for name in self._roster} | voted
 
     def cases(self, left: str, right: str) -> Sequence[str] | None:  # type: ignore[override]
         return None if self._plain else super().cases(left, right)
@@ -201,6 +200,11 @@ class HumanQueue(AnswerOracle):
 
     def key(self, query: Query) -> str:
         return repr(query[:2]) if self._plain else super().key(query)
+
+    def contents(self, items: Sequence[str]) -> object:
+        """An exclusion changes stored verdicts, so it makes a new job."""
+        table, excluded = super().contents(items), sorted(self.rules.excluded)
+        return (table, excluded) if excluded else table
 
     def fingerprint(self) -> str:
         return repr((self.name, self.question))
@@ -227,8 +231,11 @@ class HumanQueue(AnswerOracle):
                     f"{self.name}: cannot exclude {name!r}, who is no annotator and has no vote. "
                     f"{suggest(name, known)}"
                 )
-            voting.pay_for_open_tasks()
-            context.spawn(voting.expire_leases)
+            # Outputs number the voters in this order, so nobody ever loses their place in it.
+            earlier = json.loads(context.load(self, "voters") or "[]")
+            self._roster = list(dict.fromkeys([*earlier, *self._named, *voting.log.votes]))
+            context.save(self, "voters", json.dumps(self._roster))
+            voting.start()
             if self.annotators:
                 self._serve(context, voting)
         except BaseException:
@@ -238,7 +245,7 @@ class HumanQueue(AnswerOracle):
     def _serve(self, context: RunContext, voting: Voting) -> None:
         from rmo_adapters.human.app import VotingPage
 
-        self._page = VotingPage(self, context, voting, self.annotators, self.address)
+        self._page = VotingPage(self, context, voting)
         context.spawn(self._page.serve)
         links = dict(self._page.links)
         self.organiser_link = links.pop(ORGANISER)
@@ -254,7 +261,7 @@ class HumanQueue(AnswerOracle):
         if page:
             await page.stop()
         if self._run:
-            self._run[0].pay_for_open_tasks()
+            self._run[0].log.pay_for_open_tasks()
         await super().close()
 
     def finished(self) -> None:
@@ -277,9 +284,9 @@ class HumanQueue(AnswerOracle):
         voting, loop = self._run
 
         async def on_the_runs_loop() -> T:
-            return if_ended if voting.ended else await act(voting)
+            return if_ended if self.ended else await act(voting)
 
-        if voting.ended or loop is asyncio.get_running_loop():
+        if self.ended or loop is asyncio.get_running_loop():
             return await on_the_runs_loop()
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(on_the_runs_loop(), loop))
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from rmo_async.data import Answer, Block, Prompt, Turns, as_text, blocks
+from rmo_async.data import Block, Prompt, Turns, answer_blocks, as_text, blocks
 
 Choice: TypeAlias = Literal["left", "right", "tie", "skip"]
 Outcome: TypeAlias = Literal["counted", "already-counted", "skipped", "refused"]
@@ -25,7 +25,12 @@ class Task:
     reference: Turns = ()
 
 
-def shown_prompt(prompt: Prompt) -> Turns:
+def task_of(id: str, question: str, prompt: Prompt, left: Turns, right: Turns) -> Task:
+    answers = _answer_texts(left), _answer_texts(right)
+    return Task(id, question, _prompt_texts(prompt), *answers, prompt.reference or ())
+
+
+def _prompt_texts(prompt: Prompt) -> Turns:
     """The first turn opens with any system message, context and history, each under a heading."""
     if not prompt.preamble:
         return prompt.turns
@@ -34,8 +39,8 @@ def shown_prompt(prompt: Prompt) -> Turns:
     return as_text([*blocks(prompt.preamble), *asked], own=""), *rest
 
 
-def shown_answer(answer: Turns) -> Turns:
-    if not (isinstance(answer, Answer) and answer.context):
-        return tuple(answer)
-    opening = [Block("context", answer.context), Block("assistant", answer[0])]
-    return as_text(opening, own=""), *answer[1:]
+def _answer_texts(answer: Turns) -> Turns:
+    """In a turn that has a context or uses tools, each part stands under a heading."""
+    return tuple(
+        as_text(turn, own="assistant" if len(turn) == 1 else "") for turn in answer_blocks(answer)
+    )

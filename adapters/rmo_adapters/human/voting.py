@@ -1,32 +1,42 @@
 """One run's dealings with its annotators: hands out tasks, and turns choices into verdicts.
 
-A choice is durable at once, in the log. It becomes part of a verdict only when its task closes,
-which is when the task needs no more votes and none of them can still be undone. So a method never
-sees a vote that is later taken back, and a replay of the journal takes the same path.
+A choice is durable at once, in the log. It becomes part of a verdict when its task closes, which
+is when the task needs no more votes and none of them can still be undone. So a method never sees
+a vote that is later taken back.
+
+Nobody has to wait for someone who is away. When a person has no task left, the method is asked for
+more. A skipped task stays open for colleagues who come later, but only until it holds the run up.
 """
 
 import json
 import statistics
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import anyio
 
 from rmo_adapters.human.choices import ChoiceLog, Entry
 from rmo_adapters.human.leases import Leases, OpenTask
-from rmo_adapters.human.task import SCORES, Choice, Outcome, Task
-from rmo_async import NoVerdict, Oracle, Query, Verdict
+from rmo_adapters.human.task import Choice, Outcome
+from rmo_async import InputError, NoVerdict, Oracle, Verdict
 from rmo_async.plugins import FREE, Ballot, JournalError, RunContext
 
 # A resumed run asks for its unanswered cells together. This long after the first, all have come.
 RESUME_SECONDS = 5.0
+# Tasks that the method has just asked for are open within this time.
+OPENING_SECONDS = 0.2
+# A method that reads in order may need none of the votes cast behind a skipped task.
+MAX_HELD_BACK = 20
+# Tasks with no vote are given up only while they outnumber the voted ones by at most this many.
+# Otherwise one person who skips everything would end the run before the others came.
+SPARE_FAILURES = 5
 
 
 @dataclass(frozen=True)
 class Rules:
     annotators: Set[str]
-    """Those with links. A task waits for them, however long they are away."""
+    """Those with links."""
     excluded: Set[str]
     votes_per_task: int
     max_skips: int
@@ -34,79 +44,79 @@ class Rules:
     undo_seconds: float
 
 
-@dataclass
-class _WaitingCall:
-    query: Query
-    pair: str
-    swapped: bool
-    closed: anyio.Event = field(default_factory=anyio.Event)
-    verdict: Verdict | None = None
-
-
 class Voting:
     def __init__(self, oracle: Oracle, context: RunContext, rules: Rules) -> None:
-        self.log = ChoiceLog(oracle, context, rules.excluded)
-        self.ended = False
+        self.log = ChoiceLog(oracle, context, rules.excluded, rules.votes_per_task)
+        self.ended = anyio.Event()
         self._oracle, self._context, self._rules = oracle, context, rules
         self._leases = Leases(rules.lease_seconds, self._save_readers)
-        self._calls: dict[str, _WaitingCall] = {}
-        self._votes_in_open_tasks: dict[str, int] = {}
         self._undoable: dict[str, tuple[Entry, float]] = {}
         self._present_until: dict[str, float] = {}
+        self._someone_idle = anyio.Event()
+        self._failures = 0
+        self._affordable: int | None = None
+        self._replacing: set[str] = set()
         self._first_asked: float | None = None
-        self._paid_up_to = int(context.load(oracle, "paid") or 0)
         self._earlier_readers: dict[str, dict[str, bool]] = dict(
             map(json.loads, context.handles(oracle))
         )
 
-    async def ask(self, task: Task, query: Query, pair: str, swapped: bool) -> Verdict:
+    def start(self) -> None:
+        self.log.pay_for_open_tasks()
+        self._affordable = self._context.calls_left(self._oracle)
+        self._context.spawn(self._keep_time)
+        self._context.spawn(self._find_work)
+
+    def end(self) -> None:
+        self.ended.set()
+        self._leases.wake_waiters()
+
+    async def ask(self, task: OpenTask) -> Verdict:
         if self._first_asked is None:
             self._first_asked = anyio.current_time()
-        call = self._calls[task.id] = _WaitingCall(query, pair, swapped)
-        opened = self._leases.add(task)
+        self._leases.open[task.id] = task
         try:
-            self._restore(opened)
-            await call.closed.wait()
+            self._restore(task)
+            await task.closed.wait()
         finally:
-            del self._calls[task.id]
-            self._votes_in_open_tasks.pop(task.id, None)
-            if not call.closed.is_set():
-                self._leases.remove(opened)
-                self._keep_votes(task.id, call)
-        if call.verdict is None:
+            if not task.closed.is_set():
+                self._leases.remove(task)
+                self._keep_votes(task)
+        if task.verdict is None:
             raise NoVerdict("The annotators skipped it.", cost=FREE)
-        return call.verdict
+        return task.verdict
 
-    async def expire_leases(self) -> None:
-        """Ends leases and chances to undo, and stops waiting for people who have gone."""
-        tick = min(self._rules.lease_seconds, self._rules.undo_seconds or 4, 4) / 4
-        while not self.ended:
-            await anyio.sleep(tick)
-            now = anyio.current_time()
-            changed = self._leases.release_expired()
-            for name in [name for name, (_, until) in self._undoable.items() if until <= now]:
-                self._make_final(name)
-            if gone := [name for name, until in self._present_until.items() if until <= now]:
-                for name in gone:
-                    del self._present_until[name]
-                changed = list(self._leases.open.values())
-            for task in changed:
-                self._review(task)
+    def recount(self, task_id: str, stored: Sequence[Ballot]) -> Sequence[Ballot]:
+        """The votes that count on a task now, or none if it should be offered for more."""
+        # The oldest journals have verdicts, but no log of choices.
+        votes = self.log.ballots(task_id) or [
+            one for one in stored if one.voter not in self._rules.excluded
+        ]
+        if self.ended.is_set():
+            return votes
+        if task_id in self._leases.open:
+            return ()
+        if len(votes) >= self._rules.votes_per_task:
+            return votes
+        if not self.log.has_excluded_vote(task_id):
+            return () if self.log.is_half_voted(task_id) else votes
+        # An excluded vote is replaced only if the budget can pay for that.
+        if self._affordable is None or len(self._replacing) < self._affordable:
+            self._replacing.add(task_id)
+        return () if task_id in self._replacing else votes
 
-    def take_now(self, annotator: str) -> Task | None:
-        if self.ended or annotator in self._rules.excluded:
-            return None
-        self._seen(annotator)
-        opened = self._leases.take(annotator)
-        return opened.task if opened else None
-
-    async def take(self, annotator: str) -> Task | None:
+    async def take(self, annotator: str) -> OpenTask | None:
         """Wait for a task. None once the run has ended."""
-        while not (task := self.take_now(annotator)) and not self.ended:
+        while not self.ended.is_set():
+            if annotator not in self._rules.excluded:
+                self._seen(annotator)
+                if task := self._leases.take(annotator):
+                    return task
+                self._someone_idle.set()
             # Waking in time keeps someone who waits among those present.
-            with anyio.move_on_after(self._rules.lease_seconds / 2):
+            with anyio.move_on_after(min(self._rules.lease_seconds / 2, 1)):
                 await self._leases.wait_for_room()
-        return task
+        return None
 
     async def choose(
         self,
@@ -119,23 +129,26 @@ class Voting:
     ) -> Outcome:
         await self._until_asked_again(annotator, task_id)
         # Nothing below waits, so no second vote can come between the check and the store.
-        if earlier := self.choice_on(annotator, task_id):
+        if earlier := self.log.choice_on(annotator, task_id):
             repeated: Outcome = "skipped" if choice == "skip" else "refused"
             return "already-counted" if earlier.is_vote else repeated
-        if self.ended or not (task := self._leases.votable(annotator, task_id)):
+        if self.ended.is_set() or not (task := self._leases.votable(annotator, task_id)):
             return "refused"
         self._seen(annotator)
         self._make_final(annotator)
-        call, now, shown = self._calls[task_id], anyio.current_time(), task.shown_at[annotator]
+        now, shown = anyio.current_time(), task.shown_at[annotator]
         seconds = None if shown is None else round(now - shown, 2)
         entry = Entry(
-            self.log.length, task_id, annotator, choice, reason, seconds, call.pair, call.swapped
+            self.log.length, task_id, annotator, choice, reason, seconds, task.pair, task.swapped
         )
-        with self._writing():
+        with self.ending_the_run_on_error():
             self.log.add(entry)
         if undoable and self._rules.undo_seconds:
             self._undoable[annotator] = entry, now + self._rules.undo_seconds
         self._review(task)
+        oldest = next(iter(self._leases.open.values()), None)
+        if oldest and self._is_stuck(oldest) and self._context.held_back >= MAX_HELD_BACK:
+            self._give_up([oldest])
         return "counted" if entry.is_vote else "skipped"
 
     def can_undo(self, annotator: str, task_id: str) -> bool:
@@ -145,11 +158,11 @@ class Voting:
     def undo(self, annotator: str, task_id: str) -> bool:
         """Take back their last choice, and give them its task again. Safe to send twice."""
         if self.can_undo(annotator, task_id):
-            with self._writing():
+            with self.ending_the_run_on_error():
                 self.log.remove(self._undoable.pop(annotator)[0])
             self._review(task := self._leases.open[task_id])
             self._leases.lease(task, annotator)
-        return self.choice_on(annotator, task_id) is None
+        return self.log.choice_on(annotator, task_id) is None
 
     async def keep(self, annotator: str, task_id: str, *, renew: bool) -> bool:
         """Whether the task is still theirs to vote on."""
@@ -160,126 +173,142 @@ class Voting:
             self._leases.lease(task, annotator)
         return task is not None
 
-    def leave(self, annotator: str) -> None:
-        if annotator in self._present_until:
-            self._present_until[annotator] = anyio.current_time()
+    async def leave(self, annotator: str) -> None:
+        self._present_until.pop(annotator, None)
         self._leases.release(annotator)
-
-    def end(self) -> None:
-        self.ended = True
-        self._leases.wake_waiters()
-
-    def pay_for_open_tasks(self) -> None:
-        """Between runs, every vote is charged, since no later run may ask for its task again."""
-        unpaid = sum(map(self._is_unpaid, self.log.since(self._paid_up_to)))
-        if usd := unpaid * (self._oracle.usd_per_call or 0):
-            self._context.charge(self._oracle, usd, {"paid": str(self.log.length)})
-            self._paid_up_to = self.log.length
-
-    def votes_to_pay(self, task_id: str) -> int:
-        """The most that the task can still cost, in votes."""
-        paid = sum(one.is_vote and not self._is_unpaid(one) for one in self.log.on_task(task_id))
-        return max(self._rules.votes_per_task - paid, 0)
-
-    def _is_unpaid(self, entry: Entry) -> bool:
-        return entry.is_vote and entry.number >= max(self._paid_up_to, self._closed_at(entry.task))
-
-    def choice_on(self, annotator: str, task_id: str) -> Entry | None:
-        return next(
-            (one for one in self._entries_that_count(task_id) if one.voter == annotator), None
-        )
 
     def progress(self) -> tuple[int, int | None]:
         """The votes cast so far, and the most that there can be in the end."""
-        cast = self.log.votes.total() - sum(self.log.votes[name] for name in self._rules.excluded)
+        cast = self.log.counted_votes
         if (tasks := self._context.calls_left(self._oracle)) is None:
             return cast, None
-        to_come = tasks * self._rules.votes_per_task - sum(self._votes_in_open_tasks.values())
-        return cast, cast + max(to_come, 0)
+        in_open_tasks = sum(task.votes for task in self._leases.open.values())
+        return cast, cast + max(tasks * self._rules.votes_per_task - in_open_tasks, 0)
 
-    def open_tasks(self) -> dict[str, int]:
-        """How many of the open tasks each annotator could still answer."""
-        tasks = [task for task in self._leases.open.values() if task.wanted]
-        return {
-            name: sum(name not in task.answered_by for task in tasks)
-            for name in self._rules.annotators
-        }
+    def unfinished(self) -> list[OpenTask]:
+        """The open tasks that someone has yet to answer."""
+        return [task for task in self._leases.open.values() if task.wanted]
+
+    @contextmanager
+    def ending_the_run_on_error(self) -> Iterator[None]:
+        """A full disk or a changed image must end the run, and not just one person's request."""
+        try:
+            yield
+        except (JournalError, InputError) as error:
+
+            async def fail(cause: Exception = error) -> None:
+                raise cause
+
+            self._context.spawn(fail)
+            raise
+
+    async def _keep_time(self) -> None:
+        """Ends leases and chances to undo, and stops waiting for people who have gone."""
+        tick = min(self._rules.lease_seconds, self._rules.undo_seconds or 4, 4) / 4
+        while not self.ended.is_set():
+            await anyio.sleep(tick)
+            now = anyio.current_time()
+            self._leases.release_expired()
+            for name in [name for name, (_, until) in self._undoable.items() if until <= now]:
+                self._make_final(name)
+            self._present_until = {
+                name: until for name, until in self._present_until.items() if until > now
+            }
+            # The last person may have left before their skipped tasks could be given up.
+            if self._only_stuck_tasks():
+                self._someone_idle.set()
+
+    async def _find_work(self) -> None:
+        """When someone has no task, gets more from the method, or else ends the skipped ones."""
+        while not self.ended.is_set():
+            await self._someone_idle.wait()
+            self._someone_idle = anyio.Event()
+            await self._context.ask_more(self._oracle)
+            # While any other task needs a colleague, the skipped ones can wait for them too.
+            if self._only_stuck_tasks():
+                await anyio.sleep(OPENING_SECONDS)
+                if self._only_stuck_tasks():
+                    self._give_up(list(self._leases.open.values()))
+
+    def _only_stuck_tasks(self) -> bool:
+        tasks = self._leases.open.values()
+        return bool(tasks) and not self.ended.is_set() and all(map(self._is_stuck, tasks))
+
+    def _is_stuck(self, task: OpenTask) -> bool:
+        """Whether it was skipped, and only people who are away could still answer it."""
+        return (
+            task.skips > 0
+            and not task.holders
+            and task.answered_by >= self._present_until.keys()
+            and not any(self.can_undo(name, task.id) for name in task.answered_by)
+        )
+
+    def _give_up(self, tasks: Sequence[OpenTask]) -> None:
+        failures = self._failures + sum(not task.votes for task in tasks)
+        allowed = self.log.counted_votes // self._rules.votes_per_task + SPARE_FAILURES
+        for task in tasks:
+            if task.votes or failures <= allowed:
+                self._close(task)
 
     def _restore(self, task: OpenTask) -> None:
         """Take up a task where an earlier run left it."""
-        readers, invited = self._readers(task.task.id), self._rules.annotators
+        readers, invited = self._readers(task.id), self._rules.annotators
         task.shown_at = dict.fromkeys(readers)
         self._review(task)
         for name, held in readers.items():
             free = not self._leases.held_by(name) and (name in invited or not invited)
-            if held and free and self._leases.votable(name, task.task.id):
+            if held and free and self._leases.votable(name, task.id):
                 self._leases.lease(task, name)
 
     def _review(self, task: OpenTask) -> None:
         """Close the task if it has had all that it will get, or else say what it still needs."""
-        id, rules = task.task.id, self._rules
-        if id not in self._leases.open:
+        if task.id not in self._leases.open:
             return
-        entries = self._entries_that_count(id)
+        entries, rules = self.log.on_task(task.id), self._rules
         answered = {one.voter for one in entries}
-        undoable = [one for one in entries if self.can_undo(one.voter, id)]
-        skips = sum(not one.is_vote for one in entries)
-        votes = self._votes_in_open_tasks[id] = len(entries) - skips
-        wanted = rules.votes_per_task - votes
-        given_up = (
-            skips
-            and task.holders <= answered
-            and (skips >= rules.max_skips or answered >= {*rules.annotators, *self._present_until})
-        )
+        undoable = [one for one in entries if self.can_undo(one.voter, task.id)]
+        task.votes = sum(one.is_vote for one in entries)
+        task.skips = len(entries) - task.votes
+        wanted = rules.votes_per_task - task.votes
+        everyone = rules.annotators and answered >= {*rules.annotators, *self._present_until}
+        given_up = task.holders <= answered and (task.skips >= rules.max_skips or everyone)
         if (wanted <= 0 or given_up) and not undoable:
-            self._close(id, self._calls[id])
-            del self._votes_in_open_tasks[id]
-            self._leases.remove(task)
-            self._calls[id].closed.set()
+            self._close(task)
         else:
             # A skip keeps its place while it can be undone.
             kept = sum(not one.is_vote for one in undoable)
             self._leases.want(task, max(wanted - kept, 0), answered)
 
-    def _close(self, task_id: str, call: _WaitingCall) -> None:
-        votes = [one for one in self.log.on_task(task_id) if one.is_vote]
-        mark = f"closed {task_id}", str(self.log.length)
-        self._earlier_readers.pop(task_id, None)
-        with self._writing():
-            if not votes:
-                self._context.save(self._oracle, *mark)
-                return
-            unpaid = sum(map(self._is_unpaid, votes))
-            price = self._oracle.usd_per_call
-            call.verdict = Verdict(
-                statistics.fmean(SCORES[vote.choice] for vote in votes),
-                price and price * min(unpaid, self.votes_to_pay(task_id)),
-                reason="\n".join(
-                    f"{vote.voter}: {vote.reason}" if vote.reason else f"Voted by {vote.voter}."
-                    for vote in votes
-                ),
-                ballots=[Ballot(vote.voter, SCORES[vote.choice], vote.reason) for vote in votes],
-            )
-            self._context.record(self._oracle, call.query, call.verdict, dict([mark]))
+    def _close(self, task: OpenTask) -> None:
+        self._record(task)
+        self._failures += not task.votes
+        self._earlier_readers.pop(task.id, None)
+        self._leases.remove(task)
+        task.closed.set()
 
-    def _keep_votes(self, task_id: str, call: _WaitingCall) -> None:
+    def _record(self, task: OpenTask) -> None:
+        key, value = self.log.closing_mark(task.id)
+        with self.ending_the_run_on_error():
+            if not (ballots := self.log.ballots(task.id)):
+                self._context.save(self._oracle, key, value)
+                return
+            task.verdict = Verdict(
+                statistics.fmean(one.score for one in ballots),
+                self.log.owed_for(task.id),
+                reason="\n".join(
+                    f"{one.voter}: {one.reason}" if one.reason else f"Voted by {one.voter}."
+                    for one in ballots
+                ),
+                ballots=ballots,
+            )
+            self._context.record(self._oracle, task.query, task.verdict, {key: value})
+
+    def _keep_votes(self, task: OpenTask) -> None:
         """The run is ending. A task that lacks votes waits for the next, if there will be one."""
-        votes = sum(one.is_vote for one in self.log.on_task(task_id))
-        if votes >= (1 if self._context.stopped == "done" else self._rules.votes_per_task):
+        if task.votes >= (1 if self._context.stopped == "done" else self._rules.votes_per_task):
             # The votes are safe in the log, and the error must not hide why the run ended.
             with suppress(JournalError):
-                self._close(task_id, call)
-
-    def _entries_that_count(self, task_id: str) -> list[Entry]:
-        """Skips are forgotten once their task closes, so that a later run can offer it again."""
-        return [
-            one
-            for one in self.log.on_task(task_id)
-            if one.is_vote or one.number >= self._closed_at(task_id)
-        ]
-
-    def _closed_at(self, task_id: str) -> int:
-        return int(self._context.load(self._oracle, f"closed {task_id}") or 0)
+                self._record(task)
 
     def _make_final(self, annotator: str) -> None:
         entry, _ = self._undoable.pop(annotator, (None, 0))
@@ -292,13 +321,13 @@ class Voting:
     async def _until_asked_again(self, annotator: str, task_id: str) -> None:
         """After a restart, an annotator can be back sooner than the task that they hold."""
         while (
-            not self.ended
+            not self.ended.is_set()
             and task_id not in self._leases.open
             and not (
                 self._first_asked and anyio.current_time() > self._first_asked + RESUME_SECONDS
             )
             and annotator in self._readers(task_id)
-            and all(one.voter != annotator for one in self.log.on_task(task_id))
+            and not self.log.choice_on(annotator, task_id)
         ):
             await anyio.sleep(0.05)
 
@@ -309,20 +338,5 @@ class Voting:
 
     def _save_readers(self, task: OpenTask) -> None:
         readers = {name: name in task.holders for name in task.shown_at}
-        with self._writing():
-            if call := self._calls.get(task.task.id):
-                handle = json.dumps([task.task.id, readers])
-                self._context.keep_handle(self._oracle, call.query, handle)
-
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        """A journal that can't be written must end the run, and not just one person's request."""
-        try:
-            yield
-        except JournalError as error:
-
-            async def fail(cause: JournalError = error) -> None:
-                raise cause
-
-            self._context.spawn(fail)
-            raise
+        with self.ending_the_run_on_error():
+            self._context.keep_handle(self._oracle, task.query, json.dumps([task.id, readers]))

@@ -13,7 +13,7 @@ export async function post(action, body = {}) {
       method: "POST",
       headers: { Authorization: `Bearer ${secret}`, "Content-Type": "application/json" },
       body: JSON.stringify({ tab, ...body }),
-      signal: AbortSignal.timeout(TIMEOUT_MS),
+      signal: action === "watch" ? null : AbortSignal.timeout(TIMEOUT_MS),
       keepalive: action === "leave",
     });
     return { status: response.status, reply: response.ok ? await response.json() : null };

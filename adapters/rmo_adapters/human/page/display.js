@@ -1,6 +1,5 @@
 // Everything that is drawn. The HTML that it inserts was escaped by the server.
 
-const PARTS = ["prompt", "left", "right", "reference"];
 export const CHOSEN = { left: "A is better", right: "B is better", tie: "Tie", skip: "Skip" };
 
 export const element = (id) => document.getElementById(id);
@@ -38,9 +37,9 @@ export function showStatus({ annotator, votes, last, progress: { cast, most } })
 }
 
 export function drawTask(task) {
-  const count = Math.max(...PARTS.map((part) => task[part].length));
-  const form = element("plain").checked ? "plain" : "html";
-  const turns = Array.from({ length: count }, (_, index) => {
+  const form = task[element("plain").checked ? "plain" : "markdown"];
+  const count = form.length;
+  const turns = form.map(({ prompt, answers: [left, right], reference }, index) => {
     const turn = element("turn").content.firstElementChild.cloneNode(true);
     for (const title of count > 1 ? turn.querySelectorAll("h2") : []) {
       title.append(`, turn ${index + 1} of ${count}`);
@@ -48,14 +47,14 @@ export function drawTask(task) {
     for (const button of turn.querySelectorAll("[data-go]")) {
       button.onclick = () => turn.querySelector(`:scope > .${button.dataset.go}`).scrollIntoView();
     }
-    for (const part of PARTS) {
+    for (const [part, html] of Object.entries({ prompt, left, right, reference })) {
       const card = turn.querySelector(`:scope > .${part}`);
-      const content = task[part][index];
-      if (content?.html) card.querySelector(".text").innerHTML = content[form];
+      if (html) card.insertAdjacentHTML("beforeend", html);
       else if (part === "prompt" || part === "reference") card.remove();
     }
+    for (const image of turn.querySelectorAll("img")) image.src = task.images[image.src];
     // A click on what scrolls sideways must focus it, so that the arrow keys scroll it.
-    for (const box of turn.querySelectorAll("pre, table, .unfenced, .formula")) {
+    for (const box of turn.querySelectorAll("pre:not(.verbatim), table, .unfenced, .formula")) {
       box.tabIndex = box.matches(".formula:not(.display)") ? -1 : 0;
     }
     return turn;

@@ -17,7 +17,15 @@ const ENDINGS = {
     "Voting is paused",
     "The organiser's run stopped before the end. You can close this page: the same link works when it resumes.",
   ],
+  failed: [
+    "Voting has stopped",
+    "The organiser's run failed, and your votes are saved. You can close this page: the same link works if it resumes.",
+  ],
 };
+const NO_TASK = [
+  "Nothing for you just now",
+  "You have answered the open tasks, or others are working on them. Wait here, or open your link again later.",
+];
 const BAD_LINK = [
   "This link doesn't work",
   "It may have been cut off, or cancelled. Copy the whole link from the message that you were sent, " +
@@ -54,17 +62,32 @@ async function attempt(action, body) {
   } else if (!reply) {
     showSilence(started);
   } else {
-    ({ last, ending } = reply);
-    silentSince = null;
-    if (last && last.task === unconfirmed?.task) setUnconfirmed(null);
-    showNotice("");
-    showStatus(reply);
-    if (reply.voters) show(() => showVoters(reply.voters));
-    if (ending) showEnding();
-    else redraw();
+    showReply(reply);
     return ending ? null : reply;
   }
   return null;
+}
+
+function showReply(reply) {
+  ({ last, ending } = reply);
+  silentSince = null;
+  if (last && last.task === unconfirmed?.task) setUnconfirmed(null);
+  showNotice("");
+  showStatus(reply);
+  if (reply.voters) show(() => showVoters(reply.voters));
+  if (ending) showEnding();
+  else redraw();
+}
+
+// A browser slows a hidden tab's timers to one a minute, so polling would miss the end of the run.
+// It still delivers replies, so a hidden tab keeps a request waiting on the server.
+async function watchWhileHidden() {
+  for (;;) {
+    if (!document.hidden) await new Promise((resolve) => (document.onvisibilitychange = resolve));
+    const { reply } = await post("watch");
+    if (reply?.ending) showReply(reply);
+    if (!reply || reply.ending) await sleep(POLL_MS);
+  }
 }
 
 async function insist(action, body) {
@@ -88,7 +111,7 @@ function aboutUnconfirmed() {
 function showEnding() {
   const [title, text] = ENDINGS[ending];
   if (element("voters").hidden) showMessage(title, text + aboutUnconfirmed());
-  else showNotice(`${title}. These figures are in the run's report too.`);
+  else showNotice(`${title}. The terminal that ran it has ${ending === "failed" ? "the cause" : "the result"}.`);
 }
 
 function showSilence(since) {
@@ -172,22 +195,21 @@ async function judge() {
   else await interrupt("That task is no longer yours", "It went to someone else while you were away, or it isn't needed now.");
 }
 
+// True if there is a task. A tab that nobody looks at must not hold one that others could do.
+async function take() {
+  const reply = document.hidden ? null : await attempt("take");
+  task = reply?.task;
+  if (reply && !task && !reply.voters) show(() => showMessage(...NO_TASK));
+  else if (document.hidden && !ending && element("voters").hidden) show(() => showMessage("Connecting", ""));
+  return Boolean(task);
+}
+
 async function work() {
   enableChoices(false);
   if (unconfirmed) await send(unconfirmed);
   for (;;) {
-    // A tab that nobody looks at must not hold up the others.
-    const take = async () => (task = document.hidden ? null : (await attempt("take"))?.task);
-    if (!(await take())) {
-      if (!ending && !silentSince && element("who").textContent) {
-        show(() => showMessage("Nothing for you just now", "The next tasks depend on votes that are still to come. Wait here, or open your link again later."));
-      }
-      if ((await waitFor(["undo"], take)) === "undo") {
-        await undo();
-        continue;
-      }
-    }
-    await judge();
+    if ((await take()) || (await waitFor(["undo"], take)) !== "undo") await judge();
+    else await undo();
   }
 }
 
@@ -213,6 +235,7 @@ addEventListener("hashchange", () => location.reload());
 if (/^[\w-]+$/.test(secret)) {
   addEventListener("pagehide", () => post("leave"));
   work();
+  watchWhileHidden();
 } else {
   showMessage(...BAD_LINK);
 }
