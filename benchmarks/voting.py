@@ -92,7 +92,7 @@ async def annotate(session, name, link, cast, events):
         if not (task := (await post("take")).get("task")):
             await asyncio.sleep(0.3)
             continue
-        left = re.sub("<.*?>", "", task["markdown"][0]["answers"][0]).strip()
+        left = re.sub("<.*?>", "", task["turns"][0]["answers"][0]).strip()
         key, choice = (left, name), dice.choice([*SCORES])
         await asyncio.sleep(0.3 * dice.random())
         outcome = (await post("vote", task=task["id"], choice=choice)).get("outcome")

@@ -106,7 +106,7 @@ class Site:
         return task
 
     async def vote(self, annotator, task, choice=None):
-        choice = choice or better(*task["plain"][0]["answers"])
+        choice = choice or better(*task["turns"][0]["answers"])
         return (await self.post(annotator, "vote", task=task["id"], choice=choice))["outcome"]
 
 

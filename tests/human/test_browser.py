@@ -230,14 +230,13 @@ async def test_scripts_images_and_formulas_stay_text(visit):
             page = await visit(site.links[name], hasty=True)
             await shown(page)
             await expect(page.locator("#who")).to_contain_text(name)
-            for _ in ("as Markdown", "as plain text"):
+            for bold in ("is bold", "is **bold**"):
+                await expect(page.locator("article.left")).to_contain_text(bold)
                 for part in ("h1", ".prompt", "article.left", "article.right", ".reference"):
                     content = await page.locator(part).text_content()
                     assert all(piece in content for piece in pieces)
                 assert await page.locator("body :is(script, img, a)").count() == 0
-                typed = await page.locator("article.left").inner_text()
-                await page.keyboard.press("p")
-            assert "**bold**" in typed
+                await page.locator("#plain").check()
             # The policy alone would stop them too, if one ever got past the renderer.
             await page.evaluate(
                 """html => new Promise(resolve => {
@@ -510,9 +509,11 @@ async def test_parts_are_marked_tools_are_verbatim_and_images_are_shown(visit, d
         said = ["When does", "noon", "Are you sure?", "Yes."]
         tops = [(await page.get_by_text(text).bounding_box())["y"] for text in said]
         assert tops == sorted(tops)
-        for _ in ("as Markdown", "as plain text"):
-            await expect(page.locator(".prompt img")).to_have_js_property("naturalWidth", 1)
-            await page.locator("#plain").click()
+        await expect(page.locator(".prompt img")).to_have_js_property("naturalWidth", 1)
+        await page.evaluate("document.activeElement.blur()")
+        await page.keyboard.press("p")
+        await expect(answer).to_contain_text("**noon**")
+        await expect(page.locator(".prompt img")).to_have_js_property("naturalWidth", 1)
         await page.goto("about:blank")
 
 

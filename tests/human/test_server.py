@@ -205,7 +205,7 @@ async def test_half_an_emoji_and_a_conversation_reach_the_page():
     answers = {"a": {"1": ("quality 2", "cut \ud83d")}, "b": {"1": ("quality 1", "")}}
     async with served(Dataset({"1": prompt}, answers)) as site:
         task = await site.take("ana")
-        _, second = task["plain"]
+        _, second = task["turns"]
         assert "cut \ud83d" in second["answers"][0]
         assert "And then?" in second["prompt"] and "Bye." in second["reference"]
         assert await site.vote("ana", task) == "counted"

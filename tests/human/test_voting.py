@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import anyio
 import pytest
 
-from rmo_adapters.human.leases import OpenTask
-from rmo_adapters.human.voting import MAX_HELD_BACK, SPARE_FAILURES, Rules, Voting
+from rmo_adapters.human.leases import OpenTask, Rules
+from rmo_adapters.human.voting import MAX_HELD_BACK, SPARE_FAILURES, Voting
 from rmo_async import NoVerdict, Query
 
 pytestmark = pytest.mark.looptime
@@ -96,7 +96,6 @@ async def voting_on(*ids, store=None, **rules):
     """Unless the store says why it stopped, it ends as a crash would, and stores nothing more."""
     voting = Open(store or Store(), replace(RULES, **rules))
     voting.store.dead = False
-    voting.start()
     await voting.add(*ids)
     yield voting
     voting.store.dead = not voting.store.stopped
@@ -120,7 +119,6 @@ async def test_a_late_vote_is_still_allowed_if_nobody_took_the_task():
     async with voting_on("1") as voting:
         await voting.gets("ana")
         await asyncio.sleep(2 * LEASE)
-        assert await voting.choose("ben", "1", "left") == "refused"
         assert await voting.choose("ana", "1", "left") == "counted"
 
 

@@ -7,6 +7,7 @@ it in a header. So there is no cookie for another site to ride on, and no secret
 import json
 from collections import Counter, defaultdict, deque
 from collections.abc import Awaitable, Callable
+from functools import partial
 from importlib.resources import files
 from typing import TYPE_CHECKING, TypeVar
 
@@ -20,8 +21,7 @@ from starlette.routing import Route
 from rmo_adapters.human.links import ORGANISER, Secrets
 from rmo_adapters.human.task import Choice
 from rmo_adapters.human.voting import Voting
-from rmo_async import InputError, Query
-from rmo_async.data import Image
+from rmo_async import InputError
 from rmo_async.plugins import JournalError, RunContext
 from rmo_async.web import WebServer, conversation_html, file_route, stylesheet_route, voters_html
 
@@ -52,6 +52,10 @@ class _Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
     tab: str = Field("", max_length=64)
+
+
+class _Take(_Body):
+    plain: bool = False
 
 
 class _AboutTask(_Body):
@@ -94,7 +98,7 @@ class VotingPage:
             *(file_route(f"/{name}", __package__, f"page/{name}") for name in _FILES),
             self._route("status", _Body, None),
             self._route("watch", _Body, None),
-            self._route("take", _Body, self._take),
+            self._route("take", _Take, self._take),
             self._route("keep", _Keep, self._keep),
             self._route("vote", _Vote, self._vote),
             self._route("undo", _AboutTask, self._undo),
@@ -117,33 +121,16 @@ class VotingPage:
                 await anyio.sleep(0.05)
         await self._server.stop()
 
-    async def _take(self, annotator: str, body: _Body) -> dict[str, object]:
+    async def _take(self, annotator: str, body: _Take) -> dict[str, object]:
         task = None
         with anyio.move_on_after(TAKE_SECONDS):
             task = await self._voting.take(annotator)
         if not task:
             return {"task": None}
-        with self._voting.ending_the_run_on_error():
-            return {"task": await anyio.to_thread.run_sync(self._drawn, task.id, task.query)}
-
-    def _drawn(self, task_id: str, query: Query) -> dict[str, object]:
-        """The turns as Markdown and as typed. Both refer to one copy of each image."""
-        prompt, *answers = self._oracle.shown(query)
-        images = {}
-
-        def placeholder(image: Image) -> str:
-            images[address := f"data:,{image.digest}"] = image
-            return address
-
-        turns = {
-            form: [
-                turn._asdict()
-                for turn in conversation_html(prompt, answers, plain=plain, image_url=placeholder)
-            ]
-            for form, plain in (("markdown", False), ("plain", True))
-        }
-        sources = {address: image.data_url() for address, image in images.items()}
-        return {"id": task_id, "question": self._oracle.question, "images": sources, **turns}
+        prompt, *answers = self._oracle.shown(task.query)
+        draw = partial(conversation_html, prompt, answers, plain=body.plain)
+        turns = [turn._asdict() for turn in await anyio.to_thread.run_sync(draw)]
+        return {"task": {"id": task.id, "question": self._oracle.question, "turns": turns}}
 
     async def _keep(self, annotator: str, body: _Keep) -> dict[str, object]:
         return {"yours": await self._voting.keep(annotator, body.task, renew=body.active)}
@@ -206,7 +193,9 @@ class VotingPage:
             except ValidationError as error:
                 first = error.errors()[0]
                 raise HTTPException(400, f"{first['loc']}: {first['msg']}") from None
-            except (TimeoutError, ClientDisconnect, JournalError, InputError):
+            except (TimeoutError, ClientDisconnect, JournalError, InputError) as error:
+                if isinstance(error, JournalError | InputError):
+                    self._voting.fail(error)
                 raise HTTPException(503, "Send it again.") from None
             if action == "watch":
                 await self._watch(annotator)

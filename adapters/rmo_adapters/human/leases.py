@@ -1,12 +1,26 @@
 """Who is working on which task. An annotator holds one task, and a task as many as it needs."""
 
-from collections.abc import Callable, Iterable
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Set
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from itertools import chain
 
 import anyio
 
-from rmo_async import Query, Verdict
+from rmo_async import Oracle, Query, Verdict
+from rmo_async.plugins import RunContext
+
+
+@dataclass(frozen=True)
+class Rules:
+    annotators: Set[str]
+    """Those with links."""
+    excluded: Set[str]
+    votes_per_task: int
+    max_skips: int
+    lease_seconds: float
+    undo_seconds: float
 
 
 @dataclass(eq=False)
@@ -23,86 +37,85 @@ class OpenTask:
     wanted: int = 0
     """How many more people it can be given to."""
     answered_by: frozenset[str] = frozenset()
-    holders: set[str] = field(default_factory=set)
-    shown_at: dict[str, float | None] = field(default_factory=dict)
-    """To all who may be reading it, with a lease or without. None if that was in an earlier run."""
+    shown_at: dict[str, float] = field(default_factory=dict)
     closed: anyio.Event = field(default_factory=anyio.Event)
     verdict: Verdict | None = None
 
-    def has_room_for(self, annotator: str) -> bool:
-        return annotator not in self.answered_by and len(self.holders) < self.wanted
-
-
-class _Lease(NamedTuple):
-    on: OpenTask
-    expires: float
-
 
 class Leases:
-    def __init__(self, seconds: float, on_change: Callable[[OpenTask], None]) -> None:
-        """`on_change` is told of each task whose holders have changed."""
+    """A person holds their task for as long as they are present. That survives a restart."""
+
+    def __init__(self, oracle: Oracle, context: RunContext, rules: Rules) -> None:
         self.open: dict[str, OpenTask] = {}
         """Oldest first, which is the order in which they are handed out."""
-        self._seconds = seconds
-        self._on_change = on_change
-        self._held: dict[str, _Lease] = {}
-        self._room_made = anyio.Event()
+        self.present_until: dict[str, float] = {}
+        self.holders = defaultdict[str, set[str]](set)
+        self._oracle, self._context, self._rules = oracle, context, rules
+        self._held: dict[str, str] = {}
+        self.changed = anyio.Event()
+        """Set when a task may have room for someone new."""
+        for task_id, readers in map(json.loads, context.handles(oracle)):
+            for name, held in readers.items():
+                invited = name in (rules.annotators or readers) and name not in rules.excluded
+                if held and invited and name not in self._held:
+                    self.note_present(name)
+                    self._held[name] = task_id
+                    self.holders[task_id].add(name)
+
+    def note_present(self, annotator: str) -> None:
+        self.present_until[annotator] = anyio.current_time() + self._rules.lease_seconds
 
     def want(self, task: OpenTask, votes: int, answered_by: Iterable[str] = ()) -> None:
         """Say how many more votes a task needs, and who can't give them."""
         task.wanted, task.answered_by = votes, frozenset(answered_by)
-        for annotator in task.holders & task.answered_by if votes else set(task.holders):
-            task.holders.remove(annotator)
-            del self._held[annotator]
-        if len(task.holders) < votes:
+        holders = self.holders[task.id]
+        for annotator in holders & task.answered_by if votes else set(holders):
+            self.release(annotator)
+        if len(holders) < votes:
             self.wake_waiters()
 
     def remove(self, task: OpenTask) -> None:
-        self.want(task, 0)
+        """The journal is not told, so a task that the run leaves open keeps its holders."""
         del self.open[task.id]
-
-    def held_by(self, annotator: str) -> OpenTask | None:
-        return self._held[annotator].on if annotator in self._held else None
+        for annotator in self.holders.pop(task.id, ()):
+            del self._held[annotator]
 
     def take(self, annotator: str) -> OpenTask | None:
         """The task that they hold, or else the oldest that they can vote on."""
-        free = (task for task in self.open.values() if task.has_room_for(annotator))
-        if task := self.held_by(annotator) or next(free, None):
+        ids = chain([self._held.get(annotator, "")], self.open)
+        if task := next(filter(None, (self.votable(annotator, id) for id in ids)), None):
             self.lease(task, annotator)
         return task
 
     def votable(self, annotator: str, task_id: str) -> OpenTask | None:
-        """The task, if they hold it, or if their lease ended and nobody took their place."""
+        """The task, if they hold it or it has room for them."""
         task = self.open.get(task_id)
-        if task and annotator in task.shown_at:
-            return task if annotator in task.holders or task.has_room_for(annotator) else None
-        return None
+        if not task or annotator in task.answered_by or annotator in self._rules.excluded:
+            return None
+        holders = self.holders[task_id]
+        return task if annotator in holders or len(holders) < task.wanted else None
 
     def lease(self, task: OpenTask, annotator: str) -> None:
         """Start or renew a lease, in place of any other that they hold."""
-        now, new = anyio.current_time(), annotator not in task.holders
-        if new:
+        self.note_present(annotator)
+        if self._held.get(annotator) != task.id:
             self.release(annotator)
-        self._held[annotator] = _Lease(task, now + self._seconds)
-        if new:
-            task.holders.add(annotator)
-            task.shown_at.setdefault(annotator, now)
-            self._on_change(task)
+            self._held[annotator] = task.id
+            self.holders[task.id].add(annotator)
+            task.shown_at.setdefault(annotator, anyio.current_time())
+            self._save(task.id)
 
     def release(self, annotator: str) -> None:
-        if lease := self._held.pop(annotator, None):
-            lease.on.holders.remove(annotator)
+        if task_id := self._held.pop(annotator, None):
+            self.holders[task_id].remove(annotator)
             self.wake_waiters()
-            self._on_change(lease.on)
-
-    def release_expired(self) -> None:
-        now = anyio.current_time()
-        for annotator in [name for name, lease in self._held.items() if lease.expires <= now]:
-            self.release(annotator)
-
-    async def wait_for_room(self) -> None:
-        await self._room_made.wait()
+            self._save(task_id)
 
     def wake_waiters(self) -> None:
-        self._room_made.set()
-        self._room_made = anyio.Event()
+        self.changed.set()
+        self.changed = anyio.Event()
+
+    def _save(self, task_id: str) -> None:
+        if task := self.open.get(task_id):
+            handle = json.dumps([task_id, dict.fromkeys(self.holders[task_id], True)])
+            self._context.keep_handle(self._oracle, task.query, handle)

@@ -10,14 +10,15 @@ import anyio
 from anyio.lowlevel import checkpoint
 
 from rmo_adapters.human.address import Address
-from rmo_adapters.human.leases import OpenTask
+from rmo_adapters.human.leases import OpenTask, Rules
 from rmo_adapters.human.links import ORGANISER, print_links
 from rmo_adapters.human.task import Choice, Outcome, Task, task_of
-from rmo_adapters.human.voting import Rules, Voting
+from rmo_adapters.human.voting import Voting
 from rmo_async import Cost, Dataset, InputError, Query, Verdict
 from rmo_async.data import AnswerOracle, Prompt, Turns
 from rmo_async.plugins import (
     Ballot,
+    JournalError,
     OracleOptions,
     RunContext,
     Voter,
@@ -235,7 +236,6 @@ class HumanQueue(AnswerOracle):
             earlier = json.loads(context.load(self, "voters") or "[]")
             self._roster = list(dict.fromkeys([*earlier, *self._named, *voting.log.votes]))
             context.save(self, "voters", json.dumps(self._roster))
-            voting.start()
             if self.annotators:
                 self._serve(context, voting)
         except BaseException:
@@ -284,7 +284,11 @@ class HumanQueue(AnswerOracle):
         voting, loop = self._run
 
         async def on_the_runs_loop() -> T:
-            return if_ended if self.ended else await act(voting)
+            try:
+                return if_ended if self.ended else await act(voting)
+            except JournalError as error:
+                voting.fail(error)
+                raise
 
         if self.ended or loop is asyncio.get_running_loop():
             return await on_the_runs_loop()

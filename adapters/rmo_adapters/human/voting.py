@@ -8,18 +8,17 @@ Nobody has to wait for someone who is away. When a person has no task left, the 
 more. A skipped task stays open for colleagues who come later, but only until it holds the run up.
 """
 
-import json
+import math
 import statistics
-from collections.abc import Iterator, Sequence, Set
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import suppress
 
 import anyio
 
 from rmo_adapters.human.choices import ChoiceLog, Entry
-from rmo_adapters.human.leases import Leases, OpenTask
+from rmo_adapters.human.leases import Leases, OpenTask, Rules
 from rmo_adapters.human.task import Choice, Outcome
-from rmo_async import InputError, NoVerdict, Oracle, Verdict
+from rmo_async import NoVerdict, Oracle, Verdict
 from rmo_async.plugins import FREE, Ballot, JournalError, RunContext
 
 # A resumed run asks for its unanswered cells together. This long after the first, all have come.
@@ -33,50 +32,31 @@ MAX_HELD_BACK = 20
 SPARE_FAILURES = 5
 
 
-@dataclass(frozen=True)
-class Rules:
-    annotators: Set[str]
-    """Those with links."""
-    excluded: Set[str]
-    votes_per_task: int
-    max_skips: int
-    lease_seconds: float
-    undo_seconds: float
-
-
 class Voting:
     def __init__(self, oracle: Oracle, context: RunContext, rules: Rules) -> None:
         self.log = ChoiceLog(oracle, context, rules.excluded, rules.votes_per_task)
         self.ended = anyio.Event()
         self._oracle, self._context, self._rules = oracle, context, rules
-        self._leases = Leases(rules.lease_seconds, self._save_readers)
+        self._leases = Leases(oracle, context, rules)
         self._undoable: dict[str, tuple[Entry, float]] = {}
-        self._present_until: dict[str, float] = {}
         self._someone_idle = anyio.Event()
         self._failures = 0
-        self._affordable: int | None = None
         self._replacing: set[str] = set()
-        self._first_asked: float | None = None
-        self._earlier_readers: dict[str, dict[str, bool]] = dict(
-            map(json.loads, context.handles(oracle))
-        )
-
-    def start(self) -> None:
+        self._first_asked = math.inf
         self.log.pay_for_open_tasks()
-        self._affordable = self._context.calls_left(self._oracle)
-        self._context.spawn(self._keep_time)
-        self._context.spawn(self._find_work)
+        self._affordable = context.calls_left(oracle)
+        context.spawn(self._keep_time)
+        context.spawn(self._find_work)
 
     def end(self) -> None:
         self.ended.set()
         self._leases.wake_waiters()
 
     async def ask(self, task: OpenTask) -> Verdict:
-        if self._first_asked is None:
-            self._first_asked = anyio.current_time()
+        self._first_asked = min(self._first_asked, anyio.current_time())
         self._leases.open[task.id] = task
         try:
-            self._restore(task)
+            self._review(task)
             await task.closed.wait()
         finally:
             if not task.closed.is_set():
@@ -107,15 +87,16 @@ class Voting:
 
     async def take(self, annotator: str) -> OpenTask | None:
         """Wait for a task. None once the run has ended."""
+        if annotator in self._rules.excluded:
+            await self.ended.wait()
         while not self.ended.is_set():
-            if annotator not in self._rules.excluded:
-                self._seen(annotator)
-                if task := self._leases.take(annotator):
-                    return task
-                self._someone_idle.set()
+            self._leases.note_present(annotator)
+            if task := self._leases.take(annotator):
+                return task
+            self._someone_idle.set()
             # Waking in time keeps someone who waits among those present.
             with anyio.move_on_after(min(self._rules.lease_seconds / 2, 1)):
-                await self._leases.wait_for_room()
+                await self._leases.changed.wait()
         return None
 
     async def choose(
@@ -134,15 +115,14 @@ class Voting:
             return "already-counted" if earlier.is_vote else repeated
         if self.ended.is_set() or not (task := self._leases.votable(annotator, task_id)):
             return "refused"
-        self._seen(annotator)
+        self._leases.note_present(annotator)
         self._make_final(annotator)
-        now, shown = anyio.current_time(), task.shown_at[annotator]
+        now, shown = anyio.current_time(), task.shown_at.get(annotator)
         seconds = None if shown is None else round(now - shown, 2)
         entry = Entry(
             self.log.length, task_id, annotator, choice, reason, seconds, task.pair, task.swapped
         )
-        with self.ending_the_run_on_error():
-            self.log.add(entry)
+        self.log.add(entry)
         if undoable and self._rules.undo_seconds:
             self._undoable[annotator] = entry, now + self._rules.undo_seconds
         self._review(task)
@@ -158,8 +138,7 @@ class Voting:
     def undo(self, annotator: str, task_id: str) -> bool:
         """Take back their last choice, and give them its task again. Safe to send twice."""
         if self.can_undo(annotator, task_id):
-            with self.ending_the_run_on_error():
-                self.log.remove(self._undoable.pop(annotator)[0])
+            self.log.remove(self._undoable.pop(annotator)[0])
             self._review(task := self._leases.open[task_id])
             self._leases.lease(task, annotator)
         return self.log.choice_on(annotator, task_id) is None
@@ -169,12 +148,11 @@ class Voting:
         await self._until_asked_again(annotator, task_id)
         task = self._leases.votable(annotator, task_id)
         if task and renew:
-            self._seen(annotator)
             self._leases.lease(task, annotator)
         return task is not None
 
     async def leave(self, annotator: str) -> None:
-        self._present_until.pop(annotator, None)
+        self._leases.present_until.pop(annotator, None)
         self._leases.release(annotator)
 
     def progress(self) -> tuple[int, int | None]:
@@ -189,31 +167,25 @@ class Voting:
         """The open tasks that someone has yet to answer."""
         return [task for task in self._leases.open.values() if task.wanted]
 
-    @contextmanager
-    def ending_the_run_on_error(self) -> Iterator[None]:
+    def fail(self, error: Exception) -> None:
         """A full disk or a changed image must end the run, and not just one person's request."""
-        try:
-            yield
-        except (JournalError, InputError) as error:
 
-            async def fail(cause: Exception = error) -> None:
-                raise cause
+        async def raise_in_the_run() -> None:
+            raise error
 
-            self._context.spawn(fail)
-            raise
+        self._context.spawn(raise_in_the_run)
 
     async def _keep_time(self) -> None:
         """Ends leases and chances to undo, and stops waiting for people who have gone."""
         tick = min(self._rules.lease_seconds, self._rules.undo_seconds or 4, 4) / 4
+        present_until = self._leases.present_until
         while not self.ended.is_set():
             await anyio.sleep(tick)
             now = anyio.current_time()
-            self._leases.release_expired()
             for name in [name for name, (_, until) in self._undoable.items() if until <= now]:
                 self._make_final(name)
-            self._present_until = {
-                name: until for name, until in self._present_until.items() if until > now
-            }
+            for name in [name for name, until in present_until.items() if until <= now]:
+                await self.leave(name)
             # The last person may have left before their skipped tasks could be given up.
             if self._only_stuck_tasks():
                 self._someone_idle.set()
@@ -238,8 +210,8 @@ class Voting:
         """Whether it was skipped, and only people who are away could still answer it."""
         return (
             task.skips > 0
-            and not task.holders
-            and task.answered_by >= self._present_until.keys()
+            and not self._leases.holders[task.id]
+            and task.answered_by >= self._leases.present_until.keys()
             and not any(self.can_undo(name, task.id) for name in task.answered_by)
         )
 
@@ -249,16 +221,6 @@ class Voting:
         for task in tasks:
             if task.votes or failures <= allowed:
                 self._close(task)
-
-    def _restore(self, task: OpenTask) -> None:
-        """Take up a task where an earlier run left it."""
-        readers, invited = self._readers(task.id), self._rules.annotators
-        task.shown_at = dict.fromkeys(readers)
-        self._review(task)
-        for name, held in readers.items():
-            free = not self._leases.held_by(name) and (name in invited or not invited)
-            if held and free and self._leases.votable(name, task.id):
-                self._leases.lease(task, name)
 
     def _review(self, task: OpenTask) -> None:
         """Close the task if it has had all that it will get, or else say what it still needs."""
@@ -270,8 +232,9 @@ class Voting:
         task.votes = sum(one.is_vote for one in entries)
         task.skips = len(entries) - task.votes
         wanted = rules.votes_per_task - task.votes
-        everyone = rules.annotators and answered >= {*rules.annotators, *self._present_until}
-        given_up = task.holders <= answered and (task.skips >= rules.max_skips or everyone)
+        everyone = rules.annotators and answered >= {*rules.annotators, *self._leases.present_until}
+        being_read = self._leases.holders[task.id] - answered
+        given_up = (task.skips >= rules.max_skips or everyone) and not being_read
         if (wanted <= 0 or given_up) and not undoable:
             self._close(task)
         else:
@@ -282,26 +245,21 @@ class Voting:
     def _close(self, task: OpenTask) -> None:
         self._record(task)
         self._failures += not task.votes
-        self._earlier_readers.pop(task.id, None)
         self._leases.remove(task)
         task.closed.set()
 
     def _record(self, task: OpenTask) -> None:
         key, value = self.log.closing_mark(task.id)
-        with self.ending_the_run_on_error():
-            if not (ballots := self.log.ballots(task.id)):
-                self._context.save(self._oracle, key, value)
-                return
-            task.verdict = Verdict(
-                statistics.fmean(one.score for one in ballots),
-                self.log.owed_for(task.id),
-                reason="\n".join(
-                    f"{one.voter}: {one.reason}" if one.reason else f"Voted by {one.voter}."
-                    for one in ballots
-                ),
-                ballots=ballots,
-            )
-            self._context.record(self._oracle, task.query, task.verdict, {key: value})
+        if not (ballots := self.log.ballots(task.id)):
+            self._context.save(self._oracle, key, value)
+            return
+        reason = "\n".join(
+            f"{one.voter}: {one.reason}" if one.reason else f"Voted by {one.voter}."
+            for one in ballots
+        )
+        mean, usd = statistics.fmean(one.score for one in ballots), self.log.owed_for(task.id)
+        task.verdict = Verdict(mean, usd, reason=reason, ballots=ballots)
+        self._context.record(self._oracle, task.query, task.verdict, {key: value})
 
     def _keep_votes(self, task: OpenTask) -> None:
         """The run is ending. A task that lacks votes waits for the next, if there will be one."""
@@ -315,28 +273,12 @@ class Voting:
         if entry and (task := self._leases.open.get(entry.task)):
             self._review(task)
 
-    def _seen(self, annotator: str) -> None:
-        self._present_until[annotator] = anyio.current_time() + self._rules.lease_seconds
-
     async def _until_asked_again(self, annotator: str, task_id: str) -> None:
         """After a restart, an annotator can be back sooner than the task that they hold."""
         while (
-            not self.ended.is_set()
-            and task_id not in self._leases.open
-            and not (
-                self._first_asked and anyio.current_time() > self._first_asked + RESUME_SECONDS
-            )
-            and annotator in self._readers(task_id)
-            and not self.log.choice_on(annotator, task_id)
+            task_id not in self._leases.open
+            and annotator in self._leases.holders.get(task_id, ())
+            and anyio.current_time() < self._first_asked + RESUME_SECONDS
+            and not self.ended.is_set()
         ):
             await anyio.sleep(0.05)
-
-    def _readers(self, task_id: str) -> dict[str, bool]:
-        """Who was shown the task in an earlier run, and whether they held it."""
-        saved = self._earlier_readers.get(task_id, {})
-        return {name: held for name, held in saved.items() if name not in self._rules.excluded}
-
-    def _save_readers(self, task: OpenTask) -> None:
-        readers = {name: name in task.holders for name in task.shown_at}
-        with self.ending_the_run_on_error():
-            self._context.keep_handle(self._oracle, task.query, json.dumps([task.id, readers]))

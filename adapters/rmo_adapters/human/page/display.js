@@ -37,9 +37,8 @@ export function showStatus({ annotator, votes, last, progress: { cast, most } })
 }
 
 export function drawTask(task) {
-  const form = task[element("plain").checked ? "plain" : "markdown"];
-  const count = form.length;
-  const turns = form.map(({ prompt, answers: [left, right], reference }, index) => {
+  const count = task.turns.length;
+  const turns = task.turns.map(({ prompt, answers: [left, right], reference }, index) => {
     const turn = element("turn").content.firstElementChild.cloneNode(true);
     for (const title of count > 1 ? turn.querySelectorAll("h2") : []) {
       title.append(`, turn ${index + 1} of ${count}`);
@@ -52,7 +51,6 @@ export function drawTask(task) {
       if (html) card.insertAdjacentHTML("beforeend", html);
       else if (part === "prompt" || part === "reference") card.remove();
     }
-    for (const image of turn.querySelectorAll("img")) image.src = task.images[image.src];
     // A click on what scrolls sideways must focus it, so that the arrow keys scroll it.
     for (const box of turn.querySelectorAll("pre:not(.verbatim), table, .unfenced, .formula")) {
       box.tabIndex = box.matches(".formula:not(.display)") ? -1 : 0;

@@ -197,7 +197,7 @@ async function judge() {
 
 // True if there is a task. A tab that nobody looks at must not hold one that others could do.
 async function take() {
-  const reply = document.hidden ? null : await attempt("take");
+  const reply = document.hidden ? null : await attempt("take", { plain: element("plain").checked });
   task = reply?.task;
   if (reply && !task && !reply.voters) show(() => showMessage(...NO_TASK));
   else if (document.hidden && !ending && element("voters").hidden) show(() => showMessage("Connecting", ""));
@@ -215,7 +215,10 @@ async function work() {
 
 for (const button of choiceButtons) button.onclick = () => act(button.dataset.choice);
 for (const id of ["undo", "resume"]) element(id).onclick = () => act(id);
-element("plain").onchange = () => task && drawTask(task);
+element("plain").onchange = async ({ target: { checked } }) => {
+  const again = (await attempt("take", { plain: checked }))?.task;
+  if (again && again.id === task?.id && checked === element("plain").checked) drawTask(again);
+};
 for (const type of ["pointermove", "pointerdown", "keydown", "wheel", "touchmove"]) {
   addEventListener(type, () => (active = true), { passive: true });
 }
