@@ -74,8 +74,8 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def votes_in(journal):
-    return [vote for vote in read_votes(journal) if vote.score is not None]
+def votes_in(journal, kind="leaderboard"):
+    return [vote for vote in read_votes(journal, kind=kind) if vote.score is not None]
 
 
 class Site:

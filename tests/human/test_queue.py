@@ -33,7 +33,7 @@ def journal(tmp_path):
 async def test_people_rank_a_data_set_blind(journal):
     queue = HumanQueue("people", dataset(4), usd_per_call=0.25)
     ranking, by_ana, by_ben = await asyncio.gather(
-        rank(MODELS, [queue], budget=Budget(usd=10), journal=journal),
+        rank(MODELS, [queue], budget=Budget(usd=10), until="proven", journal=journal),
         work(queue, "ana"),
         work(queue, "ben"),
     )

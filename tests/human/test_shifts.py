@@ -13,7 +13,7 @@ from rmo_async.report.outputs import write_outputs
 from tests.human.runs import MODELS, better, dataset, running, votes_in
 
 TEAM, ABSENT = ["ana", "ben", "cho"], "dev"
-METHODS = {"win-rate": "win-rate", "gate": Gate(*MODELS[:2])}
+METHODS = {"leaderboard": "win-rate", "gate": Gate(*MODELS[:2])}
 
 
 @pytest.fixture(autouse=True)
@@ -71,7 +71,7 @@ async def test_three_in_shifts_with_skips_are_never_blocked(journal, method, vot
         ranking = await run
     assert ranking.stopped == "budget"
     assert usd - votes_per_task < ranking.spent.usd == cast <= usd
-    assert sum(len(vote.ballots) for vote in votes_in(journal)) == cast
+    assert sum(len(vote.ballots) for vote in votes_in(journal, method)) == cast
     assert ranking.health["people"].voters[ABSENT].votes == 0
 
 
@@ -92,7 +92,9 @@ async def test_one_person_who_skips_finishes_alone(method):
 @pytest.mark.parametrize("cap", ["usd", "calls"])
 async def test_an_exclusion_after_the_budget_is_spent_keeps_every_good_vote(journal, method, cap):
     def ballots():
-        return sorted((*vote[:4], *ballot) for vote in votes_in(journal) for ballot in vote.ballots)
+        return sorted(
+            (*vote[:4], *ballot) for vote in votes_in(journal, method) for ballot in vote.ballots
+        )
 
     def numbers():
         write_outputs(journal.parent)
@@ -126,11 +128,11 @@ async def test_half_voted_tasks_count_at_a_stop_and_are_finished_by_the_next_run
         first = await shift(queue, "ana", 12, careful)
         ranking = await run
     assert ranking.health["people"].voters["ana"].votes == len(first) > 0
-    assert len(votes_in(journal)) == ranking.spent.usd == len(first)
+    assert len(votes_in(journal, method)) == ranking.spent.usd == len(first)
 
     queue = people(data, votes_per_task=2)
     async with running(queue, budget=Budget(usd=2 * len(first)), **options) as run:
         assert (await shift(queue, "ben", 100, careful)).keys() == first.keys()
         ranking = await run
-    assert [len(vote.ballots) for vote in votes_in(journal)] == [2] * len(first)
+    assert [len(vote.ballots) for vote in votes_in(journal, method)] == [2] * len(first)
     assert ranking.spent_in_journal.calls == len(first)

@@ -253,10 +253,7 @@ class Voting:
         if not (ballots := self.log.ballots(task.id)):
             self._context.save(self._oracle, key, value)
             return
-        reason = "\n".join(
-            f"{one.voter}: {one.reason}" if one.reason else f"Voted by {one.voter}."
-            for one in ballots
-        )
+        reason = "\n".join(one.in_words for one in ballots)
         mean, usd = statistics.fmean(one.score for one in ballots), self.log.owed_for(task.id)
         task.verdict = Verdict(mean, usd, reason=reason, ballots=ballots)
         self._context.record(self._oracle, task.query, task.verdict, {key: value})
