@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from rmo_async.cli.printing import print_result
-    from rmo_async.journal.reader import has_only_gates, read_run, read_spend
+    from rmo_async.journal.reader import list_runs, read_run, read_spend
     from rmo_async.ranking import GateDecision
     from rmo_async.report.outputs import with_prompt_texts, write_result
     from rmo_async.report.spending import bill
@@ -35,9 +35,10 @@ def run(args: argparse.Namespace) -> int:
     journal = folder / JOURNAL
     if not journal.is_file():
         raise InputError(f"There is no {journal}. Name the output folder of an `rmo run`.")
-    gate = args.gate or has_only_gates(journal)
+    kinds = {one.kind for one in list_runs(journal) if one.stopped}
+    gate = args.gate or ("gate" in kinds and "leaderboard" not in kinds)
     try:
-        result: RunResult = read_run(journal, gate=gate).ranking
+        result = read_run(journal, kind="gate" if gate else "leaderboard").ranking
     except JournalError as error:
         spent = read_spend(journal)
         raise JournalError(f"{error}\nIts runs have taken {bill(spent)}.") from None

@@ -155,6 +155,10 @@ def end_to_end(checkpoints: Sequence[Checkpoint]) -> tuple[list[Checkpoint], lis
         start, run = points[-1], list(group)
         if start.calls:
             restarts.append(start)
+        if not run[0].verdicts:
+            # Checkpoints count the whole journal's spend, which gates and checks also add to.
+            calls, usd = run[0].calls - start.calls, run[0].usd - start.usd
+            run = [point._replace(calls=point.calls - calls, usd=point.usd - usd) for point in run]
         # A resumed run first replays the journal, and learns again what it knew.
         kept = [point for point in run[:-1] if point.calls > start.calls] + run[-1:]
         points += [point._replace(seconds=start.seconds + point.seconds) for point in kept]

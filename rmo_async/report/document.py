@@ -39,6 +39,8 @@ class Target(NamedTuple):
     criterion: str = ""
     prompt: str = ""
     """As `Vote.prompt` has it."""
+    sample: str = ""
+    """With several answers to that prompt, the ids of the two texts, as "model's-opponent's"."""
     outcome: str = ""
     """Only the verdicts that "failed", "flipped" with the order, or "disagreed" with labels."""
 

@@ -1,18 +1,25 @@
 """A run's verdicts and answers as records, for scripts."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from os import PathLike
-from typing import Any
+from statistics import fmean
+from typing import Any, TypeAlias
 
 from rmo_async.data.messages import Answer
+from rmo_async.data.parts import images_in
 from rmo_async.errors import JournalError, RmoError
 from rmo_async.journal import journal_at
 from rmo_async.journal.reader import read_run, read_texts, read_votes
 from rmo_async.journal.records import Vote
 from rmo_async.oracles.style import count_style
+from rmo_async.ranking import Kind
 from rmo_async.report.sampling_weights import SamplingWeights
 from rmo_async.report.stored_texts import stored_answer, stored_prompt
+
+_AnswerId: TypeAlias = tuple[str | int | None, str, int]
+"""The prompt's id, the item, and the id of the answer's text."""
 
 
 class Exports:
@@ -20,20 +27,24 @@ class Exports:
 
     def __init__(self, texts: Mapping[int, Any]) -> None:
         self._texts = texts
-        self._answered: dict[tuple[str | int | None, str, int], Vote] = {}
+        self._answered: dict[_AnswerId, Vote] = {}
+        self._judged_in = defaultdict[_AnswerId, set[tuple[str, str | None]]](set)
+        """Each oracle that judged an answer, with its own id for the case."""
         self._style = cache(lambda text: count_style(stored_answer(texts[text])))
         self._about = cache(self._about_answer)
 
     def battles(self, votes: Iterable[Vote], weights: SamplingWeights) -> Iterator[dict[str, Any]]:
         """A record for each verdict, and where people gave it, for each of their votes."""
         for vote in votes:
-            about: dict[str, Any] = {}
+            about = _about_the_call(vote)
             for side, item, text in (
                 ("_a", vote.left, vote.left_text),
                 ("_b", vote.right, vote.right_text),
             ):
                 if text:
-                    self._answered.setdefault((vote.source_id, item, text), vote)
+                    answer = vote.source_id, item, text
+                    self._answered.setdefault(answer, vote)
+                    self._judged_in[answer].add((vote.oracle, vote.case))
                     about |= self._about(text, side)
             for voter, score, reason in vote.ballots or [(None, vote.score, vote.text)]:
                 if score is not None:
@@ -53,20 +64,26 @@ class Exports:
                         **about,
                     }
 
-    def answers(self) -> Iterator[dict[str, Any]]:
+    def answers(self, scores: Mapping[tuple[str, str, str], float]) -> Iterator[dict[str, Any]]:
+        """`scores` are as `read_answer_scores` gives them."""
         for (source_id, item, text), vote in self._answered.items():
             prompt = (
                 stored_prompt(self._texts[vote.prompt_text]).to_json() if vote.prompt_text else {}
             )
             answer = stored_answer(self._texts[text])
+            places = ((x, item, case or "") for x, case in self._judged_in[source_id, item, text])
+            own_scores = [scores[place] for place in places if place in scores]
+            more_than_text = isinstance(answer, Answer) or images_in(answer)
             yield {
                 "question_id": source_id,
                 "model": item,
                 "category": vote.task,
                 "prompt": _one_or_all(prompt.pop("turns", [None])),
                 "answer": _one_or_all(list(answer)),
+                "score": round(fmean(own_scores), 6) if own_scores else None,
+                **({"cluster": vote.cluster} if vote.cluster else {}),
                 **prompt,
-                **({"answer_messages": self._texts[text]} if isinstance(answer, Answer) else {}),
+                **({"answer_messages": self._texts[text]} if more_than_text else {}),
                 **self._about(text, ""),
             }
 
@@ -85,15 +102,30 @@ def verdicts_frame(folder: str | PathLike[str], *, gate: bool = False) -> Any:
     except ImportError:
         raise RmoError("verdicts_frame() needs pandas: pip install pandas") from None
     journal = journal_at(folder)
+    kind: Kind = "gate" if gate else "leaderboard"
     # The votes are read first, so that during a run each finds its texts.
-    votes = list(read_votes(journal, gate=gate))
+    votes = list(read_votes(journal, kind=kind))
     try:
-        run = read_run(journal, gate=gate)
+        run = read_run(journal, kind=kind)
     except JournalError:  # No run has ended yet.
         run = None
     return pandas.DataFrame(
         Exports(read_texts(journal)).battles(votes, SamplingWeights(run, votes))
     )
+
+
+def _about_the_call(vote: Vote) -> dict[str, Any]:
+    """The fields that only some verdicts have."""
+    grade_a, grade_b = vote.grades or (None, None)
+    fields = {
+        "criterion": vote.criterion,
+        "cluster": vote.cluster,
+        "call_id": vote.call,
+        "shown": list(vote.shown) or None,
+        "grade_a": grade_a,
+        "grade_b": grade_b,
+    }
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _winner(score: float) -> str:

@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain, starmap
 from pathlib import Path
-from typing import TextIO
+from typing import TextIO, cast
 
 from rmo_async.errors import RmoError
 from rmo_async.journal import JOURNAL
-from rmo_async.journal.reader import read_run, read_texts, read_votes
+from rmo_async.journal.reader import read_answer_scores, read_run, read_texts, read_votes
 from rmo_async.ranking import GateDecision, Ranking, RunResult
 from rmo_async.report.evidence import EvidenceGatherer, prompt_label
 from rmo_async.report.exports import Exports
@@ -40,28 +40,34 @@ def write_outputs(folder: Path) -> None:
     folder = Path(folder)
     journal = folder / JOURNAL
     run, aliases = read_run(journal), Aliases()
-    run = replace(run, ranking=aliases.in_result(run.ranking))
-    gatherer = EvidenceGatherer(items_shown(run.ranking))
+    ranking = aliases.in_result(cast(Ranking, run.ranking))
+    run = replace(run, ranking=ranking)
+    gatherer = EvidenceGatherer(items_shown(ranking))
     with _replacing(folder / "leaderboard.json") as file:
-        _write_json(run.ranking.to_dict(), file)
+        _write_json(ranking.to_dict(), file)
     texts = read_texts(journal)
-    exports, weights = Exports(texts), SamplingWeights(run, read_votes(journal))
+    exports, weights = Exports(texts), SamplingWeights(run, read_votes(journal, run=run.run))
     with _replacing(_export_path(folder, "battles.jsonl")) as file:
-        votes = map(aliases.in_vote, read_votes(journal))
+        votes = map(aliases.in_vote, read_votes(journal, run=run.run))
         _write_lines(exports.battles(gatherer.watch(votes), weights), file)
-    _write_answers(exports.answers(), _export_path(folder, "answers.jsonl"))
+    answers = exports.answers(read_answer_scores(journal, run.run))
+    _write_answers(answers, _export_path(folder, "answers.jsonl"))
     with _replacing(folder / "leaderboard.csv") as file:
-        _write_csv(run.ranking, file)
+        _write_csv(ranking, file)
     with _replacing(folder / "report.html") as file:
         file.write(render(run, gatherer.evidence(texts)))
 
 
-def with_prompt_texts(result: GateDecision, journal: Path) -> GateDecision:
+def with_prompt_texts(result: GateDecision, journal: Path, run: int | None = None) -> GateDecision:
     """A method knows its worst prompts only by their keys, which can be hashes."""
     if not (result.gate and result.gate.worst_prompts):
         return result
     keys = {one.prompt for one in result.gate.worst_prompts}
-    votes = {vote.prompt: vote for vote in read_votes(journal, gate=True) if vote.prompt in keys}
+    votes = {
+        vote.prompt: vote
+        for vote in read_votes(journal, kind="gate", run=run)
+        if vote.prompt in keys
+    }
     texts = read_texts(journal, (vote.prompt_text or 0 for vote in votes.values()))
     found = {key: prompt_label(vote, texts) for key, vote in votes.items()}
     worst = [replace(one, text=found.get(one.prompt)) for one in result.gate.worst_prompts]

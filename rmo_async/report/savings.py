@@ -24,26 +24,24 @@ def savings(ranking: Ranking) -> Savings:
     suppliers = ranking.spent.oracles.keys() - ranking.health.keys()
     # An earlier run's oracle counts too: it may be one of these, under another name.
     judging = TotalSpend.of({name: bills[name] for name in bills if name not in suppliers})
-    others = TotalSpend.of({name: bills[name] for name in bills if name in suppliers})
-    besides = []
-    if others.calls:
-        besides = [
-            f"Apart from verdicts, {bill(others)} went to "
-            f"{', '.join(name for name, spend in others.oracles.items() if spend.calls)}."
-        ]
+    live = suppliers & ranking.rank_ranges.keys()
+    answering, grading = (
+        TotalSpend.of({name: bills[name] for name in bills if name in names})
+        for names in (live, suppliers - live)
+    )
+    besides = [f"The live models' answers took {bill(answering)}."] * bool(answering.calls)
     if ranking.spent_in_journal.calls > own.calls:
         rest = ranking.spent_in_journal.calls - own.calls
         besides.append(f"Gates and checks in the same journal took {counted(rest, 'more call')}.")
     if ranking.cells is None:
         reason = "An oracle can be asked without end, so there is no full cost to compare with."
         return Savings(None, [reason, *besides])
-    unbilled = any(
-        health.verdicts and not (name in bills and bills[name].calls)
-        for name, health in ranking.health.items()
-    )
-    if unbilled or not ranking.cells or not judging.calls:
-        reason = "No saving is claimed, since not every oracle's verdicts were bought call by call."
-        return Savings(None, [reason if unbilled else "No verdict was bought.", *besides])
+    if grading.calls:
+        spent = bill(judging + grading)
+        reason = "No saving is claimed, since answers that are graded alone compare for nothing."
+        return Savings(None, [f"Judging took {spent}.", reason, *besides])
+    if not (ranking.cells and judging.calls):
+        return Savings(None, ["No verdict was bought for this ranking.", *besides])
     share = judging.calls / ranking.cells
     everything = counted(ranking.cells, "call")
     if ranking.usd_for_all_cells:

@@ -115,3 +115,20 @@ def test_a_refused_run_leaves_no_earlier_decision_behind(rmo):
     assert gate(rmo, "good", "bad").code == 0
     assert gate(rmo, "good", "bad", settings="delta = 7" + SIMULATED).code == 2
     assert not list(Path("rmo-out").glob("gate.*"))
+
+
+def test_the_worst_prompts_are_shown_by_their_text_and_the_margin_in_points(rmo):
+    rows = "".join(f"Why is {n} odd?,new,old,model_b\n" for n in range(12))
+    Path("votes.csv").write_text("prompt,model_a,model_b,winner\n" + rows)
+    settings = '[[oracles]]\ntype = "replay"\nfile = "votes.csv"'
+    out = gate(rmo, "new", "old", "--margin", 0.05, settings=settings).out
+    assert out.startswith("WORSE: new scores at most 45% against old") and "of 5 points" in out
+    assert out.count("Why is") == 5 == rmo("report").out.count("Why is")
+
+
+def test_a_gate_that_judged_every_prompt_speaks_of_no_early_stop(rmo):
+    settings = "tolerance = 0\n" + votes([(n, "chat", "model_a") for n in range(40)])
+    Path("mine.py").write_text("from tests.kit.methods import ask_everything")
+    rmo("run", settings='method = "mine:ask_everything"\n' + settings)
+    out = gate(rmo, "new", "old", settings=settings).out
+    assert "on 40 prompts" in out and "stops" not in out and "the rest" not in out

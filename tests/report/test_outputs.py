@@ -7,13 +7,13 @@ from dataclasses import replace
 import pytest
 
 from rmo_adapters import Bernoulli
-from rmo_async import Budget, NoVerdict, Ranking, Retry, RmoError, fit, rank_sync
+from rmo_async import Budget, Gate, NoVerdict, Ranking, Retry, RmoError, fit, rank_sync
 from rmo_async.methods.steps import ask
 from rmo_async.protocol import Request
 from rmo_async.report.outputs import write_outputs
 from rmo_async.testing import ScriptedOracle
 from tests.kit.methods import ask_everything
-from tests.llm.judging import graded, judge_at
+from tests.llm.judging import RATES, graded, judge_at
 from tests.llm.server import DROP, JudgeServer, error, verdict
 from tests.report.rankings import AWKWARD, section
 
@@ -155,3 +155,24 @@ def test_a_folder_with_no_journal_is_left_empty(tmp_path):
     with pytest.raises(RmoError, match=r"journal\.db"):
         write_outputs(tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_cost_uses_the_real_price_adds_up_and_leaves_out_a_gate(tmp_path):
+    def reply(call):
+        """Far dearer than any guess from the prompt's length, and with one lost reply."""
+        usage = (400, 600)
+        return error(502) if call.number == 5 else verdict(call, "AB"[call.number % 2], usage=usage)
+
+    with JudgeServer(reply) as server:
+        judge = judge_at(server, graded(3, 20, words=400), usd_per_million_tokens=RATES)
+        options = {"journal": tmp_path / "journal.db", "budget": Budget(usd=90)}
+        ranking = rank_sync(judge.items, [judge], **options)
+        judge = judge_at(server, graded(4, 20, words=400), usd_per_million_tokens=RATES)
+        gate = rank_sync(["m0", "m3"], [judge], method=Gate("m3", "m0"), **options)
+    write_outputs(tmp_path)
+    cost, spent = section((tmp_path / "report.html").read_text("utf-8"), "cost").text, ranking.spent
+    assert f"120 calls and about ${120 * 0.0068:.2f}" in cost
+    assert f"This ranking took {spent.calls} calls" in cost and spent.usd_unknown
+    assert f"took {gate.spent.calls} more calls" in cost
+    answered = spent.calls - 1
+    assert f"{400 * answered:,} {600 * answered:,} 0 ${0.0068 * answered:.2f}" in cost

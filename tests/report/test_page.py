@@ -195,14 +195,18 @@ def spend(**calls):
         ({"stopped": "budget"}, 0.3, "unspent rather than saved"),
         ({"calls": 1100}, 1.1, "No calls were saved"),
         ({"cells": None}, None, "no full cost"),
-        ({"spent": spend(live=0), "spent_in_journal": spend(judge=100, live=50)}, 0.1, "to live"),
+        ({"spent": spend(a=0), "spent_in_journal": spend(judge=100, a=50)}, 0.1, "took 50 calls"),
         ({"spent_in_journal": spend(judge=100, its_old_name=700)}, 0.8, "saves 20%"),
         (
             {"spent_in_journal": spend(judge=900), "spent_on_kind": spend(judge=200)},
             0.2,
             "Gates and checks in the same journal took 700 more calls",
         ),
-        ({"spent_in_journal": spend(judge=0, scores=50)}, None, "No saving is claimed"),
+        (
+            {"spent": spend(grades=5), "spent_in_journal": spend(judge=9, grades=50)},
+            None,
+            "No saving is claimed",
+        ),
     ],
 )
 def test_a_saving_is_claimed_only_when_there_is_one(changes, share, words):
@@ -317,3 +321,10 @@ def test_a_judge_is_named_with_its_criterion_unless_its_name_holds_it():
     oracles = {"kind": {"criterion": "overall"}, "gpt safety": {"criterion": "safety"}}
     text = Page(report(ranking_of(ITEMS, health=health), oracles=oracles)).text
     assert "judged by kind (criterion: overall) and gpt safety ·" in text
+
+
+def test_the_curve_leaves_out_what_runs_of_other_kinds_spent():
+    first = [Checkpoint(2, 0.0, 0, 48, 4.0, 0.0), Checkpoint(2, 5.0, 10, 58, 5.0, 0.0)]
+    second = [Checkpoint(4, 0.0, 0, 90, 9.0, 0.0), Checkpoint(4, 5.0, 15, 95, 9.5, 0.0)]
+    points, _ = end_to_end(first + second)
+    assert [(point.calls, point.usd) for point in points] == [(0, 0), (10, 1), (15, 1.5)]

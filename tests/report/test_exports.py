@@ -5,11 +5,14 @@ import pytest
 
 from benchmarks.view import Scripted
 from rmo_adapters import Replay
-from rmo_async import Verdict, fit, load_dataset, rank_sync
+from rmo_async import Budget, InputError, Verdict, fit, load_dataset, rank_sync
 from rmo_async.oracles.oracle import Ballot
 from rmo_async.report.exports import verdicts_frame
 from rmo_async.report.outputs import write_outputs
-from tests.report.rankings import AWKWARD
+from tests.data.test_images import picture
+from tests.llm.judging import RATES, by_length, graded, judge_at
+from tests.llm.server import JudgeServer
+from tests.report.rankings import AWKWARD, section
 from tests.view.runs import small_run
 
 
@@ -87,3 +90,67 @@ def test_each_persons_vote_has_a_line(tmp_path):
         ("ana", "model_a", "=1+1"),
         ("ben", "tie", ""),
     }
+
+
+def judged_by_length(folder, names=("judge",), **options):
+    with JudgeServer(by_length) as server:
+        data = graded(4, 12)
+        options["usd_per_million_tokens"] = RATES
+        judges = [judge_at(server, data, name, **options) for name in names]
+        ranking = rank_sync(
+            data.models, judges, budget=Budget(usd=9), journal=folder / "journal.db"
+        )
+    write_outputs(folder)
+    return ranking, lines(folder / "battles.jsonl"), lines(folder / "answers.jsonl")
+
+
+def test_the_pairs_of_one_call_share_its_id_and_each_answer_has_a_score(tmp_path):
+    names = ["helpfulness", "honesty", "conciseness"]
+    ranking, battles, answers = judged_by_length(
+        tmp_path, names, answers_per_call=4, criteria_together=names
+    )
+    calls = pd.DataFrame(battles).groupby("call_id")
+    assert list(calls.size()) == [3 * 6] * ranking.spent.calls
+    assert all(x["shown"].index(x["model_a"]) < x["shown"].index(x["model_b"]) for x in battles)
+    assert {x["criterion"] for x in battles} == set(names)
+    # The longest answer wins on two criteria of three.
+    assert [x["score"] for x in answers if x["model"] == "m3"] == pytest.approx(
+        [2 / 3] * 12, abs=0.05
+    )
+    html = (tmp_path / "report.html").read_text("utf-8")
+    assert "One call ordered A = m" in section(html, "samples").text
+    assert f"This ranking took {ranking.spent.calls} calls" in section(html, "cost").text
+    assert fit(tmp_path / "battles.jsonl", judge="honesty").order[0] == "m3"
+
+
+def test_answers_that_were_graded_alone_have_their_grades_and_the_best_scores_highest(tmp_path):
+    _, battles, answers = judged_by_length(tmp_path, answers_per_call=1)
+    assert all((x["grade_a"] > x["grade_b"]) == (x["model_a"] > x["model_b"]) for x in battles)
+    scores = pd.DataFrame(answers).pivot(index="question_id", columns="model", values="score")
+    assert list(scores.idxmax(axis=1)) == ["m3"] * 12
+
+
+def test_images_and_clusters_reach_the_exports_and_no_bytes_do(tmp_path):
+    rows = [
+        {"prompt": f"Is it {n}?", "image": picture(n), "cluster": f"c{n // 2}", "model": model}
+        | {"response": model, "response_image": picture(9) if model == "a" else None}
+        for n in range(4)
+        for model in "ab"
+    ]
+
+    class Seeing(Scripted):
+        takes_images = True
+
+    judge = Seeing("judge", load_dataset(answers=rows), lambda query: float(query.left == "a"))
+    rank_sync(["a", "b"], [judge], journal=tmp_path / "journal.db")
+    write_outputs(tmp_path)
+    answers, html = lines(tmp_path / "answers.jsonl"), (tmp_path / "report.html").read_text("utf-8")
+    for one in answers:
+        assert sorted(part["type"] for part in one["prompt"]) == ["image", "text"]
+        assert ("digest" in json.dumps(one.get("answer_messages"))) == (one["model"] == "a")
+    for records in answers, lines(tmp_path / "battles.jsonl"):
+        assert {one["cluster"] for one in records} == {"c0", "c1"}
+    assert "[image]" in section(html, "samples").text and "base64" not in html
+    # Read back without their images, the prompts would be other ones.
+    with pytest.raises(InputError):
+        load_dataset(answers=tmp_path / "answers.jsonl")
