@@ -2,24 +2,27 @@
 
 import argparse
 import json
+import math
 import os
 import random
 import shutil
 import signal
-import sqlite3
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from contextlib import closing, contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout
+from itertools import permutations
 from pathlib import Path
 from urllib.request import urlopen
 
 from benchmarks.shared_data import SHARED_DATA
-from rmo_async import Dataset, Verdict, load_dataset, rank_sync
+from rmo_async import Dataset, NoVerdict, Verdict, load_dataset, rank_sync
 from rmo_async.cli.main import main as rmo
 from rmo_async.data import AnswerOracle, Prompt
+from rmo_async.methods.steps import ask
+from rmo_async.protocol import Estimate, Request
 
 PRD = SHARED_DATA / "native" / "prd"
 SCREENS = {"desktop": {"width": 1280, "height": 800}, "phone": {"width": 375, "height": 740}}
@@ -27,18 +30,22 @@ VIEWS = [
     "",
     "prompts",
     "prompts?model=m3",
+    "prompts?task=task+1",
+    "prompts?judge=judge",
     "prompts?model=m3&opponent=m4&outcome=lost",
     "prompts?outcome=flipped",
     "prompts?outcome=failed",
-    "prompts?search=w17",
+    "prompts?search=w17+w250",
     "prompts?search=absent&page=2",
     "match?model=m3&opponent=m4&prompt=7",
 ]
 
 
 class Scripted(AnswerOracle):
-    def __init__(self, name, data, decide):
-        super().__init__(name, data, usd_per_call=0.0)
+    takes_images = True
+
+    def __init__(self, name, data, decide, **options):
+        super().__init__(name, data, **{"usd_per_call": 0.0} | options)
         self._decide = decide
 
     async def compare(self, query):
@@ -74,50 +81,38 @@ def prd_run(folder):
     return rank_sync(items, judges, until="proven", journal=folder / "journal.db")
 
 
+def every_cell(problem):
+    """A method that buys the whole table."""
+    requests = [
+        Request(place, *pair, case)
+        for pair in permutations(range(problem.size), 2)
+        for place, oracle in enumerate(problem.oracles)
+        for case in range(len(oracle.cases(*pair)))
+    ]
+    yield from ask(requests)
+    return Estimate(range(problem.size))
+
+
 def large_run(folder, verdicts):
-    """A short real run of 30 models, with its votes replaced by this many, each with a reason."""
+    """30 models, on as many prompts as make this many verdicts. Each has a reason of 80 words."""
     rng, models = random.Random(0), [f"m{n}" for n in range(30)]
     words = [f"w{n}" for n in range(5000)]
-    data = Dataset({"0": Prompt("0", ("?",))}, {model: {"0": (model,)} for model in models})
-    judge = Scripted("judge", data, lambda query: rng.random())
-    rank_sync(models, [judge], journal=folder / "journal.db")
 
     def text(length):
         return " ".join(rng.choices(words, k=length))
 
-    prompts, reasons = 1000, [text(80) for _ in range(5000)]
+    def decide(query):
+        if rng.random() < 0.005:
+            raise NoVerdict("the reply was cut off")
+        return Verdict(rng.choices([0, 0.5, 1], [9, 1, 9])[0], reason=rng.choice(reasons))
 
-    def vote(number):
-        prompt, (left, right) = rng.randrange(prompts), rng.sample(range(30), 2)
-        score, first = rng.choices([0, 0.5, 1, None], [9, 1, 9, 0.1])[0], 100 + 31 * prompt
-        about = str(prompt), f"task {prompt % 8}", score, 1, 10**6 + number, None, prompt
-        return (
-            1,
-            "judge",
-            models[left],
-            models[right],
-            *about,
-            first + 30,
-            first + left,
-            first + right,
-        )
-
-    with closing(sqlite3.connect(folder / "journal.db")) as database, database:
-        database.execute("DELETE FROM votes")
-        database.executemany(
-            f"INSERT INTO votes VALUES ({', '.join('?' * 14)})", map(vote, range(verdicts))
-        )
-        database.executemany(
-            "INSERT INTO results (id, key, epoch, service, total, text, checksum) "
-            "VALUES (?, '', 0, 'judge', 1, ?, 0)",
-            ((10**6 + n, rng.choice(reasons)) for n in range(verdicts)),
-        )
-        values = (
-            {"turns": [text(30)]} if n % 31 == 30 else [text(250)] for n in range(31 * prompts)
-        )
-        database.executemany(
-            "INSERT INTO texts VALUES (?, '', ?)", enumerate(map(json.dumps, values), 100)
-        )
+    reasons, ids = [text(80) for _ in range(5000)], range(math.ceil(verdicts / (30 * 29)))
+    prompts = {str(n): Prompt(str(n), (text(30),), f"task {n % 8}") for n in ids}
+    data = Dataset(prompts, {model: {id: (text(250),) for id in prompts} for model in models})
+    judge = Scripted("judge", data, decide)
+    rank_sync(models, [judge], method=every_cell, journal=folder / "journal.db")
+    # This buys nothing, and gives the pages a whole leaderboard to draw.
+    rank_sync(models, [judge], journal=folder / "journal.db")
 
 
 @contextmanager

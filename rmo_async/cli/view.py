@@ -22,8 +22,7 @@ def run(args: argparse.Namespace) -> int:
     import anyio
 
     from rmo_async.cli.printing import tell
-    from rmo_async.journal.reader import latest_runs
-    from rmo_async.view.pages import Viewer
+    from rmo_async.view.site import Viewer
     from rmo_async.web import WebServer, listen
 
     journal = args.folder if args.folder.is_file() else args.folder / JOURNAL
@@ -33,8 +32,7 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"--port must be from 0 to 65535, not {args.port}.")
     viewer = Viewer(journal)
     with listen("127.0.0.1", args.port, who="rmo view", advice="Try --port 0.") as listener:
-        if latest_runs(journal):
-            viewer.load()
+        viewer.read_ahead()
         print(f"http://127.0.0.1:{listener.getsockname()[1]}/{viewer.secret}/", flush=True)
         tell("Open that address in a browser. Ctrl-C stops the page.")
 

@@ -1,29 +1,36 @@
 """One run's votes in memory, to filter and sort. It follows a run that is still going.
 
-A match is two models' answers to one prompt, with all the verdicts on them, in either order.
+A match is two models on one prompt, with all the verdicts on them. It has a sample for each two
+answers that they gave to that prompt, or to a copy of it.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from itertools import count, repeat
+from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rmo_async.journal.reader import read_texts, read_votes_after, read_votes_at
 from rmo_async.journal.records import Vote
-from rmo_async.report.stored_texts import answer_parts, prompt_parts
+from rmo_async.report.evidence import Evidence, EvidenceGatherer, prompt_label
 from rmo_async.stats.arrays import Codes, Floats, Mask
+from rmo_async.view.scores import Groups, Verdicts, changed_with_order, grouped, mean_scores
+from rmo_async.view.search import SearchableTexts, answer_words, prompt_words, search_terms
 
 # Each part is read in a transaction of its own, so that a run that is starting never waits long.
 _VOTES_AT_ONCE = 50_000
 _SIDES = {"lost": -1, "tied": 0, "won": 1}
-_CODES = ("row", "left", "right", "judge", "task", "prompt", "match")
-_TEXTS = ("prompt_text", "left_text", "right_text")
-_COLUMNS = [*((x, "i4") for x in _CODES + _TEXTS), ("score", "f8"), ("draws", "f8")]
+_TEXTS = {"prompt_text": prompt_words, "left_text": answer_words, "right_text": answer_words}
+_CODES = ("row", "call", "left", "right", "judge", "task", "prompt", "id", "reason", *_TEXTS)
+_SAMPLE = ("id", "model_text", "opponent_text")
+_COLUMNS = [*((name, "i4") for name in _CODES), ("score", "f8"), ("draws", "f8")]
+
+Columns: TypeAlias = dict[str, NDArray[Any]]
+Dimension: TypeAlias = Literal["model", "opponent", "task", "judge", "criterion"]
 
 
 @dataclass(frozen=True)
@@ -34,150 +41,221 @@ class Filters:
     opponent: str = ""
     task: str = ""
     judge: str = ""
+    criterion: str = ""
+    prompt: str = ""
+    """Its key, as `Vote.prompt` has it, or its id in the user's files."""
     outcome: str = ""
     search: str = ""
 
 
-class IndexedVote(NamedTuple):
+class Judge(NamedTuple):
+    weight: float = 1.0
+    criterion: str = ""
+
+
+class Match(NamedTuple):
     vote: Vote
     """One that the filters chose."""
     model: str
     opponent: str
     score: float
-    """The model's mean, or NaN with no verdict."""
+    """The model's, or NaN with no verdict."""
     verdicts: int
+    samples: int
+
+
+class Sample(NamedTuple):
+    votes: list[Vote]
+    """Those on this page."""
+    score: float
+
+
+class Outcomes(NamedTuple):
+    """Counts of matches."""
+
+    lost: int
+    tied: int
+    won: int
 
 
 class VoteIndex:
-    def __init__(self, journal: Path, run: int) -> None:
-        self.journal, self.run = journal, run
-        self.items, self.judges, self.tasks, self._prompts, self._matches = (
-            defaultdict[Any, int](count().__next__) for _ in range(5)
+    def __init__(
+        self, journal: Path, run: int, items: Iterable[str], judges: Mapping[str, Judge]
+    ) -> None:
+        self.journal, self.run, self.judge = journal, run, defaultdict(Judge, judges)
+        self.items, self.judges, self.tasks, self._prompts, self._ids = (
+            defaultdict[str, int](count().__next__) for _ in range(5)
         )
-        self._votes: dict[str, NDArray[Any]] = {x: np.zeros(0, kind) for x, kind in _COLUMNS}
-        self._reasons: list[bytes] = []
-        self._texts: dict[int, bytes] = {}
+        self.criteria = sorted({judge.criterion for judge in judges.values()} - {""})
+        self._votes: Columns = {name: np.zeros(0, kind) for name, kind in _COLUMNS}
+        self._reasons, self._texts = SearchableTexts(), SearchableTexts()
+        self._gatherer = EvidenceGatherer(items)
         self._searched: tuple[str, Mask] | None = None
 
     def catch_up(self) -> None:
         last = int(self._votes["row"].max(initial=0))
         while fresh := read_votes_after(self.journal, self.run, last, _VOTES_AT_ONCE):
-            rows = np.array([self._row(*each) for each in fresh.items()], _COLUMNS)
-            self._add_texts(rows)
-            self._reasons += [_folded(vote.text or "") for vote in fresh.values()]
+            watched = self._gatherer.watch(fresh.values())
+            rows = np.array(list(map(self._row, fresh, watched)), _COLUMNS)
+            for column, words in _TEXTS.items():
+                new = [id for id in np.unique(rows[column]).tolist() if id not in self._texts]
+                for id, value in read_texts(self.journal, new).items() if new else ():
+                    self._texts.add(id, words(value))
             self._votes = {name: np.append(old, rows[name]) for name, old in self._votes.items()}
             self._searched, last = None, max(fresh)
 
     def _row(self, row: int, vote: Vote) -> tuple[float, ...]:
-        left, right = self.items[vote.left], self.items[vote.right]
-        one, other = (left, vote.left_text or 0), (right, vote.right_text or 0)
-        match = vote.source_id, *(one + other if left < right else other + one)
+        # The votes of one call share its reply, which is kept once.
+        reason = 2 * vote.call if vote.call and vote.score is not None else 2 * row + 1
+        if vote.text and reason not in self._reasons:
+            self._reasons.add(reason, vote.text)
         return (
-            *(row, left, right, self.judges[vote.oracle], self.tasks[vote.task]),
-            *(self._prompts[vote.prompt or ""], self._matches[match]),
-            *(vote.prompt_text or 0, one[1], other[1]),
+            *(row, vote.call or 0, self.items[vote.left], self.items[vote.right]),
+            *(self.judges[vote.oracle], self.tasks[vote.task or ""]),
+            self._prompts[vote.prompt or ""],
+            self._ids["" if vote.source_id is None else str(vote.source_id)],
+            *(reason, vote.prompt_text or 0, vote.left_text or 0, vote.right_text or 0),
             np.nan if vote.score is None else vote.score,
             vote.draws,
         )
 
-    def _add_texts(self, rows: NDArray[Any]) -> None:
-        for column in _TEXTS:
-            parts = prompt_parts if column == "prompt_text" else answer_parts
-            new = set(np.unique(rows[column]).tolist()) - self._texts.keys() - {0}
-            for id, value in read_texts(self.journal, new).items() if new else ():
-                self._texts[id] = _folded("\n".join(text for _, text in parts(value)))
-
     @property
     def verdicts(self) -> int:
-        return int(self._judged()[3].sum())
+        return int(self._votes["draws"][~np.isnan(self._votes["score"])].sum())
 
-    def verdicts_by_item(self) -> dict[str, int]:
-        """In the order of their names."""
-        (left, right, _, draws), size = self._judged(), len(self.items)
-        counts = np.bincount(left, draws, size) + np.bincount(right, draws, size)
-        return {name: int(counts[code]) for name, code in sorted(self.items.items())}
+    @property
+    def has_prompts(self) -> bool:
+        return any(self._prompts)
 
-    def head_to_head(self, names: Sequence[str]) -> tuple[Floats, Floats]:
-        """[i, j]: the mean score of names[i] against names[j], and their number of verdicts."""
-        size = len(names) + 1
-        places = np.full(len(self.items) + 1, size - 1)
-        places[[self.items.get(name, -1) for name in names]] = np.arange(len(names))
-        left, right, won, draws = self._judged()
-        wins, counts = (
-            np.bincount(places[left] * size + places[right], x, size**2).reshape(size, size)
-            for x in (won, draws)
-        )
-        wins, counts = wins + (counts - wins).T, counts + counts.T
-        return np.asarray(wins / np.maximum(counts, 1)), counts.astype(float)
+    def names(self, by: Dimension) -> list[str]:
+        """In the order of their codes. An empty one stands for votes with no task or criterion."""
+        if by == "criterion":
+            return ["", *self.criteria]
+        return list({"task": self.tasks, "judge": self.judges}.get(by, self.items))
 
-    def _judged(self) -> tuple[NDArray[Any], ...]:
-        """Each vote's items, the left one's total score, and its draws. A failure has none."""
-        score = self._votes["score"]
-        draws = self._votes["draws"] * ~np.isnan(score)
-        return self._votes["left"], self._votes["right"], np.fmax(score, 0) * draws, draws
+    def evidence(self) -> Evidence:
+        """The same that report.html is drawn from."""
+        samples = self._gatherer.evidence({}).samples
+        return self._gatherer.evidence(self.prompts_of(samples))
 
-    def matches(self, filters: Filters, page: slice) -> tuple[list[IndexedVote], int]:
-        """A page of them, the model's worst first, and how many there are in all.
+    def prompts_of(self, votes: Iterable[Vote]) -> dict[int, Any]:
+        return read_texts(self.journal, [vote.prompt_text for vote in votes if vote.prompt_text])
+
+    def newest(self, most: int) -> list[Vote]:
+        return self._read(self._votes["row"][: -most - 1 : -1])
+
+    def prompt_labels(self, prompts: Iterable[str]) -> dict[str | None, str]:
+        """The id and the start of each of these prompts that has a vote, by its key."""
+        rows = [row for one in prompts for row in self._votes["row"][self._on_prompt(one)][:1]]
+        votes = self._read(np.array(rows, np.intp))
+        texts = self.prompts_of(votes)
+        return {vote.prompt: prompt_label(vote, texts) for vote in votes}
+
+    def of_call(self, call: int) -> list[Vote]:
+        return self._read(self._votes["row"][self._votes["call"] == call])
+
+    def matches(self, filters: Filters, page: slice) -> tuple[list[Match], int]:
+        """A page of them, and how many there are in all. The clearest outcome comes first.
 
         With no model chosen, each is seen from its loser's side.
         """
         chosen = self._chosen(filters)
-        match, left, right, score, draws = (
-            self._votes[name][chosen] for name in ("match", "left", "right", "score", "draws")
-        )
-        # `ours` is the score of the model, or else of the one that has the lower code.
-        forward = left < right
-        if filters.model:
-            forward = left == self.items.get(filters.model, -1)
-        elif filters.opponent:
-            forward = right == self.items.get(filters.opponent, -1)
-        failed, size = np.isnan(score), len(self._matches)
-        ours, draws = np.fmax(np.where(forward, score, 1 - score), 0), draws * ~failed
-        counts = np.bincount(match, draws, size)
-        with np.errstate(invalid="ignore"):
-            means = (np.bincount(match, ours * draws, size) / counts).round(9)
+        votes = self._seen_by(filters, chosen)
+        matches = grouped(votes["model"], votes["opponent"], votes["prompt"])
+        scores, verdicts = self._scores(matches, votes), _verdicts(votes)
+        counts = np.bincount(matches.of, verdicts.draws, len(scores))
         named = bool(filters.model or filters.opponent)
-        turned = (means > 0.5) & (not named)
-        means = np.where(turned, 1 - means, means)
+        turned = (scores > 0.5) & (not named)
+        scores = np.where(turned, 1 - scores, scores)
 
         wanted = self._found(filters.search)[chosen]
         if filters.outcome == "failed":
-            wanted &= failed
+            wanted &= np.isnan(votes["score"])
         elif filters.outcome == "flipped":
-            wanted &= _flipped(match, self._votes["judge"][chosen], forward, ours, draws)
+            wanted &= changed_with_order(_samples(matches, votes), verdicts)
         elif filters.outcome in _SIDES:
             side = _SIDES[filters.outcome]
-            wanted &= (np.sign(means - 0.5) == (side if named else -abs(side)))[match]
-        example = np.full(size, -1)
-        example[match[wanted]] = np.flatnonzero(wanted)
+            wanted &= (np.sign(scores - 0.5) == (side if named else -abs(side)))[matches.of]
+        example = np.full(len(scores), -1)
+        example[matches.of[wanted]] = np.flatnonzero(wanted)
         found = np.flatnonzero(example >= 0)
-        # Of equal scores, the one with more verdicts is the surer loss.
-        worst = np.nan_to_num(means[found], nan=2) - 1e-10 * counts[found] / counts.max(initial=1)
-        shown = example[found[_lowest(worst, page)]]
-        rows = self._votes["row"][chosen][shown].tolist()
-        votes, listed = read_votes_at(self.journal, self.run, rows), []
-        for row, code, straight in zip(rows, match[shown], forward[shown], strict=True):
-            if vote := votes.get(row):
-                pair = (vote.left, vote.right)[:: 1 if straight != turned[code] else -1]
-                listed.append(
-                    IndexedVote(vote, pair[0], pair[1], float(means[code]), int(counts[code]))
-                )
+
+        order = np.nan_to_num(1 - scores if filters.outcome == "won" and named else scores, nan=2)
+        # Of equal scores, the one with more verdicts is the surer.
+        order -= 1e-10 * counts / counts.max(initial=1)
+        if filters.search:
+            order[matches.of[self._on_prompt(filters.search.strip())[chosen]]] -= 3
+        shown = found[_lowest(order[found], page)]
+
+        names, listed = list(self.items), []
+        for match, vote in zip(shown, self._read(votes["row"][example[shown]]), strict=True):
+            own = np.flatnonzero(matches.of == match)
+            pair = [names[votes[side][own[0]]] for side in ("model", "opponent")]
+            model, opponent = pair[::-1] if turned[match] else pair
+            samples = len(set(zip(*(votes[x][own].tolist() for x in _SAMPLE), strict=True)))
+            listed.append(
+                Match(vote, model, opponent, float(scores[match]), int(counts[match]), samples)
+            )
         return listed, len(found)
 
-    def votes_on(self, prompt: str, pair: Filters, page: slice) -> tuple[list[list[Vote]], int]:
-        """A page of two models' votes on a prompt and its copies, by match, and how many in all."""
-        chosen = self._chosen(pair) & (self._votes["prompt"] == self._prompts.get(prompt, -1))
-        rows, judges, matches = (self._votes[name][chosen] for name in ("row", "judge", "match"))
-        shown = np.lexsort((judges, matches))[page]
-        votes = read_votes_at(self.journal, self.run, rows[shown].tolist())
-        by_match = defaultdict(list)
-        for row, match in zip(rows[shown].tolist(), matches[shown], strict=True):
-            if row in votes:
-                by_match[match].append(votes[row])
-        return list(by_match.values()), len(rows)
+    def outcomes(self, filters: Filters, by: Dimension) -> dict[str, Outcomes]:
+        """What `matches` would count for each name of that dimension, if it were a filter too."""
+        votes = self._seen_by(filters, self._chosen(filters))
+        if by == "model" and not filters.opponent:
+            votes = _from_both_sides(votes)
+        names = self.names(by)
+        if by == "criterion":
+            codes = [names.index(self.judge[name].criterion) for name in self.judges]
+            votes["criterion"] = np.array(codes, np.intp)[votes["judge"]]
+        matches = grouped(votes[by], votes["model"], votes["opponent"], votes["prompt"])
+        scores = self._scores(matches, votes)
+        judged = np.isfinite(scores)
+        sides = np.sign(scores[judged] - 0.5).astype(int) + 1
+        cells = 3 * votes[by][matches.example[judged]] + sides
+        counts = np.bincount(cells, minlength=3 * len(names)).reshape(-1, 3).tolist()
+        return {x: Outcomes(*row) for x, row in zip(names, counts, strict=True) if x and any(row)}
+
+    def samples(
+        self, filters: Filters, first: tuple[int, ...], page: slice
+    ) -> tuple[list[Sample], Match | None, int]:
+        """A page of one match's votes by sample, the match as a whole, and its number of votes.
+
+        The sample whose texts have the ids in `first` leads. The rest follow from the one that
+        best shows the match's outcome, so a loss opens on a loss.
+        """
+        on_prompt = self._on_prompt(filters.prompt)
+        votes = self._seen_by(filters, self._chosen(filters) & on_prompt)
+        if not (filters.model and filters.opponent and len(votes["row"])):
+            return [], None, 0
+        match = grouped(votes["model"])
+        samples = _samples(match, votes)
+        score, scores = self._scores(match, votes)[0], self._scores(samples, votes)
+        order = np.nan_to_num(1 - scores if score > 0.5 else scores, nan=2)[samples.of]
+        if len(first) == 2:
+            order[(votes["model_text"] == first[0]) & (votes["opponent_text"] == first[1])] -= 3
+        shown = np.lexsort((votes["judge"], samples.of, order))[page]
+        by_sample = defaultdict(list)
+        for sample, vote in zip(samples.of[shown], self._read(votes["row"][shown]), strict=True):
+            by_sample[sample].append(vote)
+        whole = Match(
+            self._read(votes["row"][:1])[0],
+            *(filters.model, filters.opponent, float(score)),
+            *(int(_verdicts(votes).draws.sum()), len(scores)),
+        )
+        listed = [Sample(own, float(scores[sample])) for sample, own in by_sample.items()]
+        return listed, whole, len(votes["row"])
+
+    def _read(self, rows: Codes) -> list[Vote]:
+        votes = read_votes_at(self.journal, self.run, rows.tolist())
+        return [votes[row] for row in rows.tolist()]
+
+    def _scores(self, groups: Groups, votes: Columns) -> Floats:
+        weights = np.array([self.judge[name].weight for name in self.judges], float)
+        return mean_scores(groups, _verdicts(votes), weights)
 
     def _chosen(self, filters: Filters) -> Mask:
-        votes, chosen = self._votes, np.ones(len(self._reasons), bool)
+        votes = self._votes
+        chosen = np.full(len(votes["row"]), not filters.model or filters.model != filters.opponent)
         for name in filter(None, (filters.model, filters.opponent)):
             code = self.items.get(name, -1)
             chosen &= (votes["left"] == code) | (votes["right"] == code)
@@ -185,28 +263,69 @@ class VoteIndex:
             chosen &= votes["task"] == self.tasks.get(filters.task, -1)
         if filters.judge:
             chosen &= votes["judge"] == self.judges.get(filters.judge, -1)
-        return chosen & (not filters.model or filters.model != filters.opponent)
+        if filters.criterion:
+            judging = [self.judge[name].criterion == filters.criterion for name in self.judges]
+            chosen &= np.array(judging, bool)[votes["judge"]]
+        return chosen & self._on_prompt(filters.prompt) if filters.prompt else chosen
+
+    def _on_prompt(self, name: str) -> Mask:
+        """A copy's id finds the whole prompt."""
+        prompts = self._votes["prompt"]
+        if name in self._prompts:
+            return np.asarray(prompts == self._prompts[name])
+        return np.isin(prompts, prompts[self._votes["id"] == self._ids.get(name, -1)])
+
+    def _seen_by(self, filters: Filters, chosen: Mask) -> Columns:
+        """The chosen votes from the model's side, or else from that of the earlier item."""
+        votes = {name: column[chosen] for name, column in self._votes.items()}
+        first = votes["left"] < votes["right"]
+        if filters.model:
+            first = votes["left"] == self.items.get(filters.model, -1)
+        elif filters.opponent:
+            first = votes["right"] == self.items.get(filters.opponent, -1)
+        return _from_side(votes, first)
 
     def _found(self, search: str) -> Mask:
-        """The votes whose prompt, prompt's id, answers or reason hold the words."""
-        if not (words := _folded(search)):
-            return np.ones(len(self._reasons), bool)
+        """The votes that have each term in their prompt, its id, their answers or their reason."""
         if not self._searched or self._searched[0] != search:
-            found = _holding(words, self._reasons)
-            texts = [id for id, text in self._texts.items() if words in text]
-            for column in _TEXTS:
-                found |= np.isin(self._votes[column], texts)
-            found |= self._votes["prompt"] == self._prompts.get(search.strip(), -1)
+            votes, left = self._votes, np.arange(len(self._votes["row"]))
+            for term in search_terms(search):
+                has = self._on_prompt(term)[left]
+                texts = np.stack([votes[column][left] for column in _TEXTS])
+                has |= self._texts.holding(term, texts).any(axis=0)
+                has[~has] = self._reasons.holding(term, votes["reason"][left[~has]])
+                left = left[has]
+            found = self._on_prompt(search.strip())
+            found[left] = True
             self._searched = search, found
         return self._searched[1]
 
 
-def _folded(text: str) -> bytes:
-    return text.strip().casefold().encode(errors="replace")
+def _from_side(votes: Columns, first: Mask) -> Columns:
+    """`first` says for each vote whether "model" is the one that was shown first."""
+    return votes | {
+        "first": first,
+        "model": np.where(first, votes["left"], votes["right"]),
+        "opponent": np.where(first, votes["right"], votes["left"]),
+        "model_text": np.where(first, votes["left_text"], votes["right_text"]),
+        "opponent_text": np.where(first, votes["right_text"], votes["left_text"]),
+    }
 
 
-def _holding(words: bytes, texts: Sequence[bytes]) -> Mask:
-    return np.fromiter(map(bytes.find, texts, repeat(words)), np.intp, len(texts)) >= 0
+def _from_both_sides(votes: Columns) -> Columns:
+    other = _from_side(votes, ~votes["first"])
+    return {name: np.append(column, other[name]) for name, column in votes.items()}
+
+
+def _verdicts(votes: Columns) -> Verdicts:
+    score = np.where(votes["first"], votes["score"], 1 - votes["score"])
+    draws = votes["draws"] * ~np.isnan(score)
+    return Verdicts(votes["judge"], votes["first"], np.fmax(score, 0), draws)
+
+
+def _samples(matches: Groups, votes: Columns) -> Groups:
+    answers = grouped(votes["model_text"], votes["opponent_text"])
+    return grouped(matches.of, votes["id"], answers.of)
 
 
 def _lowest(values: Floats, page: slice) -> Codes:
@@ -214,16 +333,3 @@ def _lowest(values: Floats, page: slice) -> Codes:
     edge = np.partition(values, page.stop)[page.stop] if page.stop < len(values) else np.inf
     below, level = np.flatnonzero(values < edge), np.flatnonzero(values == edge)
     return np.append(below[np.argsort(values[below], kind="stable")], level)[page]
-
-
-def _flipped(
-    match: NDArray[Any], judge: NDArray[Any], forward: Mask, ours: Floats, draws: Floats
-) -> Mask:
-    """For each vote, whether its judge saw the match in both orders, and said different things."""
-    both = np.unique(match * np.int64(judge.max(initial=0) + 1) + judge, return_inverse=True)[1]
-    leads, counts = (
-        np.bincount(2 * both + forward, values, 2 * len(both)).reshape(-1, 2)
-        for values in ((ours - 0.5) * draws, draws)
-    )
-    sides = np.sign(leads.round(9))
-    return np.asarray(((sides[:, 0] != sides[:, 1]) & (counts.min(axis=1, initial=1) > 0))[both])

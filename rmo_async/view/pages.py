@@ -1,39 +1,21 @@
-"""The pages. Each has an address that holds all its state, and none has a script.
-
-Any user of the machine can connect to loopback, so every address starts with a secret. It can't
-be a cookie, which a browser also sends to the machine's other ports. All links are relative.
-"""
+"""What each page's template is given."""
 
 import math
-import secrets
-import threading
+import re
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, fields
-from pathlib import Path
-from typing import Any
-from urllib.parse import urlencode
+from dataclasses import asdict, fields, replace
+from typing import Any, TypeAlias
 
-import jinja2
-from markupsafe import Markup
-from starlette.requests import Request
-from starlette.responses import HTMLResponse, PlainTextResponse, Response
-from starlette.routing import BaseRoute, Mount, Route
-
-from rmo_async.errors import JournalError
-from rmo_async.journal.reader import latest_runs, read_run, read_texts
-from rmo_async.ranking import Ranking
-from rmo_async.report import table, wording
-from rmo_async.report.conclusion import conclusion
-from rmo_async.report.document import Table, as_html
-from rmo_async.report.stored_texts import answer_parts, prompt_parts, stored_prompt
-from rmo_async.report.views import document
-from rmo_async.text import counted, percent, printable, shortened
-from rmo_async.view.index import Filters, VoteIndex
-from rmo_async.web import file_route, stylesheet_route, to_html
+from rmo_async.report import page as report
+from rmo_async.report.document import Target
+from rmo_async.results.check import CheckResult
+from rmo_async.view.breakdowns import breakdowns
+from rmo_async.view.index import Filters
+from rmo_async.view.match import shown_samples
+from rmo_async.view.runs import OpenRun
 
 PAGE_SIZE = 50
-MOST_ROWS = 1_000
-MOST_IN_THE_GRID = 30
+NEWEST = 10
 _OUTCOMES = {
     "lost": "Lost",
     "won": "Won",
@@ -42,132 +24,79 @@ _OUTCOMES = {
     "failed": "No verdict",
 }
 
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("rmo_async.view"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_TEMPLATES.filters.update(
-    rendered=lambda text: Markup(to_html(text)),
-    name=lambda text: shortened(printable(str(text)), 120),
-    start=lambda text: shortened(printable(" ".join(text[:2_000].split())), 220),
-    percent=lambda share: "–" if math.isnan(share) else percent(share),
-    counted=counted,
-    prompt_parts=prompt_parts,
-    answer_parts=answer_parts,
-)
-
-Parameters = Mapping[str, str]
+Parameters: TypeAlias = Mapping[str, str]
+Link: TypeAlias = Callable[..., str]
+"""The address of a path within the same run, with these parameters."""
+Page: TypeAlias = Callable[[OpenRun, Parameters, Link], dict[str, Any]]
 
 
-class Viewer:
-    def __init__(self, journal: Path) -> None:
-        self._journal = journal
-        self.secret = secrets.token_urlsafe(18)
-        self._indexes: dict[str, VoteIndex] = {}
-        self._rankings: dict[str, tuple[int, Ranking]] = {}
-        self._lock = threading.Lock()
+def front(run: OpenRun, query: Parameters, link: Link) -> dict[str, Any]:
+    def behind(target: Target) -> str:
+        if target.model and target.opponent and target.prompt:
+            return link("/match", target._asdict())
+        if target.outcome == "disagreed":
+            return link("/disagreements", judge=target.judge)
+        return link("/prompts", target._asdict())
 
-    def routes(self) -> list[BaseRoute]:
-        pages = [
-            Route("/", self._endpoint("overview.html", self._overview)),
-            Route("/prompts", self._endpoint("prompts.html", self._prompts)),
-            Route("/match", self._endpoint("match.html", self._match)),
-            file_route("/view.css", "rmo_async.view", "view.css"),
-            stylesheet_route(),
-        ]
-        refusal = PlainTextResponse("Open the whole address that `rmo view` printed.", 403)
-        return [Mount(f"/{self.secret}", routes=pages), Route("/{_:path}", refusal)]
+    newest = [] if run.summary.state == "ended" else run.index.newest(NEWEST)
+    return {
+        "title": report.title(run.record) if run.record else run.summary.kind.capitalize(),
+        "report": run.record and report.body(run.record, run.index.evidence(), behind),
+        "newest_votes": newest,
+        "prompts": run.index.prompts_of(newest),
+    }
 
-    def load(self, kind: str = "") -> dict[str, Any]:
-        """Read what is new in the journal. It gives what every page shows."""
-        runs = latest_runs(self._journal)
-        if not runs:
-            raise JournalError(f"{self._journal} holds no verdict yet. Try again in a moment.")
-        default = next(iter(runs))
-        kind = kind if kind in runs else default
-        run, ended = runs[kind]
-        if kind not in self._indexes or self._indexes[kind].run != run:
-            self._indexes[kind] = VoteIndex(self._journal, run)
-        self._indexes[kind].catch_up()
-        ranking = None
-        if ended and kind != "check":
-            if self._rankings.get(kind, (None,))[0] != run:
-                self._rankings[kind] = run, read_run(self._journal, gate=kind == "gate").ranking
-            ranking = self._rankings[kind][1]
 
-        def link(path: str, **query: object) -> str:
-            query = {"run": "" if kind == "leaderboard" else kind} | query
-            words = urlencode({key: value for key, value in query.items() if value})
-            return f".{path}?{words}" if words else f".{path}"
+def prompts(run: OpenRun, query: Parameters, link: Link) -> dict[str, Any]:
+    filters, (number, page) = _filters(query), _page(query)
+    matches, total = run.index.matches(filters, page)
+    # The tables describe all these prompts, and their counts lead to each outcome's.
+    whole, rates = replace(filters, outcome=""), run.win_rates
+    described = number == 1 and not (filters.search or filters.outcome in ("flipped", "failed"))
+    return {
+        "filters": asdict(filters),
+        "outcomes": _OUTCOMES,
+        "rates": rates,
+        "win_rate": rates.get(whole) if total or not filters.opponent else None,
+        "breakdowns": breakdowns(run.index, whole, rates)
+        if described and whole != Filters()
+        else [],
+        "matches": matches,
+        "prompts": run.index.prompts_of(one.vote for one in matches),
+        "labels": run.labels,
+        **_paging(number, total),
+    }
 
-        index = self._indexes[kind]
-        about_runs = {"kinds": list(runs), "kind": kind, "ended": ended}
-        return about_runs | {"index": index, "ranking": ranking, "link": link}
 
-    def _endpoint(
-        self,
-        template: str,
-        content: Callable[[Parameters, VoteIndex, Ranking | None], dict[str, Any]],
-    ) -> Callable[[Request], Response]:
-        def endpoint(request: Request) -> Response:
-            query = request.query_params
-            try:
-                with self._lock:
-                    shared = self.load(query.get("run", ""))
-                    own = content(query, shared["index"], shared["ranking"])
-                    return HTMLResponse(_TEMPLATES.get_template(template).render(shared | own))
-            except JournalError as error:
-                return Response(printable(str(error)), 503, media_type="text/plain")
+def match(run: OpenRun, query: Parameters, link: Link) -> dict[str, Any]:
+    filters, (number, page) = replace(_filters(query), outcome="", search=""), _page(query)
+    first = tuple(map(int, re.findall(r"[0-9]{1,9}", query.get("sample", ""))))
+    samples, whole, total = run.index.samples(filters, first, page)
+    plain = bool(query.get("plain"))
+    return {
+        "filters": asdict(filters) | {"sample": query.get("sample"), "plain": query.get("plain")},
+        "match": whole,
+        "samples": shown_samples(run.index, samples, filters.model, plain=plain),
+        "labels": run.labels,
+        "plain": plain,
+        **_paging(number, total),
+    }
 
-        return endpoint
 
-    def _overview(
-        self, query: Parameters, index: VoteIndex, ranking: Ranking | None
-    ) -> dict[str, Any]:
-        if ranking and not ranking.gate:
-            board = table.leaderboard(ranking, table.rows(ranking, MOST_ROWS))
-        else:
-            # No means: those of the close calls that a run buys can be in any order.
-            rows = [["", name, f"{count:,}"] for name, count in index.verdicts_by_item().items()]
-            board = Table(["", "Item", "Verdicts"], rows[:MOST_ROWS], (1,))
-        names = [row[1] for row in board.rows[:MOST_IN_THE_GRID]]
-        scores, counts = index.head_to_head(names)
-        return {
-            "wording": wording,
-            "conclusion": conclusion,
-            "gate": ranking and ranking.gate and Markup(as_html(document(ranking))),
-            "board": board,
-            "names": names,
-            "scores": scores.tolist(),
-            "counts": counts.astype(int).tolist(),
-            "estimates": ranking.head_to_head if ranking else {},
-        }
+def disagreements(run: OpenRun, query: Parameters, link: Link) -> dict[str, Any]:
+    judge, (number, page) = query.get("judge", ""), _page(query)
+    every = run.result.disagreements if isinstance(run.result, CheckResult) else []
+    found = [one for one in every if judge in ("", one.judge)]
+    return {
+        "judge": judge,
+        "disagreements": found[page],
+        "prompt_labels": run.index.prompt_labels(one.prompt_key or "" for one in found[page]),
+        **_paging(number, len(found)),
+    }
 
-    def _prompts(self, query: Parameters, index: VoteIndex, _: Ranking | None) -> dict[str, Any]:
-        filters = Filters(*(query.get(field.name, "") for field in fields(Filters)))
-        number, page = _page(query)
-        matches, total = index.matches(filters, page)
-        texts = read_texts(self._journal, (one.vote.prompt_text or 0 for one in matches))
-        return {
-            "filters": asdict(filters),
-            "outcomes": _OUTCOMES,
-            "matches": matches,
-            "prompts": {id: " ".join(stored_prompt(value).turns) for id, value in texts.items()},
-            **_paging(number, total),
-        }
 
-    def _match(self, query: Parameters, index: VoteIndex, _: Ranking | None) -> dict[str, Any]:
-        asked = {name: query.get(name, "") for name in ("model", "opponent", "prompt")}
-        number, page = _page(query)
-        pair = Filters(asked["model"], asked["opponent"])
-        whole = pair.model and pair.opponent
-        matches, total = index.votes_on(asked["prompt"], pair, page) if whole else ([], 0)
-        ids = (id for one, *_ in matches for id in (one.prompt_text, one.left_text, one.right_text))
-        texts = read_texts(self._journal, filter(None, ids))
-        return {"asked": asked, "matches": matches, "texts": texts, **_paging(number, total)}
+def _filters(query: Parameters) -> Filters:
+    return Filters(*(query.get(field.name, "") for field in fields(Filters)))
 
 
 def _page(query: Parameters) -> tuple[int, slice]:

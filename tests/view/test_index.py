@@ -1,112 +1,120 @@
-import asyncio
-import sqlite3
-from contextlib import closing
+import math
+from dataclasses import replace
 
 import pytest
 
-from rmo_adapters import HumanQueue
-from rmo_async import Gate
+from benchmarks.view import Scripted, every_cell
+from rmo_async import Dataset, rank_sync
 from rmo_async.cli.main import main
-from rmo_async.journal.reader import latest_runs
+from rmo_async.data import Answer, Message, Prompt, ToolCall
+from rmo_async.errors import InputError
 from rmo_async.view.index import Filters
-from rmo_async.view.pages import Viewer
-from tests.human.runs import dataset, running
-from tests.view.runs import small_run
+from tests.view.runs import MODELS, newest, small_run, weighted_judges
+
+ALL = slice(0, 999)
 
 
 @pytest.fixture(scope="module")
 def index(tmp_path_factory):
     small_run(folder := tmp_path_factory.mktemp("run"))
-    return Viewer(folder / "journal.db").load()["index"]
+    return newest(folder).index
+
+
+@pytest.fixture(scope="module")
+def weighted(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    rank_sync(MODELS, weighted_judges(), method=every_cell, journal=folder / "journal.db")
+    return newest(folder).index
 
 
 def listed(index, **filters):
-    matches, total = index.matches(Filters(**filters), slice(0, 99))
+    matches, total = index.matches(Filters(**filters), ALL)
     assert total == len(matches)
     return [(one.vote.source_id, one.model, one.opponent) for one in matches]
 
 
 def test_worst_losses_come_first_and_pages_follow_on(index):
     matches, total = index.matches(Filters("good"), slice(0, 5))
-    assert [(x.vote.source_id, x.score, x.verdicts) for x in matches[:4]] == [(0, 0, 2)] * 2 + [
-        (1, 0.5, 2)
-    ] * 2
+    found = [(one.vote.source_id, one.score, one.verdicts) for one in matches[:4]]
+    assert found == [(0, 0, 2), (0, 0, 2), (1, 0.5, 2), (1, 0.5, 2)]
     assert total == 20 and index.matches(Filters("good"), slice(2, 5))[0] == matches[2:]
+    assert math.isnan(index.matches(Filters("good"), ALL)[0][-1].score)
 
 
 def test_each_filter(index):
     assert listed(index, model="good", opponent="poor", outcome="lost") == [(0, "good", "poor")]
     assert listed(index, model="poor", opponent="good", outcome="won") == [(0, "poor", "good")]
-    assert sorted(listed(index, opponent="poor", outcome="lost")) == [
-        (0, "fair", "poor"),
-        (0, "good", "poor"),
-    ]
+    beaten_by_poor = [(0, "fair", "poor"), (0, "good", "poor")]
+    assert sorted(listed(index, opponent="poor", outcome="lost")) == beaten_by_poor
     assert {id % 2 for id, *_ in listed(index, task="math", judge="judge")} == {1}
     for outcome, prompts in ("flipped", [1] * 3), ("tied", [1] * 3), ("failed", [2] * 2):
         assert [id for id, *_ in listed(index, outcome=outcome)] == prompts
-    for nothing in (
-        {"model": "x"},
-        {"judge": "x"},
-        {"task": "x"},
-        {"model": "good", "opponent": "good"},
-    ):
+    unknown = [{name: "x"} for name in ("model", "judge", "task", "criterion", "prompt")]
+    for nothing in (*unknown, {"model": "good", "opponent": "good"}):
         assert not listed(index, **nothing) and not listed(index, **nothing, outcome="flipped")
+        assert not index.outcomes(Filters(**nothing), "task")
 
 
 def test_with_no_model_the_loser_is_named_first(index):
-    assert sorted(listed(index, search="Question 0")) == [
-        (0, "fair", "poor"),
-        (0, "good", "fair"),
-        (0, "good", "poor"),
-    ]
+    pairs = [(0, "fair", "poor"), (0, "good", "fair"), (0, "good", "poor")]
+    assert sorted(listed(index, prompt="0")) == pairs
 
 
-def test_search_covers_reasons_prompts_and_answers_in_any_case(index):
-    for words, prompts in (
+@pytest.mark.parametrize(
+    ("search", "prompts"),
+    [
         ("étrange", [3] * 3),
-        ("QUESTION 7", [7] * 3),
-        ("poor** on 4", [4] * 2),
+        ("7 QUESTION", [7] * 3),
+        ("étrange  poor**", [3] * 2),
+        ('"poor** on 4"', [4] * 2),
+        ('"7 question"', []),
         ("%", []),
-    ):
-        assert [id for id, *_ in listed(index, search=words)] == prompts
+    ],
+)
+def test_search_wants_each_word_somewhere_in_any_case(index, search, prompts):
+    assert [id for id, *_ in listed(index, search=search)] == prompts
 
 
-def test_it_follows_a_run_and_leaves_the_journal_as_it_was(tmp_path):
-    journal, seen = tmp_path / "journal.db", []
-    viewer = Viewer(journal)
-    small_run(tmp_path)
-    with closing(sqlite3.connect(journal, isolation_level=None)) as database:
-        database.executescript(
-            "CREATE TEMP TABLE later AS SELECT * FROM votes WHERE rowid > 6;"
-            "DELETE FROM votes WHERE rowid > 6; UPDATE runs SET stopped = NULL, kind = NULL"
-        )
-        for step in (
-            "INSERT INTO votes SELECT * FROM later",
-            "UPDATE runs SET stopped = 'done', kind = 0",
-            "",
-        ):
-            before, state = journal.read_bytes(), viewer.load()
-            seen.append((state["index"].verdicts, state["ended"], bool(state["ranking"])))
-            assert journal.read_bytes() == before
-            database.execute(step)
-    assert seen == [(6, False, False), (56, False, False), (56, True, True)]
-    small_run(tmp_path, method=Gate("good", "fair"))
-    assert viewer.load()["kinds"] == ["leaderboard", "gate"] and viewer.load("gate")["ranking"].gate
+def test_search_finds_a_tools_name_and_puts_a_prompts_id_first(tmp_path):
+    prompts = {id: Prompt(id, (text,)) for id, text in (("a", "See q 17."), ("q 17", "Hello"))}
+    used_tool = Answer([[Message("assistant", (ToolCall("get_weather", "{}"),))]])
+    answers = {"x": {"a": used_tool, "q 17": ("Hi",)}, "y": dict.fromkeys(prompts, ("No",))}
+    judge = Scripted("judge", Dataset(prompts, answers), lambda query: float(query.left == "y"))
+    rank_sync(["x", "y"], [judge], method=every_cell, journal=tmp_path / "journal.db")
+    index = newest(tmp_path).index
+    assert [id for id, *_ in listed(index, search="weather")] == ["a"]
+    assert [id for id, *_ in listed(index, search="q 17")] == ["q 17", "a"]
+    with pytest.raises(InputError, match="12 words"):
+        listed(index, search=" ".join("abcdefghijklm"))
 
 
-async def test_a_real_run_can_be_read_while_it_waits_for_a_vote(tmp_path):
-    queue, journal = (
-        HumanQueue("people", dataset(prompts=2), undo_seconds=0),
-        tmp_path / "journal.db",
-    )
-    async with running(queue, journal=journal):
-        while not (journal.exists() and latest_runs(journal)):
-            task = await queue.take("ana")
-            await queue.vote("ana", task.id, "left")
-            await asyncio.sleep(0.1)
-        state = Viewer(journal).load()
-        [match], _ = state["index"].matches(Filters(search="ana"), slice(0, 1))
-    assert not state["ended"] and match.vote.ballots[0].voter == "ana"
+def test_outcomes_follow_the_judges_weights(weighted):
+    pair = Filters("good", "poor")
+    assert [one.score for one in weighted.matches(pair, ALL)[0]] == [0.25] * 4 + [0.75] * 8
+    assert weighted.outcomes(pair, "criterion") == {"accuracy": (4, 0, 8), "tone": (12, 0, 0)}
+
+
+@pytest.mark.parametrize("by", ["model", "opponent", "task", "judge", "criterion"])
+def test_each_count_is_the_length_of_the_list_behind_it(weighted, by):
+    filters = Filters(task="math") if by == "model" else Filters("fair")
+    outcomes = weighted.outcomes(filters, by)
+    assert len(outcomes) > 1
+    for name, counts in outcomes.items():
+        for outcome, count in counts._asdict().items():
+            assert (
+                weighted.matches(replace(filters, outcome=outcome, **{by: name}), ALL)[1] == count
+            )
+
+
+def test_a_loss_opens_on_a_lost_sample_and_a_win_on_a_won_one(weighted):
+    def scores(model, opponent, first=()):
+        samples, whole, _ = weighted.samples(Filters(model, opponent, prompt="q3"), first, ALL)
+        return samples, whole.score, [sample.score for sample in samples]
+
+    samples, *lost = scores("good", "poor")
+    assert lost == [0.25, [0, 0, 0.75]] and scores("poor", "good")[1:] == (0.75, [1, 1, 0.25])
+    vote = next(vote for vote in samples[-1].votes if vote.left == "good")
+    assert scores("good", "poor", (vote.left_text, vote.right_text))[2] == [0.75, 0, 0]
 
 
 def test_a_missing_or_foreign_journal_is_named(tmp_path, capsys):

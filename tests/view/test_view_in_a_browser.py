@@ -1,28 +1,59 @@
+import csv
+import json
+import re
 import shutil
-import sqlite3
-from contextlib import closing
+import subprocess
+import sys
+from itertools import combinations
 from pathlib import Path
 
+import pandas
+import PIL.Image
 import pytest
+from playwright.sync_api import expect
 
-from benchmarks.view import SCREENS, Scripted, prd_run, serving
-from rmo_async import Dataset, Gate, Verdict, rank_sync
-from rmo_async.data import Prompt
+from benchmarks.view import Scripted, every_cell, prd_run, serving
+from rmo_adapters import Scorer
+from rmo_async import Dataset, Gate, Verdict, load_dataset, rank_sync
+from rmo_async.cli.main import main
+from rmo_async.data import Answer, Message, Prompt, ToolCall
+from rmo_async.methods.steps import ask
+from rmo_async.oracles.oracle import Ordering
+from rmo_async.protocol import Estimate, Request
+from rmo_async.report.outputs import write_outputs
+from tests.browser import DESKTOP, PHONE, TOO_WIDE, needs_chromium
 from tests.report.rankings import AWKWARD
-from tests.view.runs import small_run
+from tests.view.runs import MODELS, small_data, small_run, viewing, weighted_judges
 
-playwright = pytest.importorskip("playwright.sync_api")
-CHROMIUM = shutil.which("chromium")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium")
+pytestmark = needs_chromium
+expect.set_options(timeout=30_000)
 
-TOO_WIDE = "document.documentElement.scrollWidth > innerWidth"
+# The front page waits two seconds between its questions.
+HASTE = """{
+    const later = setTimeout;
+    window.setTimeout = (act, ms) => later(act, ms === 2000 ? 100 : ms);
+}"""
+CELLS = "rows => rows.map(row => [...row.cells].map(cell => cell.innerText.trim()))"
 
 
-@pytest.fixture(scope="module")
-def page():
-    with playwright.sync_playwright() as driver:
-        # Without the page's own policy, so that the escaping alone has to hold.
-        yield driver.chromium.launch(executable_path=CHROMIUM).new_page(bypass_csp=True)
+@pytest.fixture
+def hasty_page(browser):
+    """Under the pages' own content policy, which must let their script and images through."""
+    with browser.new_context() as context:
+        context.add_init_script(HASTE)
+        yield context.new_page()
+
+
+def follow(page, selector):
+    page.goto(page.locator(selector).first.evaluate("link => link.href"))
+
+
+def rows(page, table):
+    return {name: cells for name, *cells in page.locator(f"{table} tbody tr").evaluate_all(CELLS)}
+
+
+def count(page):
+    return int(page.inner_text("#count").split()[0])
 
 
 def test_two_clicks_lead_from_prds_leaderboard_to_the_reason_for_a_loss(
@@ -30,58 +61,314 @@ def test_two_clicks_lead_from_prds_leaderboard_to_the_reason_for_a_loss(
 ):
     prd_run(tmp_path)
     with serving(tmp_path) as url:
-        page.set_viewport_size(SCREENS["phone"])
+        page.set_viewport_size(PHONE)
         page.goto(url)
-        # As wide as a large field makes it, and scrolled to its end.
-        page.eval_on_selector("#grid a", "cell => cell.style.width = '900px'")
-        page.eval_on_selector("#grid", "grid => grid.parentNode.scrollLeft = 9000")
-        assert page.locator("#grid tbody th").last.bounding_box()["x"] >= 0
-        for link in "#leaderboard a:text('bard')", ".matches a":
-            page.wait_for_selector(link)
+        for link in "#leaderboard a:has-text('bard')", ".matches a":
             assert not page.evaluate(TOO_WIDE)
-            page.click(link)
-            page.wait_for_load_state()
+            follow(page, link)
         verdict = page.locator(".verdict").first.inner_text()
-        assert "chose gpt-4" in verdict and "A, shown first, was bard" in verdict
-        assert "Assistant 2" in verdict and not page.evaluate(TOO_WIDE)
-        page.set_viewport_size(SCREENS["desktop"])
-        # Both in one look, since the page may be laid out again between two.
-        page.wait_for_function(f"innerWidth == {SCREENS['desktop']['width']}")
-        boxes = "answers => answers.map(one => one.getBoundingClientRect().toJSON())"
-        left, right = page.locator(".answer").evaluate_all(boxes)
+        assert re.search("chose (gpt-4|claude)", verdict) and "Assistant" in verdict
+        assert not page.evaluate(TOO_WIDE)
+        page.set_viewport_size(DESKTOP)
+        page.reload()
+        left, right = (one.bounding_box() for one in page.locator(".answer").all())
         assert left["y"] == right["y"] and left["x"] < right["x"]
+
+
+def test_the_figures_are_those_of_the_report_the_terminal_and_the_files(page, tmp_path):
+    ranking = rank_sync(MODELS, weighted_judges(), until="proven", journal=tmp_path / "journal.db")
+    write_outputs(tmp_path)
+    saved = json.loads((tmp_path / "leaderboard.json").read_text())
+    [good] = (
+        x for x in csv.DictReader((tmp_path / "leaderboard.csv").open()) if x["item"] == "good"
+    )
+    page.set_viewport_size(DESKTOP)
+    page.goto((tmp_path / "report.html").as_uri())
+    page.locator("#further, a[href='#further']").evaluate_all("all => all.map(x => x.remove())")
+    report = page.inner_text(".report").split()
+
+    def shown(board, model="good"):
+        return f"{board['standings'][model]['win_rate']['value']:.1%}"
+
+    with viewing(tmp_path) as url:
+        page.goto(url)
+        assert page.inner_text(".report").split() == report
+        follow(page, "#leaderboard a:has-text('good')")
+        win_rate = page.inner_text("#win-rate b")
+        assert win_rate == shown(saved) == f"{float(good['win_rate']):.1%}"
+        assert re.search(f"good +{win_rate}", str(ranking))
+        for table, names in ("task", {"math", "prose"}), ("criterion", {"accuracy", "tone"}):
+            found = {
+                name: cells[0].split()[0] for name, cells in rows(page, f"#by-{table}").items()
+            }
+            assert found == {name: shown(saved["boards"][name]) for name in names}
+
+        battles = pandas.read_json(tmp_path / "battles.jsonl", lines=True)
+        pair = battles[(battles.model_a != "fair") & (battles.model_b != "fair")]
+        ours = pair.assign(score=pair.score_a.where(pair.model_a == "good", 1 - pair.score_a))
+        by_order = ours.groupby(["question_id", "judge", "model_a"]).score.mean()
+        by_judge = by_order.groupby(["question_id", "judge"]).mean().unstack()
+        weights = by_judge.notna() * [3, 1]
+        scores = ((by_judge * weights).sum(axis=1) / weights.sum(axis=1)).round(9)
+        outcomes = [str(x.sum()) for x in (scores < 0.5, scores == 0.5, scores > 0.5)]
+        assert rows(page, "#by-opponent")["poor"][1:] == outcomes and outcomes[2] != "0"
+
+        page.goto(url)
+        follow(page, "#head-to-head td a[href*='model=good&opponent=poor']")
+        assert page.inner_text("#win-rate b") == f"{saved['head_to_head']['good']['poor']:.1%}"
+        assert count(page) == len(scores) and rows(page, "#by-task").keys() == {"math", "prose"}
+        follow(page, ".matches a")
+        assert page.inner_text("#summary .score") == f"{scores.min():.0%}"
+
+
+def test_a_gate_leads_to_its_own_prompts_and_its_worst_ones(page, tmp_path):
+    small_run(tmp_path)
+    method, journal = Gate("good", "poor"), tmp_path / "journal.db"
+    gate = rank_sync(MODELS, weighted_judges(), method=method, journal=journal).gate
+    with viewing(tmp_path) as url:
+        page.goto(url)
+        follow(page, ".report a:has-text('Question')")
+        assert page.inner_text("#summary .score") == f"{gate.worst_prompts[0].score:.0%}" == "25%"
+        assert "good slips" in page.locator(".answer").first.inner_text()
+        follow(page, "nav a:text('Prompts')")
+        assert count(page) == gate.judged
+        assert page.inner_text("#win-rate b") == f"{gate.win_rate.value:.1%}"
+        for task, (win_rate, *outcomes) in rows(page, "#by-task").items():
+            assert win_rate == f"{gate.tasks[task].win_rate:.1%}"
+            assert sum(map(int, outcomes)) == gate.tasks[task].prompts
+        follow(page, "nav a:text('Last leaderboard')")
+        assert page.title().startswith("Leaderboard")
+
+
+def test_a_check_of_recorded_judges_shows_the_labels_beside_their_verdicts(
+    page, tmp_path, monkeypatch
+):
+    def recorded(judge, n, a, b):
+        return {
+            "judge": judge,
+            "prompt_id": n,
+            "prompt": f"Question {n}",
+            "model_a": a,
+            "model_b": b,
+            "response_a": f"{a} answers",
+            "response_b": f"{b} answers",
+            "winner": "poor" if n == 4 else "good",
+            "reason": "My view.",
+        }
+
+    orders = ("good", "poor"), ("poor", "good")
+    cells = [(judge, n, *x) for judge in ("one", AWKWARD[0]) for n in range(10) for x in orders]
+    labels = [f"{n},poor,good,good,{voter}" for n in range(10) for voter in "ab"]
+    files = {
+        "recorded.jsonl": [json.dumps(recorded(*cell)) for cell in cells],
+        "labels.csv": ["prompt_id,model_a,model_b,winner,voter", *labels, "4,good,poor,tie,c"],
+        "rmo.toml": ["[[oracles]]", "type = 'replay'", "file = 'recorded.jsonl'"],
+    }
+    monkeypatch.chdir(tmp_path)
+    for name, lines in files.items():
+        Path(name).write_text("\n".join(lines))
+    assert main(["check", "--labels", "labels.csv"]) == 0
+    saved = json.loads(Path("rmo-out/check.json").read_text())
+    with viewing(tmp_path / "rmo-out") as url:
+        page.goto(url)
+        assert f"{saved['judges']['one']['agreement']['value']:.0%}" in page.inner_text(".report")
+        follow(page, "nav a:text('Disagreements')")
+        assert count(page) == len(saved["disagreements"]) == 2
+        follow(page, ".choices a:has-text('script')")
+        assert count(page) == 1 and "Question 4" in page.inner_text(".matches")
+        follow(page, ".matches a")
+        assert page.inner_text(".labels") == "Labels: 2 for good, 1 for a tie"
+        assert page.locator(".verdict:has-text('one chose poor'):has-text('My view.')").count() == 2
+        assert "good answers" in page.locator(".answer").first.inner_text()
+        follow(page, "nav a:text('Prompts')")
+        assert page.inner_text(".matches").count("2 for good") == 10
+
+
+def test_a_live_run_updates_itself_until_it_is_killed(hasty_page, tmp_path):
+    page = hasty_page
+    small_run(tmp_path, method="win-rate")
+    start = "import sys; from tests.view.runs import slow_run; slow_run(sys.argv[1])"
+    with viewing(tmp_path) as url:
+        page.goto(url)
+        finished = page.inner_text("h1")
+        with subprocess.Popen([sys.executable, "-c", start, str(tmp_path)]) as run:
+            try:
+                expect(page.locator("#state")).to_contain_text("under way")
+                expect(page.locator("#newest")).to_contain_text("Slow question")
+                expect(page.locator("#leaderboard tbody tr")).to_have_count(3)
+                spent = re.search(r"\$[\d.]+ of \$50", page.inner_text(".report"))[0]
+                expect(page.locator(".report")).not_to_contain_text(spent)
+            finally:
+                run.kill()
+        expect(page.locator("#state")).to_contain_text("stopped before it could finish")
+        assert "under way" not in page.inner_text("body").lower()
+        follow(page, "#newest a")
+        assert "A coin decided." in page.inner_text(".verdict")
+        follow(page, "#state a")
+        assert page.inner_text("h1") == finished
+    page.goto("about:blank")
+
+
+def test_an_address_keeps_its_meaning_and_the_printed_one_follows_the_folder(
+    page, hasty_page, tmp_path
+):
+    def run(winner, loser):
+        prompts = small_data().prompts
+        data = Dataset(
+            prompts, {x: {id: (f"{x} says {id}",) for id in prompts} for x in (winner, loser)}
+        )
+        judge = Scripted(f"for {winner}", data, lambda query: float(query.left == winner))
+        rank_sync([winner, loser], [judge], journal=folder / "journal.db")
+
+    (folder := tmp_path / "out").mkdir()
+    run("ant", "bee")
+    with viewing(folder) as url:
+        hasty_page.goto(url)
+        page.goto(url)
+        follow(page, "#leaderboard a:has-text('bee')")
+        follow(page, ".matches a")
+        before = page.inner_text("main")
+        run("cat", "bee")
+        page.reload()
+        assert page.inner_text("main") == before and "earlier" in page.inner_text("#earlier")
+
+        shutil.rmtree(folder)
+        expect(hasty_page.locator("h1")).to_have_text("No run yet")
+        folder.mkdir()
+        run("bee", "ant")
+        expect(hasty_page.locator("#leaderboard tbody tr").first).to_contain_text("bee")
+        assert page.reload().status == 404 and "ant says" not in page.content()
+        follow(hasty_page, "#leaderboard a:has-text('ant')")
+        follow(hasty_page, ".matches a")
+        assert re.match(r"ant\s+ant says", hasty_page.locator(".answer").first.inner_text())
+        hasty_page.goto(url)
+    expect(hasty_page.locator("#lost")).to_be_visible()
+
+
+def test_a_conversation_is_in_order_with_its_tools_marked(page, tmp_path):
+    call = ToolCall("look_up", '{"city":"**Oslo**"}', "1")
+    result = Message("tool", ("# row\n" * 40,), call)
+    used = Message("assistant", (call,)), result, Message("assistant", ("It rains.",))
+    answers = {
+        "x": {"1": Answer([used, [Message("assistant", ("x2",))]])},
+        "y": {"1": ("y1", "y2")},
+    }
+    data = Dataset({"1": Prompt("1", ("first?", "second?"))}, answers)
+    judge = Scripted("judge", data, lambda query: 1.0)
+    rank_sync(["x", "y"], [judge], method=every_cell, journal=tmp_path / "journal.db")
+    with viewing(tmp_path) as url:
+        page.goto(url + "match?model=x&opponent=y&prompt=1")
+        text = page.inner_text("main")
+        assert re.search(
+            r"first\?.*The model's answer\s+It rains.*y1.*second\?.*x2.*y2", text, re.S
+        )
+        assert '{\n  "city": "**Oslo**"\n}' in text and "# row" not in text
+        page.click("summary:has-text('Tool result: look_up')")
+        assert page.inner_text("details pre").count("# row") == 40
+
+
+def test_images_come_from_the_journal_alone(hasty_page, tmp_path):
+    PIL.Image.new("RGB", (900, 30), "red").save(picture := tmp_path / "red.png")
+    lines = [f"What is it?,red.png,{model},{model}\n" for model in "xy"]
+    (answers := tmp_path / "a.csv").write_text("".join(["prompt,image,model,response\n", *lines]))
+    judge = Scripted("judge", load_dataset(answers), lambda query: 1.0)
+    rank_sync(["x", "y"], [judge], method=every_cell, journal=tmp_path / "journal.db")
+    picture.unlink()
+    with viewing(tmp_path) as url:
+        hasty_page.set_viewport_size(PHONE)
+        hasty_page.goto(url + "prompts")
+        assert "[image]" in hasty_page.inner_text(".prompt")
+        follow(hasty_page, ".matches a")
+        assert hasty_page.locator(".asked img").evaluate("image => image.naturalWidth") == 900
+        assert not hasty_page.evaluate(TOO_WIDE)
+        assert hasty_page.request.get(url + "images/a.csv").status == 404
+
+
+def test_a_call_with_several_answers_and_criteria_is_shown_once(page, tmp_path):
+    def order(query):
+        merits = [{"good": 1, "fair": 1, "poor": 0}[item] for item in query.items]
+        return Ordering({"clear": merits, "brief": [-x for x in merits]}, reason="One reply.")
+
+    def one_call(problem):
+        shown = 2, 0, 1
+        pairs = list(combinations(shown, 2))
+        yield from ask([Request(x, *pair, 0, shown=shown) for x in (0, 1) for pair in pairs])
+        return Estimate(range(3))
+
+    judges = [Scripted(name, small_data(), order) for name in ("clear", "brief")]
+    for judge in judges:
+        judge.criterion, judge.together, judge.answers_per_call = judge.name, "all", 3
+    rank_sync(MODELS, judges, method=one_call, journal=tmp_path / "journal.db")
+    with viewing(tmp_path) as url:
+        page.goto(url + "prompts?model=good&opponent=poor")
+        follow(page, ".matches a")
+        card = page.locator(".verdict").first.inner_text()
+        assert "clear chose good" in card and "brief chose poor" in card
+        assert "Best first: good = fair > poor" in card and "Best first: poor > good = fair" in card
+        assert "A was poor, B was good, C was fair." in card and card.count("One reply.") == 1
+        follow(page, ".verdict a:has-text('fair')")
+        assert "clear called a tie" in page.inner_text(".verdict")
+
+
+def test_answers_that_were_graded_alone_show_their_grades(page, tmp_path):
+    def grade(batch):
+        return [7.5 if "good" in answer else 2 for _, answer in batch]
+
+    scorer = Scorer("scorer", small_data(), grade, usd_per_call=0.0)
+    rank_sync(["good", "poor"], [scorer], journal=tmp_path / "journal.db")
+    with viewing(tmp_path) as url:
+        page.goto(url + "match?model=poor&opponent=good&prompt=3")
+        card = page.locator(".verdict").first.inner_text()
+        assert "graded alone" in card and "good, got 7.5" in card and "poor, got 2" in card
+        assert "shown first" not in card and page.inner_text("#summary .score") == "0%"
 
 
 def test_markup_stays_text_and_every_name_survives_in_an_address(page, tmp_path):
     names, text = [AWKWARD[0], AWKWARD[-1], "a&b=c #?/日"], "\n\n".join(AWKWARD)
-    prompts = {id: Prompt(id, (text + id,), AWKWARD[-1]) for id in AWKWARD}
-    answers = {name: dict.fromkeys(prompts, (text + name,)) for name in names}
-    judge = Scripted("judge", Dataset(prompts, answers), lambda query: Verdict(1.0, reason=text))
-    for method in "win-rate", Gate(*names[:2]):
-        rank_sync(names, [judge], method=method, journal=tmp_path / "journal.db")
+    prompts = {id: Prompt(id, (text + id,), AWKWARD[-(n % 2)]) for n, id in enumerate(AWKWARD)}
+    call = ToolCall(AWKWARD[-1], text, "1")
+    used = Message("assistant", (call,)), Message("tool", (text,), call)
+    answers = {
+        name: dict.fromkeys(prompts, Answer([[*used, Message("assistant", (text + name,))]]))
+        for name in names
+    }
+    judges = [
+        Scripted(name, Dataset(prompts, answers), lambda query: Verdict(1.0, reason=text))
+        for name in names[:2]
+    ]
+    for method in Gate(*names[:2]), "win-rate":
+        rank_sync(names, judges, method=method, journal=tmp_path / "journal.db")
 
     def check():
-        assert page.locator("script, img").count() == 0 and AWKWARD[0] in page.text_content("main")
+        assert page.locator("body script, img").count() == 0
+        assert AWKWARD[0] in page.text_content("#page")
 
-    with serving(tmp_path) as url:
-        page.goto(url + "?run=gate")
-        check()
+    with viewing(tmp_path) as url:
         page.goto(url)
-        check()
-        page.click("#grid a")
-        page.fill("[name=search]", AWKWARD[-1])
-        page.click("button")
-        assert page.input_value("[name=search]") == AWKWARD[-1]
+        for link in (
+            "nav a:text('Last gate')",
+            "nav a:text('Last leaderboard')",
+            "#head-to-head td a",
+        ):
+            follow(page, link)
+            check()
+        follow(page, "#by-task a")
+        page.fill("[name=search]", AWKWARD[0])
+        with page.expect_navigation():
+            page.click("button")
+        assert page.input_value("[name=search]") == AWKWARD[0]
         assert {page.input_value("[name=model]"), page.input_value("[name=opponent]")} < set(names)
-        check()
-        page.click(".matches a")
-        check()
-        assert "=1+1" in page.locator(".verdict").first.inner_text()
+        for link in ".matches a", "a:text('as typed')", ".choices a":
+            check()
+            follow(page, link)
+        assert count(page) > 0
         for odd in (
             "prompts?page=-1&outcome=x",
-            "prompts?page=99",
+            "prompts?page=99&prompt=x",
             "match",
-            "match?model=x&opponent=y",
+            "match?model=x&opponent=y&sample=z",
+            "disagreements",
+            "runs",
         ):
             assert page.request.get(url + odd).ok
         assert page.request.post(url).status == 405
@@ -90,28 +377,21 @@ def test_markup_stays_text_and_every_name_survives_in_an_address(page, tmp_path)
 
 def test_no_page_is_served_without_the_printed_secret(page, tmp_path):
     rank_sync(["private", "other"], [lambda query: 1.0], journal=tmp_path / "journal.db")
-    with serving(tmp_path) as url:
+    with viewing(tmp_path) as url:
         site, secret, _ = url.rsplit("/", 2)
         assert "private" in page.request.get(url + "prompts").text()
-        for path in "/", "/prompts", "/match", f"/{secret[:-1]}/prompts":
+        for path in "/", "/prompts", "/images/0", f"/{secret[:-1]}/prompts":
             reply = page.request.get(site + path)
             assert reply.status == 403 and secret not in reply.text()
 
 
-def test_a_run_that_has_not_ended_shows_counts_and_no_means_of_its_close_calls(page, tmp_path):
-    small_run(tmp_path)
-    with closing(sqlite3.connect(tmp_path / "journal.db", isolation_level=None)) as database:
-        database.execute("UPDATE runs SET stopped = NULL, kind = NULL")
-    with serving(tmp_path) as url:
+@pytest.mark.parametrize("name", ["format-1-llm.db", "format-2.db"])
+def test_a_released_journal_opens_and_is_left_as_it_was(page, tmp_path, name):
+    released = Path(__file__).parents[1] / "journal" / name
+    journal = shutil.copy(released, tmp_path / "journal.db")
+    with viewing(tmp_path) as url:
         page.goto(url)
-        assert "%" not in page.inner_text("main")
-        assert page.locator("#grid a").all_inner_texts()[:2] == ["20", "18"]
-
-
-def test_a_released_journal_opens(page, tmp_path):
-    shutil.copy(Path(__file__).parents[1] / "journal" / "format-1-llm.db", tmp_path / "journal.db")
-    with serving(tmp_path) as url:
-        page.goto(url)
-        page.click("#leaderboard a")
-        page.click(".matches a")
-        assert "holds no answers" in page.inner_text("main") and page.locator(".verdict").count()
+        follow(page, "nav a:text('Prompts')")
+        follow(page, ".matches a")
+        assert page.locator(".verdict").count()
+    assert journal.read_bytes() == released.read_bytes()

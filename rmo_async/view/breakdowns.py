@@ -1,0 +1,119 @@
+"""The tables above a list of prompts, which take it apart by task, judge and model.
+
+Win rates come from the run's result, as in the report. They are never averaged from the verdicts
+here, since a run buys mostly close calls, whose mean can put the models in any order.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from rmo_async.ranking import GateDecision, Ranking, RunResult
+from rmo_async.report import table
+from rmo_async.report.boards import KINDS, boards_of
+from rmo_async.results.findings import GateResult, Interval
+from rmo_async.view.index import Dimension, Filters, Outcomes, VoteIndex
+
+MOST_ROWS = 100
+
+
+class WinRate(NamedTuple):
+    value: float
+    interval: Interval | None = None
+
+
+class Row(NamedTuple):
+    name: str
+    win_rate: WinRate | None
+    outcomes: Outcomes
+
+
+class Breakdown(NamedTuple):
+    by: Dimension
+    rows: list[Row]
+    left_out: int
+
+
+class WinRates:
+    """The figures that a run's result has, by the filters that each stands for."""
+
+    def __init__(self, result: RunResult | None) -> None:
+        self._rates: dict[Filters, WinRate] = {}
+        self._head_to_head: Mapping[str, Mapping[str, float]] = {}
+        self.title, self.confidence = "Win rate", ""
+        if isinstance(result, Ranking):
+            self._add_leaderboard(result)
+        elif isinstance(result, GateDecision) and result.gate:
+            self._add_gate(result.gate)
+
+    def get(self, filters: Filters) -> WinRate | None:
+        value = self._head_to_head.get(filters.model, {}).get(filters.opponent)
+        if value is not None and filters == Filters(filters.model, filters.opponent):
+            return WinRate(value)
+        return self._rates.get(filters)
+
+    def _add_leaderboard(self, ranking: Ranking) -> None:
+        self._head_to_head, self.confidence = ranking.head_to_head, table.confidence(ranking)
+        if ranking.style_control:
+            self.title = "Controlled win rate"
+        self._add_rows(ranking, Filters())
+        for kind in KINDS:
+            for board in boards_of(ranking, kind):
+                within = Filters(**{kind: getattr(board.target, kind)})
+                # A result from before there were boards has win rates, but no rows.
+                for model, value in board.win_rates.items():
+                    self._rates[replace(within, model=model)] = WinRate(value)
+                self._add_rows(board.ranking, within)
+
+    def _add_rows(self, ranking: Ranking, within: Filters) -> None:
+        rows = table.rows(ranking)
+        with_intervals = table.have_intervals(rows)
+        for row in rows:
+            if row.win_rate:
+                rate = WinRate(row.win_rate.value, row.win_rate if with_intervals else None)
+                self._rates[replace(within, model=row.item)] = rate
+
+    def _add_gate(self, gate: GateResult) -> None:
+        pair, self.confidence = (
+            Filters(gate.candidate, gate.baseline),
+            f"{100 * gate.confidence:.4g}%",
+        )
+        if gate.win_rate:
+            self._rates[pair] = WinRate(gate.win_rate.value, gate.win_rate)
+        for task, score in gate.tasks.items():
+            self._rates[replace(pair, task=task)] = WinRate(score.win_rate)
+
+
+def breakdowns(index: VoteIndex, filters: Filters, rates: WinRates) -> list[Breakdown]:
+    """One for each dimension that the filters leave open, and in which there is a choice."""
+    useful: dict[Dimension, bool] = {"model": True}
+    if filters.model:
+        useful = {
+            "task": len(index.tasks) > 1,
+            "criterion": len(index.criteria) > 1,
+            # With one judge for each criterion, a table of judges would say the same again.
+            "judge": len(index.judges) > max(len(index.criteria), 1),
+            "opponent": len(index.items) > 2,
+        }
+    left_open = [by for by in useful if useful[by] and not getattr(filters, by)]
+    found = [_breakdown(index, filters, by, rates) for by in left_open]
+    return [one for one in found if one.rows]
+
+
+def _breakdown(index: VoteIndex, filters: Filters, by: Dimension, rates: WinRates) -> Breakdown:
+    outcomes = index.outcomes(filters, by)
+    rows = []
+    for name in filter(None, index.names(by)):
+        narrowed = replace(filters, **{by: name})
+        rate = rates.get(narrowed)
+        # As in the report, two models that never met have no figure.
+        if name in outcomes or (rate and not narrowed.opponent):
+            rows.append(Row(name, rate, outcomes.get(name, Outcomes(0, 0, 0))))
+
+    def standing(row: Row) -> float:
+        lost, tied, won = row.outcomes
+        return row.win_rate.value if row.win_rate else (won + tied / 2) / (lost + tied + won)
+
+    # Models are listed best first, as on a leaderboard, and one model's results worst first.
+    rows.sort(key=standing, reverse=by == "model")
+    return Breakdown(by, rows[:MOST_ROWS], len(rows[MOST_ROWS:]))

@@ -1,0 +1,74 @@
+"""The runs of a journal that is being added to, and that may be deleted and made again."""
+
+from collections import OrderedDict
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from rmo_async.journal.reader import list_runs, read_run
+from rmo_async.journal.records import RunRecord, RunSummary
+from rmo_async.ranking import GateDecision, RunResult
+from rmo_async.view.breakdowns import WinRates
+from rmo_async.view.index import Judge, VoteIndex
+from rmo_async.view.labels import Labels
+
+_KEPT_IN_MEMORY = 3
+
+
+@dataclass(frozen=True)
+class OpenRun:
+    summary: RunSummary
+    index: VoteIndex
+    record: RunRecord | None
+    """None until the run has saved a result."""
+
+    @property
+    def result(self) -> RunResult | None:
+        return self.record.ranking if self.record else None
+
+    @cached_property
+    def win_rates(self) -> WinRates:
+        return WinRates(self.result)
+
+    @cached_property
+    def labels(self) -> Labels:
+        return Labels(self.result)
+
+
+class Runs:
+    """A run goes by its uid. Its number would come back in a new journal, as another run's."""
+
+    def __init__(self, journal: Path) -> None:
+        self.journal = journal
+        self._open = OrderedDict[str, OpenRun]()
+
+    def listed(self) -> list[RunSummary]:
+        """Oldest first."""
+        return list_runs(self.journal) if self.journal.exists() else []
+
+    def open(self, summary: RunSummary) -> OpenRun:
+        """Reads whatever the run has added since it was last opened."""
+        run = self._open.pop(summary.uid, None)
+        if not run or summary.state == "live" or summary != run.summary:
+            index = run.index if run else self._index(summary)
+            index.catch_up()
+            run = OpenRun(summary, index, self._record(index) if summary.has_result else None)
+        self._open[summary.uid] = run
+        if len(self._open) > _KEPT_IN_MEMORY:
+            self._open.popitem(last=False)
+        return run
+
+    def _record(self, index: VoteIndex) -> RunRecord:
+        record = read_run(self.journal, run=index.run)
+        if not (isinstance(result := record.ranking, GateDecision) and (gate := result.gate)):
+            return record
+        labels = index.prompt_labels(one.prompt for one in gate.worst_prompts)
+        worst = [replace(one, text=labels.get(one.prompt)) for one in gate.worst_prompts]
+        return replace(record, ranking=replace(result, gate=replace(gate, worst_prompts=worst)))
+
+    def _index(self, summary: RunSummary) -> VoteIndex:
+        judges = {
+            name: Judge(settings.get("weight", 1.0), settings.get("criterion") or "")
+            for name, settings in summary.settings["oracles"].items()
+        }
+        return VoteIndex(self.journal, summary.run, summary.settings["items"], judges)
