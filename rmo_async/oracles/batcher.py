@@ -1,13 +1,10 @@
 """What a service implements to have its calls answered in batches, hours later."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from rmo_async.budget import FREE, Cost
-from rmo_async.oracles.faults import Fault, Unavailable
-
-if TYPE_CHECKING:
-    from rmo_async.oracles.oracle import Verdict
+from rmo_async.oracles.faults import Fault, TryAgain, Unavailable
 
 
 class BatchLine(NamedTuple):
@@ -27,6 +24,10 @@ class BatchStatus(NamedTuple):
     """Once it has ended, what became of the lines that have no result."""
 
 
+class BatchLost(TryAgain):
+    """The provider seems not to have a batch, or its results. `retry_failed` gives it up."""
+
+
 class Deferred(Exception):
     """`RunContext.buy` put its request in a batch. `prepare` is called again once it is back."""
 
@@ -39,6 +40,12 @@ class Batcher:
     """Set one as `Service.batcher`. The async methods may raise `TryAgain` or `OracleDead`."""
 
     poll_seconds: float = 60.0
+    terms: Mapping[str, Any] = {}
+    """JSON values that decide what a batch costs. They are stored with each one."""
+
+    def for_terms(self, terms: Mapping[str, Any]) -> "Batcher":
+        """What finds and prices a batch that was sent on these terms, which may be old ones."""
+        return self
 
     def plan(self, requests: Sequence[Any], usd_left: float) -> Sequence[Cost]:
         """The worst cases of the first requests, as many as the next batch should hold.
@@ -50,7 +57,8 @@ class Batcher:
     async def submit(self, token: str, lines: Sequence[BatchLine]) -> str:
         """Create the batch, so that `find(token)` finds it, and return its handle.
 
-        A fault whose cost is `FREE` says that there surely is no batch.
+        A fault whose cost is `FREE` says that there surely is no batch. If it also has `after`,
+        the provider had no room, and the requests are planned again after so many seconds.
         """
         raise NotImplementedError
 
@@ -62,11 +70,14 @@ class Batcher:
         raise NotImplementedError
 
     def results(self, handle: str) -> AsyncIterator[tuple[str, tuple[str, Cost] | Fault]]:
-        """An ended batch's lines: each id, with its raw reply and cost, or with its fault."""
+        """An ended batch's lines: each id, with its raw reply and cost, or with its fault.
+
+        It must raise if any result may be missing, since the batch's files are deleted next.
+        """
         raise NotImplementedError
 
-    def read(self, request: Any, reply: str, cost: Cost) -> "Verdict | str":
-        """A raw reply as a verdict, or as a bought text. It may raise any fault."""
+    def read(self, request: Any, reply: str, cost: Cost) -> object:
+        """A raw reply as what `compare` returns, or as a bought text. It may raise any fault."""
         raise NotImplementedError
 
     async def discard(self, handle: str) -> None:

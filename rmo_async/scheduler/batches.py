@@ -2,19 +2,25 @@
 
 A batch's token and its requests are committed before the provider hears of it. So after a crash
 at any point, the next run either finds the batch by its token or knows that there is none.
+
+A batch is forgotten, and its files deleted, only once all its results are committed. If the
+provider cannot give them, the run stops and the batch stays in the journal.
 """
 
 import asyncio
+import json
 import math
 import secrets
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 import anyio
 from anyio.lowlevel import checkpoint
 
 from rmo_async.budget import FREE, UNITS_PER_USD, Cost, to_units
 from rmo_async.journal.store import Batch, Journal, Submission
-from rmo_async.oracles.batcher import Batcher, BatchLine
+from rmo_async.oracles.batcher import Batcher, BatchLine, BatchLost
 from rmo_async.oracles.faults import Fault, OracleDead, TryAgain, Unavailable
 from rmo_async.oracles.oracle import Query
 from rmo_async.oracles.service import Service
@@ -30,7 +36,29 @@ _MOST_ATTEMPTS = 3
 # When dollars run low, each batch is a share of the last. One this small isn't worth the wait.
 _LEAST_SHARE_OF_CALLS = 0.05
 _LINES_IN_A_COMMIT = 1000
+_LONGEST_WAIT_FOR_ROOM = 48 * 3600
 _NEVER_MADE = Unavailable("The batch was never created.", cost=FREE)
+_GIVEN_UP = Unavailable("The provider lost the batch.")
+
+
+@dataclass
+class _Trouble:
+    """Failures in a row."""
+
+    since: float = field(default_factory=anyio.current_time)
+    count: int = 0
+
+    @property
+    def seconds(self) -> float:
+        return anyio.current_time() - self.since
+
+
+@dataclass
+class _Outstanding:
+    stored: Batch
+    state: str = "submitted"
+    known: bool = False
+    """Whether the provider has shown in this run that it has the batch."""
 
 
 class BatchQueue:
@@ -55,19 +83,23 @@ class BatchQueue:
         self._account = ledger.accounts[service.name]
         self._ending = ending
         self._gathered: list[Call] = []
-        self._handles = {one.token: one.handle for one in journal.batches(service.name)}
+        self._batches = {one.token: _Outstanding(one) for one in journal.batches(service.name)}
         self._flush_asked = asyncio.Event()
         self._flushing = self.working = False
         self._resting = False
         """Nothing more is submitted before the next poll."""
-        self._failing_since: float | None = None
-        self._states = dict.fromkeys(self._handles, "submitted")
+        self._troubles: dict[str | None, _Trouble] = {}
+        """By a batch's token, and under None for submitting."""
+        self._failed = False
+        """Whether anything has failed since the last poll began."""
+        self._no_room: tuple[_Trouble, Fault] | None = None
+        self._room_at = 0.0
         self.refused: tuple[Call, str] | None = None
 
     @property
     def states(self) -> dict[str, str]:
         """By the provider's id, with which a user can cancel a batch."""
-        return {self._handles[token] or token[:6]: text for token, text in self._states.items()}
+        return {one.stored.handle or token[:6]: one.state for token, one in self._batches.items()}
 
     @property
     def at_rest(self) -> bool:
@@ -75,8 +107,14 @@ class BatchQueue:
         return not self.working and (self._resting or not self._gathered)
 
     @property
-    def waiting(self) -> bool:
-        return bool(self._handles or (self._gathered and not self.refused))
+    def waiting(self) -> str | None:
+        """Why a run that does not wait is unfinished, if this is why."""
+        if self._batches:
+            return f"Batches are under way ({', '.join(self.states)}). Run again to collect them."
+        if self._gathered and not self.refused:
+            why = f"{self._no_room[1]}." if self._no_room else "Some requests are still to be sent."
+            return f"{why} Run again later."
+        return None
 
     def begin(self, call: Call) -> None:
         """Gather the call, or pick it up where an earlier run left it."""
@@ -103,17 +141,27 @@ class BatchQueue:
 
     async def serve(self) -> None:
         while not self._ending.stopped:
-            with anyio.move_on_after(self._batcher.poll_seconds):
+            with anyio.move_on_after(self._seconds_to_next_poll()):
                 while not self._flushing:
                     await self._flush_asked.wait()
                     self._flush_asked.clear()
             await self.catch_up()
+
+    def _seconds_to_next_poll(self) -> float:
+        """Sooner than usual after a failure."""
+        retry, seconds = self._service.retry, self._batcher.poll_seconds
+        failures = min((trouble.count for trouble in self._troubles.values()), default=math.inf)
+        return min(seconds, retry.first_delay * 2 ** (failures - 1)) if failures < 20 else seconds
 
     async def catch_up(self) -> None:
         """Submit what has been flushed, or else look at the outstanding batches."""
         self.working = True
         try:
             await (self._submit() if self._flushing else self._poll_all())
+            # A run that does not wait has no later poll, and must not mistake an outage for a wait.
+            while self._failed and not (self._wait or self._ending.stopped):
+                await anyio.sleep(self._seconds_to_next_poll())
+                await self._poll_all()
         except Exception as error:
             self._caller.stop_on_error(self._service, error)
         finally:
@@ -138,11 +186,12 @@ class BatchQueue:
                 self._found(token, await self._batcher.submit(token, lines))
             except Fault as fault:
                 # Unless it surely was not created, the next poll looks for it.
-                self._resting = True
                 if fault.cost.usd == 0:
-                    self._end(token, [], fault if type(fault) is TryAgain else _NEVER_MADE)
+                    self._end(token, [], fault if isinstance(fault, TryAgain) else _NEVER_MADE)
                     self._forget(token)
-                self._note_trouble(fault)
+                if not _says_no_room(fault):
+                    self._resting = True
+                    self._note_trouble(None, fault)
 
     def _affordable(self) -> Sequence[Cost]:
         """The worst cases of the next batch's requests."""
@@ -167,7 +216,7 @@ class BatchQueue:
 
     def _write(self, calls: Sequence[Call], costs: Sequence[Cost]) -> str:
         journal, name, token = self._journal, self._service.name, secrets.token_hex(16)
-        journal.put_batch(name, Batch(token, None, "{}"))
+        journal.put_batch(name, batch := Batch(token, None, json.dumps(self._batcher.terms)))
         for call, cost in zip(calls, costs, strict=True):
             call.move(RESERVED)
             call.attempts = max(call.attempts, journal.faults[call.key]) + 1
@@ -178,60 +227,85 @@ class BatchQueue:
             journal.put_submission(call.key, Submission(token, attempt, call.name))
             call.move(SUBMITTED)
         self._ledger.submitted += len(calls)
-        self._handles[token], self._states[token] = None, "uploading"
+        self._batches[token] = _Outstanding(batch, "uploading")
         journal.commit()
         return token
 
     def _found(self, token: str, handle: str) -> None:
-        self._handles[token], self._states[token] = handle, "submitted"
-        self._failing_since = None
-        self._journal.put_batch(self._service.name, Batch(token, handle, "{}"))
+        batch = self._batches[token].stored._replace(handle=handle)
+        self._batches[token] = _Outstanding(batch, known=True)
+        self._troubles.pop(None, None)
+        self._journal.put_batch(self._service.name, batch)
         self._journal.commit()
 
     async def _poll_all(self) -> None:
-        self._resting = False
-        for token in list(self._handles):
+        self._resting, self._failed = anyio.current_time() < self._room_at, False
+        for token in list(self._batches):
             try:
                 await self._poll(token)
+                self._troubles.pop(token, None)
             except Fault as fault:
-                self._states[token] = f"no news: {fault}"
-                self._note_trouble(fault)
+                self._batches[token].state = f"no news: {fault}"
+                self._note_trouble(token, fault)
 
     async def _poll(self, token: str) -> None:
-        if not (handle := self._handles[token]):
-            if not (handle := await self._batcher.find(token)):
+        _, handle, terms = self._batches[token].stored
+        batcher = self._batcher.for_terms(json.loads(terms))
+        if not handle:
+            if not (handle := await batcher.find(token)):
                 self._end(token, [], _NEVER_MADE)
                 self._forget(token)
                 return
             self._found(token, handle)
         if self._unsettled(token):
-            status = await self._batcher.poll(handle)
-            self._states[token] = status.text
-            if status.ended:
-                await self._collect(token, handle, status.rest)
-            self._failing_since = None
+            status, batch = await batcher.poll(handle), self._batches[token]
+            batch.state = status.text
             if not status.ended:
+                batch.known = True
                 return
-        await self._batcher.discard(handle)
-        self._forget(token)
+            await self._collect(token, batcher.results(handle), status.rest)
+        with suppress(TryAgain):  # Nothing waits for this, so it is left to a later poll.
+            await batcher.discard(handle)
+            self._forget(token)
 
-    def _note_trouble(self, fault: Fault) -> None:
-        now = anyio.current_time()
-        self._failing_since = now if self._failing_since is None else self._failing_since
+    def _note_trouble(self, token: str | None, fault: Fault) -> None:
+        """Raises once the trouble has lasted too long."""
         if not isinstance(fault, TryAgain):
             raise fault
-        if (seconds := now - self._failing_since) > self._service.retry.longest_outage:
-            raise OracleDead(f"Gave up after {seconds:,.0f} seconds of outage: {fault}")
+        trouble, retry = self._troubles.setdefault(token, _Trouble()), self._service.retry
+        trouble.count, self._failed = trouble.count + 1, True
+        lost = token if isinstance(fault, BatchLost) else None
+        patient = self._wait and not (lost and not self._batches[lost].known)
+        if trouble.count < retry.attempts or (patient and trouble.seconds <= retry.longest_outage):
+            return
+        if not lost:
+            raise OracleDead(f"Gave up after {trouble.seconds:,.0f} seconds of outage: {fault}")
+        if not self._retry_failed:
+            raise OracleDead(
+                f"{fault} It may have been billed, so its requests were not sent again. To give it "
+                "up and send them again, pass --retry-failed (retry_failed=True in Python)."
+            )
+        self._end(lost, [], _GIVEN_UP, any_reply=True)
+        self._forget(lost)
+
+    def _wait_for_room(self, fault: TryAgain) -> None:
+        trouble = self._no_room[0] if self._no_room else _Trouble()
+        self._no_room, self._room_at = (trouble, fault), anyio.current_time() + (fault.after or 0)
+        if trouble.seconds > _LONGEST_WAIT_FOR_ROOM:
+            raise OracleDead(f"Gave up after {trouble.seconds / 3600:.0f} hours: {fault}")
 
     def _unsettled(self, token: str) -> list[str]:
         submissions = self._journal.submissions.items()
         return [key.hex() for key, one in submissions if one.token == token and not one.collected]
 
-    async def _collect(self, token: str, handle: str, rest: Fault) -> None:
+    async def _collect(
+        self, token: str, results: AsyncIterator[tuple[str, tuple[str, Cost] | Fault]], rest: Fault
+    ) -> None:
+        """Replies are settled as they come, and failures once the download has proved whole."""
         journal, unsettled = self._journal, set(self._unsettled(token))
         faults: list[tuple[str, Fault]] = []
         replies = 0
-        async for id, outcome in self._batcher.results(handle):
+        async for id, outcome in results:
             replies += not isinstance(outcome, Fault)
             if id not in unsettled:
                 continue
@@ -265,13 +339,20 @@ class BatchQueue:
             if down and isinstance(fault, Unavailable) and not was_turned_away(fault):
                 fault = OracleDead(f"Every request of a batch failed: {fault}")
             self._fail(call, fault)
-        # A batch that failed whole is not sent again at once. An earlier run's gathers nothing
-        # here, and so never delays a run that does not wait.
-        self._resting |= bool(outcomes and self._gathered) and not any_reply
         self._journal.commit()
+        if any_reply:
+            self._no_room = None
+        elif isinstance(rest, TryAgain) and _says_no_room(rest):
+            self._wait_for_room(rest)
+            self._resting = bool(rest.after and self._gathered)
+        elif outcomes and self._gathered and rest is not _NEVER_MADE:
+            # A batch that failed whole is not sent again at once. An earlier run's gathers nothing
+            # here, and so never delays a run that does not wait.
+            self._resting = True
 
     def _forget(self, token: str) -> None:
-        del self._handles[token], self._states[token]
+        del self._batches[token]
+        self._troubles.pop(token, None)
         self._journal.end_batch(token)
         self._journal.commit()
 
@@ -328,6 +409,10 @@ class BatchQueue:
             self._gathered.append(call)
         if isinstance(fault, OracleDead) and not self._ending.stopped:
             self._caller.stop_on_error(service, fault)
+
+
+def _says_no_room(fault: Fault) -> bool:
+    return isinstance(fault, TryAgain) and fault.after is not None and fault.cost.usd == 0
 
 
 async def _never_sent() -> tuple[str, Cost]:

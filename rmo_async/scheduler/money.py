@@ -10,6 +10,9 @@ from rmo_async.budget import UNITS_PER_USD, Budget, Cost, Spend, TotalSpend, to_
 from rmo_async.journal.results import Attempt
 from rmo_async.oracles.service import Service
 from rmo_async.scheduler.call import RESERVED, Call
+from rmo_async.text import counted, dollars
+
+_NOTABLE_SHARE = 0.02
 
 
 class Cap:
@@ -21,13 +24,25 @@ class Cap:
         calls, usd = budget.left(before)
         self.calls, self.units = calls, to_units(usd) if usd < math.inf else usd
         self.queued_calls = self.queued_units = 0
+        earlier = before if budget.per == "journal" else Spend()
+        self.unknown_calls, self.unknown_units = (
+            earlier.calls_unknown,
+            to_units(earlier.usd_unknown),
+        )
 
     def refusal(self, calls: int) -> str:
         budget = self._budget
         whose = f"{self._owner}'s budget" if self._owner else "The budget"
         cap = f"{budget.calls:,} calls" if calls > self.calls else f"${budget.usd:g}"
         span = ", counted over all runs on this journal," if self._carried_over else ""
-        return f"{whose} of {cap}{span} does not cover the next request. Raise it to go on."
+        why, usd = "", self.unknown_units / UNITS_PER_USD
+        if calls <= self.calls and usd > _NOTABLE_SHARE * (budget.usd or 0):
+            why = (
+                f" Of what is spent, {dollars(usd)} is the worst case of "
+                f"{counted(self.unknown_calls, 'call')} whose outcome is unknown, as after a "
+                "server's error or a time-out. The provider may have billed less."
+            )
+        return f"{whose} of {cap}{span} does not cover the next request. Raise it to go on.{why}"
 
 
 class Account:
@@ -65,6 +80,9 @@ class Account:
         if cost.usd is None and units and not answered:
             spend.calls_unknown += calls
             self._unknown_units += units
+            for cap in self.caps:
+                cap.unknown_calls += calls
+                cap.unknown_units += units
         if units > reserved:
             self.expect(units, stated=bool(reserved))
         elif cost.usd == 0 and answered and not self._units:
