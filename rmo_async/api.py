@@ -102,7 +102,7 @@ async def rank(
             resumption = Resumption(
                 job, resolved, *describe(resolved), store, sources, retry_failed=retry_failed
             )
-            resumption.begin_run()
+            await resumption.begin_run()
             run = Run(resumption, on_progress, wait=wait)
             try:
                 interrupt = _INTERRUPT.get() or Interrupt()

@@ -82,6 +82,7 @@ class _Settings(BaseModel):
 def _with_keys(options: type) -> Any:
     """A model with a key for each option. One that is not set keeps the class's own default."""
     keys: Any = {key: (kind | None, None) for key, kind in get_type_hints(options).items()}
+    keys["depends_on"] = list[ConfigPath] | ConfigPath | None, None
     return create_model(options.__name__, __base__=_Settings, **keys)
 
 

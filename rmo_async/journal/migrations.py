@@ -5,9 +5,13 @@ The scripts below then fill in what the old format kept elsewhere, or did not ke
 """
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
+from functools import partial
+from types import CodeType, FunctionType
 
 from rmo_async.journal.format import FORMAT_VERSION, SCHEMA
+from rmo_async.oracles.function import FunctionOracle
+from rmo_async.oracles.service import Service
 
 _FROM_ANY = """
 UPDATE runs SET
@@ -19,6 +23,9 @@ UPDATE runs SET
         old.ranking, '$.kind', iif(old.method = 'gate', 'gate', 'leaderboard')
     ))
     FROM old_runs AS old WHERE old.id = runs.id;
+-- Format 1 kept no identities. A row with no keys marks each service that it used.
+INSERT INTO identities SELECT DISTINCT service, '', '{}' FROM attempts
+    WHERE run IN (SELECT id FROM runs WHERE job IS NULL);
 -- Format 1 knew a job by its settings alone, and format 2 kept those runs as they were.
 UPDATE runs SET job = old.path FROM old_runs AS old WHERE old.id = runs.id AND runs.job IS NULL;
 INSERT INTO used SELECT run, 1, min(rowid), max(rowid) FROM old_votes GROUP BY run;
@@ -40,6 +47,7 @@ UPDATE results SET ballots = json_array(json_array(
         AND (text = 'Voted by ' || name || '.' OR instr(text, name || ': ') = 1);
 """,
     2: """
+UPDATE identities SET json = json_set(json_remove(json, '$.python'), '$.whole', json('false'));
 UPDATE batches SET terms = coalesce((
     SELECT value FROM submissions
         JOIN attempts ON attempts.id = attempt
@@ -86,3 +94,36 @@ def lacks_its_last_run(database: sqlite3.Connection) -> bool:
     state = execute("PRAGMA journal_mode").fetchone() + execute("PRAGMA user_version").fetchone()
     last_run = "SELECT stopped FROM runs ORDER BY id DESC"
     return bool(state == ("wal", 1) and execute(last_run).fetchone() != (None,))
+
+
+def format_1_fingerprint(service: Service) -> str | None:
+    """What a plain function's keys were made from. Any other oracle's have not changed."""
+    if not isinstance(service, FunctionOracle) or service.fingerprint() != ascii([service.name]):
+        return None
+    return ascii([service.name, *([] if service.has_a_given_name else _features(service.function))])
+
+
+def _features(value: object) -> list[object]:
+    """What format 1 put in the keys of lambdas, partials and closures."""
+    parts: list[object]
+    if isinstance(value, partial):
+        parts = [value.func, *value.args, *sorted(value.keywords.items())]
+    elif isinstance(value, FunctionType):
+        held = []
+        for cell in value.__closure__ or ():
+            with suppress(ValueError):  # Not assigned yet.
+                held.append(cell.cell_contents)
+        if value.__name__ != "<lambda>":
+            # Its code may be mended without paying again, and a number may be a counter.
+            return [text for text in held if isinstance(text, str)]
+        held += [value.__globals__.get(name) for name in value.__code__.co_names]
+        settings = [setting for setting in held if not callable(setting)]
+        parts = [value.__code__, value.__defaults__, *settings]
+    elif isinstance(value, CodeType):
+        parts = [value.co_code, value.co_names, value.co_consts]
+    elif isinstance(value, tuple):
+        parts = list(value)
+    else:
+        # Anything else may change as it is used, or print as an address.
+        return [value] if isinstance(value, str | bytes | int | float) else []
+    return [feature for part in parts for feature in _features(part)]

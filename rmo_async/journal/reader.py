@@ -94,7 +94,8 @@ def read_run(
             now = {name: Spend(reused=spend.reused) for name, spend in then.items()}
             for name, spend in spend_by_service(database).items():
                 now[name] = now.get(name, Spend()) + spend
-            result = replace(result, spent_in_journal=TotalSpend.of(now))
+            on_kind = TotalSpend.of(spend_by_service(database, kind))
+            result = replace(result, spent_in_journal=TotalSpend.of(now), spent_on_kind=on_kind)
         moments = list(map(Checkpoint._make, checkpoints))
         return RunRecord(row[0], started, json.loads(settings), result, moments)
 

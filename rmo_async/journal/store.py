@@ -1,6 +1,7 @@
 """A run's hold on the journal. Rows gather in memory, and `commit` writes them as one group."""
 
 import json
+import math
 import sqlite3
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -252,6 +253,12 @@ class Journal(Results):
             "GROUP BY run ORDER BY run DESC"
         )
         return round(self.value(query, service) or 0)
+
+    def quickest_call(self, service: str) -> float:
+        """In seconds, of those that it answered. Infinite if none was timed."""
+        query = "SELECT min(seconds) FROM attempts WHERE service = ? AND outcome = 'ok'"
+        seconds: float | None = self.value(query, service)
+        return math.inf if seconds is None else seconds
 
     def longest_reply(self, service: str) -> int:
         """In tokens, of the calls that it answered. It reads every attempt."""

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple, Self, TypedDict, Unpack
 
 from rmo_async.budget import Budget, check_amount
@@ -42,6 +43,8 @@ class ServiceOptions(TypedDict, total=False):
     """Change it when old results must not be reused."""
     same_as: str | None
     """The token from the message that its code or arguments changed: keep the old results."""
+    depends_on: Sequence[Path | str] | Path | str
+    """Files or folders that its results depend on. If one changes, a rerun stops and says so."""
     concurrency: int
     usd_per_call: float | None
     budget: Budget | None
@@ -116,6 +119,9 @@ class Service:
         self.name = str.__str__(name)  # Not a subclass, such as numpy's, which prints differently.
         self.version = options.get("version", "1")
         self.same_as = options.get("same_as")
+        files = options.get("depends_on", ())
+        named = [files] if isinstance(files, Path | str) else files
+        self.depends_on = [Path(file).expanduser().absolute() for file in named]
         self.timeout = options.get("timeout", 300.0)
         self.requests_per_minute = options.get("requests_per_minute")
         self.tokens_per_minute = options.get("tokens_per_minute")

@@ -55,7 +55,8 @@ class Resumption:
         """What is behind `Problem.stored`."""
         self._due: list[Ticket] = []
 
-    def begin_run(self) -> None:
+    async def begin_run(self) -> None:
+        await self.identities.ask_again(self.stored)
         self.history.begin_run(self._start)
         self.identities.write()
 

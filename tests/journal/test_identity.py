@@ -1,7 +1,11 @@
 """An oracle that has changed under one name and version reuses nothing and spends nothing."""
 
+import io
+import linecache
 import os
+import random
 import re
+import runpy
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -12,12 +16,23 @@ import numpy as np
 import pytest
 
 from rmo_adapters import Scorer
-from rmo_async import Budget, Dataset, FunctionOracle, InputError, Oracle, rank
+from rmo_async import Budget, Dataset, FunctionOracle, InputError, Oracle
+from rmo_async import rank as rank_with
 from rmo_async.data.answer_oracle import AnswerOracle
+from rmo_async.protocol import Request, Step
 from rmo_async.testing import FaultyOracle
-from tests.scheduler.parts import PAIR
+from tests.scheduler.parts import PAIR, draws
 
 DATA = Dataset.from_texts({"a": "one", "b": "three"})
+
+
+def both_ways(problem):
+    case = 0 if problem.finite else None
+    first, second = yield Step([Request(0, 0, 1, case), Request(0, 1, 0, case)], 2)
+    return [0, 1] if first.total > second.total else [1, 0]
+
+
+rank = partial(rank_with, method=both_ways)
 
 
 def favours(item, query):
@@ -139,7 +154,8 @@ async def test_a_log_that_the_oracle_writes_stops_nothing_even_after_crashes(tmp
 
     monkeypatch.setattr("rmo_async.scheduler.identity.Identities.learn_state", lambda self: None)
     for calls in 2, 4, 6:
-        ranking = await rank(PAIR, judge, budget=Budget(calls=calls), journal=tmp_path / "j")
+        budget = Budget(calls=calls)
+        ranking = await rank(PAIR, judge, method=draws(9), budget=budget, journal=tmp_path / "j")
     assert ranking.spent_in_journal.calls == 6
 
 
@@ -217,3 +233,106 @@ def test_it_holds_across_processes_for_a_key_of_rmo_toml(tmp_path):
     first, changed = run("a"), run("b")
     assert (first.returncode, changed.returncode) == (0, 2)
     assert "What differs: argument best. " in " ".join(changed.stderr.split())
+
+
+def module(tmp_path, source):
+    """Its `judge`, as a new process would load it."""
+    (file := tmp_path / "mine.py").write_text(source)
+    linecache.clearcache()
+    return runpy.run_path(str(file))["judge"]
+
+
+def paid(function, **options):
+    """It is never asked again, so only its ingredients can show a change."""
+    return FunctionOracle(function, usd_per_call=0.01, budget=Budget(usd=1), **options)
+
+
+@pytest.mark.parametrize(
+    "reads",
+    ["open('best.csv').read()", "(Path('tables') / 'best.csv').read_text()", "FILE.read_text()"],
+)
+async def test_an_edited_table_stops_a_paid_oracle(tmp_path, monkeypatch, reads):
+    def run(best):
+        Path("tables/best.csv" if "tables" in reads else "best.csv").write_text(best)
+        source = "from pathlib import Path\nFILE = Path('best.csv')\ndef judge(query):\n"
+        judge = module(tmp_path, f"{source}    return query.left == {reads}")
+        return rank(PAIR, paid(judge), method=draws(4), journal="j")
+
+    monkeypatch.chdir(tmp_path)
+    Path("tables").mkdir()
+    await run("a")
+    assert (await run("a")).spent.calls == 0
+    with pytest.raises(InputError, match="the file's text"):
+        await run("b")
+
+
+@pytest.mark.parametrize(
+    "clock",
+    ["time.time()", "time.time_ns()", "time.monotonic()", "datetime.now()", "str(datetime.now())"],
+)
+async def test_an_oracle_that_mentions_its_start_time_resumes(tmp_path, clock):
+    source = f"import time\nfrom datetime import datetime\nSTART = {clock}\n"
+    for calls in 4, 0:
+        judge = module(tmp_path, f"{source}def judge(query):\n    return START and 1")
+        ranking = await rank(PAIR, paid(judge), method=draws(4), journal=tmp_path / "j")
+        assert ranking.spent.calls == calls
+
+
+async def test_source_counts_but_not_its_comments_or_the_rest_of_its_line(tmp_path):
+    def run(source):
+        oracle = paid(module(tmp_path, source))
+        return rank(PAIR, oracle, method=draws(4), journal=tmp_path / "j")
+
+    await run("judge, calls = lambda query: query.left < query.right, 10")
+    same = "# Who wins?\njudge, calls = lambda query: (query.left<query.right), 99"
+    assert (await run(same)).spent.calls == 0
+    with pytest.raises(InputError, match="differs: code > its source"):
+        await run("judge, calls = lambda query: query.left > query.right, 10")
+
+
+async def test_depends_on_covers_a_folder_and_must_exist(tmp_path):
+    def run(folder):
+        oracle = paid(lambda query: 1, depends_on=folder)
+        return rank(PAIR, oracle, method=draws(4), journal=tmp_path / "j")
+
+    (weights := tmp_path / "weights").mkdir()
+    (weights / "one").write_text("1")
+    await run(weights)
+    assert (await run([str(weights)])).spent.calls == 0
+    (weights / "one").write_text("2")
+    with pytest.raises(InputError, match="differs: depends_on weights"):
+        await run(weights)
+    with pytest.raises(InputError, match="does not exist"):
+        await run(tmp_path / "typo")
+
+
+async def test_a_free_oracle_is_asked_again_and_so_shows_a_hidden_change(tmp_path):
+    hidden = io.StringIO("a")  # No ingredient looks inside it.
+
+    async def judge(query):
+        return favours(hidden.getvalue(), query)
+
+    def run(**options):
+        oracle = FunctionOracle(judge, **options)
+        return rank(PAIR, oracle, method=draws(20), journal=tmp_path / "j")
+
+    await run()
+    assert (await run()).spent.calls == 0
+    hidden.write("b")
+    assert (await run(budget=Budget(calls=20))).spent.reused == 20  # A cap allows no such call.
+    with pytest.raises(InputError, match="its verdict on 'a' against 'b'") as error:
+        await run()
+    for options in ({"same_as": re.search(r'same_as = "(\w+)"', str(error.value))[1]}, {}):
+        assert (await run(**options)).spent.reused == 20
+
+
+async def test_a_noisy_oracle_is_not_taken_to_have_changed(tmp_path):
+    chance = random.Random(0)
+
+    async def judge(query):
+        return chance.random() < 0.9
+
+    for number in range(10):
+        for _ in range(2):
+            ranking = await rank(PAIR, judge, method=draws(8), journal=tmp_path / f"{number}")
+        assert ranking.spent.reused == 8

@@ -179,9 +179,9 @@ def test_a_preview_counts_what_a_run_would_reuse_and_changes_nothing(tmp_path):
     assert preview(job(["m1", "m2"]), WinRate(), tmp_path / "j")[1] == 0
     first = asyncio.run(rank(["m1", "m2"], job(["m1", "m2"]).oracles, journal=tmp_path / "j"))
     before = (tmp_path / "j").read_bytes()
-    for models, stored in ((["m1", "m2"], 0), (["m1", "m2", "m3"], first.spent.calls)):
+    for models in (["m1", "m2"], ["m1", "m2", "m3"]):
         problem, reusable, *_ = preview(job(models), WinRate(), tmp_path / "j")
-        assert (len(problem.stored), reusable) == (stored, first.spent.calls)
+        assert len(problem.stored) == reusable == first.spent.calls
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [before]
 
 
