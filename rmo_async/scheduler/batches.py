@@ -26,7 +26,7 @@ from rmo_async.oracles.oracle import Query
 from rmo_async.oracles.service import Service
 from rmo_async.scheduler.call import RESERVED, SUBMITTED, Call, Send, was_turned_away
 from rmo_async.scheduler.caller import Caller
-from rmo_async.scheduler.money import Ledger
+from rmo_async.scheduler.money import CAPS_LOCK, Ledger
 from rmo_async.scheduler.outcomes import Text, checked_outcome
 from rmo_async.scheduler.settlement import OK, UNSENT
 from rmo_async.scheduler.stopping import Ending
@@ -172,12 +172,12 @@ class BatchQueue:
     async def _submit(self) -> None:
         self._gathered.sort(key=lambda call: call.place)
         while self._gathered and not (self._resting or self._ending.stopped):
-            costs = self._affordable()
-            if not costs:
-                self._resting = True
-                return
-            calls, self._gathered = self._gathered[: len(costs)], self._gathered[len(costs) :]
-            token = self._write(calls, costs)
+            with CAPS_LOCK:
+                if not (costs := self._affordable()):
+                    self._resting = True
+                    return
+                calls, self._gathered = self._gathered[: len(costs)], self._gathered[len(costs) :]
+                token = self._write(calls, costs)
             lines = [
                 BatchLine(call.key.hex(), call.request, cost)
                 for call, cost in zip(calls, costs, strict=True)

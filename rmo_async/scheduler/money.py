@@ -1,6 +1,7 @@
 """The hard budget: every call's worst case is reserved before it is sent, oldest first."""
 
 import math
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -14,6 +15,9 @@ from rmo_async.text import counted, dollars
 
 _NOTABLE_SHARE = 0.02
 
+CAPS_LOCK = threading.RLock()
+"""Hold it from a look at the caps until they are charged. Runs in other threads may share one."""
+
 
 class Cap:
     """What is left of one budget, once everything spent or reserved is taken off."""
@@ -24,11 +28,11 @@ class Cap:
         calls, usd = budget.left(before)
         self.calls, self.units = calls, to_units(usd) if usd < math.inf else usd
         self.queued_calls = self.queued_units = 0
+        self.held = 0
+        """The calls that hold a reservation, in every run that shares it."""
         earlier = before if budget.per == "journal" else Spend()
-        self.unknown_calls, self.unknown_units = (
-            earlier.calls_unknown,
-            to_units(earlier.usd_unknown),
-        )
+        self.unknown_calls = earlier.calls_unknown
+        self.unknown_units = to_units(earlier.usd_unknown)
 
     def refusal(self, calls: int) -> str:
         budget = self._budget
@@ -69,9 +73,11 @@ class Account:
         If the caps were holding that reservation, for `held` calls, they get it back.
         """
         units = reserved if cost.usd is None else to_units(cost.usd)
-        for cap in self.caps:
-            cap.calls += held - calls
-            cap.units += (reserved if held else 0) - units
+        with CAPS_LOCK:
+            for cap in self.caps:
+                cap.held -= held
+                cap.calls += held - calls
+                cap.units += (reserved if held else 0) - units
         self._units += units
         spend = self.spend
         spend.calls += calls
@@ -115,18 +121,24 @@ class Ledger:
         services: Sequence[Service],
         before: Mapping[str, Spend],
         submitted: Iterable[Attempt] = (),
+        shared: Mapping[str | None, Cap] | None = None,
     ) -> None:
-        """This run takes over the `submitted` attempts of earlier ones."""
+        """This run takes over the `submitted` attempts of earlier ones.
+
+        `shared` has the caps that concurrent runs draw on too, by service, or None for the run's.
+        """
         self._before, attempts = dict(before), list(submitted)
         for attempt in attempts:
             usd, lost = attempt.units / UNITS_PER_USD, attempt.calls if attempt.units else 0
             self._before[attempt.service] += Spend(
                 -attempt.calls, -usd, calls_unknown=-lost, usd_unknown=-usd
             )
-        shared = _caps(budget, None, TotalSpend.of(self._before))
+        whole = _caps(budget, None, TotalSpend.of(self._before))
         self.accounts = {
             one.name: Account(
-                shared + _caps(one.budget, one.name, self._before.get(one.name, Spend()))
+                whole
+                + _caps(one.budget, one.name, self._before.get(one.name, Spend()))
+                + [cap for owner, cap in (shared or {}).items() if owner in (None, one.name)]
             )
             for one in services
         }
@@ -172,15 +184,17 @@ class Ledger:
 
     def reserve(self, call: Call, *, granted: bool = False) -> anyio.Event | None:
         """Reserve now, or return an event for when `grant` has, which may be never."""
-        for cap in () if granted else self._caps:
-            if cap.queued_calls > cap.calls or cap.queued_units > cap.units:
-                self._waiting[call] = anyio.Event()
-                return self._waiting[call]
-        for cap in self._queued.pop(call).caps:
-            cap.queued_calls -= call.draws
-            cap.queued_units -= call.units
-            cap.calls -= call.draws
-            cap.units -= call.units
+        with CAPS_LOCK:
+            for cap in () if granted else self._caps:
+                if cap.queued_calls > cap.calls or cap.queued_units > cap.units:
+                    self._waiting[call] = anyio.Event()
+                    return self._waiting[call]
+            for cap in self._queued.pop(call).caps:
+                cap.queued_calls -= call.draws
+                cap.queued_units -= call.units
+                cap.held += call.draws
+                cap.calls -= call.draws
+                cap.units -= call.units
         self.reserved.add(call)
         call.move(RESERVED)
         return None
@@ -188,14 +202,17 @@ class Ledger:
     def grant(self) -> None:
         """Reserve for the waiting calls that fit. Call it after anything has changed."""
         self.refused = None
-        if not self._waiting:
-            return
+        if self._waiting:
+            with CAPS_LOCK:
+                self._grant_in_order()
+
+    def _grant_in_order(self) -> None:
         room = {cap: (cap.calls, cap.units) for cap in self._caps}
         for age, call in enumerate(sorted(self._queued, key=lambda c: (not c.probe, c.place))):
             for cap in self._queued[call].caps:
                 calls, units = room[cap]
                 if call.draws > calls or call.units > units:
-                    if not (age or self.reserved or self.submitted):
+                    if not (age or self.reserved or self.submitted or cap.held):
                         self.refused = call, cap.refusal(call.draws)
                     return
                 room[cap] = calls - call.draws, units - call.units
