@@ -10,7 +10,7 @@ from rmo_async.api import Preview
 from rmo_async.budget import Budget, Spend, TotalSpend
 from rmo_async.data.answer_oracle import AnswerOracle
 from rmo_async.data.dataset import Prompt
-from rmo_async.oracles.service import Quote
+from rmo_async.oracles.service import Quote, Service
 from rmo_async.protocol import Problem
 from rmo_async.scheduler.job import Job
 
@@ -22,10 +22,11 @@ def quotes(job: Job) -> list[Quote]:
     """One for each oracle and supplier that is paid."""
     found = {}
     answers: dict[str, dict[str, Prompt]] = {}
-    for oracle in job.oracles:
+    for oracle, sharing in zip(job.oracles, job.sharing, strict=True):
         items = job.known_to(oracle)
         quote = oracle.quote(items)
-        found[quote.service.name] = quote
+        # Of the judges that share their calls, the first is charged.
+        found[quote.service.name] = quote if oracle is sharing[0] else quote._replace(calls=0)
         if isinstance(oracle, AnswerOracle):
             # Oracles share a live model's answers, so each is counted once.
             for model in oracle.data.candidates:
@@ -40,19 +41,34 @@ def quotes(job: Job) -> list[Quote]:
     return list(found.values())
 
 
+def in_groups(job: Job, line: Quote) -> Quote:
+    """An oracle quotes a call for each pair, but one call that shows a group judges several."""
+    pairs = math.comb(_shown(job, line.service), 2)
+    return line if math.isinf(line.calls) else line._replace(calls=math.ceil(line.calls / pairs))
+
+
+def _shown(job: Job, service: Service) -> int:
+    return max(2, min(getattr(service, "answers_per_call", 2), len(job.items)))
+
+
 def likely_spent(
-    job: Job, lines: list[Quote], verdicts: int, journal: Preview
+    job: Job, lines: list[Quote], whole_run: int, journal: Preview
 ) -> tuple[int, float | None]:
-    """The calls and dollars for a run that needs so many verdicts, whatever its caps."""
-    to_buy = max(verdicts - journal.reusable, 0)
+    """The calls and dollars that are left of a run of so many calls, whatever its caps."""
+    verdicts_in_a_call = fmean(
+        math.comb(_shown(job, oracle), 2) * len(sharing)
+        for oracle, sharing in zip(job.oracles, job.sharing, strict=True)
+    )
+    to_buy = max(whole_run - journal.reusable / verdicts_in_a_call, 0)
     judges = [line for line in lines if line.service in job.oracles]
+    answers_to_see = to_buy * max(_shown(job, oracle) for oracle in job.oracles)
     endless = any(math.isinf(line.calls) for line in judges)
     total = len(judges) if endless else sum(line.calls for line in judges)
     calls = [
         to_buy * (1 if endless else line.calls) / (total or 1)
         if line in judges
         # A run that stops early has still looked at nearly every answer.
-        else min(max(line.calls - journal.answers.get(line.service.name, 0), 0), 2 * to_buy)
+        else min(max(line.calls - journal.answers.get(line.service.name, 0), 0), answers_to_see)
         for line in lines
     ]
     prices = [line.service.price for line in lines]
@@ -75,8 +91,7 @@ def other_call_sizes(
         hasattr(one, "price_with") and one.answers_per_call == 2 and one.price for one in judges
     ):
         return
-    # Judges that share their calls are counted once.
-    paying: list[Any] = list({one.together or one.name: one for one in judges}.values())
+    paying: list[Any] = list({sharing[0].name: sharing[0] for sharing in job.sharing}.values())
     answers = [
         sum(len(one.prompts_judged(model, job.items)) for model in job.known_to(one))
         for one in paying

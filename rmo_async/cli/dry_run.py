@@ -10,6 +10,7 @@ from rmo_async.api import preview
 from rmo_async.budget import Spend, TotalSpend
 from rmo_async.cli.arguments import check_writable
 from rmo_async.cli.costs import (
+    in_groups,
     likely_spent,
     most_spent,
     other_call_sizes,
@@ -38,19 +39,20 @@ def dry_run(plan: Plan, out: Path, args: argparse.Namespace) -> int:
     check_writable(out)
     journal = preview(job, plan.method, out / JOURNAL, retry_failed=args.retry_failed)
     problem = journal.problem
-    # A method checks its own inputs on the way to its first step.
-    MethodStepper(plan.method, problem, name).advance([])
+    # On the way to its first step, a method checks its inputs and looks at the stored verdicts.
+    first_step = MethodStepper(plan.method, problem, name).advance([])
     spent = read_spend(out / JOURNAL)
-    lines = quotes(job)
+    in_pairs = quotes(job)
+    lines = [in_groups(job, line) for line in in_pairs]
     if not any(line.calls for line in lines) and len(job.items) > 1:
         raise InputError("There is nothing to judge: no two items share a case.")
     costs = [line.usd for line in lines]
-    most_calls, most_usd = most_spent(job.budget, lines, spent)
+    most_calls, most_usd = most_spent(job.budget, in_pairs, spent)
     appetite = getattr(plan.method, "appetite", None)
     forecast_of = getattr(plan.method, "forecast", lambda problem: None)
     expected = forecast_of(problem)
     likely = expected and likely_spent(job, lines, expected.calls, journal)
-    if journal.finished:
+    if journal.finished or (journal.reusable and first_step is None):
         likely = 0, 0.0
     sizes = other_call_sizes(job, problem, lambda one: (run := forecast_of(one)) and run.calls)
     forecast = {

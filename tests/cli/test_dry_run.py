@@ -168,3 +168,56 @@ def test_it_warns_of_a_method_that_would_take_many_batches(rmo):
     assert "small rounds" not in rmo("run", "--dry-run", settings=settings).out
     out = rmo("run", "--dry-run", settings=f'method = "rmo-anytime"{settings}').out
     assert "small rounds" in out and "can't be forecast" in out
+
+
+def llm_settings(url, keys="", usd=50, models=5, prompts=30):
+    rows = (
+        f"Question {p}?,m{m},{p}{' word' * (50 + (m + 3 * p) % (4 + m))}\n"
+        for p in range(prompts)
+        for m in range(models)
+    )
+    Path("answers.csv").write_text("prompt,model,response\n" + "".join(rows))
+    judge = f'[[oracles]]\ntype = "llm"\nmodel = "gpt-4o"\nbase_url = "{url}"\n{keys}'
+    return f'[budget]\nusd = {usd}\n[data]\nanswers = "answers.csv"\n{judge}'
+
+
+def test_a_renamed_judge_is_forecast_to_buy_what_it_then_buys(rmo):
+    with JudgeServer() as server:
+        first = rmo("run", "--json", settings=llm_settings(server.url, 'name = "old"')).json
+        renamed = llm_settings(server.url, 'name = "new"')
+        likely = rmo("run", "--dry-run", "--json", settings=renamed).json["likely"]
+        assert first["spent"]["calls"] > 100
+        assert (likely["calls"], rmo("run", "--json").json["spent"]["calls"]) == (0, 0)
+
+
+def test_it_shows_what_other_numbers_of_answers_in_a_call_would_cost(rmo):
+    def dry_run(keys):
+        settings = llm_settings("http://127.0.0.1:1", keys)
+        return rmo("run", "--dry-run", "--json", settings=settings).json
+
+    shown = dry_run("")["answers_per_call"]
+    assert [row["answers_per_call"] for row in shown] == [1, 2, 4, 5]
+    for row in shown:
+        own = dry_run(f"answers_per_call = {row['answers_per_call']}")
+        assert own["likely"]["calls"] == row["calls"]
+        assert own["likely"]["usd"] == pytest.approx(row["usd"], rel=0.1)
+    assert own["everything"]["calls"] == 2 * 30
+
+
+def test_criteria_that_share_their_calls_are_paid_for_once(rmo):
+    keys = 'criterion = ["honesty", "correctness"]\ncriteria_together = true\n'
+    for size, calls in ((2, 5 * 4 * 30), (1, 5 * 30)):
+        settings = llm_settings("http://127.0.0.1:1", f"{keys}answers_per_call = {size}")
+        result = rmo("run", "--dry-run", "--json", settings=settings).json
+        assert result["everything"]["calls"] == calls
+
+
+def test_it_warns_that_a_tight_cap_adds_rounds_of_batches(rmo):
+    def dry_run(usd, *words):
+        settings = llm_settings("http://127.0.0.1:1", "batch = true", usd)
+        return rmo("run", "--dry-run", *words, settings=settings)
+
+    cost = dry_run(50, "--json").json["likely"]["usd"]
+    tight = dry_run(1.5 * cost, "--json").json["tight_cap"]
+    assert f"at least {tight['rounds']} rounds" in dry_run(1.5 * cost).out
+    assert "rounds" not in dry_run(tight["roomy_usd"]).out
