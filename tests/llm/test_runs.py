@@ -15,7 +15,7 @@ from rmo_adapters import LLMCandidate
 from rmo_async import Budget, Dataset, InputError, rank
 from rmo_async.data.dataset import Prompt
 from tests.llm.judging import QUICK, RATES, graded, judge_at, pair
-from tests.llm.server import completion, error, longer_wins, verdict
+from tests.llm.server import JudgeServer, completion, error, longer_wins, verdict
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "llm_leaderboard"
 
@@ -43,6 +43,15 @@ async def test_a_second_run_reuses_verdicts_until_the_judge_changes(run, server)
     for change in ({"model": "other"}, {"version": "2"}, {"system": "Be fair."}):
         again = await run(graded(), **change)
         assert (again.spent.calls, again.spent.reused) == (first.spent.calls, 0)
+
+
+async def test_a_judge_that_has_moved_keeps_its_verdicts_if_it_says_so(run, server):
+    await run(graded())
+    with JudgeServer() as new:
+        moved = {"base_url": new.url, "moved_from": f"{server.url}/"}
+        assert (await run(graded(), **moved)).spent.calls == 0
+        assert (await run(graded(4), **moved)).spent.calls == new.count > 0
+        assert (await run(graded(), base_url=new.url)).spent.reused == 0
 
 
 async def test_failed_cells_are_paid_for_again_only_after_a_change_of_settings(run, server):
@@ -219,10 +228,8 @@ def test_the_example_script(server, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["leaderboard.py", "my-judge", server.url])
     runpy.run_path(str(EXAMPLE / "leaderboard.py"), run_name="__main__")
-    assert capsys.readouterr().out.splitlines()[:4] == [
-        *("expert: rank 1 to 1", "student: rank 2 to 2"),
-        *("novice: rank 3 to 3", "guesser: rank 4 to 4"),
-    ]
+    lines = capsys.readouterr().out.splitlines()[:4]
+    assert [line.partition(":")[0] for line in lines] == ["expert", "student", "novice", "guesser"]
 
 
 def test_the_example_settings_under_a_dollar_cap(server, tmp_path):

@@ -18,7 +18,7 @@ from rmo_adapters.llm.parameters import LIMIT_NAMES, Parameters
 from rmo_adapters.llm.token_bounds import is_too_few, may_be_cut, most_tokens
 from rmo_async import Cost, InputError, NoVerdict, OracleDead, TooLong, TryAgain, Unavailable
 from rmo_async.data import Image, images_in, joined, parts_of
-from rmo_async.plugins import FREE, Fault
+from rmo_async.plugins import FREE, Fault, errors_in
 
 if TYPE_CHECKING:
     import httpx2
@@ -34,6 +34,7 @@ _NO_CALL_LEFT = "The reply needs a second request to check it, and the budget ha
 class ChatOptions(TypedDict, total=False):
     model: Required[str]
     base_url: str | None
+    moved_from: str | None
     api_key_env: str | None
     api_version: str | None
     headers: Mapping[str, str] | None
@@ -129,6 +130,10 @@ class Chat:
             options.get("api_version"),
             options.get("headers"),
         )
+        self._url_in_keys = self.endpoint.url
+        if (earlier := options.get("moved_from")) is not None:
+            with errors_in("moved_from"):
+                self._url_in_keys = Endpoint(model, earlier, "", options.get("api_version")).url
         self.parameters = Parameters(
             self.endpoint,
             {**(needs or {}), **(options.get("parameters") or {})},
@@ -173,7 +178,7 @@ class Chat:
 
     def fingerprint(self, *more: object) -> str:
         """A hash of `more`, and of all that could change a reply that is not cut off."""
-        parts = self.endpoint.url, self.model, self.parameters.given, more
+        parts = self._url_in_keys, self.model, self.parameters.given, more
         return blake2b(json.dumps(parts, sort_keys=True).encode(), digest_size=16).hexdigest()
 
     def settings(self) -> dict[str, object]:
