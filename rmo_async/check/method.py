@@ -26,7 +26,7 @@ class Check:
 
         def keep(replies: Iterable[Reply]) -> None:
             for reply in replies:
-                if (cell := reply.request._replace(since=0)) not in wanted:
+                if (cell := reply.request) not in wanted:
                     continue
                 if reply.has_verdict:
                     scores[cell] = reply.total + reply.retried_total
@@ -41,8 +41,7 @@ class Check:
         keep(problem.stored)
         problem.publish(result)
         problem.conclude_with(result)
-        # No reply changes what is asked next, so cells that failed before can be tried at once.
-        unasked = [request._replace(since=problem.epoch) for request in self.requests]
+        unasked = self.requests
         try:
             for unseen in range(len(unasked), 0, -_REPLIES_IN_A_STEP):
                 keep((yield Step(unasked, min(_REPLIES_IN_A_STEP, unseen))))

@@ -1,10 +1,11 @@
 """A check's result, from its labelled pairs and their verdicts."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
+from string import ascii_uppercase
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from rmo_async.check.measures import (
     outcomes,
 )
 from rmo_async.check.prices import calls_behind, case_of, payers
-from rmo_async.journal.reader import read_check_votes, read_prices, read_texts
+from rmo_async.journal.reader import read_prices, read_votes
 from rmo_async.journal.records import Vote
 from rmo_async.protocol import Request
 from rmo_async.results.check import CheckResult, Disagreement, JudgeAgreement, PairLabels
@@ -83,34 +84,25 @@ def with_reasons_and_prices(
     result: CheckResult, job: Job, pairs: Sequence[LabelledPair], journal: Path
 ) -> CheckResult:
     """A method is sent only scores, so these come from the journal once the check has ended."""
-    texts, votes = read_texts(journal), defaultdict(list)
-    for vote in read_check_votes(journal):
-        votes[vote.oracle, str(vote.source_id), vote.left, vote.right].append(vote)
+    votes = defaultdict[tuple[str | None, ...], list[Vote]](list)
+    for vote in read_votes(journal, kind="check"):
+        votes[vote.oracle, vote.case, vote.left, vote.right].append(vote)
     places = {oracle.name: at for at, oracle in enumerate(job.oracles)}
 
-    def votes_on(request: Request) -> Iterator[Vote]:
-        oracle, case = job.oracles[request.oracle], case_of(job, request)
-        items = job.items[request.left], job.items[request.right]
-        # A prompt's samples share its id, and only their texts tell them apart.
-        answers = [oracle.answer_json(item, case) for item in items]
-        for vote in votes[oracle.name, str(oracle.source_id(case)), *items]:
-            if [texts.get(vote.left_text or 0), texts.get(vote.right_text or 0)] == answers:
-                yield vote
+    def votes_on(requests: Iterable[Request | None]) -> Iterator[Vote]:
+        for one in filter(None, requests):
+            name, case = job.oracles[one.oracle].name, storable(str(case_of(job, one)))
+            yield from votes[name, case, job.items[one.left], job.items[one.right]]
 
     def text_ids(pair: LabelledPair) -> tuple[int, int] | None:
-        for vote in (vote for request in pair.asked for vote in votes_on(request)):
+        for vote in votes_on(pair.asked):
             if (left := vote.left_text) and (right := vote.right_text):
                 return (left, right) if vote.left == pair.a else (right, left)
         return None
 
     def reasons(one: Disagreement) -> dict[str, str]:
-        requests = filter(None, pairs[one.pair].requests[places[one.judge]])
-        return {
-            vote.left: _letters(job, request) + vote.text
-            for request in requests
-            for vote in votes_on(request)
-            if vote.text and vote.score is not None
-        }
+        own = votes_on(pairs[one.pair].requests[places[one.judge]])
+        return {x.left: _letters(x) + x.text for x in own if x.text and x.score is not None}
 
     return replace(
         result,
@@ -123,12 +115,12 @@ def with_reasons_and_prices(
     )
 
 
-def _letters(job: Job, request: Request) -> str:
+def _letters(vote: Vote) -> str:
     """The reasons for an order of several answers name them by letter."""
     names = (
-        f"{x} is {job.items[item]}" for x, item in zip("ABCDEFGH", request.shown, strict=False)
+        f"{letter} is {item}" for letter, item in zip(ascii_uppercase, vote.shown, strict=False)
     )
-    return f"({', '.join(names)}.)\n" if request.shown else ""
+    return f"({', '.join(names)}.)\n" if vote.shown else ""
 
 
 def _with_prices(

@@ -10,6 +10,8 @@ from rmo_async.results.findings import Interval
 from rmo_async.text import counted, dollars, listed, percent, shortened
 
 MOST_DISAGREEMENTS = 10
+_SMALL_GAP = 0.15
+"""In kappa. A judge that is surely no further below its reference is said to match it."""
 _LABELLERS = "(the labellers)"
 
 
@@ -96,25 +98,37 @@ def _answer(result: CheckResult) -> Iterator[Block]:
 def _answer_without_labels(result: CheckResult) -> Iterator[Block]:
     """A judge is as good as the reference if it agrees with it as well as that does with itself."""
     references, reference = result.references, _reference(result)
-    gaps = [x for x in result.comparisons if (x.judge in references) != (x.other in references)]
-    worse = sorted({one.other for one in gaps if one.better and one.judge in references})
+    gaps = list(_gaps_to_references(result))
+    worse = sorted({name for name, _, gap in gaps if gap.high < 0})
+    unsure = sorted({name for name, _, gap in gaps if gap.low < -_SMALL_GAP})
     kappas = [result.judges[name].kappa for name in references]
     if not gaps or not any(kappa and kappa.low > 0 for kappa in kappas):
         yield Heading(f"This check can't tell: {reference} is not shown to agree with itself")
     elif worse:
         agree = "agrees" if len(worse) == 1 else "agree"
         yield Heading(f"{listed(worse)} {agree} with {reference} less than that does with itself")
+    elif unsure:
+        yield Heading(f"This sample can't tell whether {listed(unsure)} can replace {reference}")
+        yield "A larger one may: raise --pairs, or add prompts."
     else:
-        yield Heading(f"These pairs don't show any judge to be worse than {reference}")
-    for one in gaps:
-        name, standard, gap = one.judge, one.other, one.kappa_gap
-        if name in references:
-            name, standard, gap = standard, name, Interval(-gap.value, -gap.high, -gap.low)
+        matched = listed(sorted({name for name, _, _ in gaps}))
+        yield Heading(f"{reference} agrees with {matched} about as well as with itself, or better")
+    for name, standard, gap in gaps:
         yield f"The kappa of {name}, less that of {standard} with itself, is {_kappa(gap)}."
     yield (
         f"With no labels, the verdicts of {reference} stood in for them. So a judge that shares "
         "its mistakes looks good here, and one that avoids them looks bad. Only labels can tell."
     )
+
+
+def _gaps_to_references(result: CheckResult) -> Iterator[tuple[str, str, Interval]]:
+    """Each other judge, its reference, and how far its kappa is above that one's."""
+    for one in result.comparisons:
+        gap = one.kappa_gap
+        if one.other in result.references and one.judge not in result.references:
+            yield one.judge, one.other, gap
+        elif one.judge in result.references and one.other not in result.references:
+            yield one.other, one.judge, Interval(-gap.value, -gap.high, -gap.low)
 
 
 def _reference(result: CheckResult) -> str:
