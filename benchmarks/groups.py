@@ -308,7 +308,9 @@ def criteria(seeds):
             data.models, [LLMJudge(x, data, **options) for x in criteria], seed=seed
         )
         boards = [ranking.boards[name] for name in criteria] if criteria[1:] else [ranking]
-        rates = [[one.win_rate for one in board.standings.values()] for board in boards]
+        rates = [
+            [x.new_prompts or x.win_rate for x in board.standings.values()] for board in boards
+        ]
         return ranking.spent.input_tokens, [fmean(x.high - x.low for x in own) for own in rates]
 
     print("| Answers in a call | Tokens for one | For three together | Ratio | Widths, in ratio |")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rmo_async.report.document import Alert, Block, Footnote, Heading, Linked, Table, Target
 from rmo_async.report.spending import bill
 from rmo_async.report.table import share
-from rmo_async.results.check import CheckResult, JudgeAgreement
+from rmo_async.results.check import CheckResult, Disagreement, JudgeAgreement, PairLabels
 from rmo_async.results.findings import Interval
 from rmo_async.text import counted, dollars, listed, percent, shortened
 
@@ -100,7 +100,9 @@ def _answer_without_labels(result: CheckResult) -> Iterator[Block]:
     references, reference = result.references, _reference(result)
     gaps = list(_gaps_to_references(result))
     worse = sorted({name for name, _, gap in gaps if gap.high < 0})
-    unsure = sorted({name for name, _, gap in gaps if gap.low < -_SMALL_GAP})
+    # Judges that never differ on n prompts may still differ on 3 in n, which is 6 / n in kappa.
+    few = result.prompts * _SMALL_GAP < 6
+    unsure = sorted({name for name, _, gap in gaps if few or gap.low < -_SMALL_GAP})
     kappas = [result.judges[name].kappa for name in references]
     if not gaps or not any(kappa and kappa.low > 0 for kappa in kappas):
         yield Heading(f"This check can't tell: {reference} is not shown to agree with itself")
@@ -189,7 +191,7 @@ def _disagreements(result: CheckResult) -> Iterator[Block]:
             [
                 Linked(
                     shortened(str(x.question_id), 40),
-                    Target(x.labels_prefer, x.judge_prefers, prompt=x.prompt_key or ""),
+                    _target(x, result.labelled[x.pair]),
                 ),
                 x.labels_prefer,
                 x.judge_prefers,
@@ -198,6 +200,12 @@ def _disagreements(result: CheckResult) -> Iterator[Block]:
             for x in found[:MOST_DISAGREEMENTS]
         ]
         yield Table(["Prompt", "Labels prefer", "Judge prefers", "Labels"], rows, (0, 1, 2))
+
+
+def _target(one: Disagreement, pair: PairLabels) -> Target:
+    texts = (pair.text_ids or ())[:: 1 if pair.model_a == one.labels_prefer else -1]
+    where = {"prompt": one.prompt_key or "", "sample": "-".join(map(str, texts))}
+    return Target(one.labels_prefer, one.judge_prefers, **where)
 
 
 def _kappa(kappa: Interval | None) -> str:

@@ -70,7 +70,7 @@ def test_the_guide(rmo, server):
     assert VIEW == ["view"]
     with serving("rmo-out") as url, httpx2.Client(trust_env=False) as client:
         assert "Q1" in client.get(url + "prompts?model=x&outcome=lost").text
-        assert "Last leaderboard" in client.get(url + "prompts?run=check").text
+        assert "Last leaderboard" in client.get(url).text
 
 
 def test_no_judge_leads_when_none_beats_chance(rmo, server):

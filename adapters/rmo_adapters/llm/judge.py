@@ -201,7 +201,7 @@ class LLMGrader(GradingOracle):
 
     async def open(self, context: RunContext) -> None:
         await super().open(context)
-        await self.grader.open()
+        await self.grader._connect(context)
 
     async def close(self) -> None:
         await self.grader.close()

@@ -21,6 +21,7 @@ class _Purchase:
     reserved: Cost | None = None
 
     def worst_case(self) -> Cost:
+        self.supplier._join(self.context)
         self.reserved = self.supplier._chat.reservation(self.request)
         return self.reserved
 
@@ -35,7 +36,6 @@ class ChatSupplier(ChatService):
         self, context: RunContext, key: str, request: ChatRequest, read: Callable[[ChatReply], str]
     ) -> str:
         """`read` gives the text to store for a reply, or raises a fault."""
-        self._join(context)
         purchase = _Purchase(self, context, request, read)
         return await context.buy(self, key, purchase.worst_case, purchase)
 
