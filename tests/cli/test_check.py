@@ -6,13 +6,14 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from benchmarks.view import Scripted, serving
+from benchmarks.view import Scripted
 from rmo_async import Budget, Verdict, load_dataset, rank_sync
 from rmo_async.oracles.oracle import Ballot
 from rmo_async.report.outputs import write_outputs
 from tests.llm.batch_server import BatchServer
 from tests.llm.server import JudgeServer, error, longer_wins, verdict
 from tests.test_docs import ROOT, blocks
+from tests.view.runs import viewing
 
 GUIDE = ROOT / "docs" / "guides" / "check-a-judge.md"
 [SETTINGS] = (block.content for block in blocks(GUIDE, "toml"))
@@ -68,7 +69,7 @@ def test_the_guide(rmo, server):
     assert rmo(*CHECK).out.startswith("large agrees with a label 9")
     assert rmo("report", "--json").json["standings"] == ranking["standings"]
     assert VIEW == ["view"]
-    with serving("rmo-out") as url, httpx2.Client(trust_env=False) as client:
+    with viewing(Path("rmo-out")) as url, httpx2.Client(trust_env=False) as client:
         assert "Q1" in client.get(url + "prompts?model=x&outcome=lost").text
         assert "Last leaderboard" in client.get(url).text
 

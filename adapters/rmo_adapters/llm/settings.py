@@ -27,6 +27,7 @@ class ChatSettings(BaseModel):
     base_url: str | None = None
     api_key_env: str | None = None
     api_version: str | None = None
+    moved_from: str | None = None
     headers: dict[str, str] | None = Field(None, repr=False)
     system: str | None = None
     max_tokens: int | None = None
