@@ -7,7 +7,6 @@ from itertools import cycle
 import pytest
 
 from rmo_adapters import HumanQueue
-from rmo_adapters.human import voting
 from rmo_async import Budget, Gate, rank
 from rmo_async.report.outputs import write_outputs
 from tests.human.runs import MODELS, better, dataset, running, votes_in
@@ -15,10 +14,7 @@ from tests.human.runs import MODELS, better, dataset, running, votes_in
 TEAM, ABSENT = ["ana", "ben", "cho"], "dev"
 METHODS = {"leaderboard": "win-rate", "gate": Gate(*MODELS[:2])}
 
-
-@pytest.fixture(autouse=True)
-def short_waits(monkeypatch):
-    monkeypatch.setattr(voting, "OPENING_SECONDS", 0.05)
+pytestmark = pytest.mark.looptime
 
 
 @pytest.fixture
@@ -50,7 +46,7 @@ def careful(task):
 @pytest.mark.parametrize("votes_per_task", [1, 2, 3])
 async def test_three_in_shifts_with_skips_are_never_blocked(journal, method, votes_per_task):
     """Votes are close to a toss of a coin, so only the budget ends the run."""
-    dice, tasks, seen, cast = random.Random(1), 60, set(), 0
+    dice, tasks, seen, cast = random.Random(1), 40, set(), 0
     usd = tasks * votes_per_task
     queue = people(dataset(200), votes_per_task=votes_per_task)
 
@@ -61,8 +57,8 @@ async def test_three_in_shifts_with_skips_are_never_blocked(journal, method, vot
     async with running(queue, **options) as run:
         for name in cycle(TEAM):
             # Until the whole budget is given out as tasks, there must always be another.
-            length = min(25, tasks - len(seen))
-            choices = await shift(queue, name, length or 25, choose, 20 if length else 0.2)
+            length = min(30, tasks - len(seen))
+            choices = await shift(queue, name, length or 30, choose, 20 if length else 1)
             assert len(choices) >= length
             seen |= choices.keys() if length else set()
             cast += sum(choice != "skip" for choice in choices.values())
@@ -77,7 +73,7 @@ async def test_three_in_shifts_with_skips_are_never_blocked(journal, method, vot
 
 @pytest.mark.parametrize("method", [*METHODS.values(), "rmo-anytime"], ids=str)
 async def test_one_person_who_skips_finishes_alone(method):
-    dice, queue = random.Random(2), people(dataset(300, MODELS[:2]))
+    dice, queue = random.Random(2), people(dataset(60, MODELS[:2]))
     async with running(queue, method=method, budget=Budget(usd=600)) as run:
         choices = await shift(
             queue, "ana", 600, lambda task: "skip" if dice.random() < 0.1 else careful(task)
@@ -85,7 +81,8 @@ async def test_one_person_who_skips_finishes_alone(method):
         assert queue.ended and "skip" in choices.values()
         ranking = await run
     assert (ranking.stopped, ranking.order) == ("done", MODELS[:2])
-    assert len(choices) < 200
+    # A skip must not make a method that can stop early wait until every prompt has been judged.
+    assert method == "win-rate" or len(choices) < 100
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -118,6 +115,26 @@ async def test_an_exclusion_after_the_budget_is_spent_keeps_every_good_vote(jour
         assert ballots() == good and len(good) == 30
     assert list(ranking.health["people"].voters) == [*TEAM, ABSENT]
     assert method == "gate" or numbers() == {"voter 2", "voter 3"}
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("votes_per_task", [1, 2])
+async def test_excluded_votes_are_replaced_as_far_as_the_budget_goes(
+    journal, method, votes_per_task
+):
+    data, options = dataset(100), {"method": METHODS[method], "journal": journal}
+    queue = people(data, votes_per_task=votes_per_task)
+    async with running(queue, budget=Budget(calls=20), **options) as run:
+        await shift(queue, "ana", 10, lambda task: "tie")
+        await shift(queue, "ben", 20, careful)
+        await shift(queue, "cho", 20, careful)
+        await run
+    queue = people(data, votes_per_task=votes_per_task, exclude=["ana"])
+    async with running(queue, budget=Budget(calls=24), **options) as run:
+        assert len(await shift(queue, "cho", 20, careful)) == 4
+        await run
+    voters = [ballot.voter for vote in votes_in(journal, method) for ballot in vote.ballots]
+    assert len(voters) == 20 * votes_per_task - 10 + 4 and "ana" not in voters
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -74,12 +74,10 @@ class Voting:
         ]
         if self.ended.is_set():
             return votes
-        if task_id in self._leases.open:
+        if task_id in self._leases.open or self.log.is_half_voted(task_id):
             return ()
-        if len(votes) >= self._rules.votes_per_task:
+        if len(votes) >= self._rules.votes_per_task or not self.log.has_excluded_vote(task_id):
             return votes
-        if not self.log.has_excluded_vote(task_id):
-            return () if self.log.is_half_voted(task_id) else votes
         # An excluded vote is replaced only if the budget can pay for that.
         if self._affordable is None or len(self._replacing) < self._affordable:
             self._replacing.add(task_id)
