@@ -1,4 +1,4 @@
-"""python -m benchmarks.many_items [found] [others] [flan] [stopping] [size]"""
+"""python -m benchmarks.many_items [PART ...], where `PARTS` names the parts."""
 
 import resource
 import sys
@@ -9,29 +9,31 @@ from statistics import fmean
 import numpy as np
 from scipy.stats import spearmanr
 
+from benchmarks.many_items.coverage import coverage, groups, pairs
 from benchmarks.many_items.rivals import halving, heapsort
 from benchmarks.many_items.tables import (
+    VERDICTS,
     Lazy,
     Table,
-    belonging,
     flan,
     found,
     run,
     simulated,
     win_rates,
 )
+from benchmarks.many_items.waiting import timed
 from benchmarks.papers.output import print_table
 from rmo_async import Budget, rank_sync
+from rmo_async.methods.win_rate import WinRate
+from rmo_async.stats.seeds import nth_uniform
 
 FIRST_SEED = 10_000
 WORLDS = {
     "500 items": simulated,
-    "100 items": partial(simulated, size=100),
-    "2,000 items": partial(simulated, size=2_000),
+    "200 items": partial(simulated, size=200),
     "200 items, sharpness 1": partial(simulated, size=200, sharpness=1),
     "200 items, sharpness 8": partial(simulated, size=200, sharpness=8),
     "200 items, a few far ahead": partial(simulated, size=200, spread="exponential"),
-    "200 items, evenly spread": partial(simulated, size=200, spread="uniform"),
     "flan-t5-base, choices": lambda _: flan(soft=False),
     "flan-t5-base, probabilities": lambda _: flan(soft=True),
 }
@@ -51,8 +53,8 @@ def mean_found(world, method, calls, seeds):
     return f"{fmean(counts):.2f} ± {np.std(counts) / np.sqrt(seeds):.2f}"
 
 
-def compare(world, budgets, seeds=50):
-    methods = {"win-rate": seeds, "halving": seeds, "top": 20, "rmo-anytime": 10}
+def compare(world, budgets, seeds=30):
+    methods = {"win-rate": seeds, "halving": seeds}
     rows = [
         [f"{calls:,}", *(mean_found(world, x, calls, count) for x, count in methods.items())]
         for calls in budgets
@@ -64,44 +66,82 @@ def compare(world, budgets, seeds=50):
     print(f"Heapsort finds {count:.2f} in {calls:,.0f} calls.\n")
 
 
-def others():
-    rows = []
-    for world in list(WORLDS)[1:-2]:
-        size = len(WORLDS[world](0))
-        plays = [("win-rate", 3), ("halving", 3), ("halving", 6)]
-        seeds = 20 if size < 1_000 else 8
-        rows.append([world, *(mean_found(world, x, each * size, seeds) for x, each in plays)])
-    print_table(["World", "win-rate", "halving", "halving, twice the calls"], rows)
+def seeds_from_first(count):
+    return range(FIRST_SEED, FIRST_SEED + count)
 
 
 def stopping():
     rows = []
-    for world, seeds in {"500 items": 20, **dict.fromkeys(list(WORLDS)[3:], 10)}.items():
-        tops, likely, orders, covered = [], [], [], []
-        for seed, scores in tables(world, seeds):
-            truth, rates = belonging(scores, 10), win_rates(scores)
-            steady = run(scores, seed=seed, top=10)
-            tops.append((steady.spent.calls, found(scores, steady.order)))
-            for ranking in (steady, run(scores, seed=seed, top=10, calls=3 * len(scores))):
-                for item, standing in ranking.standings.items():
-                    rate = standing.win_rate
-                    covered.append(rate.low - 1e-3 <= rates[int(item)] <= rate.high + 1e-3)
-                    if 0.8 <= standing.top_chance <= 0.95:
-                        likely.append((standing.top_chance, truth[int(item)]))
-            if len(orders) < 3:
-                whole = run(scores, seed=seed)
-                correlation = -spearmanr(rates[list(map(int, whole.order))], range(len(rates)))[0]
-                orders.append((whole.spent.calls, correlation))
-        rows.append(
-            [
-                world,
-                "{1:.1f} in {0:,.0f}".format(*np.mean(tops, axis=0)),
-                "{:.0%}: {:.0%} of {}".format(*np.mean(likely, axis=0), len(likely)),
-                f"{fmean(covered):.0%}",
-                "{1:.3f} in {0:,.0f}".format(*np.mean(orders, axis=0)),
-            ]
-        )
-    print_table(["World", "Best 10", "Chances", "Intervals", "Whole order"], rows)
+    for world in WORLDS:
+        tops = []
+        for seed, scores in tables(world, 8):
+            ranking = run(scores, seed=seed, top=10)
+            tops.append((ranking.spent.calls, found(scores, ranking.order)))
+        whole = run(scores, seed=seed)
+        rates = win_rates(scores)[list(map(int, whole.order))]
+        correlation = -spearmanr(rates, range(len(rates)))[0]
+        best = "{1:.1f} in {0:,.0f}".format(*np.mean(tops, axis=0))
+        rows.append([world, best, f"{correlation:.3f} in {whole.spent.calls:,}"])
+    print_table(["World", "Best 10", "Whole order"], rows)
+
+
+def intervals_and_chances():
+    worlds = [
+        (kind, size, pairs(size, kind, noise), noise)
+        for kind in VERDICTS
+        for size, noise in ((2, 1), (5, 2), (16, 1), (60, 0.5))
+    ]
+    worlds += [("groups of 8", size, groups(size, 8, lean=2), 0.7) for size in (16, 60)]
+    rows = []
+    for kind, size, world, noise in worlds:
+        whole = coverage(world, seeds_from_first(min(600 // size, 100)))
+        best = coverage(world, seeds_from_first(min(1_500 // size, 100)), top=1)
+        shares = *whole[1:4], best.chance_given, best.chance_true
+        rows.append([kind, str(size), f"{noise:g}", *(f"{share:.0%}" for share in shares)])
+    titles = ["Win rates", "Ranks", "Against baseline", "Leader's chance", "Leader is best"]
+    print_table(["Verdicts", "Texts", "Noise", *titles], rows)
+
+
+def cliffs():
+    sizes = (2, 4, 8, 12, 16, 19, 20, 21, 32, 64)
+    calls = [f"{coverage(pairs(size), seeds_from_first(10)).calls:.0f}" for size in sizes]
+    print_table(["Texts", *map(str, sizes)], [["Calls", *calls]])
+
+
+def waits():
+    def now_and_then(query):
+        return 20 if nth_uniform(int(query.left), int(query.right)) < 0.01 else 1
+
+    rows = []
+    for world, how, options in [
+        ("500 items", "direct", {}),
+        ("200 items", "direct", {}),
+        ("200 items", "in batches", {"slow": True}),
+        ("200 items", "1% of calls take 20 times as long", {"delay": now_and_then}),
+    ]:
+        runs = []
+        for seed, scores in tables(world, 16):
+            items = [str(item) for item in range(len(scores))]
+            one = timed(WinRate(), items, Table(scores), seed=seed, top=10, **options)
+            runs.append((one.calls, one.round_trips, found(scores, one.ranking.order)))
+        rows.append([world, how, *(f"{mean:,.1f}" for mean in np.mean(runs, axis=0))])
+    print_table(["World", "Calls are", "Calls", "Round trips", "Found"], rows)
+
+
+def group_calls(tokens_a_text=200):
+    """The frames and replies are as long as the default templates' are."""
+    rows = []
+    for width in (2, 4, 8):
+        runs = []
+        for seed in seeds_from_first(16):
+            oracles, means, _ = groups(500, width)(seed)
+            ranking = run(means, oracles=oracles, seed=seed, top=10)
+            runs.append((ranking.spent.calls, found(means, ranking.order)))
+        calls, count = np.mean(runs, axis=0)
+        frame = 155 if width == 2 else 157 + 7 * width
+        tokens = calls * (frame + width * tokens_a_text + 100 + 75 * width)
+        rows.append([str(width), f"{calls:,.0f}", f"{count:.1f}", f"{tokens:,.0f}"])
+    print_table(["Texts in a call", "Calls", "Found", "Tokens"], rows)
 
 
 def size():
@@ -127,9 +167,12 @@ def size():
 PARTS = {
     "size": size,
     "found": lambda: compare("500 items", (1_000, 2_000, 4_000)),
-    "others": others,
     "flan": lambda: [compare(world, (128, 256, 512, 1_024)) for world in list(WORLDS)[-2:]],
     "stopping": stopping,
+    "coverage": intervals_and_chances,
+    "cliffs": cliffs,
+    "waits": waits,
+    "groups": group_calls,
 }
 
 if __name__ == "__main__":

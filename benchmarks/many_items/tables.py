@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from rmo_async import Budget, Instance, Oracle, simulate
 from rmo_async.stats.seeds import nth_seed, nth_uniform
@@ -46,6 +46,24 @@ def simulated(seed, size=500, sharpness=2.5, spread="normal"):
     strengths /= strengths.std() if spread != "normal" else 1
     chances = expit(sharpness * (strengths[:, None] - strengths) + 0.4)
     return (random.random((size, size)) < chances).astype(float)
+
+
+VERDICTS = {
+    "hard": lambda lead: np.digitize(lead, [-0.1, 0.1]) / 2,
+    "graded": lambda lead: np.digitize(lead, [-1.5, -0.3, 0.3, 1.5]) / 4,
+    "soft": lambda lead: expit(1.5 * lead),
+}
+
+
+def noisy_table(seed, size, kind="hard", noise=1.0):
+    """A judge's verdicts, and their means over its noise. The noise is logistic, with this
+    standard deviation, and the judge leans to the first answer."""
+    random, verdict = np.random.default_rng(seed), VERDICTS[kind]
+    strengths, scale = random.normal(size=size), noise * np.sqrt(3) / np.pi
+    leads = strengths[:, None] - strengths + 0.2
+    grid, errors = np.linspace(-10, 10, 2_001), scale * logit((np.arange(400) + 0.5) / 400)
+    means = np.interp(leads, grid, verdict(grid[:, None] + errors).mean(axis=1))
+    return verdict(leads + random.logistic(0, scale, leads.shape)), means
 
 
 def flan(*, soft):

@@ -81,7 +81,7 @@ def test_oracles_count_by_weight_and_helpers_are_not_asked():
     oracles = [always(1.0, weight=4), always(0.0, name="b"), always(0.0, name="c", weight=0)]
     ranking = decide(oracles)
     assert ranking.decision == "better"
-    assert ranking.head_to_head["new"]["old"] == pytest.approx(0.8)
+    assert ranking.gate.win_rate.value == pytest.approx(0.8)
     assert ranking.spent.oracles["c"].calls == 0
 
 
@@ -99,6 +99,14 @@ def test_prompts_count_equally_however_many_judges_see_them():
     panel = [Task(f"judge-{n}", scores, range(0, 20, 2)) for n in range(3)]
     ranking = decide([*panel, Task("alone", scores, range(1, 20, 2))], tolerance=0)
     assert (ranking.gate.judged, ranking.gate.win_rate.value) == (20, pytest.approx(0.5))
+
+
+def test_the_parts_of_one_judge_count_as_that_judge():
+    scores = np.tile([[1.0, 1.0], [0.0, 0.0]], (10, 1))
+    parts = [Task(f"part-{n}", scores, range(0, 20, 2), weight=0.5) for n in range(2)]
+    parts[0].part = parts[1].part = 0.5
+    ranking = decide([*parts, Task("whole", scores, range(1, 20, 2))], tolerance=0)
+    assert ranking.gate.win_rate.value == pytest.approx(0.5)
 
 
 def test_an_unlimited_oracle_has_its_weights_share_of_the_whole():

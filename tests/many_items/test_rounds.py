@@ -1,25 +1,27 @@
-"""With a batch, every wait can take hours."""
+"""How often a run waits, on a virtual clock."""
 
-import pytest
-
-from benchmarks.many_items.tables import simulated
+from benchmarks.many_items.tables import Table, found, simulated
+from benchmarks.many_items.waiting import timed
 from rmo_async.methods.win_rate import WinRate
-from rmo_async.protocol import OracleView, Problem, Reply
+
+SCORES = simulated(0, 100)
+ITEMS = [str(item) for item in range(100)]
 
 
-def rounds(method, size, cases, score, **settings):
-    view = OracleView("judge", 1, 0, True, lambda *_: cases, lambda x: x, lambda _: None, slow=True)
-    routine = method(Problem(list(map(str, range(size))), [view], **settings))
-    count, waiting, replies = 0, [], None
-    with pytest.raises(StopIteration):
-        while True:
-            step = routine.send(replies)
-            count += bool(step.ask)
-            waiting += [Reply(request, score(request), 1, 0) for request in step.ask]
-            replies, waiting = waiting[: step.wait], waiting[step.wait :]
-    return count
+def test_a_run_waits_seldom_and_batches_take_few_rounds():
+    direct, batched = (timed(WinRate(), ITEMS, Table(SCORES), top=5, slow=x) for x in (0, 1))
+    assert direct.round_trips <= 25 and batched.round_trips <= 9
+    assert batched.calls <= 1_200
+    assert found(SCORES, batched.ranking.order) >= 4
 
 
-def test_the_best_few_take_few_rounds():
-    scores = simulated(0, 200)
-    assert rounds(WinRate(), 200, [0], lambda cell: scores[cell.left, cell.right], top=5) <= 8
+def test_slow_calls_hold_nothing_up_and_are_counted_in_the_end():
+    slow = []
+
+    def delay(query):
+        slow.append(len(slow) in (10, 100, 200))
+        return 200 if slow[-1] else 1
+
+    run = timed(WinRate(), ITEMS, Table(SCORES), top=5, delay=delay)
+    assert 200 < run.round_trips < 300
+    assert run.ranking.health["judge"].verdicts == run.calls

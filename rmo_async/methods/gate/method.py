@@ -189,8 +189,6 @@ class _GateRun:
         strictly = decision == "worse" or (decision == "better" and not gate.margin)
         leads = decision == "better" if strictly else mean is not None and mean > 0.5
         order = self._pair if leads else (self._pair[1], self._pair[0])
-        scores = {} if mean is None else {gate.candidate: mean, gate.baseline: 1 - mean}
-        other = {gate.candidate: gate.baseline, gate.baseline: gate.candidate}
         low, high = test.bounds()
         available = len(self._observations.prompts) or None
         forecast = available and test.seen and decision == "undecided" and not by_position
@@ -198,8 +196,6 @@ class _GateRun:
         return Estimate(
             order,
             proven=[order] if strictly else [],
-            separated=[order] if strictly else [],
-            leads_with="separated",
             prompts=self._prompts_in(self._stages) if available else None,
             prompts_needed={rival: self._prompts_needed()} if forecast else {},
             decision=decision,
@@ -218,7 +214,6 @@ class _GateRun:
             f"candidate's win rate against the baseline is above {100 * test.line:.4g}%, "
             "under these judges. The chance of a wrong decision is at most "
             f"{100 * self._problem.delta:.4g}%.",
-            head_to_head={item: {other[item]: score} for item, score in scores.items()},
             notes=self._notes(by_position),
             memo=self._memo() if final else self._problem.memo,
         )

@@ -84,7 +84,7 @@ class Observations:
             else:
                 mean = reply.total / reply.verdicts
                 score += share * (mean if left == self.orders[0][0] else 1 - mean)
-        return Observation(score, failed, weight / len(judges))
+        return Observation(score, failed, self._mean_weight(judges))
 
     def with_draws(self, prompts: Sequence[Observation], draws: Sequence[Reply]) -> Observation:
         """The mean over these prompts, in which each unlimited oracle has its weight's share."""
@@ -110,9 +110,7 @@ class Observations:
                     self.promptless |= name is None
                     alone = (oracle.name, problem.items[left], position)
                     prompt = prompts.setdefault(alone if name is None else (name,), Prompt())
-                    # The order is fixed, so asking for old failures again changes no later request.
-                    request = Request(index, left, right, position, since=problem.epoch)
-                    prompt.requests.append(request)
+                    prompt.requests.append(Request(index, left, right, position))
                     if prompt.cluster is None:
                         prompt.cluster = oracle.cluster(case)
         return prompts
@@ -136,8 +134,11 @@ class Observations:
         ]
 
     def _prompt_weight(self, prompt: Prompt) -> float:
-        judges = _judges(prompt)
-        return self._weight(judges) / len(judges)
+        return self._mean_weight(_judges(prompt))
+
+    def _mean_weight(self, oracles: set[int]) -> float:
+        """Oracles that are parts of one judge count as one between them."""
+        return self._weight(oracles) / math.fsum(self._problem.oracles[x].part for x in oracles)
 
     def _weight(self, oracles: Iterable[int]) -> float:
         return math.fsum(self._problem.oracles[index].weight for index in oracles)

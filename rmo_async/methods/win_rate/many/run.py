@@ -1,18 +1,15 @@
-"""Asks where the answer is most in doubt, and stops when it is steady."""
+"""The loop: it asks where the answer is least certain, and stops when it is steady."""
 
 import math
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
+from scipy.special import ndtr
 
-from rmo_async.methods.failed_cells import FailedCells
-from rmo_async.methods.unread import with_retried, with_unranked
-from rmo_async.methods.win_rate.many.cells import UnaskedCells, sampled_cases
-from rmo_async.methods.win_rate.many.pairing import pairings
-from rmo_async.methods.win_rate.many.standings import estimate
-from rmo_async.methods.win_rate.many.strengths import Strengths
-from rmo_async.methods.win_rate.many.win_rates import CERTAIN, WinRates, win_rates
+from rmo_async.methods.win_rate.many.cells import Cells, on_one_prompt
+from rmo_async.methods.win_rate.many.choice import choose_calls
+from rmo_async.methods.win_rate.many.standings import SWEEPS_AFRESH, Leaderboard, boards
+from rmo_async.methods.win_rate.many.win_rates import density, distances_from_edge
 from rmo_async.protocol import (
     DEFAULT_TOLERANCE,
     Estimate,
@@ -26,168 +23,186 @@ from rmo_async.protocol import (
 from rmo_async.stats.arrays import Floats, Mask
 from rmo_async.stats.seeds import hash_seed
 
-# With fewer texts, judging enough of the table to prove its order is cheap.
-FEWEST_TEXTS = 20
-
-# Calls in flight are this share of the items or of the calls so far, within these limits.
-_AHEAD, _LEAST_AHEAD, _MOST_AHEAD = 1 / 16, 32, 20_000
-_SWEEPS, _OPENING_SWEEPS = 2, 20
-# An item is given up after this many failures with no verdict.
+# Calls in flight, as a share of the items or of the calls so far, directly and in batches. Tuned on
+# the simulated tables of benchmarks/many_items, for round trips against calls.
+_AHEAD, _AHEAD_IN_BATCHES = 1 / 10, 0.4
+_LEAST_AHEAD, _MOST_AHEAD = 32, 20_000
+_SWEEPS = 3
+# An item is given up after this many failed calls with no verdict.
 _MOST_FAILURES = 6
-# Candidates are drawn at random, so one draw with no cell left does not show that none is.
-_TRIES = 5
 # A judge that cannot tell the items apart is given up at this many times the likely calls.
 _TIMES_LIKELY_CALLS = 4
-# With little noise it is cheap to rule out the items that have barely played, so that is done.
-_LITTLE_NOISE, _BARELY_KNOWN = 0.05, 0.25
+# With less noise than this, each verdict halves an item's range, as in a sort. Precision is then
+# cheap, so the run aims for more of it.
+_LITTLE_NOISE = 0.05
+# A progress report has only so many rows beyond the top.
+_LIVE_ROWS = 200
 
-
-def on_one_prompt(problem: Problem) -> bool:
-    """Whether the job is many texts, each pair of which is judged on the same one prompt."""
-    if problem.size < FEWEST_TEXTS:
-        return False
-    prompts = set()
-    for view in problem.oracles:
-        if view.weight and not view.finite:
-            return False
-        for pair in sampled_cases(view, problem.size) if view.weight else ():
-            prompts |= {view.prompt(case) for cases in pair for case in cases} or {None}
-            if len(prompts) > 1:
-                return False
-    return None not in prompts
+_GUARANTEE = (
+    "Nothing is proven. The win rates, intervals, ranks and chances are a model's estimates of how "
+    "these oracles judge these items, and allow for their noise. They say nothing of other prompts."
+)
 
 
 def likely_calls(problem: Problem) -> int:
     """With the stored verdicts, which do not spare new items their share."""
-    stored = [reply.request.pair for reply in problem.stored if reply.has_verdict]
-    new = 1 - len({item for pair in stored for item in pair}) / problem.size
-    afresh = _calls_afresh(problem)
-    return max(afresh, len(stored) + round(new * afresh))
+    cells, size = Cells(problem), problem.size
+    stored = [reply.request for reply in problem.stored if reply.has_verdict]
+    new = 1 - len({item for request in stored for item in request.pair}) / size
+    afresh = float(size * len(cells.graders))
+    for panel in cells.panels:
+        pairs = _pairs_afresh(problem) * cells.weights[panel].sum()
+        pairs = 1 / (1 / pairs + 1 / (size * (size - 1) * cells.cases[panel[0]]))
+        afresh += pairs / _worth_in_pairs(cells.widths[panel[0]])
+    bought = sum(1 / math.comb(len(request.shown) or 2, 2) for request in stored)
+    return math.ceil(max(afresh, bought + new * afresh))
 
 
-def _calls_afresh(problem: Problem) -> int:
+def _pairs_afresh(problem: Problem) -> float:
     """Measured with a judge that picks the better of two random items 85% of the time."""
     size, top = problem.size, problem.top or problem.size
-    return 20 * size if top == size else 4 * size + round(120 * min(top, size - top) ** 0.8)
+    return 20 * size if top == size else 4 * size + 120 * min(top, size - top) ** 0.8
+
+
+def _worth_in_pairs(width: int) -> float:
+    """The information in ordering this many equal items, in independent verdicts."""
+    return math.comb(width, 2) * 3 / (width + 1)
 
 
 class ManyItems:
     def __init__(self, problem: Problem, look_ahead: float) -> None:
-        size = problem.size
         self._problem, self._look_ahead = problem, look_ahead
-        self._top = problem.top if problem.top != size else None
-        self._cells = UnaskedCells(problem)
-        self._strengths = Strengths(size, len(problem.oracles))
-        self._failed_cells = FailedCells(problem)
-        self._random = np.random.default_rng(hash_seed(problem.seed, "many"))
-        self._verdicts, self._failures, self._in_flight = np.zeros((3, size), dtype=np.intp)
-        self._asked: deque[Request] = deque()
-        self._calls = 0
-        times = (
-            _TIMES_LIKELY_CALLS * (DEFAULT_TOLERANCE / max(problem.tolerance_or_default, 1e-6)) ** 2
-        )
-        stored = [reply for reply in problem.stored if reply.has_verdict]
-        self._cells.exclude(reply.request for reply in stored)
-        self._learn(stored, _OPENING_SWEEPS)
+        self._top = problem.top if problem.top != problem.size else None
+        self._cells = cells = Cells(problem)
+        self._board = Leaderboard(problem, cells, np.flatnonzero(cells.weights).tolist())
+        self._slow = any(view.slow for view in problem.oracles if view.weight)
+        self._random = np.random.default_rng(hash_seed(problem.seed, "many", len(problem.stored)))
+        self._panel_size = {oracle: len(panel) for panel in cells.panels for oracle in panel}
+        self._answered, self._failed, self._in_flight = np.zeros((3, problem.size))
+        """Each item's calls."""
+        self._outstanding = 0
+        self._replies: list[Reply] = []
+        self._unfinished = [x for x in problem.unfinished if x.oracle in self._panel_size]
+        cells.exclude([*(reply.request for reply in problem.stored), *self._unfinished])
+        again = set(self._unfinished)
+        self._learn([x for x in problem.stored if x.request not in again], SWEEPS_AFRESH)
         # However many verdicts earlier runs left, items that are new get their calls.
-        earlier = 0 if self._verdicts.all() else self._calls
-        afresh = _calls_afresh(problem)
-        self._most_calls = max(max(times, 1) * afresh, earlier + afresh)
+        earlier = 0 if self._board.judged.all() else self._calls
+        tolerance = max(problem.tolerance_or_default, 1e-6)
+        times = max(_TIMES_LIKELY_CALLS * (DEFAULT_TOLERANCE / tolerance) ** 2, 1)
+        self._most_calls = max(times * _pairs_afresh(problem), earlier + _pairs_afresh(problem))
 
     def play(self) -> Routine[Estimate]:
         self._problem.publish(lambda: self._estimate(final=False))
         self._problem.conclude_with(self._final_answer)
         try:
-            while step := self._next_step():
-                self._absorb((yield step))
+            # A text can fail with its partner, so those without a grade get two more tries.
+            for _ in range(3):
+                if ask := [x for one in self._board.graded for x in one.requests(self._random)]:
+                    self._learn((yield Step(ask, len(ask))), 0)
+            ask = self._unfinished or self._next_requests()
+            while ask or self._outstanding:
+                yield from self._step(ask)
+                paused, ask = not ask, self._next_requests()
+                # The last wave has left it steady. Overdue replies still count, but they do not
+                # reopen the run, which could then wait for more like them again and again.
+                while paused and not ask and self._outstanding:
+                    yield from self._step([])
         except RunEnded as ended:
-            self._absorb(ended.replies)
-        return self._estimate(final=True)
+            self._learn(ended.replies, _SWEEPS)
+        return self._estimate(final=False)
 
-    def _next_step(self) -> Step | None:
-        size, asked = self._problem.size, self._asked
-        ahead = min(
-            self._look_ahead * max(_AHEAD * max(size, self._calls), _LEAST_AHEAD), _MOST_AHEAD
-        )
-        ahead = max(size, self._calls) if self._problem.slow else max(ahead, 2)
-        requests = self._requests(int(ahead) - len(asked))
-        while not (requests or asked) and (due := self._failed_cells.due(finishing=True)):
-            requests = [cell for cell in due if not self._verdicts[list(cell.pair)].all()]
-            np.add.at(self._in_flight, [item for cell in requests for item in cell.pair], 1)
-        asked.extend(requests)
-        wait = len(asked) if self._problem.slow or not requests else math.ceil(len(asked) / 2)
-        return Step(requests, wait) if asked else None
+    def _step(self, ask: list[Request]) -> Routine[None]:
+        """Two waves overlap: the older one is read while the newer keeps the slots busy."""
+        self._count(self._in_flight, ask, 1)
+        older, self._outstanding = self._outstanding, self._outstanding + len(ask)
+        wait = self._outstanding if self._slow else older or math.ceil(len(ask) / 2)
+        replies = yield Step(ask, wait, patient=self._slow, has_more=bool(ask))
+        self._count(self._in_flight, [reply.request for reply in replies], -1)
+        self._outstanding -= len(replies)
+        self._learn(replies, SWEEPS_AFRESH if self._slow else _SWEEPS)
 
-    def _requests(self, count: int) -> list[Request]:
-        if count <= 0 or self._calls >= self._most_calls or self._is_steady():
+    @property
+    def _calls(self) -> float:
+        """A group counts as the pairs that would show as many items."""
+        return float((self._answered + self._failed).sum() / 2)
+
+    def _next_requests(self) -> list[Request]:
+        cells, compared, size = self._cells, self._board.compared, self._problem.size
+        if not compared or self._calls >= self._most_calls:
             return []
-        odds = (self._verdicts + 2) / (self._verdicts + 2 + self._failures)
-        working, importance = odds**2 * ~self._given_up, self._importance()
-        strengths, cells, in_flight, random = (
-            self._strengths,
-            self._cells,
-            self._in_flight,
-            self._random,
-        )
+        importance, excess = self._uncertainty()
+        if excess <= 1:
+            importance = 1.0 * (self._in_play & (self._answered == 0))
+            if not importance.any():
+                return []
+        ahead = self._look_ahead * max(_AHEAD * max(size, self._calls), _LEAST_AHEAD)
+        if self._slow:
+            # The last round would overshoot, so rounds shrink as the goal comes near.
+            share = np.clip(_AHEAD_IN_BATCHES * (excess - 1), _AHEAD * 2, _AHEAD_IN_BATCHES)
+            ahead = max(share * self._calls, size * (excess > 2), _LEAST_AHEAD)
+        room = max(round(min(ahead, _MOST_AHEAD) - self._in_flight.sum() / 2), 1)
+        reliability = ((self._answered + 2) / (self._answered + 2 + self._failed)) ** 2
+        reliability *= self._in_play
+        weights = np.array([cells.weights[panel].sum() for panel in cells.panels])
         requests: list[Request] = []
-        for _ in range(_TRIES):
-            for oracle, share in enumerate(random.multinomial(count, cells.weights).tolist()):
-                if share:
-                    requests += pairings(
-                        strengths, cells, oracle, importance, working, in_flight, share, random
-                    )
-            if requests:
-                break
+        for panel, pairs in zip(
+            cells.panels, self._random.multinomial(room, weights / weights.sum()), strict=True
+        ):
+            # One oracle's cells can run out while a light one's are left.
+            calls = math.ceil(2 * max(pairs, not requests) / cells.widths[panel[0]])
+            if calls:
+                requests += choose_calls(
+                    compared.strengths,
+                    cells,
+                    panel,
+                    importance,
+                    reliability,
+                    self._in_flight,
+                    calls,
+                    self._random,
+                )
         return requests
 
     @property
-    def _given_up(self) -> Mask:
-        return np.asarray((self._verdicts == 0) & (self._failures >= _MOST_FAILURES))
+    def _in_play(self) -> Mask:
+        given_up = (self._answered < 1e-9) & (self._failed > _MOST_FAILURES - 1e-9)
+        return np.asarray(~given_up & (self._cells.missing < 1))
 
-    def _importance(self) -> Floats:
-        """What it would be worth to know each item's strength."""
-        rates = self._rates
-        if self._top is None:
-            return rates.spread() ** 2
-        distance = (rates.level - rates.edge(self._top)) / rates.doubt
-        return np.asarray(np.exp(-0.5 * distance**2) * (rates.doubt > CERTAIN))
-
-    def _is_steady(self) -> bool:
-        problem, rates, top = self._problem, self._rates, self._top
-        if not (self._verdicts | self._given_up).all():
-            return False
-        if top is not None:
-            chances = rates.top_chances(top)
-            # A tie at the edge stays in doubt for ever, among items with nothing left to learn.
-            unknowable = self._cells.share.max() * math.sqrt(0.25 + self._given_up.sum())
-            unsure = np.minimum(chances, 1 - chances)[rates.spread() > unknowable]
-            misplaced = min(top - np.sort(chances)[-top:].sum(), unsure.sum())
-            allowed = problem.delta * min(top, problem.size - top)
-            outsiders = chances[(rates.doubt > _BARELY_KNOWN) & (chances < 0.5)].sum()
-            noisiness = min(max(self._strengths.noise / _LITTLE_NOISE, 0.05), 1)
-            return bool(misplaced <= allowed and outsiders <= allowed * noisiness)
-        spread = math.sqrt(np.mean(rates.spread() ** 2))
-        # While the doubts are wider than the noise, each verdict still halves one, as in a sort.
-        noisy = np.mean(rates.doubt**2) <= self._strengths.noise / 4
-        enough_to_sort = self._calls >= 2 * problem.size * math.log2(problem.size)
-        return bool(spread <= 2 * problem.tolerance_or_default and (noisy or enough_to_sort))
-
-    def _absorb(self, replies: list[Reply]) -> None:
-        self._failed_cells.note(replies)
-        answered = [self._asked.popleft() for _ in replies]
-        np.subtract.at(self._in_flight, [item for cell in answered for item in cell.pair], 1)
-        self._learn(replies, _OPENING_SWEEPS if self._problem.slow else _SWEEPS)
+    def _uncertainty(self) -> tuple[Floats, float]:
+        """What it would be worth to know each item's strength; and how much judging every pair
+        would change the result, as a multiple of what is allowed. At 1 the result is steady."""
+        problem, rates, top, playing = self._problem, self._board.rates, self._top, self._in_play
+        assert self._board.compared
+        strictness = np.clip(self._board.compared.strengths.noise / _LITTLE_NOISE, 0.05, 1)
+        if top is None or top >= playing.sum():
+            variances = (rates.reducible * density(rates.level) * playing) ** 2
+            enough = 2 * problem.tolerance_or_default * strictness
+            return variances, variances.mean() / max(enough**2, 1e-12)
+        distances = np.full(problem.size, np.inf)
+        distances[playing] = distances_from_edge(
+            rates.level[playing], rates.reducible[playing], top
+        )
+        # A tie at the edge would stay open for ever, so an item counts for less as its error comes
+        # down to the judge's noise. The cube root was tuned on the simulated tables.
+        misplaced = ndtr(-np.abs(distances)) @ np.cbrt(rates.unseen) / 2
+        allowed = problem.delta * min(top, problem.size - top) * strictness
+        importance = np.exp(-0.5 * distances**2) * rates.unseen
+        return importance, misplaced / allowed
 
     def _learn(self, replies: Sequence[Reply], sweeps: int) -> None:
-        oracles = self._problem.oracles
-        replies = [with_retried(one) for one in replies if oracles[one.request.oracle].weight]
-        for counts, judged in ((self._verdicts, True), (self._failures, False)):
-            items = [x for one in replies if bool(one.verdicts) == judged for x in one.request.pair]
-            np.add.at(counts, items, 1)
-        self._calls += len(replies)
-        self._strengths.add([reply for reply in replies if reply.verdicts])
-        self._strengths.fit(sweeps)
-        self._rates: WinRates = win_rates(self._strengths, self._cells).without(self._given_up)
+        self._replies += replies
+        self._count(self._answered, [x.request for x in replies if x.has_verdict], 1)
+        self._count(self._failed, [x.request for x in replies if not x.has_verdict], 1)
+        self._board.add(replies, sweeps)
+
+    def _count(self, calls: Floats, requests: Sequence[Request], sign: int) -> None:
+        """Add to each item's calls. One call answers many requests if it has a group or a panel."""
+        for request in requests:
+            if panel := self._panel_size.get(request.oracle):
+                share = sign * request.draws / panel / (len(request.shown or request.pair) - 1)
+                calls[request.left] += share
+                calls[request.right] += share
 
     def _final_answer(self, late: Sequence[Reply]) -> Estimate:
         if late:
@@ -195,11 +210,47 @@ class ManyItems:
         return self._estimate(final=True)
 
     def _estimate(self, *, final: bool) -> Estimate:
-        judged, notes = self._verdicts > 0, []
-        if self._calls >= self._most_calls and not self._is_steady():
+        problem, board = self._problem, self._board
+        order, unranked = board.order(), np.flatnonzero(~board.judged).tolist()
+        compared, values = board.compared, board.rates.value.tolist()
+        places = {
+            problem.oracles[oracle].name: compared.place_scores(oracle)
+            for oracle in self._panel_size
+            if compared and order
+        }
+
+        def answer_score(oracle: int, item: int, case: Hashable) -> float | None:
+            return values[item] if board.judged[item] else None
+
+        return Estimate(
+            [*order, *unranked],
+            basis="win-rate",
+            guarantee=_GUARANTEE,
+            standings=board.standings(order[: None if final else (self._top or 0) + _LIVE_ROWS]),
+            unranked=[problem.items[item] for item in unranked],
+            boards=boards(problem, self._cells, self._replies) if final else {},
+            baseline=None if problem.baseline is None else problem.items[problem.baseline],
+            first_scores={name: one[0] for name, one in places.items() if len(one) == 2},
+            place_scores={name: one for name, one in places.items() if len(one) > 2},
+            answer_score=answer_score if final and on_one_prompt(problem) else None,
+            notes=self._notes() if final else [],
+        )
+
+    def _notes(self) -> list[str]:
+        notes = []
+        if self._calls >= self._most_calls and self._uncertainty()[1] > 1:
             notes.append(
                 "It stopped before the result was steady, because the judge barely tells the "
-                "items in doubt apart. A smaller tolerance makes it go on."
+                "closest items apart. A smaller tolerance makes it go on."
             )
-        found = estimate(self._problem, self._rates, judged, notes, final=final)
-        return with_unranked(found, self._problem, set(np.flatnonzero(judged).tolist()))
+        if self._board.rates.rise.any() or self._board.rates.fall.any():
+            notes.append(
+                "Some verdicts failed or some answers are missing. Each item's interval and chance "
+                "allow that it would have lost those, and that its rivals would have won theirs."
+            )
+        if self._board.graded:
+            notes.append(
+                "One grade for each text can't show how noisy a judge is, so the intervals and "
+                "chances assume a typical LLM judge's noise. For an exact metric they are too wide."
+            )
+        return notes

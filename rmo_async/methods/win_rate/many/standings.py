@@ -1,53 +1,115 @@
-"""Puts the estimated win rates into an `Estimate`."""
+"""Turns the judges' win rates into the rows of a leaderboard."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import starmap
+from typing import Literal
 
 import numpy as np
-from scipy.special import logit, ndtri
+from scipy.special import logit, ndtr, ndtri
 
-from rmo_async.methods.win_rate.many.win_rates import WinRates
-from rmo_async.protocol import Estimate, Problem
-from rmo_async.results.findings import Interval, Standing
-from rmo_async.stats.arrays import Mask
+from rmo_async.methods.win_rate.leaderboard import MOST_JUDGE_BOARDS
+from rmo_async.methods.win_rate.many.cells import Cells
+from rmo_async.methods.win_rate.many.compared import Compared
+from rmo_async.methods.win_rate.many.graded import Graded
+from rmo_async.methods.win_rate.many.win_rates import WinRates, shrunk, weighted_mean
+from rmo_async.methods.win_rate.table import criteria
+from rmo_async.protocol import Problem, Reply
+from rmo_async.results.findings import Board, Interval, Standing
+from rmo_async.stats.arrays import Floats, Mask
 from rmo_async.stats.bradley_terry import ELO_MEAN, ELO_PER_LOGIT
 
-# A progress report has only so many rows beyond the top.
-_LIVE_ROWS = 200
-
-_GUARANTEE = (
-    "Nothing is proven. The win rates, intervals, ranks and chances are a model's estimates of "
-    "what judging every pair would give, on these prompts and by these oracles."
-)
+SWEEPS_AFRESH = 20
 
 
-def estimate(
-    problem: Problem, rates: WinRates, judged: Mask, notes: list[str], *, final: bool
-) -> Estimate:
-    size, top, order = problem.size, problem.top, np.argsort(-rates.level, kind="stable")
-    rows = order[judged[order]][: None if final else (top or 0) + _LIVE_ROWS]
-    reach = ndtri(1 - problem.delta / 2) * rates.doubt[rows]
-    levels = rates.level[rows] + np.outer((0, -1, 1), reach)
-    shown = np.clip(rates.at(levels), 0, 1)
-    # Half a win more or less keeps the rating of an unbeaten item finite.
-    ratings = ELO_MEAN + ELO_PER_LOGIT * logit((shown * 2 * size + 0.5) / (2 * size + 1))
-    descending = -rates.level[order]
-    best = np.searchsorted(descending, -levels[2]) + 1
-    worst = np.searchsorted(descending, -levels[1], side="right")
-    chances = rates.top_chances(top)[rows].tolist() if top and top < size else [None] * len(rows)
-    return Estimate(
-        order.tolist(),
-        basis="win-rate",
-        guarantee=_GUARANTEE,
-        standings={
-            problem.items[item]: Standing(rate, rating, top_chance=chance, likely_ranks=ranks)
-            for item, rate, rating, chance, ranks in zip(
-                rows.tolist(),
-                starmap(Interval, shown.T.tolist()),
-                starmap(Interval, ratings.T.tolist()),
+class Leaderboard:
+    """By some of the oracles."""
+
+    def __init__(self, problem: Problem, cells: Cells, oracles: Sequence[int]) -> None:
+        self._problem = problem
+        self.graded = [Graded(problem, x, cells.weights[x]) for x in oracles if x in cells.graders]
+        comparing = [oracle for oracle in oracles if oracle not in cells.graders]
+        self.compared = Compared(problem.size, cells, comparing) if comparing else None
+        self._parts = [*self.graded, *filter(None, [self.compared])]
+        self._weights = [part.weight for part in self._parts]
+
+    def add(self, replies: Sequence[Reply], sweeps: int) -> None:
+        for part in self._parts:
+            part.add(replies, sweeps)
+        self.rates: WinRates = weighted_mean([x.win_rates() for x in self._parts], self._weights)
+        self.judged: Mask = np.any([part.judged for part in self._parts], axis=0)
+
+    def order(self) -> list[int]:
+        """Of the items that have a verdict, best first."""
+        order = np.argsort(-self.rates.value, kind="stable")
+        return list(order[self.judged[order]].tolist())
+
+    def standings(self, rows: Sequence[int]) -> dict[str, Standing]:
+        problem, rates = self._problem, self.rates
+        quantile, baseline = ndtri(1 - problem.delta / 2), problem.baseline
+        low, high = rates.bounds(quantile)
+        value = rates.value
+        win_rates = np.stack((value, np.minimum(ndtr(low), value), np.maximum(ndtr(high), value)))
+        ratings = ELO_PER_LOGIT * logit(shrunk(win_rates, problem.size))
+        against: Sequence[Interval | None] = [None] * len(rows)
+        if baseline is not None:
+            ratings = _relative_to(ratings, baseline)
+            scores = [part.against(baseline, quantile) for part in self._parts]
+            means = np.average(scores, axis=0, weights=self._weights)
+            means[:, baseline] = 0.5
+            against = _intervals(means[:, rows])
+        descending = np.sort(-rates.level)
+        best = np.searchsorted(descending, -high) + 1
+        worst = np.searchsorted(descending, -low, side="right")
+        top = problem.top if problem.top != problem.size else None
+        chances = rates.top_chances(top)[rows].tolist() if top else [None] * len(rows)
+        return {
+            problem.items[item]: Standing(
+                rate,
+                rating,
+                top_chance=chance,
+                likely_ranks=(best.item(item), worst.item(item)),
+                against_baseline=score,
+            )
+            for item, rate, rating, chance, score in zip(
+                rows,
+                _intervals(win_rates[:, rows]),
+                _intervals(ELO_MEAN + ratings[:, rows]),
                 chances,
-                zip(best.tolist(), worst.tolist(), strict=True),
+                against,
                 strict=True,
             )
-        },
-        notes=notes,
-    )
+        }
+
+
+def boards(problem: Problem, cells: Cells, replies: Sequence[Reply]) -> dict[str, Board]:
+    """A leaderboard for each criterion and judge, if there are several, from its own verdicts."""
+    views, judges = problem.oracles, np.flatnonzero(cells.weights).tolist()
+    scopes: list[tuple[Literal["criterion", "judge"], str, list[int]]] = [
+        ("criterion", name, own)
+        for name, weights in criteria(views).items()
+        if (own := [oracle for oracle in judges if weights[oracle]])
+    ]
+    if 1 < len(judges) <= MOST_JUDGE_BOARDS:
+        scopes += [("judge", views[oracle].name, [oracle]) for oracle in judges]
+    found: dict[str, Board] = {}
+    for kind, name, oracles in scopes:
+        board = Leaderboard(replace(problem, top=None), cells, oracles)
+        board.add(replies, SWEEPS_AFRESH)
+        if standings := board.standings(board.order()):
+            key = f"{kind} {name}" if name in found else name
+            found[key] = Board(kind=kind, order=list(standings), standings=standings)
+    return found
+
+
+def _relative_to(ratings: Floats, baseline: int) -> Floats:
+    """A gap's interval has the errors of both its ratings."""
+    reach = ratings - ratings[0]
+    gaps = ratings[0] - ratings[0, baseline]
+    gaps = gaps + [[0], [-1], [1]] * np.hypot(reach, reach[[0, 2, 1], baseline, None])
+    gaps[:, baseline] = 0
+    return np.asarray(gaps)
+
+
+def _intervals(columns: Floats) -> list[Interval]:
+    return list(starmap(Interval, columns.T.tolist()))

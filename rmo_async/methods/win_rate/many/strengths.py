@@ -1,151 +1,153 @@
-"""A mean and a variance for each item's strength, fitted by expectation propagation.
+"""Thurstone's model, fitted by expectation propagation as in TrueSkill (Herbrich et al., 2006).
 
-Strengths are standard normal. Real judges like some texts more in one place than in the other, so
-each item also has a shift, which is added when it comes first and taken away when it comes second.
-The first answer wins if its lead, plus the oracle's lean to that place, plus noise, passes the
-oracle's margin for a tie. A soft score, such as a judge's probability, shows that sum itself: its
-probit, in a unit of the oracle's own. A sweep takes time in proportion to the verdicts.
+Each item has a strength with a standard normal prior. Real judges like some texts more in one
+place than in the other, so each item also has a shift, which is added when it is shown before its
+opponent and taken away when it is shown after. An oracle perceives the left item's lead, plus its
+own lean between the two places, plus noise, and reads that on its `Scale`.
+
+The fit stands in for each verdict with a Gaussian *site* on each of its two items. A sweep
+updates all sites at once, in time proportional to the verdicts.
 """
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import ndtri
 
-from rmo_async.methods.win_rate.probit import Forecast, Outcomes
-from rmo_async.methods.win_rate.propagation import SIGNS
-from rmo_async.protocol import Reply
-from rmo_async.stats.arrays import Floats, Ints
+from rmo_async.methods.win_rate.scale import Prediction, Scale
+from rmo_async.protocol import Request
+from rmo_async.stats.arrays import Floats, Ints, sums_at
 
-# All of a sweep's messages move at once, and would overshoot.
+SIDES = np.array([[0], [1]])
+SIGNS = 1.0 - 2 * SIDES
+
+# Sites that all move at once would overshoot.
 _DAMPING = 0.7
-# Before any verdict: the better of two random items wins about four times in five, but the
-# noise's variance may well be five times more, or less.
-_USUAL_NOISE, _LOG_NOISE_VARIANCE = 0.8, 2.5
-# The variance of items' shifts is taken to be this share of the noise, as if from a few items.
-_USUAL_SHIFT, _IMAGINED_ITEMS = 0.1, 2
-_LEAST_NOISE, _MOST_NOISE = 1e-4, 1e3
-# A soft score says no more for being nearer than this to 0 or 1.
-_SUREST = 1e-4
-PLACES = np.array([[0], [1]])
+# The prior on the noise's variance: the better of two random items wins about four times in five,
+# but the variance may well be five times more, or less.
+USUAL_NOISE, _LOG_NOISE_VARIANCE = 0.8, 2.5
+_NOISE_LIMITS = 1e-4, 1e3
+# The prior on the shifts' variance, as a share of the noise. Tuned on flan-t5-base's table.
+_USUAL_SHIFT = 0.1
 
 
 class Strengths:
-    def __init__(self, items: int, oracles: int) -> None:
+    def __init__(self, items: int, widths: Sequence[int]) -> None:
+        """`widths` says how many items each oracle is shown at once."""
         self.mean, self.variance = np.zeros(items), np.ones(items)
-        self.placed_mean, self.placed_variance = np.zeros((2, items)), np.ones((2, items))
-        """Of each item's strength when it is shown first, and when it is shown second."""
-        self.covariance = np.ones((2, items))
-        """Of those with its strength."""
-        self.shift_variance = _USUAL_SHIFT * _USUAL_NOISE
-        self.noise = _USUAL_NOISE
+        self.side_mean, self.side_variance = np.zeros((2, items)), np.ones((2, items))
+        """Of each item's strength with its shift, on the left and on the right."""
+        self.noise = USUAL_NOISE
         """A variance. Oracles share it, so that only their weights decide how much each counts."""
-        self._lean, self._margin = np.zeros(oracles), np.full(oracles, 0.05)
-        self._unit, self._soft_share = np.ones(oracles), np.zeros(oracles)
-        self.oracle: Ints = np.zeros(0, dtype=np.intp)
-        self.sides: Ints = np.zeros((2, 0), dtype=np.intp)
-        self.score, self.count = np.zeros(0), np.zeros(0)
-        # What one verdict says of its two items: precision, and mean times precision.
-        self._messages = np.zeros((2, 2, 0))
+        self.leans = np.zeros((len(widths), max(widths)))
+        """For each oracle, what each place adds to the item shown there."""
+        self._shift_variance = _USUAL_SHIFT * USUAL_NOISE
+        self._widths, self._scales = widths, [Scale() for _ in widths]
+        self._rows: Ints = np.zeros((7, 0), dtype=np.intp)
+        self._score, self._count = np.zeros(0), np.zeros(0)
+        self._sites = np.zeros((2, 2, 0))
+        """Precision, and mean times precision, for each side of each verdict."""
 
-    def add(self, replies: Sequence[Reply]) -> None:
-        """Each must have a verdict."""
-        if replies:
-            oracle, *sides = np.array([reply.request[:3] for reply in replies]).T
-            total, count = np.array([reply[1:3] for reply in replies]).T
-            self.oracle, self.sides = np.append(self.oracle, oracle), np.hstack([self.sides, sides])
-            self.score = np.append(self.score, total / count)
-            self.count = np.append(self.count, count)
-            self._messages = np.dstack([self._messages, np.zeros((2, 2, len(replies)))])
+    def add(self, requests: Sequence[Request], scores: Floats, counts: Floats) -> None:
+        rows = np.array([_row(request) for request in requests], dtype=np.intp).reshape(-1, 7)
+        self._rows = np.hstack([self._rows, rows.T])
+        self._calls = np.unique(self._rows[6], return_inverse=True)[1]
+        self._score, self._count = np.append(self._score, scores), np.append(self._count, counts)
+        self._sites = np.dstack([self._sites, np.zeros((2, 2, len(requests)))])
 
     def fit(self, sweeps: int) -> None:
         """Move on from the last fit."""
-        score, single = self.score, self.count == 1
-        ties = single & (score == 0.5)
-        shares = np.stack((score * ~ties, (1 - score) * ~ties, ties))
-        soft = single & ~ties & (score > 0) & (score < 1)
-        probits = ndtri(np.clip(score, _SUREST, 1 - _SUREST)) * soft
-        for _ in range(sweeps if len(score) else 0):
-            self._sweep(shares, probits)
+        for _ in range(sweeps if len(self._score) else 0):
+            self._sweep()
 
-    def by_place(self, values: Floats) -> Floats:
-        """Sums a value for each side of each verdict, by place and item."""
-        size = len(self.mean)
-        slots = self.sides + PLACES * size
-        return np.bincount(slots.ravel(), values.ravel(), 2 * size).reshape(2, size).astype(float)
+    def lean(self, oracle: int) -> float:
+        """What coming before its opponent adds to an item, on average over the places."""
+        width = self._widths[oracle]
+        net_wins = width - 1 - 2 * np.arange(width)
+        return float(self.leans[oracle, :width] @ net_wins / math.comb(width, 2))
 
-    def forecast(self, gap: Floats, doubt: Floats, oracle: Ints | int) -> Forecast:
-        """For a first answer that leads by `gap`, with variance `doubt`."""
-        spread = self.noise + doubt
-        scale = (spread + self._soft_share[oracle] * self._unit[oracle] ** 2) ** -0.5
-        outcomes = Outcomes((gap + self._lean[oracle]) * scale, self._margin[oracle] * scale)
-        # Soft scores vary less than wins and losses. The factor is exact for an even pair.
-        damping = np.arcsin(np.minimum(spread * scale**2, 1)) * 2 / np.pi
-        return Forecast(outcomes.mean, outcomes.variance * damping, outcomes.slope * scale)
-
-    def _sweep(self, shares: Floats, probits: Floats) -> None:
-        messages, precision = self._messages, 1 / self.placed_variance[PLACES, self.sides]
-        variance = 1 / (precision - messages[0])
-        mean = variance * (precision * self.placed_mean[PLACES, self.sides] - messages[1])
-        gap, scale = mean[0] - mean[1], (self.noise + variance.sum(axis=0)) ** -0.5
-        lead, soft = (gap + self._lean[self.oracle]) * scale, probits != 0
-        outcomes = Outcomes(lead, self._margin[self.oracle] * scale)
-        self._fit_units(probits * scale, lead)
-        miss = probits * self._unit[self.oracle] * scale - lead
-        slope, squared, curvature = (
-            np.where(soft, if_soft, if_hard) * scale**power
-            for if_soft, if_hard, power in zip(
-                (miss, miss**2, 1), outcomes.derivatives(shares), (1, 2, 2), strict=True
-            )
+    def predict(self, oracle: int, lead: Floats, variance: Floats | float) -> Prediction:
+        """The left item's score, if its lead, with the lean, has this mean and variance."""
+        unit = self._unit
+        mean, spread, slope = self._scales[oracle].predict(
+            lead / unit, np.asarray(variance + self.noise) / unit**2
         )
-        # The lean moves first. If it and the shifts both took up one error, they would diverge.
-        total = self._by_oracle
-        step = (total(slope) - self._lean) / (total(curvature) + 1)
-        self._lean += step
-        moved = slope - curvature * step[self.oracle]
-        slope, squared = moved, squared + moved**2 - slope**2
-        shrink = 1 / (1 - curvature * variance)
-        fresh = np.stack((curvature * shrink, (SIGNS * slope + curvature * mean) * shrink))
-        messages += np.where(messages[0] == 0, 1, _DAMPING) * (fresh - messages)
-        self._believe(*map(self.by_place, messages * self.count))
+        return Prediction(mean, spread, slope / unit)
 
-        # The oracles' habits are fitted to how well each verdict is predicted by the others.
-        ties = (total(shares[2]) + 0.1) / (total(outcomes.tie) + 0.1)
-        self._margin = np.clip(self._margin * np.clip(ties, 0.5, 1.5), 1e-4, 30)
-        information = np.where(soft, scale**2 * 2, curvature * lead**2) * (self.noise * scale) ** 2
-        self._fit_noise(
-            self.count @ (squared - curvature) * self.noise / 2, self.count @ information / 4
-        )
+    @property
+    def _unit(self) -> float:
+        """The spread of perceived leads. In this unit, cut points hardly move with the noise."""
+        return math.sqrt(2 + self.noise)
 
-    def _believe(self, precision: Floats, evidence: Floats) -> None:
-        """Solve each item's two equations, for its strength and its shift."""
-        both, apart = precision.sum(axis=0), precision[0] - precision[1]
-        firm, firm_shift = 1 + both, 1 / self.shift_variance + both
-        determinant = firm * firm_shift - apart**2
-        self.variance, variance, joint = np.array([firm_shift, firm, -apart]) / determinant
-        pull, tilt = evidence.sum(axis=0), evidence[0] - evidence[1]
-        self.mean, shift = self.variance * pull + joint * tilt, joint * pull + variance * tilt
-        self.placed_mean = self.mean + SIGNS * shift
-        self.placed_variance = self.variance + variance + 2 * SIGNS * joint
-        self.covariance = self.variance + SIGNS * joint
+    def _sweep(self) -> None:
+        oracle, shown, items, places = *self._rows[:2], self._rows[2:4], self._rows[4:6]
+        own = self._sites / np.maximum(self._count, 1)
+        # The judges' habits are fitted to how well the other calls predict each verdict. The
+        # judgments of one call never contradict each other, and would hide its noise.
+        slots = self._calls * self.leans.shape[1] + places
+        whole_call = [np.bincount(slots.ravel(), part.ravel())[slots] for part in own]
+        mean, variance, slope, curvature = self._cavity(np.array(whole_call), learn=True)
+        # Two judgments of one call that share an item share its noise, and have this correlation.
+        # Dividing by the design effect leaves the call with no more information than it holds.
+        correlation = np.arcsin(self.noise / 2 / (self.noise + variance.sum(axis=0))) * 2 / np.pi
+        weight = self._count / (1 + (shown - 2) * correlation)
+
+        # The leans move first. If they and the shifts both took up one error, they would diverge.
+        slots, shape = oracle * self.leans.shape[1] + places, self.leans.shape
+        pull = sums_at(slots, SIGNS * weight * slope, shape) - 2 * self.leans
+        self.leans += pull / (2 * sums_at(slots, SIGNS**2 * weight * curvature, shape) + 2)
+        self._fit_noise((slope**2 - curvature) * self.noise / 2, weight)
+
+        mean, variance, slope, curvature = self._cavity(own, learn=False)
+        fresh = np.stack((SIGNS**2 * curvature, SIGNS * slope + curvature * mean))
+        fresh *= weight / (1 - curvature * variance)
+        self._sites += np.where(self._sites[0] == 0, 1, _DAMPING) * (fresh - self._sites)
+        slots, shape = items + SIDES * len(self.mean), self.side_mean.shape
+        self._solve(*(sums_at(slots, part, shape) for part in self._sites))
+
+    def _cavity(self, left_out: Floats, *, learn: bool) -> tuple[Floats, Floats, Floats, Floats]:
+        """The mean and variance of each verdict's items without these sites; and the slope and
+        downward curvature of the verdict's log likelihood, by its lead."""
+        oracles, items, places, unit = self._rows[0], self._rows[2:4], self._rows[4:6], self._unit
+        precision = 1 / self.side_variance[SIDES, items]
+        variance = 1 / np.maximum(precision - left_out[0], 1 / (1 + self._shift_variance))
+        mean = variance * (precision * self.side_mean[SIDES, items] - left_out[1])
+        lead = (SIGNS * (mean + self.leans[oracles, places])).sum(axis=0) / unit
+        spread = (self.noise + variance.sum(axis=0)) / unit**2
+        slope, curvature = np.zeros((2, len(lead)))
+        for oracle in np.flatnonzero(np.bincount(oracles)).tolist():
+            own, scale = oracles == oracle, self._scales[oracle]
+            if learn:
+                scale.learn(self._score[own], lead[own], spread[own])
+            slope[own], curvature[own] = scale.derivatives(self._score[own], lead[own], spread[own])
+        return mean, variance, slope / unit, curvature / unit**2
+
+    def _solve(self, precision: Floats, evidence: Floats) -> None:
+        """Each item's two equations, for its strength and its shift."""
+        total, tilt = precision.sum(axis=0), precision[0] - precision[1]
+        diagonal = 1 / self._shift_variance + total, 1 + total
+        determinant = diagonal[0] * diagonal[1] - tilt**2
+        self.variance, shift_variance, covariance = np.array([*diagonal, -tilt]) / determinant
+        both, difference = evidence.sum(axis=0), evidence[0] - evidence[1]
+        self.mean = self.variance * both + covariance * difference
+        shift = covariance * both + shift_variance * difference
+        self.side_mean = self.mean + SIGNS * shift
+        self.side_variance = self.variance + shift_variance + 2 * SIGNS * covariance
         # MacKay's update: the shifts' squares, over how many of them the verdicts determine.
-        found = shift @ shift + _IMAGINED_ITEMS * _USUAL_SHIFT * min(self.noise, 1)
-        known = (1 - variance / self.shift_variance).sum() + _IMAGINED_ITEMS
-        self.shift_variance = min(found / known, 4.0)
+        # The prior counts as two items.
+        squares = shift @ shift + 2 * _USUAL_SHIFT * min(self.noise, 1)
+        determined = (1 - shift_variance / self._shift_variance).sum() + 2
+        self._shift_variance = min(squares / determined, 4.0)
 
-    def _fit_units(self, probits: Floats, lead: Floats) -> None:
-        """The likeliest unit is the root of a quadratic. One imagined score keeps it finite."""
-        soft, total = self._by_oracle(np.abs(np.sign(probits))), self._by_oracle
-        squares, cross = total(probits**2) + 1, total(probits * lead)
-        self._unit = (cross + np.sqrt(cross**2 + 4 * squares * (soft + 1))) / (2 * squares)
-        self._soft_share = soft / np.maximum(total(np.ones(len(lead))), 1)
+    def _fit_noise(self, slopes: Floats, weight: Floats) -> None:
+        """One step of Fisher scoring on its logarithm, from each verdict's slope by that."""
+        pull = weight @ slopes - math.log(self.noise / USUAL_NOISE) / _LOG_NOISE_VARIANCE
+        step = np.clip(pull / (weight @ slopes**2 + 1 / _LOG_NOISE_VARIANCE), -0.5, 0.5)
+        self.noise = float(np.clip(self.noise * math.exp(_DAMPING * step), *_NOISE_LIMITS))
 
-    def _fit_noise(self, pull: float, information: float) -> None:
-        """One step of Fisher scoring, on its logarithm."""
-        pull -= math.log(self.noise / _USUAL_NOISE) / _LOG_NOISE_VARIANCE
-        step = min(max(pull / (information + 1 / _LOG_NOISE_VARIANCE), -0.5), 0.5)
-        self.noise = min(max(self.noise * math.exp(_DAMPING * step), _LEAST_NOISE), _MOST_NOISE)
 
-    def _by_oracle(self, values: Floats) -> Floats:
-        return np.bincount(self.oracle, self.count * values, len(self._lean)).astype(float)
+def _row(request: Request) -> tuple[int, ...]:
+    """The oracle, the number of items shown, the two items, their places, and the call's hash."""
+    shown = request.shown or request.pair
+    call = hash((shown, request.case or 0, request.first_draw or 0))
+    return request.oracle, len(shown), *request.pair, *map(shown.index, request.pair), call
