@@ -1,5 +1,6 @@
 """Recorded verdicts in arrays: pairwise votes, or each model's score on each prompt."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -145,8 +146,39 @@ class Votes(Recorded):
         count[order] = np.diff(running, prepend=0)
         note = "Votes are dropped or repeated by sampling_weight, to undo the run's choice of them."
         ones = np.ones(len(order))
-        even = replace(self, count=count, sampling_weight=ones, notes=(*self.notes, note))
-        return even.take(count > 0)
+        even = replace(self, count=ones, sampling_weight=ones, notes=(*self.notes, note))
+        rows = np.repeat(np.arange(len(order)), count.astype(np.intp))
+        return even.take(rows)._with_a_prompt_for_each_vote()
+
+    def _with_a_prompt_for_each_vote(self) -> "Votes":
+        """A pair's votes on one prompt are averaged, which would undo their repeats.
+
+        So each further one gets a new prompt. That stays in the cluster of the real prompt, where
+        it adds weight and no evidence.
+        """
+        codes = {id: code for code, id in enumerate(self.prompts)}
+        real, prompt, seen = dict[str, str](), self.prompt.copy(), Counter[object]()
+        pairs = map(frozenset, self.judged.tolist())
+        for row, (judge, pair) in enumerate(zip(self.judge.tolist(), pairs, strict=True)):
+            if prompt[row] >= 0:
+                id = self.prompts[prompt[row]]
+                seen[cell := (judge, pair, self.originals.get(id, id))] += 1
+                real[new := f"{id} (vote {seen[cell]})"] = id
+                prompt[row] = codes.setdefault(new, len(codes))
+        firsts = {new: self.originals.get(id, id) for new, id in real.items()}
+
+        def carried(values: Mapping[str, Any]) -> dict[str, Any]:
+            return {new: values[id] for new, id in real.items() if id in values}
+
+        return replace(
+            self,
+            prompts=[*codes],
+            prompt=prompt,
+            tasks=carried(self.tasks),
+            prompt_texts=carried(self.prompt_texts),
+            given_ids=real | carried(self.given_ids),
+            clusters={new: self.clusters.get(id, id) for new, id in firsts.items()},
+        )
 
 
 @dataclass(frozen=True)

@@ -220,3 +220,16 @@ def test_texts_also_come_from_a_file_of_prompts_or_from_the_data_set(write):
     assert [oracle.answer_json(model, case) for model in "xy"] == [["X."], None]
     [listed] = Replay.from_file([{**PAIR, "winner": "x"}], prompts=[{"id": 1, "prompt": "Why?"}])
     assert oracle.prompt_json(case) == listed.prompt_json(case) == {"turns": ["Why?"]}
+
+
+def test_sampling_weights_change_a_votes_weight_and_add_no_observation():
+    weights = {"x": 1.5, "y": 0.5}
+    rows = [
+        {"prompt_id": n // 2, "left": "x", "right": "y", "winner": winner, "task": "t"}
+        | {"sampling_weight": weights[winner]}
+        for n, winner in enumerate("xxxyyyxy")
+    ]
+    [oracle] = Replay.from_file(rows)
+    assert oracle.win_rates()["x"] == 0.75
+    for case in oracle.cases("x", "y"):
+        assert (oracle.cluster(case), oracle.task(case)) == (str(oracle.source_id(case)), "t")
