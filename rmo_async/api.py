@@ -16,14 +16,16 @@ import anyio
 
 from rmo_async.budget import Budget
 from rmo_async.errors import InputError, JournalError, RmoError
+from rmo_async.journal import journal_at
 from rmo_async.journal.store import Journal
 from rmo_async.methods.registry import describe, resolve
 from rmo_async.oracles.function import Compare
 from rmo_async.oracles.oracle import Oracle, overrides
 from rmo_async.protocol import Method, Problem, Until
-from rmo_async.ranking import Ranking
+from rmo_async.ranking import Ranking, RunResult
 from rmo_async.results.progress import Progress
 from rmo_async.scheduler.job import Job
+from rmo_async.scheduler.overlap import shared_caps, turn_at
 from rmo_async.scheduler.resumption import Resumption
 from rmo_async.scheduler.run import Run
 from rmo_async.scheduler.stopping import Interrupt
@@ -49,6 +51,7 @@ async def rank(
     budget: Budget | None = None,
     seed: int = 0,
     journal: str | PathLike[str] | None = None,
+    reuse: Iterable[str | PathLike[str]] = (),
     on_progress: Callable[[Progress], object] | None = None,
     notes: Sequence[str] = (),
     wait: bool = True,
@@ -66,8 +69,10 @@ async def rank(
             on until every pair of this table is settled, and `tolerance=0` implies it.
         style_control: Rank with the effect of length and Markdown taken out.
         baseline: The item that is rated 1000. Each standing also has its win rate against it.
-        budget: Hard caps on calls, dollars and seconds.
+        budget: Hard caps on calls, dollars and seconds. Runs that overlap in one process, and are
+            given the same object, share its calls and dollars.
         journal: A SQLite file that keeps every verdict. Running again resumes from it.
+        reuse: Other runs' folders or journals. What they hold for this job is copied, not bought.
         on_progress: Called on the event loop about four times a second, and once at the end.
         notes: Remarks on the data, to stand first in `Ranking.notes`, before the oracles' own.
         wait: With False, submit batches, collect those that are ready, and stop as "waiting".
@@ -98,28 +103,34 @@ async def rank(
         if path is None and any(service.batcher for service in job.services):
             raise InputError("Batches need a journal, to be found again. Pass journal='run.db'.")
         notes = [*dict.fromkeys([*([notes] if isinstance(notes, str) else notes), *job.notes])]
-        with Journal.open(path) as store:
-            resumption = Resumption(
-                job, resolved, *describe(resolved), store, sources, retry_failed=retry_failed
-            )
-            await resumption.begin_run()
-            run = Run(resumption, on_progress, wait=wait)
-            try:
-                interrupt = _INTERRUPT.get() or Interrupt()
-                result = await run.rank(interrupt, [*notes, *resumption.stranded_batches()])
-            except Exception as error:
-                if kept := _keep_verdicts(resumption):
-                    if isinstance(error, RmoError):
-                        error.args = (f"{error} {kept}",)
-                    else:
-                        error.add_note(kept)
-                raise
-            finally:
-                resumption.identities.learn_state()
-            if result.stopped == "oracle-failed" and (kept := _keep_verdicts(resumption)):
-                result = replace(result, notes=[*result.notes, kept])
-            # A gate or a check gives the result of its own kind.
-            return cast(Ranking, result)
+        others = _journals_to_reuse(reuse, path)
+        with shared_caps(job) as caps:
+            async with turn_at(path):
+                with Journal.open(path) as store:
+                    resumption = Resumption(job, resolved, *describe(resolved), store, sources)
+                    await resumption.pick_up(others, retry_failed=retry_failed)
+                    await resumption.begin_run()
+                    run = Run(resumption, on_progress, shared_caps=caps, wait=wait)
+                    # A gate or a check gives the result of its own kind.
+                    return cast(Ranking, await _keeping_verdicts(run, resumption, notes))
+
+
+async def _keeping_verdicts(run: Run, resumption: Resumption, notes: Sequence[str]) -> RunResult:
+    interrupt = _INTERRUPT.get() or Interrupt()
+    try:
+        result = await run.rank(interrupt, [*notes, *resumption.stranded_batches()])
+    except Exception as error:
+        if kept := _keep_verdicts(resumption):
+            if isinstance(error, RmoError):
+                error.args = (f"{error} {kept}",)
+            else:
+                error.add_note(kept)
+        raise
+    finally:
+        resumption.identities.learn_state()
+    if result.stopped == "oracle-failed" and (kept := _keep_verdicts(resumption)):
+        return replace(result, notes=[*result.notes, kept])
+    return result
 
 
 class Preview(NamedTuple):
@@ -132,7 +143,14 @@ class Preview(NamedTuple):
     notes: list[str]
 
 
-def preview(job: Job, method: Method, journal: Path, *, retry_failed: bool = False) -> Preview:
+def preview(
+    job: Job,
+    method: Method,
+    journal: Path,
+    *,
+    retry_failed: bool = False,
+    reuse: Iterable[str | PathLike[str]] = (),
+) -> Preview:
     """The problem that a run on this journal would pose, and what it could reuse.
 
     It calls nothing and writes nothing, and raises as that run would if an oracle has changed.
@@ -140,14 +158,12 @@ def preview(job: Job, method: Method, journal: Path, *, retry_failed: bool = Fal
 
     async def look(store: Journal) -> Preview:
         resolved = resolve(method, style_control=job.style_control)
-        resumption = Resumption(
-            job, resolved, *describe(resolved), store, retry_failed=retry_failed
-        )
+        resumption = Resumption(job, resolved, *describe(resolved), store)
+        await resumption.pick_up(_journals_to_reuse(reuse, journal), retry_failed=retry_failed)
         finished = bool(await resumption.saved_result())
         problem, stored = await resumption.problem(), resumption.stored
         held = await stored.now() if resumption.replays else resumption.given
-        if store.last_result and len(job.items) > 1:
-            await stored.recall_answers()
+        await stored.recall_answers()
         return Preview(
             problem,
             sum(one.draws for one in held if one.answer and lone_reply(one).has_verdict),
@@ -156,7 +172,7 @@ def preview(job: Job, method: Method, journal: Path, *, retry_failed: bool = Fal
             resumption.stranded_batches(),
         )
 
-    with Journal.read(journal) as store:
+    with Journal.scratch_copy(journal) as store:
         return anyio.run(look, store)
 
 
@@ -206,6 +222,17 @@ def _journal_path(journal: str | PathLike[str] | None) -> Path | None:
     except OSError as error:
         raise JournalError(f"The folder for {path} cannot be made: {error.strerror}.") from error
     return path
+
+
+def _journals_to_reuse(places: Iterable[str | PathLike[str]], own: Path | None) -> list[Path]:
+    """Teammates may share one list, so a run's own journal is passed over."""
+    named = [places] if isinstance(places, str | PathLike) else places
+    paths = (journal_at(Path(place).expanduser()) for place in named)
+    journals = [path for path in paths if not own or path.resolve() != own.resolve()]
+    for path in journals:
+        if not path.is_file():
+            raise JournalError(f"There is no journal to reuse at {path}.")
+    return journals
 
 
 @contextmanager

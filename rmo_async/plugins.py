@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo, crea
 from rmo_async.budget import FREE, check_amount
 from rmo_async.data.dataset import Candidate, Dataset
 from rmo_async.errors import BadVerdict, JournalError, errors_in, suggest
-from rmo_async.oracles.batcher import Batcher, BatchLine, BatchStatus
+from rmo_async.oracles.batcher import Batcher, BatchLine, BatchLost, BatchStatus
 from rmo_async.oracles.faults import Fault, Unreachable
 from rmo_async.oracles.oracle import MAX_ORACLES, Ballot, Oracle, OracleOptions, Outcome, RunContext
 from rmo_async.oracles.service import MAX_CONCURRENCY, Quote, Service, ServiceOptions
@@ -32,6 +32,7 @@ __all__ = [
     "BadVerdict",
     "Ballot",
     "BatchLine",
+    "BatchLost",
     "BatchStatus",
     "Batcher",
     "Codes",

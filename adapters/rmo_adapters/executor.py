@@ -9,14 +9,14 @@ from typing import Unpack
 
 import anyio
 
-from rmo_async import FunctionOracle, InputError, OracleDead, Query, Unavailable, Verdict
-from rmo_async.plugins import FREE, Fault, OracleOptions, RunContext
+from rmo_async import FunctionOracle, InputError, OracleDead, Query, Unavailable
+from rmo_async.plugins import FREE, Fault, OracleOptions, Outcome, RunContext
 
 
 class ExecutorOracle(FunctionOracle):
     def __init__(
         self,
-        function: Callable[[Query], float | Verdict],
+        function: Callable[[Query], Outcome],
         executor: Executor | Callable[[], Executor],
         *,
         name: str | None = None,
@@ -44,7 +44,7 @@ class ExecutorOracle(FunctionOracle):
         self._making = anyio.Lock(fast_acquire=True)
         await self._executor()
 
-    async def compare(self, query: Query) -> float | Verdict:
+    async def compare(self, query: Query) -> Outcome:
         executor = await self._executor()
         try:
             call = asyncio.wrap_future(executor.submit(_outcome, self._judge, query))
@@ -99,9 +99,7 @@ class ExecutorOracle(FunctionOracle):
         return Unavailable(f"A worker was lost: {error}")
 
 
-def _outcome(
-    function: Callable[[Query], float | Verdict], query: Query
-) -> float | Verdict | Exception:
+def _outcome(function: Callable[[Query], Outcome], query: Query) -> Outcome | Exception:
     """Runs on the worker. With the function's errors returned, all raised are the executor's."""
     try:
         return function(query)

@@ -22,8 +22,6 @@ SPLIT = 4
 SAME_CALL = 8
 """It is a further judgment of the call that gave the result before it."""
 
-CHECK_METHOD = "rmo check"
-
 SCHEMA = f"""
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};

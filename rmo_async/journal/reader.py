@@ -70,10 +70,8 @@ def read_run(
     *,
     kind: Kind = "leaderboard",
     run: int | None = None,
-    gate: bool = False,
 ) -> RunRecord:
     """The last run of a kind, and one that has not ended, show the journal's spend as it is now."""
-    kind = "gate" if gate else kind
     with reading(Path(path)) as database:
         row = database.execute(
             "SELECT id, kind, started, settings, result FROM runs WHERE id = ?",
@@ -107,43 +105,17 @@ def result_of(saved: str, path: Path | None) -> RunResult:
         raise damaged(path, error) from error
 
 
-def has_only_gates(path: str | PathLike[str]) -> bool:
-    kinds = {one.kind for one in list_runs(path) if one.stopped}
-    return "gate" in kinds and "leaderboard" not in kinds
-
-
-def latest_runs(path: str | PathLike[str]) -> dict[str, tuple[int, bool]]:
-    """For each kind of run that the journal has, the one to show, and whether it has ended."""
-    found: dict[str, tuple[int, bool]] = {}
-    with reading(Path(path)) as database:
-        going = database.execute(
-            "SELECT id, kind FROM runs WHERE stopped IS NULL AND id = (SELECT max(run) FROM used)"
-        ).fetchone()
-        for kind in _NONE_FINISHED:
-            if going and going[1] == kind:
-                found[kind] = going[0], False
-            elif last := _last_run(database, kind):
-                found[kind] = last, True
-    return found
-
-
 def read_votes(
     path: str | PathLike[str],
     *,
     kind: Kind = "leaderboard",
     run: int | None = None,
-    gate: bool = False,
 ) -> Iterator[Vote]:
     """In the order first asked. If no run of the kind has ended, they are the latest one's."""
-    kind = "gate" if gate else kind
     with reading(Path(path)) as database:
         latest = database.execute("SELECT max(id) FROM runs WHERE kind = ?", (kind,)).fetchone()
         for _, vote in _votes(database, run or _last_run(database, kind) or latest[0]):
             yield vote
-
-
-def read_check_votes(path: str | PathLike[str]) -> Iterator[Vote]:
-    return read_votes(path, kind="check")
 
 
 def read_votes_after(path: str | PathLike[str], run: int, row: int, most: int) -> dict[int, Vote]:

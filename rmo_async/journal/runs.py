@@ -33,7 +33,11 @@ class Finished(NamedTuple):
     verdicts: list[tuple[str, int]]
     """The oracle and the draws of each."""
     has_its_votes: bool
-    """False if an older format kept none for it, or kept them without their texts."""
+    """False if it is another journal's, or an older format did not keep them with their texts."""
+    memo: str | None
+    answer_scores: bytes | None
+    repeats: int | None
+    """The run that first reached this result, if that is in this journal."""
 
 
 class JobHistory:
@@ -78,11 +82,12 @@ class JobHistory:
     def finished(self) -> Finished | None:
         """The job's last run, if that finished."""
         last = self._runs(
-            "id, stopped, job, result, settings", "stopped NOT NULL ORDER BY id DESC LIMIT 1"
+            "stopped, result, id, job, settings, memo, coalesce(repeats, id)",
+            "stopped NOT NULL ORDER BY id DESC LIMIT 1",
         )
-        if not last or last[0][1] != "done" or not last[0][3]:
+        if not last or last[0][0] != "done" or not last[0][1]:
             return None
-        run, _, job, result, settings = last[0]
+        _, result, run, job, settings, memo, first = last[0]
         journal = self._journal
         votes = journal.rows(
             f"SELECT result, oracle, draws FROM {VOTES_OF_A_RUN} WHERE run = ? AND score NOT NULL",
@@ -95,6 +100,9 @@ class JobHistory:
             {vote[0] for vote in votes if vote[0]},
             [vote[1:] for vote in votes if vote[0]],
             bool(votes) and job == self._job,
+            memo,
+            journal.value("SELECT answer_scores FROM runs WHERE id = ?", first),
+            first,
         )
 
     # Retries
@@ -201,19 +209,17 @@ class JobHistory:
     def repeat_run(self, finished: Finished, result: RunResult) -> None:
         """End this run with an earlier one's result, and share all else that it left."""
         self.put_standings(result)
-        runs = {"this": self._journal.run, "that": finished.run}
+        run, scores = self._journal.run, None if finished.repeats else finished.answer_scores
         with self._journal.transaction() as database:
             if finished.has_its_votes:
                 database.execute(
-                    "INSERT INTO used SELECT :this, position, first, last FROM used "
-                    "WHERE run = :that",
-                    runs,
+                    "INSERT INTO used SELECT ?, position, first, last FROM used WHERE run = ?",
+                    (run, finished.run),
                 )
             database.execute(
-                "UPDATE runs SET (stopped, informed, memo, repeats) = ("
-                "  SELECT stopped, informed, memo, coalesce(repeats, id) FROM runs WHERE id = :that"
-                ") WHERE id = :this",
-                runs,
+                "UPDATE runs SET (stopped, informed, memo, repeats, answer_scores) = "
+                "('done', 1, ?, ?, ?) WHERE id = ?",
+                (finished.memo, finished.repeats, scores, run),
             )
 
 

@@ -20,7 +20,8 @@ from rmo_async.journal.format import SAME_CALL, Row, checksum, format_of
 from rmo_async.journal.migrations import migrate
 from rmo_async.journal.reader import ballots_of, mean_prices, spend_by_service
 from rmo_async.journal.results import Attempt, CallName, Result, Results
-from rmo_async.oracles.oracle import Ballot, StoredImage
+from rmo_async.oracles.hooks import StoredImage
+from rmo_async.oracles.query import Ballot
 from rmo_async.stats.seeds import digest
 from rmo_async.text import storable
 
@@ -126,11 +127,23 @@ class Journal(Results):
     @classmethod
     @contextmanager
     def read(cls, path: Path) -> Iterator["Journal"]:
-        """As `open`, but it takes no lock, and must not be committed."""
-        with reading(path) if path.exists() else closing(sqlite3.connect(":memory:")) as database:
-            if not path.exists():
-                migrate(database, 0)
+        """One moment of it, with no lock. It must not be committed."""
+        with reading(path) as database:
             journal = cls(database, path)
+            journal._load()
+            yield journal
+
+    @classmethod
+    @contextmanager
+    def scratch_copy(cls, path: Path) -> Iterator["Journal"]:
+        """In memory, where it can be changed. It is empty if there is no such file."""
+        with closing(sqlite3.connect(":memory:")) as copy:
+            if path.exists():
+                with reading(path) as database:
+                    database.backup(copy)
+            else:
+                migrate(copy, 0)
+            journal = cls(copy, path)
             journal._load()
             yield journal
 

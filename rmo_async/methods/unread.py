@@ -36,8 +36,8 @@ class UnreadVerdicts:
 
 def with_retried(reply: Reply) -> Reply:
     """As an estimate should read it: a verdict that came from a retry is a verdict."""
-    request, total, verdicts, failed, epoch, retried, retried_total = reply
-    return Reply(request, total + retried_total, verdicts + retried, failed - retried, epoch)
+    total, verdicts = reply.total + reply.retried_total, reply.verdicts + reply.retried
+    return Reply(reply.request, total, verdicts, reply.failed - reply.retried)
 
 
 def with_unranked(estimate: Estimate, problem: Problem, judged: Collection[int]) -> Estimate:

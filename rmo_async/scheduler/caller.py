@@ -35,6 +35,8 @@ from rmo_async.scheduler.outcomes import Text, checked_outcome
 from rmo_async.scheduler.settlement import UNKNOWN_OUTCOME, UNSENT, Answer, Settlement
 from rmo_async.scheduler.stopping import Ending
 
+_SECONDS_BETWEEN_LOOKS = 0.05
+
 
 class Caller:
     """Once the run is stopping, a call that isn't in flight just waits to be cancelled."""
@@ -377,6 +379,9 @@ class Caller:
                 self.changed.clear()
                 self.commit()
                 self._ledger.grant()
+                if self._ledger.stalled and not (self._ledger.refused or self._ledger.submitted):
+                    # Only another run can give money back, and it may be in another thread.
+                    self._loop.call_later(_SECONDS_BETWEEN_LOOKS, self.changed.set)
                 self._ending.wakeup.set()
         finally:
             self._set_timer(math.inf)

@@ -66,14 +66,13 @@ class Lane:
         return busy > out or bool(self.tickets), out >= self.oracle.concurrency
 
     def overdue_at(self, ticket: Ticket) -> float:
-        """A batch is never overdue, and a person is from the start."""
-        started = ticket.started if ticket.call is None else ticket.call.started
-        if self.slow:
-            return math.inf
-        if self.oracle.by_people:
+        """A person is overdue from the start. A batch never is, nor the first of all calls."""
+        if self.oracle.by_people and not self.slow:
             return -math.inf
-        usual = median(self._durations) if self._durations else 0
-        allowed = max(_TIMES_THE_USUAL * usual, _LEAST_OVERDUE_SECONDS)
+        if self.slow or not self._durations:
+            return math.inf
+        started = ticket.started if ticket.call is None else ticket.call.started
+        allowed = max(_TIMES_THE_USUAL * median(self._durations), _LEAST_OVERDUE_SECONDS)
         return (self._clock() if started is None else started) + allowed
 
     def add(self, ticket: Ticket) -> None:

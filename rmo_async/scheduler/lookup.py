@@ -22,6 +22,8 @@ class Lookup:
         self._journal = journal
         self.turned_down: dict[bytes, tuple[Ticket, Sequence[Ballot]]] = {}
         """Stored verdicts of people whose votes no longer count, by key."""
+        self.consulted: set[int] = set()
+        """Results that led to an answer without being one: a split group's, or votes recounted."""
 
     def find(self, ticket: Ticket, last_result: float = math.inf) -> None:
         """Set its answer, as things stood after `last_result`, and its call's key."""
@@ -30,8 +32,10 @@ class Lookup:
             ticket.answer = checked_verdict(oracle, ticket.pair, known)
             return
         while (found := self._stored(ticket, last_result)) and found.flags & SPLIT:
+            self.consulted.add(found.id)
             ticket.show(_two_thirds(ticket.query.shown, *ticket.pair[:2]))
         if oracle.by_people and found and found.total is not None:
+            self.consulted.add(found.id)
             found = self.recount(ticket, self._journal.ballots(found), found)
         ticket.answer = found
 

@@ -9,8 +9,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
+from rmo_async.errors import errors_in
+from rmo_async.journal.copying import copy_results
 from rmo_async.journal.runs import Finished, JobHistory
 from rmo_async.journal.store import Journal
 from rmo_async.oracles.oracle import overrides
@@ -35,12 +38,10 @@ class Resumption:
         options: Mapping[str, Any],
         journal: Journal,
         sources: Mapping[str, Any] | None = None,
-        *,
-        retry_failed: bool,
     ) -> None:
-        """It writes nothing. It raises if an oracle has changed, or keeps on failing."""
-        self.job, self.journal, self.retry_failed = job, journal, retry_failed
-        self.method, self.method_name = method, name
+        """It writes nothing. It raises if an oracle has changed."""
+        self.job, self.journal = job, journal
+        self.method, self.method_name, self._options = method, name, options
         self.replays: bool = getattr(method, "replays", True)
         self._kind: Kind = getattr(method, "kind", "leaderboard")
         self.identities = Identities(job, journal)
@@ -49,11 +50,44 @@ class Resumption:
         settings = _settings(job, name, options) | {"sources": dict(sources or {})}
         hashes = _job_hashes(job, settings) if journal.path else [""]
         self.history = JobHistory(journal, hashes, self._kind, settings)
-        self._start = self.history.start(job.affordable_calls, timed=job.seconds is not None)
-        self.history.offer_failures_again(asked=retry_failed or job.retries_are_free)
         self.given: list[Ticket] = []
         """What is behind `Problem.stored`."""
         self._due: list[Ticket] = []
+        self._memos = self.history.memos()
+        self._finished_elsewhere: Finished | None = None
+
+    async def pick_up(self, reuse: Sequence[Path], *, retry_failed: bool) -> None:
+        """Decide which failures are due, take what other journals have, and fix the start."""
+        job = self.job
+        self.retry_failed = retry_failed
+        self.history.offer_failures_again(asked=retry_failed or job.retries_are_free)
+        if reuse:
+            # An oracle keeps the first answer that it recalls, and ours must come before theirs.
+            await self.stored.recall_answers()
+        for path in reuse:
+            with Journal.read(path) as journal, errors_in(path):
+                await self._take_from(
+                    Resumption(job, self.method, self.method_name, self._options, journal)
+                )
+        self._start = self.history.start(job.affordable_calls, timed=job.seconds is not None)
+
+    async def _take_from(self, other: "Resumption") -> None:
+        """Its results on this job's cells, and how far it has got with this very job."""
+        saved = await other.saved_result()
+        found = saved[1] if saved else await other.stored.now()
+        await other.stored.recall_answers()
+        results = {ticket.result.id for ticket in found if ticket.result} | other.lookup.consulted
+        texts = other.stored.texts
+        copies = copy_results(results.union(*texts.values()), other.journal, self.journal)
+        for supplier, ids in texts.items():
+            self.stored.texts[supplier].update(copies[id] for id in ids if id in copies)
+        if saved and not self._finished_elsewhere:
+            self._finished_elsewhere = saved[0]._replace(has_its_votes=False, repeats=None)
+        # Two runs' steps are no one path, so the other's are taken only if they go on from these.
+        if other._memos[: len(self._memos)] == self._memos:
+            for memo in other._memos[len(self._memos) :]:
+                self._memos.append(memo)
+                self.history.put_memo(memo)
 
     async def begin_run(self) -> None:
         await self.identities.ask_again(self.stored)
@@ -66,7 +100,12 @@ class Resumption:
         # A user's method may have been edited, and a check's requests are no part of its job.
         built_in = is_built_in(type(self.method).__module__) and self._kind != "check"
         out = any(not one.collected for one in journal.submissions.values())
-        if out or not built_in or not (finished := self.history.finished()):
+        if out or not built_in or any(service.same_as for service in job.services):
+            return None
+        if not (finished := self.history.finished()):
+            # It was checked against its own journal, and all that it used has been copied here.
+            finished = self._finished_elsewhere and self._finished_elsewhere._replace(results=set())
+        if not finished:
             return None
         found = [ticket for ticket in await self.stored.now() if ticket.answer]
         results = [result for ticket in found if (result := ticket.result)]
@@ -92,7 +131,7 @@ class Resumption:
             unfinished = (one for one in found if not one.answer or self.lookup.is_due(one))
             problem.unfinished = [lone_reply(ticket).request for ticket in unfinished]
         problem.stored = list(map(lone_reply, self.given))
-        problem.memo, problem.memos = start.memo, self.history.memos()
+        problem.memo, problem.memos = start.memo, self._memos
         return problem
 
     async def late(self, never_sent: Sequence[Ticket], votes: Votes) -> list[Ticket]:

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from contextvars import copy_context
@@ -29,7 +29,7 @@ from rmo_async.scheduler.context import Context
 from rmo_async.scheduler.demand import Demand
 from rmo_async.scheduler.health import health_of, how_it_ended
 from rmo_async.scheduler.lane import Lane
-from rmo_async.scheduler.money import Ledger
+from rmo_async.scheduler.money import Cap, Ledger
 from rmo_async.scheduler.monitor import REPORT_EVERY_SECONDS, Events, Monitor
 from rmo_async.scheduler.queries import Ticket
 from rmo_async.scheduler.queue import TicketQueue
@@ -56,6 +56,7 @@ class Run:
         resumption: Resumption,
         on_progress: Callable[[Progress], object] | None,
         *,
+        shared_caps: Mapping[str | None, Cap],
         wait: bool,
     ) -> None:
         job, journal = self._job, self._journal = resumption.job, resumption.journal
@@ -69,7 +70,9 @@ class Run:
             for one in journal.submissions.values()
             if one.attempt.service in batched and not one.collected
         ]
-        self._ledger = ledger = Ledger(job.budget, job.services, journal.spent_before, submitted)
+        self._ledger = ledger = Ledger(
+            job.budget, job.services, journal.spent_before, submitted, shared_caps
+        )
         settlement = Settlement(resumption.lookup.keys, journal, ledger)
         self._caller = caller = Caller(job, journal, ledger, settlement, self._events, ending)
         choices = {"wait": wait, "retry_failed": resumption.retry_failed}
@@ -337,10 +340,8 @@ class Run:
         if self._wait or not all(one.at_rest for one in batches):
             return
         idle = stalled or all(lane.idle or lane.oracle.by_people for lane in self._lanes)
-        if idle and any(one.waiting for one in batches):
-            self._ending.stop(
-                "waiting", f"Batches are under way{self._batch_ids()}. Run again to collect them."
-            )
+        if idle and (reasons := [one.waiting for one in batches if one.waiting]):
+            self._ending.stop("waiting", " ".join(dict.fromkeys(reasons)))
 
     def _batch_ids(self) -> str:
         ids = [id for batches in self._batches.values() for id in batches.states]
@@ -442,7 +443,11 @@ class Run:
         if not isinstance(result, Ranking):
             return result
         usd, seconds = self._resumption.costs_per_answer()
-        return replace(result, usd_per_answer=usd, seconds_per_answer=seconds)
+        return replace(
+            result,
+            usd_per_answer=result.usd_per_answer | usd,
+            seconds_per_answer=result.seconds_per_answer | seconds,
+        )
 
     def _why_it_stopped(self, *, all_proven: bool) -> tuple[Stopped | None, str | None]:
         stopped, cause = self._ending.stopped, self._ending.cause
@@ -455,6 +460,6 @@ class Run:
             for name, pause in self._caller.pauses(_PROBES_OF_AN_OUTAGE).items():
                 return "oracle-failed", (
                     f"Oracle {name!r} had been down for {pause.seconds:,.0f} seconds when the "
-                    f"budget ran out: {pause.cause}"
+                    f"budget ran out: {pause.cause}. {cause}"
                 )
         return stopped, cause

@@ -89,7 +89,8 @@ class StoredVerdicts:
     async def recall_answers(self) -> None:
         """Add each live model's stored answers to `texts`, judged or not."""
         job, recall = self.job, _Recall(self, math.inf)
-        for left in (self._places[one.name] for one in job.suppliers if one.name in self._places):
+        live = [self._places[one.name] for one in job.suppliers if one.name in self._places]
+        for left in live if self.journal.last_result and len(job.items) > 1 else ():
             right = 0 if left else 1
             for oracle, view in enumerate(job.views):
                 for position in range(len(view.cases(left, right)) if view.finite else 0):

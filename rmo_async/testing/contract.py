@@ -7,15 +7,15 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import islice, permutations
+from itertools import islice, pairwise, permutations
 from statistics import median
 
 from rmo_async.errors import InputError, RmoError
 from rmo_async.oracles.faults import Fault, OracleDead
 from rmo_async.oracles.function import Compare
-from rmo_async.oracles.oracle import Oracle, Query
+from rmo_async.oracles.oracle import Oracle, Query, Verdict
 from rmo_async.scheduler.job import Job
-from rmo_async.scheduler.outcomes import checked_verdict
+from rmo_async.scheduler.outcomes import checked_outcome, checked_verdict
 from rmo_async.stats.seeds import nth_seed
 from rmo_async.testing.context import MemoryContext
 from rmo_async.testing.event_loop import Stopwatch, survives_cancellation
@@ -143,7 +143,11 @@ class _Check:
                 self.require(isinstance(task, str | None), "task", f"{task!r} is not text or None.")
                 cells.append(Query(*names, case))
         self.require(cells, "cases", "No pair of the items has a case.")
-        return [query._replace(seed=nth_seed(0, n)) for n, query in enumerate(cells[:count])]
+        queries = [query._replace(seed=nth_seed(0, n)) for n, query in enumerate(cells[:count])]
+        group = tuple(self.items[: self.oracle.answers_per_call])
+        if len(group) > 2 and len(queries) > 2 and queries[2][:2] in permutations(group, 2):
+            queries[2] = queries[2]._replace(left=group[0], right=group[1], shown=group)
+        return queries
 
     def check_settings(self) -> None:
         if secret := _SECRET.search(json.dumps(self.oracle.settings())):
@@ -196,14 +200,15 @@ class _Check:
     async def check_call(self, query: Query, *, cancel: bool) -> None:
         oracle = self.oracle
         if oracle.prepares:
-            await oracle.prepare(query)
-        if known := oracle.known_verdict(query):
+            for left, right in pairwise(query.items):
+                await oracle.prepare(Query(left, right, query.case, query.seed))
+        if not query.shown and (known := oracle.known_verdict(query)):
             self.keep(query, known)
             return
         with self.rule("key"):
-            self.check_key(query)
+            self.check_key(query._replace(shown=()))
         with self.rule("lengths"):
-            lengths = oracle.lengths(query)
+            lengths = oracle.lengths(query._replace(shown=()))
             self.require(lengths is None or len(lengths) == 2, "lengths", "Return two, or None.")
         worst = oracle.worst_case(query).usd
         self.require(
@@ -230,9 +235,12 @@ class _Check:
 
     def keep(self, query: Query, outcome: object) -> float | None:
         with self.rule("score"):
-            verdict = checked_verdict(self.oracle, query, outcome)
-            self.scores.append((query, verdict.score))
-            return verdict.usd
+            answer = checked_outcome([self.oracle], query, outcome)
+            # A group's first judgment is of its first two items, which are left and right.
+            score = answer.score if isinstance(answer, Verdict) else answer.all[0].score
+            self.require(score is not None, "score", "Its Ordering has no values under its name.")
+            self.scores.append((query, score or 0.0))
+            return answer.cost.usd
         return None
 
     def check_key(self, query: Query) -> None:

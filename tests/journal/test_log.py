@@ -118,10 +118,12 @@ async def test_the_report_of_a_leaderboard_has_the_spend_of_a_later_gate_and_cra
     decided = await rank(PAIR, oracle(), method=Gate("a", "b"), **settings)
     await run_and_crash(live, tmp_path / "run.db")
     ranking = read_run(tmp_path / "run.db").ranking
-    assert (ranking.decision, ranking.spent.calls) == (None, 4)
+    assert (ranking.kind, ranking.spent.calls) == ("leaderboard", 4)
     assert ranking.spent_in_journal.calls == 4 + decided.spent.calls + 30
-    assert read_run(live, gate=True).ranking.decision == "better"
-    assert len(list(read_votes(live, gate=True))) > len(list(read_votes(tmp_path / "run.db"))) == 4
+    assert read_run(live, kind="gate").ranking.decision == "better"
+    assert (
+        len(list(read_votes(live, kind="gate"))) > len(list(read_votes(tmp_path / "run.db"))) == 4
+    )
 
 
 async def test_texts_are_kept_once_and_votes_name_their_voters(tmp_path):

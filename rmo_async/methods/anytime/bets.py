@@ -87,14 +87,6 @@ class PairBets:
         table.calls += len(margins)
         return growth._replace(final=growth.final[:, :2])
 
-    def amend(self, row: int, oracle: int, margin: float) -> None:
-        """Replace a failure by its cell's verdict. It was no random draw, so no bet is made."""
-        table = self._table
-        change = _tallies(np.array([margin])) - _tallies(np.array([np.nan]))
-        table.log_wealth[row, oracle, 4:] = 0
-        table.hopeless[row, oracle] = False
-        self._count(np.array([row]), np.array([oracle]), change)
-
     def _nulls_for_next(self, tally: Floats, cells: Floats) -> Floats:
         """The most that the mean of the cells not yet drawn can be, under each null."""
         drawn = tally[:, DRAWN, None]

@@ -19,7 +19,6 @@ from rmo_async.methods.anytime.order import OrderSampler
 from rmo_async.methods.anytime.sampling import RequestSampler, margins
 from rmo_async.methods.anytime.sharpness import Sharpness
 from rmo_async.methods.anytime.table import DRAWN, FAILED, Bursts, PairTable
-from rmo_async.methods.failed_cells import FailedCells
 from rmo_async.methods.limits import check_pairs_fit
 from rmo_async.methods.unread import UnreadVerdicts, with_unranked
 from rmo_async.protocol import Estimate, Problem, Reply, Request, Routine, RunEnded, Step
@@ -82,7 +81,6 @@ class AnytimeRun:
                 planned_calls=problem.planned_calls,
             )
         )
-        self._failed = FailedCells(problem)
         self._unread = UnreadVerdicts(problem)
         self._in_flight: deque[tuple[int, int, int]] = deque()
         """(row, oracle, draws), oldest first."""
@@ -101,8 +99,6 @@ class AnytimeRun:
         requests = self._send(self._steering.bursts())
         if self._options.audit:
             requests += self._send(self._audit.bursts(finishing=not self._in_flight))
-        while due := self._failed.due(finishing=not self._in_flight):
-            requests += self._send_again(due)
         return requests
 
     def _send(self, bursts: Bursts) -> list[Request]:
@@ -112,15 +108,6 @@ class AnytimeRun:
         self._in_flight.extend(zip(*(column.tolist() for column in bursts), strict=True))
         return self._requests.requests(bursts)
 
-    def _send_again(self, failed: list[Request]) -> list[Request]:
-        table, order = self._table, self._claims.order
-        wanted = [cell for cell in failed if not order.decided(cell.left, cell.right)]
-        self._in_flight.extend(
-            (table.row_of.item(cell.left, cell.right), table.columns.index(cell.oracle), 1)
-            for cell in wanted
-        )
-        return wanted
-
     def _replies_to_wait_for(self) -> int:
         ends = np.cumsum([draws for _, _, draws in self._in_flight])
         return int(ends[np.searchsorted(ends, _REFILL * ends[-1])])
@@ -128,24 +115,15 @@ class AnytimeRun:
     def _absorb(self, replies: list[Reply]) -> None:
         if not replies:
             return
-        self._failed.note(replies)
         self._unread.note(replies)
-        values, landed, amended = margins(replies), [], []
-        position = 0
+        landed, position = [], 0
         while position < len(replies):
             row, oracle, draws = self._in_flight.popleft()
-            if replies[position].request.since:
-                amended.append((row, oracle, position))
-            else:
-                landed.append((row, oracle, min(draws, len(replies) - position)))
+            landed.append((row, oracle, min(draws, len(replies) - position)))
             position += draws
-        if landed:
-            self._settle(Bursts(*np.array(landed).T), np.delete(values, [at for *_, at in amended]))
-        for row, oracle, at in amended:
-            self._bets.amend(row, oracle, values[at])
-            self._claims.update(np.array([row]), np.full((1, 2), -np.inf))
-        rows = np.unique([row for row, _, _ in landed + amended])
-        self._steering.learn(self._chooser.review(rows))
+        bursts = Bursts(*np.array(landed).T)
+        self._settle(bursts, margins(replies))
+        self._steering.learn(self._chooser.review(np.unique(bursts.rows)))
 
     def _settle(self, bursts: Bursts, values: Floats) -> None:
         capital, rows = self._claims.capital, bursts.rows

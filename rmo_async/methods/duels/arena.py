@@ -7,7 +7,6 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from rmo_async.methods.duels.sources import FiniteDraws, FreshDraws, Tally, tally_of
-from rmo_async.methods.failed_cells import FailedCells
 from rmo_async.methods.limits import check_pairs_fit
 from rmo_async.methods.steps import ask
 from rmo_async.methods.unread import UnreadVerdicts, with_unranked
@@ -29,7 +28,6 @@ class Arena:
         self.matches: dict[Pair, Match] = {}
         self.margins = np.zeros((problem.size, problem.size))
         """The estimated mean score of i against j, less that of j against i. 0 if unknown."""
-        self._failed_cells = FailedCells(problem)
         self._unread = UnreadVerdicts(problem)
 
     def publish(self, best_so_far: Callable[[], Estimate]) -> None:
@@ -50,7 +48,6 @@ class Arena:
         except RunEnded as ended:
             self._unread.note(ended.replies, read=False)
             raise
-        self._failed_cells.note(replies)
         self._unread.note(replies)
         return replies
 
@@ -83,21 +80,6 @@ class Arena:
             ratings = np.bincount(items, weights * (margins + ratings[rivals]), size) / played
         order: list[int] = np.argsort(-ratings, kind="stable").tolist()
         return order
-
-    def retry_failed_cells(self, wanted: Callable[["Match"], bool]) -> Routine[list["Match"]]:
-        """Ask again for cells that failed in earlier runs, where they alone leave a match open.
-
-        Call it last, so that a resumed run keeps to the path that it has paid for.
-        """
-        retried: dict[Pair, Match] = {}
-        while due := self._failed_cells.due(finishing=True):
-            cells = [(cell, self.match(cell.left, cell.right)) for cell in due]
-            cells = [(cell, match) for cell, match in cells if match.whole() and wanted(match)]
-            replies = yield from self.ask([cell for cell, _ in cells])
-            for reply, (_, match) in zip(replies, cells, strict=True):
-                match.amend(reply)
-                retried[match.pair] = match
-        return list(retried.values())
 
 
 class Match:
@@ -172,14 +154,6 @@ class Match:
             sum(weight * tally.first for weight, tally in zip(weights, tallies, strict=True)),
             sum(weight * tally.second for weight, tally in zip(weights, tallies, strict=True)),
         )
-
-    def amend(self, reply: Reply) -> None:
-        """Replace a failed cell with its second try."""
-        for source in self.sources:
-            if source.oracle == reply.request.oracle:
-                source.count([reply], ())
-        self.ending = None
-        self._update_margin()
 
     def add_unread(self, reply: Reply) -> None:
         self.unread = self.unread.plus(tally_of(reply, self.pair))

@@ -86,9 +86,6 @@ class ActiveRanking:
         scores.arena.publish(scores.estimate)
         while active := scores.active():
             yield from scores.sample(active)
-        unsure = {item for pair in scores.estimate().undecidable for item in pair}
-        yield from scores.arena.retry_failed_cells(lambda match: not unsure.isdisjoint(match.pair))
-        scores.update(sorted(unsure))
         return scores.estimate()
 
     def appetite(self, problem: Problem) -> str:

@@ -10,7 +10,7 @@ from itertools import count
 from typing import ClassVar
 
 from rmo_async.errors import InputError
-from rmo_async.methods.duels.endings import Duel, certain_winner, check_draws, is_drawn, is_over
+from rmo_async.methods.duels.endings import Duel, check_draws, is_over
 from rmo_async.methods.duels.multi_oracle import N0, compare, practical_try_compare
 from rmo_async.methods.duels.single_oracle import attempt_to_compare, successive_comparison
 from rmo_async.methods.guarantees import chained_wins, direct_wins
@@ -43,9 +43,6 @@ class _DuelRanking:
         state.arena.publish(best_so_far)
         yield from opening_round(state.arena, self._opening_draws(problem), notes)
         yield from self._sort(state)
-        for match in (yield from state.arena.retry_failed_cells(is_drawn)):
-            if is_over(match) and (winner := certain_winner(match)) is not None:
-                state.claim(winner, match.pair)
         return best_so_far()
 
     def appetite(self, problem: Problem) -> str:

@@ -1,0 +1,71 @@
+"""What runs that overlap in one process share: a budget's caps, and turns at a journal."""
+
+import threading
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+
+import anyio
+
+from rmo_async.budget import Spend
+from rmo_async.journal.errors import in_use
+from rmo_async.scheduler.job import Job
+from rmo_async.scheduler.money import Cap
+
+_SECONDS_BETWEEN_TRIES = 0.02
+
+_lock = threading.Lock()
+_caps: dict[tuple[int, str | None], Cap] = {}
+_users = Counter[tuple[int, str | None]]()
+_journals: set[Path] = set()
+_HELD_BY_A_CALLER: ContextVar[tuple[Path, ...]] = ContextVar("journals", default=())
+
+
+@contextmanager
+def shared_caps(job: Job) -> Iterator[dict[str | None, Cap]]:
+    """One for each `Budget` object of the job, which lasts for as long as any run uses it."""
+    budgets = {None: job.budget, **{one.name: one.budget for one in job.services}}
+    keys = {
+        (id(budget), owner): budget
+        for owner, budget in budgets.items()
+        if (budget.calls, budget.usd) != (None, None)
+    }
+    with _lock:
+        _users.update(keys.keys())
+        caps = {key[1]: _caps.setdefault(key, Cap(keys[key], key[1], Spend())) for key in keys}
+    try:
+        yield caps
+    finally:
+        with _lock:
+            _users.subtract(keys.keys())
+            for key in [key for key in keys if not _users[key]]:
+                del _users[key], _caps[key]
+
+
+@asynccontextmanager
+async def turn_at(journal: Path | None) -> AsyncIterator[None]:
+    """Runs on one journal go one after another, so each can use what the others bought."""
+    if journal is None:
+        yield
+        return
+    path = journal.resolve()
+    if path in _HELD_BY_A_CALLER.get():  # A run inside a run would wait for ever.
+        raise in_use(journal)
+    # Polled, since the run that holds it may be on another thread's event loop.
+    while not _claim(path):
+        await anyio.sleep(_SECONDS_BETWEEN_TRIES)
+    token = _HELD_BY_A_CALLER.set((*_HELD_BY_A_CALLER.get(), path))
+    try:
+        yield
+    finally:
+        _HELD_BY_A_CALLER.reset(token)
+        _journals.remove(path)
+
+
+def _claim(path: Path) -> bool:
+    with _lock:
+        free = path not in _journals
+        _journals.add(path)
+        return free
