@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Literal, Self, TypeAlias
 from rmo_async.budget import TotalSpend
 from rmo_async.results.findings import (
     Decision,
-    Findings,
     GateResult,
     Interval,
+    LeaderboardFindings,
     RunFindings,
     Voter,
 )
@@ -139,7 +139,7 @@ class RunResult(RunFindings):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Ranking(Findings, RunResult):
+class Ranking(RunResult, LeaderboardFindings):
     """A leaderboard."""
 
     kind: ClassVar[Kind] = "leaderboard"

@@ -58,16 +58,12 @@ def write_outputs(folder: Path) -> None:
         file.write(render(run, gatherer.evidence(texts)))
 
 
-def with_prompt_texts(result: GateDecision, journal: Path, run: int | None = None) -> GateDecision:
+def with_prompt_texts(result: GateDecision, journal: Path) -> GateDecision:
     """A method knows its worst prompts only by their keys, which can be hashes."""
     if not (result.gate and result.gate.worst_prompts):
         return result
     keys = {one.prompt for one in result.gate.worst_prompts}
-    votes = {
-        vote.prompt: vote
-        for vote in read_votes(journal, kind="gate", run=run)
-        if vote.prompt in keys
-    }
+    votes = {vote.prompt: vote for vote in read_votes(journal, kind="gate") if vote.prompt in keys}
     texts = read_texts(journal, (vote.prompt_text or 0 for vote in votes.values()))
     found = {key: prompt_label(vote, texts) for key, vote in votes.items()}
     worst = [replace(one, text=found.get(one.prompt)) for one in result.gate.worst_prompts]

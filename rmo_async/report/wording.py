@@ -1,7 +1,7 @@
 """The alerts, notes and captions around a ranking's table. They are text, never markup."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from rmo_async.ranking import Health, Ranking, RunResult
@@ -14,7 +14,9 @@ NAME_LENGTH = 48
 MOST_NAMED = 4
 # A fair judge's first answer wins half of the decided votes. These are distances from a half.
 _CLEAR_LEAN, SEVERE_LEAN = 0.02, 0.25
-_CLEAR_GAP_IN_PLACES = 0.1
+# In one call a place's score has a standard deviation near 1/3, and the range of up to eight
+# places seldom passes 4.5 of those.
+_CHANCE_GAP_IN_PLACES = 1.5
 _MOST_PAIRS = 8
 TOO_SMALL = "so small that a rare bad failure, which these prompts may have missed, would undo it"
 _STOPS = {
@@ -122,14 +124,19 @@ def _leanings(result: RunResult, beyond: float) -> list[str]:
     ]
 
 
-def _place_leanings(result: RunResult) -> list[str]:
-    return [
-        f"When {name} orders several answers, the one shown {ordinal(scores.index(best) + 1)} "
-        f"scores {percent(best)} and the one shown {ordinal(scores.index(worst) + 1)} scores "
-        f"{percent(worst)}. A fair judge would give each place 50%."
-        for name, scores in result.place_scores.items()
-        if scores and (best := max(scores)) - (worst := min(scores)) > _CLEAR_GAP_IN_PLACES
-    ]
+def _place_leanings(result: RunResult) -> Iterator[str]:
+    for name, scores in result.place_scores.items():
+        verdicts = result.health[name].verdicts if name in result.health else 0
+        if len(scores) < 2 or not verdicts:
+            continue
+        best, worst, calls = max(scores), min(scores), verdicts / math.comb(len(scores), 2)
+        if best - worst > max(_CHANCE_GAP_IN_PLACES / math.sqrt(calls), 2 * _CLEAR_LEAN):
+            yield (
+                f"When {name} orders several answers, the one shown "
+                f"{ordinal(scores.index(best) + 1)} scores {percent(best)} and the one shown "
+                f"{ordinal(scores.index(worst) + 1)} scores {percent(worst)}. "
+                "A fair judge would give each place 50%."
+            )
 
 
 def _conflict(conflict: Conflict) -> str:

@@ -154,6 +154,8 @@ class RunFindings:
 
 @dataclass(frozen=True, kw_only=True)
 class LeaderboardFindings:
+    """What a method can say about the items, besides their order and its proofs."""
+
     basis: Literal["win-rate", "head-to-head"] = "head-to-head"
     """What "better" means: a higher mean score against the field, or winning the pair."""
     guarantee: str = ""
@@ -174,7 +176,7 @@ class LeaderboardFindings:
     head_to_head: dict[str, dict[str, float]] = field(default_factory=dict)
     """The estimated mean score of one item against another."""
     tasks: dict[str, dict[str, float]] = field(default_factory=dict)
-    """For each task, the items' estimated win rates, best first."""
+    """Each board's win rates, best first. Left empty, it is filled from `boards`."""
     boards: dict[str, Board] = field(default_factory=dict)
     """A leaderboard for each criterion, judge and task, wherever there are several."""
     baseline: str | None = None

@@ -1,5 +1,6 @@
 import os
 import pty
+from argparse import Namespace
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,11 +10,13 @@ from rich.console import Console
 from rmo_async import Budget, Gate, Ranking, rank_sync
 from rmo_async.budget import TotalSpend
 from rmo_async.cli.display import ProgressLines, _Screen
-from rmo_async.cli.printing import styled
+from rmo_async.cli.printing import print_result, styled
 from rmo_async.methods.win_rate import WinRate
 from rmo_async.protocol import OracleView, Problem
+from rmo_async.ranking import Health
 from rmo_async.report.document import Table
 from rmo_async.report.views import document
+from rmo_async.results.findings import Voter
 from rmo_async.results.progress import Pause, Progress
 from rmo_async.scheduler.stepper import MethodStepper
 from rmo_async.testing import ScriptedOracle
@@ -82,7 +85,7 @@ def test_the_share_proven_is_shown_only_where_it_is_the_aim(capsys, until):
     problem = Problem(judge.items, [view], until=until)
     stepper = MethodStepper(WinRate(), problem, "win-rate")
     stepper.advance([])
-    [line] = lines(capsys, {11: replace(QUIET, ranking=stepper.ranking())})
+    [line] = lines(capsys, {11: replace(QUIET, ranking=stepper.result())})
     assert ("of pairs are proven" in line) == (until == "proven")
 
 
@@ -132,3 +135,12 @@ def test_a_terminal_gets_live_standings_and_the_pipe_only_the_result(tmp_path):
     os.close(screen)
     assert b"Judging" in drawn and b"[red]a\\x07" in drawn and b"\x07" not in drawn
     assert "[red]a\\x07" in result and "Judging" not in result and "\x1b" not in result
+
+
+def test_a_run_stopped_before_any_task_had_all_its_votes_still_shows_the_voters(capsys):
+    health = {"people": Health(0, 0, 0, None, None, {}, voters={"ana": Voter(votes=3)})}
+    ranges = {"a": (1, 2), "b": (1, 2)}
+    ranking = replace(QUIET.ranking, rank_ranges=ranges, stopped="interrupted", health=health)
+    print_result(ranking, Namespace(json=False, markdown=False))
+    header, _, row, *_ = capsys.readouterr().out.splitlines()
+    assert header.startswith("Voter") and row.split()[:2] == ["ana", "3"]

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from rmo_async.budget import Spend, TotalSpend
-from rmo_async.ranking import Health
+from rmo_async.ranking import Health, Ranking
 from rmo_async.report import table
 from rmo_async.report.conclusion import conclusion
 from rmo_async.results.findings import Board, Conflict, Interval
@@ -356,8 +356,9 @@ def test_each_board_says_what_it_can_and_no_more(shown):
 
 
 def test_a_lean_towards_a_place_in_a_group_is_reported(shown):
-    scores = {"judge": [0.62, 0.5, 0.38], "fair": [0.51, 0.5, 0.49]}
-    text = shown(on_new_prompts(ITEMS, place_scores=scores))
+    scores = {"judge": [0.62, 0.5, 0.38], "fair": [0.56, 0.5, 0.44]}
+    health = dict.fromkeys(scores, Health(300, 0, 0, None, None, {}))
+    text = shown(on_new_prompts(ITEMS, place_scores=scores, health=health))
     assert "shown 1st scores 62% and the one shown 3rd scores 38%" in text
     assert "When fair orders" not in text
 
@@ -369,3 +370,16 @@ def test_many_rivals_with_long_names_are_counted_and_get_one_forecast():
     assert headline == f"These 80 prompts can't tell {items[0]} from 4 others"
     assert f"gap to {items[1]} is too small" in detail
     assert "about 1,000 prompts" in detail and f"from {items[2]}." in detail and "300" not in detail
+
+
+def test_a_result_is_brief_in_a_repr_and_reads_back_as_its_own_kind():
+    ranking = ranking_of(["a", "b"])
+    assert repr(ranking) == (
+        "Ranking(order=['a', 'b'], proven=0% of pairs, calls=300, usd=3, stopped='done')"
+    )
+    # As the first release saved a gate: a ranking with a decision, and no word of its kind.
+    old = ranking.to_dict() | {"decision": "better"}
+    del old["kind"]
+    gate = Ranking.from_dict(old)
+    assert (gate.kind, gate.decision, gate.spent.calls) == ("gate", "better", 300)
+    assert Ranking.from_dict(gate.to_dict()) == gate and str(gate).startswith("BETTER")
