@@ -5,6 +5,7 @@ import io
 import json
 import tempfile
 from contextlib import redirect_stdout
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from benchmarks.shared_data import SHARED_DATA
 from rmo_async.check.measures import LabelledScores, compare_judges, measure_judge
 from rmo_async.cli.main import main as rmo
+from rmo_async.stats.agreement import agreement, kappa
 
 VOTES = SHARED_DATA / "vicuna80_prd" / "battles.csv.gz"
 JUDGES = ["gpt4", "claude", "gpt35", "bard", "vicuna-13b"]
@@ -63,12 +65,34 @@ def error_rates(seeds, prompts, worlds=simulated):
     return np.mean(errors, axis=0)
 
 
+def rare_prompts(random, prompts, share, pairs=15):
+    """A judge agrees with 90% of the labels, but with only 15% on this share of the prompts."""
+    chances = np.where(random.random((prompts, 1)) < share, 0.15, 0.9)
+    labels = 2 * random.integers(2, size=(prompts, pairs))
+    said = np.where(random.random(labels.shape) < chances, labels, 2 - labels)
+    tables = np.zeros((prompts, 3, 3))
+    np.add.at(tables, (np.arange(prompts)[:, None], labels, said), 1)
+    return tables
+
+
+def rare_coverage(seeds, prompts, share):
+    """How often agreement's and kappa's intervals hold the truth."""
+    truth, covered = 0.9 - 0.75 * share, []
+    for seed in seeds:
+        tables = rare_prompts(np.random.default_rng(seed), prompts, share)
+        both = (agreement(tables), truth), (kappa(tables), 2 * truth - 1)
+        covered.append([one.low <= true <= one.high for one, true in both])
+    return np.mean(covered, axis=0)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["kappa", "errors"])
     if parser.parse_args().part == "errors":
         for prompts in (10, 30, 100):
             print(prompts, "prompts: kappa, agreement, better", error_rates(range(1000), prompts))
+        for prompts, share in product((20, 30, 100), (0.03, 0.07, 0.12)):
+            print(prompts, "prompts,", share, "rare:", rare_coverage(range(1000), prompts, share))
         return
     from sklearn.metrics import cohen_kappa_score
 

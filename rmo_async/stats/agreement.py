@@ -18,6 +18,8 @@ from rmo_async.stats.wilson import wilson
 Statistic: TypeAlias = Callable[[Floats], Floats]
 
 CONFIDENCE = 0.95
+# Half an observation on each side, as in Jeffreys' interval.
+_RARE_PROMPTS = 0.5
 
 
 def share(hits: Floats, totals: Floats) -> Interval | None:
@@ -49,7 +51,9 @@ def kappa(tables: Floats) -> Interval | None:
 def kappa_gap(one: Floats, other: Floats, error: float) -> Interval | None:
     """One judge's kappa less another's, on the same labels. It misses with chance `error`."""
     tables = np.stack([one, other], axis=1)[one.any(axis=(1, 2))]
-    return _gap(lambda both: _kappa(both[..., 0, :, :]) - _kappa(both[..., 1, :, :]), tables, error)
+    return _gap(
+        lambda both: _kappa(both[..., 0, :, :]) - _kappa(both[..., 1, :, :]), tables, 2, error
+    )
 
 
 def share_gap(one: Floats, other: Floats) -> Interval | None:
@@ -57,15 +61,20 @@ def share_gap(one: Floats, other: Floats) -> Interval | None:
     if not (one[:, 1].any() and other[:, 1].any()):
         return None
     counts = np.stack([one, other], axis=1)[one[:, 1] + other[:, 1] > 0]
-    return _gap(lambda both: _ratio(both[..., 0, :]) - _ratio(both[..., 1, :]), counts)
+    return _gap(
+        lambda both: _ratio(both[..., 0, :]) - _ratio(both[..., 1, :]), counts, 1, 1 - CONFIDENCE
+    )
 
 
-def _gap(statistic: Statistic, counts: Floats, error: float = 1 - CONFIDENCE) -> Interval | None:
+def _gap(statistic: Statistic, counts: Floats, widest: float, error: float) -> Interval | None:
     if (prompts := len(counts)) < 2:
         return None
     value, variance = _jackknife(statistic, counts)
     # The spread is taken about 0, as in McNemar's test, so a few prompts that agree prove little.
-    reach = float(stdtrit(prompts - 1, 1 - error / 2)) * math.sqrt(variance + value**2 / prompts)
+    variance += value**2 / prompts
+    # On a rare prompt that the sample missed, the two could differ by all that they can.
+    variance += _RARE_PROMPTS * (widest / prompts) ** 2
+    reach = float(stdtrit(prompts - 1, 1 - error / 2)) * math.sqrt(variance)
     return Interval(value, value - reach, value + reach)
 
 
@@ -91,9 +100,16 @@ def _jackknife(statistic: Statistic, counts: Floats) -> tuple[float, float]:
 
 
 def _clustered_interval(value: float, variance: float, prompts: int, most: float) -> Interval:
-    """Wilson's interval, at the number of independent votes that would have this variance."""
+    """A sample that has missed a rare kind of prompt looks calm. So each end is worked out as if
+    the sample also held part of a prompt on which every pair pulled that way."""
     if prompts < 2:
         return Interval(value, 0.0, 1.0)
-    spread = max(value * (1 - value), 0)
-    votes = min(spread / variance, most) if variance > 1e-15 and spread else prompts
-    return wilson(value, votes, float(stdtrit(prompts - 1, (1 + CONFIDENCE) / 2)))
+    ends = []
+    for extreme in (0, 1):
+        pull = (extreme - value) / (prompts + _RARE_PROMPTS)
+        moved, wider = value + _RARE_PROMPTS * pull, variance + _RARE_PROMPTS * pull**2
+        # Wilson's interval, at the number of independent votes that would have this variance.
+        spread = max(moved * (1 - moved), 0)
+        votes = min(spread / wider, most) if variance > 1e-15 and spread else prompts
+        ends.append(wilson(moved, votes, float(stdtrit(prompts - 1, (1 + CONFIDENCE) / 2))))
+    return Interval(value, min(ends[0].low, value), max(ends[1].high, value))
