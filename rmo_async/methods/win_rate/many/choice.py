@@ -14,7 +14,7 @@ _OPPONENTS = 48
 """How many each item chooses from."""
 _CROWDING = 2.0
 """A call in flight counts this many times over, since its verdict may settle the item."""
-_LEAST_SHARE = 0.01
+_LEAST_SHARE = 0.05
 """A wave ends early at a call that is worth this share of its first one."""
 
 

@@ -25,7 +25,7 @@ from rmo_async.stats.seeds import hash_seed
 
 # Calls in flight, as a share of the items or of the calls so far, directly and in batches. Tuned on
 # the simulated tables of benchmarks/many_items, for round trips against calls.
-_AHEAD, _AHEAD_IN_BATCHES = 1 / 10, 0.4
+_AHEAD, _AHEAD_IN_BATCHES = 1 / 10, 0.3
 _LEAST_AHEAD, _MOST_AHEAD = 32, 20_000
 _SWEEPS = 3
 # An item is given up after this many failed calls with no verdict.
