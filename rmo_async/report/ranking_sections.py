@@ -71,10 +71,9 @@ def _boards(ranking: Ranking, kind: str, items: Sequence[str], cut: str) -> Iter
     if not (found := boards.boards_of(ranking, kind)):
         return
     which = ", with length and Markdown left in" * ranking.style_control
-    counts = (
-        "Under each name is its number of prompts. A column with fewer than "
-        f"{grids.FEW_VERDICTS} is not coloured, since its figures are mostly luck."
-    ) * any(board.prompts for board in found)
+    counts = "Under each name is its number of prompts." * any(board.prompts for board in found)
+    if any(0 < (board.prompts or 0) < grids.FEW_VERDICTS for board in found):
+        counts += f" With fewer than {grids.FEW_VERDICTS}, much is luck, so there is no colour."
     more = f"Further {boards.KINDS[kind]} are in leaderboard.json." * (
         len(found) > grids.MOST_BOARDS
     )

@@ -157,7 +157,7 @@ def summary(ranking: Ranking) -> str:
     """What this leaderboard and the journal's earlier ones have bought."""
     spent, claims = ranking.spent_on_kind or ranking.spent_in_journal, ranking.claims
     if table.is_estimated(ranking) or not (claims or ranking.leads_with == "separated"):
-        return f"In all: {bill(spent)}."
+        return f"This ranking took {bill(spent)}."
     found = f"{len(claims):,} of {counted(pairs_among(ranking), 'pair')} {claim_word(ranking)}"
     return f"{found}, for {bill(spent)}." if spent.calls else f"{found}."
 
