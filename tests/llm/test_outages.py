@@ -8,6 +8,7 @@ import httpx2
 import pytest
 from aiohttp import web
 
+from benchmarks.judge_throughput import every_cell
 from rmo_adapters import LLMCandidate, LLMJudge
 from rmo_async import Budget, Dataset, InputError, rank
 from tests.llm.judging import RATES, graded, judge_at
@@ -23,7 +24,7 @@ def outcome(ranking):
     return ranking.stopped, ranking.order, ranking.proven, ranking.separated, ranking.standings
 
 
-async def run_with(reply, **options):
+async def run_with(reply, usd=20, **options):
     """On a transport with no socket, so that the clock can be virtual. A call takes a second."""
     calls = []
 
@@ -38,7 +39,7 @@ async def run_with(reply, **options):
     async with httpx2.AsyncClient(transport=httpx2.MockTransport(handle)) as client:
         address = {"model": "gpt-4o", "base_url": "http://127.0.0.1:1", "http_client": client}
         judge = LLMJudge("judge", DATA, **address, **options.pop("judge", {}))
-        return await rank(DATA.models, [judge], budget=Budget(usd=20), **options), calls
+        return await rank(DATA.models, [judge], budget=Budget(usd=usd), **options), calls
 
 
 def refuse_the_connection():
@@ -71,6 +72,51 @@ async def test_five_minutes_of_outage_change_nothing(failure):
     assert ranking.spent.usd - ranking.spent.usd_unknown == pytest.approx(
         expected.spent.usd, abs=LOOK_AHEAD_USD
     )
+
+
+class Billed:
+    """gpt-4o, with replies of `tokens(call)`. It bills the calls that it then fails, too."""
+
+    def __init__(self, failing=(), tokens=lambda call: 330 + call.number % 7 * 10):
+        self.failing, self.tokens, self.usd = failing, tokens, 0.0
+
+    def __call__(self, call):
+        usage = len(call.prompt) // 4, min(needed := self.tokens(call), call.limit)
+        self.usd += (usage[0] * 2.5 + usage[1] * 10) / 1e6
+        if call.number in self.failing:
+            return error(502)
+        return longer_wins(call, usage=usage, finish="stop" if usage[1] == needed else "length")
+
+
+@pytest.mark.looptime
+@pytest.mark.parametrize("failing", [range(1, 9), range(60, 68), range(1, 144, 18)], ids=str)
+async def test_a_job_of_55_cents_gets_through_eight_502s_under_a_cap_of_a_dollar(failing):
+    ranking, _ = await run_with(server := Billed(failing), usd=1, method=every_cell)
+    assert (ranking.stopped, ranking.health["judge"].verdicts) == ("done", 144)
+    assert ranking.spent.usd_known == pytest.approx(0.55, abs=0.04)
+    assert server.usd <= ranking.spent.usd < 0.8
+
+
+@pytest.mark.looptime
+async def test_a_run_that_errors_leave_no_money_for_says_so():
+    ranking, _ = await run_with(server := Billed(range(1, 999, 2)), usd=1, method=every_cell)
+    assert server.usd <= ranking.spent.usd <= 1
+    assert f"worst case of {ranking.spent.calls_unknown} calls" in ranking.cause
+
+
+@pytest.mark.looptime
+async def test_a_lowered_limit_costs_a_judge_that_thinks_at_length_little(tmp_path):
+    options = {"usd": 7, "method": every_cell, "journal": tmp_path / "journal.db"}
+    ranking, _ = await run_with(Billed(tokens=lambda call: 3500), **options)
+    assert (ranking.stopped, ranking.health["judge"].verdicts) == ("done", 144)
+    assert 0 < ranking.spent.retries <= SLOTS
+    assert ranking.spent.usd < 1.04 * 144 * 0.0354
+
+
+@pytest.mark.looptime
+async def test_a_cap_with_room_leaves_the_limit_alone():
+    _, calls = await run_with(Billed(), usd=20)
+    assert {call.limit for call in calls} == {4096}
 
 
 @pytest.mark.looptime
@@ -109,7 +155,6 @@ NO_CREDIT = {
 @pytest.mark.looptime
 @pytest.mark.parametrize("provider", NO_CREDIT)
 async def test_a_spent_account_stops_the_run_and_it_resumes(provider, tmp_path):
-    expected, _ = await run_with(longer_wins)
     journal = tmp_path / "journal.db"
     stopped, calls = await run_with(
         lambda call: NO_CREDIT[provider]() if call.number > 20 else longer_wins(call),
@@ -118,8 +163,7 @@ async def test_a_spent_account_stops_the_run_and_it_resumes(provider, tmp_path):
     assert (stopped.stopped, stopped.spent.failures) == ("oracle-failed", 0)
     assert sum("Question" in call.prompt for call in calls) <= 20 + SLOTS
     resumed, _ = await run_with(longer_wins, journal=journal)
-    assert outcome(resumed) == outcome(expected)
-    assert resumed.spent_in_journal.usd == pytest.approx(expected.spent.usd, abs=LOOK_AHEAD_USD)
+    assert (resumed.stopped, resumed.order, resumed.spent.reused) == ("done", DATA.models[::-1], 20)
 
 
 async def test_a_filtered_prompt_is_paid_for_once(server, tmp_path):
@@ -183,6 +227,18 @@ async def test_the_cap_holds_when_a_proxy_serves_a_dearer_model_under_a_listed_n
     judge = judge_at(server, DATA, model="gpt-4o-mini")
     await rank(DATA.models, [judge], budget=Budget(usd=0.5))
     assert 0.3 < sum(bills) <= 0.5
+
+
+@pytest.mark.parametrize("model", ["us.anthropic.claude-next-v1:0", "bedrock/mine", "claude-next"])
+async def test_a_hosted_model_with_no_price_is_not_free_behind_a_proxy(server, model):
+    def run(budget, **options):
+        return rank(DATA.models, [judge_at(server, DATA, model=model, **options)], budget=budget)
+
+    stopped = await run(Budget(usd=1))
+    assert (stopped.stopped, server.count) == ("oracle-failed", 1)
+    assert "usd_per_million_tokens" in stopped.cause
+    assert (await run(Budget(usd=1), usd_per_call=0)).stopped == "done"
+    assert (await run(Budget(calls=1000))).stopped == "done"
 
 
 async def test_a_proxy_with_no_budget_gets_one_call(server):

@@ -1,5 +1,6 @@
 """Chat requests in batches: what fits in one, its lines, and what became of each."""
 
+import copy
 import json
 import math
 import time
@@ -18,7 +19,7 @@ from rmo_adapters.llm.completion import Completion, OrNone
 from rmo_adapters.llm.http_faults import Refusal, evident_fault, settings_fault
 from rmo_adapters.llm.token_bounds import CHARACTERS_PER_TOKEN
 from rmo_async import Cost, InputError, OracleDead, Ordering, TryAgain, Unavailable, Verdict
-from rmo_async.plugins import FREE, Batcher, BatchLine, BatchStatus, Fault, Unreachable
+from rmo_async.plugins import FREE, Batcher, BatchLine, BatchLost, BatchStatus, Fault, Unreachable
 
 MAX_REQUESTS = 50_000
 MAX_BYTES = 95_000_000
@@ -31,10 +32,6 @@ _NEVER_RAN = ("batch_expired", "batch_cancelled", "batch_canceled")
 _LATEST_FILE_SECONDS = 3600
 """A provider can report a batch as ended some time before its results can be downloaded."""
 _POLLS_FOR_A_FULL_QUEUE = 10
-
-
-class BatchLost(TryAgain):
-    pass
 
 
 class _Response(BaseModel):
@@ -56,12 +53,21 @@ class ChatBatcher(Batcher):
         outcome_of: Callable[[Any, ChatReply], Verdict | Ordering | str],
         timeout: float | None,
     ) -> None:
-        self._chat = chat
+        self._chat = self._sender = chat
+        """The sender has the model and the prices that a batch was sent with."""
         self._request_of = request_of
         self._outcome_of = outcome_of
         self._timeout = timeout
         self._quota = BatchQuota()
         self.terms = chat.terms
+
+    def for_terms(self, terms: Mapping[str, Any]) -> "ChatBatcher":
+        options: Any = {key: terms[key] for key in self.terms if key in terms}
+        if options.items() <= self.terms.items():
+            return self
+        earlier = copy.copy(self)
+        earlier._sender = Chat(options | {"batch": True}, options.get("usd_per_call"))
+        return earlier
 
     @contextmanager
     def _api(self, about: str | None = None) -> Iterator[BatchApi]:
@@ -157,11 +163,10 @@ class ChatBatcher(Batcher):
                 "The provider refused a batch, and could not list its batches."
             ) from None
 
-    async def find(self, token: str, terms: Mapping[str, Any] = {}) -> str | None:
+    async def find(self, token: str) -> str | None:
         with self._api() as api:
             handle = await api.find(token)
-        address = self._chat.endpoint.base_url
-        if not handle and (sent_to := terms.get("base_url", address)) != address:
+        if not handle and (sent_to := self._sender.terms["base_url"]) != self.terms["base_url"]:
             raise BatchLost(f"A batch may have been created at {sent_to}. Set base_url to that.")
         return handle
 
@@ -205,11 +210,8 @@ class ChatBatcher(Batcher):
         polls = _POLLS_FOR_A_FULL_QUEUE if remedy is Remedy.WAIT else 0
         return Unavailable(message, cost=FREE, after=polls * self.poll_seconds)
 
-    async def results(
-        self, handle: str, terms: Mapping[str, Any] = {}
-    ) -> AsyncIterator[tuple[str, tuple[str, Cost] | Fault]]:
+    async def results(self, handle: str) -> AsyncIterator[tuple[str, tuple[str, Cost] | Fault]]:
         """It ends without a fault only if it read every result that the provider has counted."""
-        sender = self._sender(terms)
         read: dict[str, bool] = {}  # Whether each is in the file of successes.
         with self._api(handle) as api:
             batch = await api.retrieve(handle)
@@ -230,7 +232,7 @@ class ChatBatcher(Batcher):
                             continue  # The count below notices what is missing.
                         if (result.error or {}).get("code") not in _NEVER_RAN:
                             read[id] = file_id == batch.output_file_id
-                            yield id, self._result(sender, result, worst_case)
+                            yield id, self._result(result, worst_case)
         # In a batch that did not complete, requests that never ran are counted as failed.
         counts = batch.request_counts or Counts()
         came, expected = sum(read.values()), counts.completed
@@ -240,16 +242,8 @@ class ChatBatcher(Batcher):
         if came < expected:
             raise _incomplete(batch, f"only {came:,} of its {expected:,} results came")
 
-    def _sender(self, terms: Mapping[str, Any]) -> Chat:
-        """The model and the prices that a batch was sent with."""
-        stored = {key: terms[key] for key in self.terms if key in terms}
-        if stored.items() <= self.terms.items():
-            return self._chat
-        options: Any = {**stored, "batch": True}
-        return Chat(options, options.pop("usd_per_call", None))
-
-    def _result(self, sender: Chat, result: _Result, worst_case: Cost) -> tuple[str, Cost] | Fault:
-        chat, response = self._chat, result.response
+    def _result(self, result: _Result, worst_case: Cost) -> tuple[str, Cost] | Fault:
+        chat, sender, response = self._chat, self._sender, result.response
         if response and response.status_code == 200:
             raw = chat.without_secrets(json.dumps(response.body))
             try:

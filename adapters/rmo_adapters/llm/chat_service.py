@@ -61,7 +61,7 @@ class ChatService(Service):
 
     def _join(self, context: RunContext) -> None:
         """Let the chat see what the run's caps allow, and how long earlier replies were."""
-        if context is not self._joined and hasattr(context, "usd_left"):
+        if context is not self._joined:
             self._joined, limit = context, self._chat.output_limit
             self._chat.usd_left = partial(context.usd_left, self)
             limit.longest_reply = max(limit.longest_reply, context.longest_reply(self))
