@@ -67,12 +67,12 @@ class ChatService(Service):
             limit.longest_reply = max(limit.longest_reply, context.longest_reply(self))
 
     async def _connect(self, context: RunContext | None = None) -> None:
-        if context:
-            self._join(context)
         with errors_in(self.name):
             self._chat.connect()
             if isinstance(self.batcher, ChatBatcher):
                 await self.batcher.check_server()
+        if context:
+            self._join(context)
 
     @property
     def price(self) -> float | None:
