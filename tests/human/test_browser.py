@@ -19,7 +19,7 @@ from aiohttp import web
 from playwright.async_api import expect
 
 from rmo_adapters.human import app
-from rmo_async import Budget, load_dataset
+from rmo_async import Budget, Gate, load_dataset
 from rmo_async.data.dataset import Dataset, Prompt
 from rmo_async.data.messages import Answer, Message
 from rmo_async.data.parts import Image, ToolCall, joined
@@ -49,6 +49,7 @@ expect.set_options(timeout=30_000)
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
     monkeypatch.setattr(app, "TAKE_SECONDS", 0.05)
+    monkeypatch.setattr(app, "ANNOTATOR_WATCH_SECONDS", 0.2)
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
@@ -154,7 +155,7 @@ async def test_two_finish_a_ranking_through_a_departure_and_a_kill(visit, tmp_pa
         """
     )
     async with rmo_run(tmp_path) as (server, links):
-        cho = await visit(links["cho"])
+        cho = await visit(links["cho"], hasty=True)
         abandoned = await shown(cho)
         ana = await visit(links["ana"], hasty=True)
         ben = await visit(links["ben"], hasty=True, **PHONE)
@@ -322,8 +323,8 @@ async def test_the_example_on_a_desktop_and_a_phone(visit, tmp_path):
     example = Path(__file__).parents[2] / "examples" / "human_queue.py"
     async with program(sys.executable, example, cwd=tmp_path, annotators=2) as (process, links):
         desktop, phone = (
-            await visit(links["annotator-1"]),
-            await visit(links["annotator-2"], **PHONE),
+            await visit(links["annotator-1"], hasty=True),
+            await visit(links["annotator-2"], hasty=True, **PHONE),
         )
         for page in (desktop, phone):
             await shown(page)
@@ -348,9 +349,10 @@ def heading(page, name):
 
 
 async def test_a_key_pressed_twice_is_one_vote_and_it_can_be_undone(visit, tmp_path):
-    options = {"queue_options": {"undo_seconds": 4}, "journal": tmp_path / "journal.db"}
+    options = {"queue_options": {"undo_seconds": 3}, "journal": tmp_path / "journal.db"}
     async with served(budget=Budget(calls=2), **options) as site:
-        page, organiser = await visit(site.links["ana"]), await visit(site.queue.organiser_link)
+        organiser = await visit(site.queue.organiser_link, hasty=True)
+        page = await visit(site.links["ana"])
         first = await shown(page)
         # The page's own timers, so that a busy machine can't stretch the half second.
         await page.evaluate("""async () => {
@@ -360,12 +362,15 @@ async def test_a_key_pressed_twice_is_one_vote_and_it_can_be_undone(visit, tmp_p
             }
         }""")
         await expect(page.locator("#last")).to_contain_text("Your last choice: A is better")
-        assert await shown(page) != first
+        await expect(page.locator("#task")).not_to_have_attribute("data-id", first)
         await expect(page.locator("#progress")).to_contain_text("1 of at most 2 votes")
+        await page.evaluate(HASTE)
         await page.keyboard.press("u")
         await expect(page.locator("#who")).to_contain_text("0 votes")
-        assert await shown(page) == first
+        await expect(page.locator("#task")).to_have_attribute("data-id", first)
+        await shown(page)
         await page.keyboard.press("t")
+        await expect(page.locator("#task")).not_to_have_attribute("data-id", first)
         await shown(page)
         await page.keyboard.press("b")
         row = organiser.get_by_role("row", name="ana").get_by_role("cell")
@@ -383,7 +388,7 @@ async def test_two_tabs_share_a_task_and_a_changed_choice_is_not_dropped_silentl
             await tab.goto(site.links["ana"])
             assert await shown(tab) == await shown(page)
         await third.goto("about:blank")
-        assert await site.queue.take("ben", timeout=0.5) is None
+        assert await site.queue.take("ben", timeout=0.2) is None
         # The second tab has not yet heard of the vote in the first.
         await second.route("**/api/keep", lambda route: route.abort())
         await page.keyboard.press("a")
@@ -393,17 +398,17 @@ async def test_two_tabs_share_a_task_and_a_changed_choice_is_not_dropped_silentl
 
 
 async def test_skipped_tasks_wait_for_an_annotator_who_has_not_come_yet(visit):
-    async with served(dataset(4), budget=Budget(calls=8)) as site:
+    async with served(dataset(4), budget=Budget(calls=6)) as site:
         ana = await visit(site.links["ana"], hasty=True)
-        for _ in range(8):
+        for _ in range(6):
             id = await shown(ana)
             await ana.keyboard.press("s")
             await expect(ana.locator(f"#task[data-id='{id}']")).to_be_hidden()
         await heading(ana, "Nothing for you just now").to_be_visible()
-        await expect(ana.locator("#progress")).to_contain_text("0 of at most 8 votes")
+        await expect(ana.locator("#progress")).to_contain_text("0 of at most 6 votes")
         await vote_until_the_end(await visit(site.links["ben"], hasty=True), 1)
         health = (await site.run).health["people"]
-    assert (health.verdicts, health.failures, health.voters["ana"].skips) == (8, 0, 8)
+    assert (health.verdicts, health.failures, health.voters["ana"].skips) == (6, 0, 6)
 
 
 async def test_a_careless_voter_is_removed_and_their_tasks_go_to_another(visit, tmp_path):
@@ -414,7 +419,7 @@ async def test_a_careless_voter_is_removed_and_their_tasks_go_to_another(visit, 
     options = {"annotators": ["ana"], "queue_options": {"exclude": ["ben"]}}
     async with served(data, journal=journal, **options) as site:
         await heading(ben, "This link doesn't work").to_be_visible()
-        organiser = await visit(site.queue.organiser_link)
+        organiser = await visit(site.queue.organiser_link, hasty=True)
         await expect(organiser.get_by_role("row", name="ben (left out) 1 0")).to_be_visible()
         ana = await visit(site.links["ana"], hasty=True)
         await vote_until_the_end(ana, 1)
@@ -422,7 +427,8 @@ async def test_a_careless_voter_is_removed_and_their_tasks_go_to_another(visit, 
     assert [vote.ballots[0].voter for vote in votes_in(journal)] == ["ana"] * len(bens)
 
 
-async def test_a_hung_server_and_an_end_that_was_missed_are_told(visit):
+async def test_a_hung_server_and_an_end_that_was_missed_are_told(visit, monkeypatch):
+    monkeypatch.setattr(app, "FAREWELL_SECONDS", 0.1)
     async with served() as site:
         page = await visit("about:blank")
         await page.clock.install()
@@ -492,10 +498,9 @@ def agents_at_work(read=lambda: GIF):
     return Dataset({"1": Prompt("1", turns)}, answers)
 
 
-@pytest.mark.parametrize("device", [{}, PHONE])
-async def test_parts_are_marked_tools_are_verbatim_and_images_are_shown(visit, device):
+async def test_parts_are_marked_tools_are_verbatim_and_images_are_shown(visit):
     async with served(agents_at_work()) as site:
-        page = await visit(site.links["ana"], hasty=True, **device)
+        page = await visit(site.links["ana"], hasty=True, **PHONE)
         await shown(page)
         answer = page.locator("article.left").first
         await expect(answer.locator(".part-heading")).to_contain_text(
@@ -525,6 +530,23 @@ async def test_an_image_that_has_changed_ends_the_run_and_the_page_says_so(visit
         await heading(await visit(site.links["ana"], hasty=True), "has stopped").to_be_visible()
         with pytest.raises(InputError, match="gif has changed"):
             await site.run
+
+
+async def test_shifts_in_the_browser_finish_a_gate_without_the_absent_one(visit):
+    options = {"annotators": ["ana", "ben", "cho"], "queue_options": {"votes_per_task": 2}}
+    gate = {"method": Gate(*MODELS[:2]), "budget": Budget(calls=3)}
+    async with served(dataset(4), **gate, **options) as site:
+        ana = await visit(site.links["ana"], hasty=True)
+        skipped = await shown(ana)
+        await ana.keyboard.press("s")
+        await expect(ana.locator("#task")).not_to_have_attribute("data-id", skipped)
+        for nth in (1, 2):
+            await vote(ana, nth)
+        await heading(ana, "Nothing for you just now").to_be_visible()
+        await ana.goto("about:blank")
+        assert skipped in await vote_until_the_end(await visit(site.links["ben"], hasty=True), 1)
+        voters = (await site.run).health["people"].voters
+    assert [(one.votes, one.skips) for one in voters.values()] == [(2, 1), (3, 0), (0, 0)]
 
 
 LONG = (

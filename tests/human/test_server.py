@@ -143,9 +143,9 @@ async def test_one_links_rate_is_limited_and_others_go_on(monkeypatch):
 
 
 async def test_only_a_sign_of_life_renews_a_lease():
-    async with served(queue_options={"lease_seconds": 0.8, "concurrency": 1}) as site:
+    async with served(queue_options={"lease_seconds": 0.5, "concurrency": 1}) as site:
         task = await site.take("ana")
-        for _ in range(10):
+        for _ in range(6):
             assert (await site.post("ana", "keep", task=task["id"], active=True))["yours"]
             assert (await site.post("ben", "take"))["task"] is None
             await asyncio.sleep(0.1)

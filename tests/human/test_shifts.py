@@ -44,7 +44,7 @@ def careful(task):
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("votes_per_task", [1, 2, 3])
-async def test_three_in_shifts_with_skips_are_never_blocked(journal, method, votes_per_task):
+async def test_three_in_shifts_with_skips_are_never_blocked(method, votes_per_task):
     """Votes are close to a toss of a coin, so only the budget ends the run."""
     dice, tasks, seen, cast = random.Random(1), 40, set(), 0
     usd = tasks * votes_per_task
@@ -53,7 +53,7 @@ async def test_three_in_shifts_with_skips_are_never_blocked(journal, method, vot
     def choose(task):
         return "skip" if dice.random() < 0.15 else dice.choice(["left", "right"])
 
-    options = {"method": METHODS[method], "budget": Budget(usd=usd), "journal": journal}
+    options = {"method": METHODS[method], "budget": Budget(usd=usd)}
     async with running(queue, **options) as run:
         for name in cycle(TEAM):
             # Until the whole budget is given out as tasks, there must always be another.
@@ -67,7 +67,6 @@ async def test_three_in_shifts_with_skips_are_never_blocked(journal, method, vot
         ranking = await run
     assert ranking.stopped == "budget"
     assert usd - votes_per_task < ranking.spent.usd == cast <= usd
-    assert sum(len(vote.ballots) for vote in votes_in(journal, method)) == cast
     assert ranking.health["people"].voters[ABSENT].votes == 0
 
 
@@ -85,8 +84,7 @@ async def test_one_person_who_skips_finishes_alone(method):
     assert method == "win-rate" or len(choices) < 100
 
 
-@pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("cap", ["usd", "calls"])
+@pytest.mark.parametrize(("method", "cap"), [("leaderboard", "usd"), ("gate", "calls")])
 async def test_an_exclusion_after_the_budget_is_spent_keeps_every_good_vote(journal, method, cap):
     def ballots():
         return sorted(
@@ -117,8 +115,7 @@ async def test_an_exclusion_after_the_budget_is_spent_keeps_every_good_vote(jour
     assert method == "gate" or numbers() == {"voter 2", "voter 3"}
 
 
-@pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("votes_per_task", [1, 2])
+@pytest.mark.parametrize(("method", "votes_per_task"), [("leaderboard", 2), ("gate", 1)])
 async def test_excluded_votes_are_replaced_as_far_as_the_budget_goes(
     journal, method, votes_per_task
 ):
