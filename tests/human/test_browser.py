@@ -535,7 +535,7 @@ async def test_an_image_that_has_changed_ends_the_run_and_the_page_says_so(visit
 async def test_shifts_in_the_browser_finish_a_gate_without_the_absent_one(visit):
     options = {"annotators": ["ana", "ben", "cho"], "queue_options": {"votes_per_task": 2}}
     gate = {"method": Gate(*MODELS[:2]), "budget": Budget(calls=3)}
-    async with served(dataset(4), **gate, **options) as site:
+    async with served(dataset(100), **gate, **options) as site:
         ana = await visit(site.links["ana"], hasty=True)
         skipped = await shown(ana)
         await ana.keyboard.press("s")

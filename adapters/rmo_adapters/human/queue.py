@@ -116,8 +116,8 @@ class HumanQueue(AnswerOracle):
 
         async def take(voting: Voting) -> Task | None:
             with anyio.move_on_after(timeout):
-                task = await voting.take(annotator)
-                return task and task_of(task.id, self.question, *self.shown(task.query))
+                if task := await voting.take(annotator):
+                    return task_of(task.id, self.question, *self.shown(task.query))
             return None
 
         _check_name(self.name, annotator)
@@ -173,7 +173,8 @@ class HumanQueue(AnswerOracle):
     def shown(self, query: Query) -> tuple[Prompt, Turns, Turns]:
         """The prompt, the left answer and the right answer."""
         prompt = Prompt("", ()) if self._plain else self.data.prompts[query.case]
-        return prompt, *self.answers(query)
+        left, right = self.answers(query)
+        return prompt, left, right
 
     async def compare(self, query: Query) -> Verdict:
         assert self._run
