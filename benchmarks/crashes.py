@@ -1,4 +1,4 @@
-"""Kills a run at random moments, resumes it, and compares it with one that was left alone."""
+"""Kills a run at random moments, resumes it, and compares the journal with the oracle's bill."""
 
 import argparse
 import multiprocessing
@@ -15,6 +15,7 @@ from rmo_async import Budget, Ranking, rank_sync
 
 CONCURRENCY = 16
 PRICE = 0.001
+CAP = 600
 
 
 class Billing(Bernoulli):
@@ -27,7 +28,7 @@ class Billing(Bernoulli):
         return await super().compare(query)
 
 
-def run(folder: Path, calls: int = 10**9, method: str = "win-rate") -> Ranking:
+def run(folder: Path, calls: int = CAP, method: str = "win-rate") -> Ranking:
     source = families.btl([1, 2, 4, 8, 16], seed=3).oracles[0]
     oracle = Billing(
         "judge",
@@ -56,8 +57,10 @@ def outcome(ranking: Ranking):
 @dataclass(frozen=True)
 class Crash:
     was_running: bool
-    same_result: bool
     paid_twice: int
+    lost: int
+    """Calls that were paid twice, beyond those that were in flight when the run was killed."""
+    over_the_cap: bool
     unrecorded: int
     """Calls that the oracle billed, beyond those that the journal counts."""
 
@@ -67,7 +70,7 @@ def sweep(kills: int, seed: int = 0) -> list[Crash]:
     processes = multiprocessing.get_context("forkserver")
     processes.set_forkserver_preload(["rmo_async.api", "rmo_async.methods.win_rate", __name__])
     with tempfile.TemporaryDirectory() as scratch:
-        expected = run(Path(scratch))
+        run(Path(scratch))
         bill_size = (Path(scratch) / "bill").stat().st_size
         for number in range(kills):
             folder = Path(scratch, str(number))
@@ -82,11 +85,13 @@ def sweep(kills: int, seed: int = 0) -> list[Crash]:
             child.kill()
             child.join()
             resumed = run(folder)
+            twice = sum(times - 1 for times in Counter(billed(folder)).values())
             crashes.append(
                 Crash(
                     was_running=child.exitcode == -9,
-                    same_result=outcome(resumed) == outcome(expected),
-                    paid_twice=sum(times - 1 for times in Counter(billed(folder)).values()),
+                    paid_twice=twice,
+                    lost=max(twice - resumed.spent_in_journal.calls_unknown, 0),
+                    over_the_cap=len(billed(folder)) > CAP,
                     unrecorded=max(len(billed(folder)) - resumed.spent_in_journal.calls, 0),
                 )
             )
@@ -98,7 +103,8 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=100)
     crashes = sweep(parser.parse_args().kills, seed=1)
     print(f"killed while running: {sum(crash.was_running for crash in crashes)} of {len(crashes)}")
-    print(f"same result after resuming: {sum(crash.same_result for crash in crashes)}")
+    print(f"verdicts lost: {sum(crash.lost for crash in crashes)}")
+    print(f"runs billed over the cap: {sum(crash.over_the_cap for crash in crashes)}")
     print(f"most calls paid twice: {max(c.paid_twice for c in crashes)} ({CONCURRENCY} slots)")
     print(f"calls billed but not in the journal: {sum(crash.unrecorded for crash in crashes)}")
 

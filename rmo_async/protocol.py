@@ -33,8 +33,6 @@ class Request(NamedTuple):
     case: int | None = None
     """A position in `OracleView.cases(left, right)`. None if the oracle is unlimited."""
     draws: int = 1
-    since: int = 0
-    """Disregard failures from before this epoch. `FailedCells` sets it."""
     first_draw: int | None = None
     """For an unlimited oracle, the number of the first of these draws among the ordered pair's,
     from 0. Left out, it is the next that has not been asked for."""
@@ -60,8 +58,6 @@ class Reply(NamedTuple):
     """How many scores `total` holds."""
     failed: int
     """How many draws gave no verdict. A failure is never a vote, nor a tie."""
-    epoch: int = 0
-    """`Problem.epoch` when the reply was bought."""
     retried: int = 0
     """How many of the `failed` draws got a verdict after an attempt that may have hidden one,
     such as a time-out. Estimates should use these. A claim must hold whatever they say."""
@@ -188,8 +184,6 @@ class Problem:
     """The calls that the first run's budget allowed. A resumed run keeps it, and so its path."""
     timed: bool = False
     """Whether the first run had a cap in seconds, which ends it at an unforeseeable point."""
-    epoch: int = 0
-    """How many times this journal's failed cells have been offered again."""
     until: Until = "stable"
     """Whether the aim is to know about new prompts, or to settle every pair of this table."""
     stored: Sequence[Reply] = ()

@@ -39,7 +39,7 @@ class FunctionOracle(Oracle):
             ) from None
         self.answers_per_call = answers_per_call
         self.function = function
-        self._is_async = inspect.iscoroutinefunction(function)
+        self.is_async = inspect.iscoroutinefunction(function)
         self._cases = cases
         self._threads: RunVar[anyio.CapacityLimiter] = RunVar("threads")
         self.has_a_given_name = bool(name)
@@ -55,7 +55,7 @@ class FunctionOracle(Oracle):
         return own | {"class": own.get("code"), "code": self.function}
 
     async def compare(self, query: Query) -> Outcome:
-        if self._is_async:
+        if self.is_async:
             outcome = self.function(query)
         else:
             # anyio's shared limiter would hold the calls to 40.
@@ -67,7 +67,7 @@ class FunctionOracle(Oracle):
         return await outcome if inspect.isawaitable(outcome) else outcome
 
     def compare_now(self, query: Query) -> Outcome:
-        if self._is_async:
+        if self.is_async:
             return super().compare_now(query)
         outcome = self.function(query)
         if inspect.isawaitable(outcome):

@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable, Collection
 from contextvars import ContextVar
 from functools import partial
-from statistics import median
 
 import anyio
 from anyio.abc import TaskGroup
@@ -14,6 +13,7 @@ from anyio.abc import TaskGroup
 from rmo_async.journal.store import Journal
 from rmo_async.oracles.batcher import Deferred
 from rmo_async.oracles.faults import NoVerdict
+from rmo_async.oracles.function import FunctionOracle
 from rmo_async.oracles.oracle import Oracle
 from rmo_async.scheduler.batches import BatchQueue
 from rmo_async.scheduler.call import SUBMITTED, Call
@@ -21,10 +21,12 @@ from rmo_async.scheduler.caller import Caller
 from rmo_async.scheduler.lookup import Lookup
 from rmo_async.scheduler.queries import Ticket
 
-# A ticket is overdue after this many times the median of recent ones.
-_TIMES_THE_USUAL, _RECENT = 3, 63
-# An oracle in this process answers well within this, so one seed still gives one result.
-_LEAST_OVERDUE_SECONDS = 2.0
+# A ticket is overdue once it has taken this much longer than nine in ten of the recent ones.
+_TIMES_THE_USUAL, _RECENT = 1.5, 64
+# An oracle that works in this process gets at least this long, so that one seed gives one result.
+# One is taken to wait on something else once this many of its calls have all taken this long.
+_SECONDS_IN_PROCESS = 2.0
+_CALLS_TO_TELL, _SECONDS_OF_A_WAIT = 16, 0.01
 
 PREPARING: ContextVar[int] = ContextVar("place of the ticket being prepared", default=-1)
 
@@ -51,6 +53,9 @@ class Lane:
         self._worked = caller.endpoints[oracle.name].answered
         self._clock = asyncio.get_running_loop().time
         self._durations: deque[float] = deque(maxlen=_RECENT)
+        # How long a thread or a batch of scores takes depends on what else the process is doing.
+        threaded = isinstance(oracle, FunctionOracle) and not oracle.is_async
+        self._in_process = threaded or (oracle.grades is not None and not oracle.endpoint)
         self._started = 0
         self._idle: list[anyio.Event] = []
 
@@ -72,7 +77,10 @@ class Lane:
         if self.slow or not self._durations:
             return math.inf
         started = ticket.started if ticket.call is None else ticket.call.started
-        allowed = max(_TIMES_THE_USUAL * median(self._durations), _LEAST_OVERDUE_SECONDS)
+        recent = sorted(self._durations)
+        allowed = _TIMES_THE_USUAL * recent[(len(recent) - 1) * 9 // 10]
+        if self._in_process or len(recent) < _CALLS_TO_TELL:
+            allowed = max(2 * allowed, _SECONDS_IN_PROCESS)
         return (self._clock() if started is None else started) + allowed
 
     def add(self, ticket: Ticket) -> None:
@@ -131,6 +139,7 @@ class Lane:
                 if call:
                     call.started = started
                     await self._caller.complete(call)
+                    self._in_process |= (call.seconds or 0) < _SECONDS_OF_A_WAIT
             # Answers that were in the journal say nothing of how long a new one takes.
             if (seconds := self._clock() - started) > 0.001 or tickets:
                 self._durations.append(seconds)

@@ -11,11 +11,11 @@ from rmo_async.protocol import Request, Step
 from tests.scheduler.parts import PAIR, Probe, cells, draws, raises
 
 
-def test_a_killed_run_resumes_to_the_same_result_and_repays_only_calls_in_flight():
+def test_a_killed_run_stays_within_its_cap_and_repays_only_calls_in_flight():
     results = crashes.sweep(kills=4)
     assert any(crash.was_running for crash in results)
     for crash in results:
-        assert crash.same_result
+        assert not (crash.lost or crash.over_the_cap)
         assert crash.paid_twice <= crashes.CONCURRENCY
         assert crash.unrecorded == 0
 

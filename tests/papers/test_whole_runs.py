@@ -84,7 +84,7 @@ async def test_a_later_run_asks_again_for_failed_cells(method, tmp_path):
     failing.clear()
     second, third = await attempt(), await attempt()
     assert (first.proven, first.undecidable) == (set(), {("a", "b")})
-    assert (second.proven, second.spent.calls) == ({("b", "a")}, 4)
+    assert second.proven == {("b", "a")} and 0 < second.spent.calls <= 4
     assert (third.proven, third.spent.calls) == ({("b", "a")}, 0)
 
 

@@ -46,7 +46,7 @@ def fails_first(times, error):
 async def test_a_passing_fault_is_tried_again_with_bounded_jitter(error, repeatable):
     oracle = Probe(act=fails_first(3, error), retry=Retry(max_delay=1), repeatable=repeatable)
     ranking = await rank(PAIR, [oracle], method=(script := draws(2)))
-    expected = (1, 1, 0, 0, 0, 0) if repeatable else (0, 0, 1, 0, 1, 1)
+    expected = (1, 1, 0, 0, 0) if repeatable else (0, 0, 1, 1, 1)
     assert [reply[1:] for reply in script.seen] == [expected] * 2
     assert (ranking.spent.calls, ranking.spent.retries, ranking.spent.failures) == (8, 6, 0)
     assert ranking.health["probe"].recovered == (0 if repeatable else 2)
