@@ -15,6 +15,11 @@ class LabelCounts(NamedTuple):
     won: float
 
 
+def label_counts(pair: PairLabels, model: str) -> LabelCounts:
+    counts = pair.b_wins, pair.ties, pair.a_wins
+    return LabelCounts(*(counts if pair.model_a == model else counts[::-1]))
+
+
 class Labels:
     def __init__(self, result: RunResult | None) -> None:
         self._pairs = defaultdict[tuple[str, frozenset[str]], list[PairLabels]](list)
@@ -29,6 +34,6 @@ class Labels:
         for pair in self._pairs.get((prompt or "", frozenset((model, opponent))), ()):
             step = 1 if pair.model_a == model else -1
             if not (text_ids and pair.text_ids) or pair.text_ids[::step] == text_ids:
-                counts.append((pair.b_wins, pair.ties, pair.a_wins)[::step])
+                counts.append(label_counts(pair, model))
         totals = [sum(column) for column in zip(*counts, strict=True)]
         return LabelCounts(*totals) if any(totals) else None

@@ -31,6 +31,7 @@ from rmo_async.report.table import interval
 from rmo_async.stats.seeds import digest
 from rmo_async.text import counted, percent, printable, shortened
 from rmo_async.view import pages
+from rmo_async.view.labels import label_counts
 from rmo_async.view.match import text_ids
 from rmo_async.view.runs import Runs
 from rmo_async.web import file_route, stylesheet_route, text_html
@@ -45,7 +46,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals.update(text_ids=text_ids)
+_TEMPLATES.globals.update(label_counts=label_counts, text_ids=text_ids)
 _TEMPLATES.filters.update(
     rendered=lambda text, plain: Markup(text_html(text, plain=plain)),
     name=lambda text: shortened(printable(str(text)), 120),
@@ -82,8 +83,8 @@ class Viewer:
         return [Mount(f"/{self.secret}", routes=served), Route("/{_:path}", refusal)]
 
     def read_ahead(self) -> None:
-        """Reads the newest run, so that the first page need not wait for that."""
-        for newest in self._runs.listed()[-1:]:
+        """Reads the newest run of each kind, so that no page of theirs has to wait for that."""
+        for newest in {run.kind: run for run in self._runs.listed()}.values():
             self._runs.open(newest)
 
     def _endpoint(self, template: str, content: pages.Page) -> Callable[[Request], Response]:
@@ -112,7 +113,7 @@ class Viewer:
         if version and request.headers.get("if-none-match") == version:
             return Response(status_code=304)
         run, link = self._runs.open(summary), partial(_link, run=summary.uid)
-        finished = {one.kind: one for one in runs if one.stopped == "done"}
+        finished = {one.kind: one for one in runs if one.stopped in ("done", "budget") and one.informed}
         shared = {
             "run": summary,
             "runs": runs,

@@ -2,18 +2,15 @@
 
 from rmo_async.report.voters import voters_html
 from rmo_async.web.conversation import TurnHtml, conversation_html, text_html
-from rmo_async.web.markdown import as_typed, to_html
 from rmo_async.web.server import WebServer, file_route, listen, stylesheet_route
 
 __all__ = [
     "TurnHtml",
     "WebServer",
-    "as_typed",
     "conversation_html",
     "file_route",
     "listen",
     "stylesheet_route",
     "text_html",
-    "to_html",
     "voters_html",
 ]
