@@ -38,10 +38,12 @@ def front(run: OpenRun, query: Parameters, link: Link) -> dict[str, Any]:
             return link("/disagreements", judge=target.judge)
         return link("/prompts", target._asdict())
 
-    newest = [] if run.summary.state == "ended" else run.index.newest(NEWEST)
+    evidence, newest = run.index.evidence(), []
+    if run.summary.state != "ended":
+        evidence, newest = evidence._replace(samples=()), run.index.newest(NEWEST)
     return {
         "title": report.title(run.record) if run.record else run.summary.kind.capitalize(),
-        "report": run.record and report.body(run.record, run.index.evidence(), behind),
+        "report": run.record and report.body(run.record, evidence, behind),
         "newest_votes": newest,
         "prompts": run.index.prompts_of(newest),
     }

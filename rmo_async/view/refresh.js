@@ -1,29 +1,33 @@
-// Keeps the front page current. It swaps only the parts that changed, so the reader keeps their place.
+// Keeps the front page current.
 
 const PAUSE_MS = 2000;
-const parts = (page) => [...page.body.children];
-let drawn = parts(document).map((part) => part.outerHTML);
+let drawn = document.getElementById("page").cloneNode(true);
+
+// Replaces only what the server changed, so the reader's scrolling, focus and opened parts stay.
+function update(shown, before, after) {
+  if (before.isEqualNode(after)) return;
+  const sameShape =
+    before.childNodes.length === after.childNodes.length && before.cloneNode().isEqualNode(after.cloneNode());
+  if (!sameShape) return shown.replaceWith(after.cloneNode(true));
+  after.childNodes.forEach((child, n) => update(shown.childNodes[n], before.childNodes[n], child));
+}
 
 async function refresh() {
   const version = document.body.dataset.version;
   const reply = await fetch(location.href, { headers: version ? { "If-None-Match": version } : {} });
   if (reply.status === 304) return;
-  // The server has escaped every text in it. Anything else comes from a viewer with a new secret.
+  // A viewer that was started again has a new secret, and refuses in plain text.
   if (!reply.headers.get("Content-Type").startsWith("text/html")) throw new Error("Not a page");
-  const page = new DOMParser().parseFromString(await reply.text(), "text/html");
-  const old = parts(document);
-  drawn = parts(page).map((part, place) => {
-    const html = part.outerHTML;
-    if (html !== drawn[place]) old[place].replaceWith(part);
-    return html;
-  });
-  document.title = page.title;
-  document.body.dataset.version = page.body.dataset.version;
+  const fresh = new DOMParser().parseFromString(await reply.text(), "text/html");
+  const page = fresh.getElementById("page");
+  update(document.getElementById("page"), drawn, page);
+  drawn = page;
+  document.title = fresh.title;
+  document.body.dataset.version = fresh.body.dataset.version;
 }
 
 for (;;) {
   await new Promise((resume) => setTimeout(resume, PAUSE_MS));
-  if (document.hidden || !getSelection().isCollapsed) continue;
-  const lost = await refresh().then(() => false, () => true);
-  document.getElementById("lost").hidden = !lost;
+  if (document.hidden) continue;
+  document.getElementById("lost").hidden = await refresh().then(() => true, () => false);
 }

@@ -105,7 +105,7 @@ class Viewer:
         if not named:
             if "run" not in query:
                 return _message("No run yet", "This page will show one as soon as it starts.", 200)
-            cause = "This address is of a run that the journal does not have. Was it deleted?"
+            cause = "The journal no longer has the run that this address names."
             return _message("That run is gone", cause, 404)
         [summary] = named
         # The front page asks every few seconds whether it is still current.

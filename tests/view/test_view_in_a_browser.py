@@ -1,9 +1,11 @@
+import asyncio
 import csv
 import json
 import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 from pathlib import Path
 
@@ -13,7 +15,7 @@ import pytest
 from playwright.sync_api import expect
 
 from benchmarks.view import Scripted, every_cell, prd_run, serving
-from rmo_adapters import Scorer
+from rmo_adapters import HumanQueue, Scorer
 from rmo_async import Dataset, Gate, Verdict, load_dataset, rank_sync
 from rmo_async.cli.main import main
 from rmo_async.data import Answer, Message, Prompt, ToolCall
@@ -22,6 +24,7 @@ from rmo_async.oracles.oracle import Ordering
 from rmo_async.protocol import Estimate, Request
 from rmo_async.report.outputs import write_outputs
 from tests.browser import DESKTOP, PHONE, TOO_WIDE, needs_chromium
+from tests.human.runs import dataset, running, work
 from tests.report.rankings import AWKWARD
 from tests.view.runs import MODELS, small_data, small_run, viewing, weighted_judges
 
@@ -196,8 +199,10 @@ def test_a_live_run_updates_itself_until_it_is_killed(hasty_page, tmp_path):
                 expect(page.locator("#state")).to_contain_text("under way")
                 expect(page.locator("#newest")).to_contain_text("Slow question")
                 expect(page.locator("#leaderboard tbody tr")).to_have_count(3)
+                page.focus("nav a")
                 spent = re.search(r"\$[\d.]+ of \$50", page.inner_text(".report"))[0]
                 expect(page.locator(".report")).not_to_contain_text(spent)
+                expect(page.locator("nav a").first).to_be_focused()
             finally:
                 run.kill()
         expect(page.locator("#state")).to_contain_text("stopped before it could finish")
@@ -321,6 +326,22 @@ def test_answers_that_were_graded_alone_show_their_grades(page, tmp_path):
         card = page.locator(".verdict").first.inner_text()
         assert "graded alone" in card and "good, got 7.5" in card and "poor, got 2" in card
         assert "shown first" not in card and page.inner_text("#summary .score") == "0%"
+
+
+def test_peoples_ballots_are_shown_and_searched(page, tmp_path):
+    async def run():
+        queue = HumanQueue("people", dataset(models=["x", "y"]), undo_seconds=0)
+        async with running(queue, journal=tmp_path / "journal.db") as ranking:
+            await work(queue, AWKWARD[0])
+            await ranking
+
+    # In a thread, since Playwright holds this one's event loop.
+    with ThreadPoolExecutor() as thread:
+        thread.submit(asyncio.run, run()).result()
+    with viewing(tmp_path) as url:
+        page.goto(url + "prompts?search=document.title")
+        follow(page, ".matches a")
+        assert page.locator(".verdict h4").first.inner_text() in (f"{AWKWARD[0]}: {x}" for x in "AB")
 
 
 def test_markup_stays_text_and_every_name_survives_in_an_address(page, tmp_path):
