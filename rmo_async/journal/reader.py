@@ -71,7 +71,7 @@ def read_run(
     kind: Kind = "leaderboard",
     run: int | None = None,
 ) -> RunRecord:
-    """The last run of a kind, and one that has not ended, show the journal's spend as it is now."""
+    """The last run of a kind, and one that was killed, show the journal's spend as it is now."""
     with reading(Path(path)) as database:
         row = database.execute(
             "SELECT id, kind, started, settings, result FROM runs WHERE id = ?",
@@ -87,7 +87,8 @@ def read_run(
             (run, kind),
         )
         result = result_of(saved, Path(path))
-        if not result.stopped or run == _last_run(database, kind):
+        # A live run's standings have its spend already, and the sums read every attempt.
+        if run == _last_run(database, kind) or not (result.stopped or is_locked(Path(path))):
             then = result.spent_in_journal.oracles
             now = {name: Spend(reused=spend.reused) for name, spend in then.items()}
             for name, spend in spend_by_service(database).items():

@@ -58,7 +58,9 @@ class Monitor:
         self.started = anyio.current_time()
         self._began = self._looked = time.perf_counter()
         self._seconds_looking = 0.0
-        self._verdicts_at_look = self._verdicts_saved = -1
+        self._verdicts_at_look = -1
+        self._saved = -1, 0
+        """The verdicts, and the requests in batches, when the standings were saved."""
         self._next_checkpoint = 0.0
         self._next_save = -math.inf
         self.verdicts = 0
@@ -67,7 +69,7 @@ class Monitor:
     @property
     def next_save(self) -> float:
         """When the journal should get new standings, on the event loop's clock."""
-        unsaved = self._history and self.verdicts != self._verdicts_saved
+        unsaved = self._history and (self.verdicts, self._ledger.submitted) != self._saved
         return self._next_save if unsaved else math.inf
 
     def due(self) -> bool:
@@ -102,6 +104,7 @@ class Monitor:
             self._next_checkpoint = self.verdicts * _CHECKPOINT_GROWTH + 1
             self._history.put_checkpoint(result, self.verdicts)
         if now >= self._next_save and not result.stopped:
-            self._next_save, self._verdicts_saved = now + _SAVE_EVERY_SECONDS, self.verdicts
+            self._next_save = now + _SAVE_EVERY_SECONDS
+            self._saved = self.verdicts, self._ledger.submitted
             self._history.put_standings(result)
         self._seconds_looking += time.perf_counter() - before
