@@ -10,7 +10,6 @@ from rmo_async.report.table import Row, have_intervals
 from rmo_async.text import counted, dollars, duration
 
 _CURVE_POINTS = 200
-_MOST_DOTS = 40
 _MOST_TICKS = 5
 
 
@@ -55,7 +54,7 @@ def scatter(
     title: str, rows: Sequence[Row], prices: Mapping[str, float], shown: Callable[[float], str]
 ) -> Scatter | None:
     """Win rates against a price in dollars or seconds, on a logarithmic scale. Best row first."""
-    rows = [row for row in rows if row.win_rate and row.item in prices][:_MOST_DOTS]
+    rows = [row for row in rows if row.win_rate and row.item in prices]
     values = [prices[row.item] for row in rows]
     if len(set(values)) < 2:
         return None

@@ -161,8 +161,11 @@ def _cheapest(ranking: Ranking, leader: str, rivals: list[str]) -> tuple[str, st
         f"and {dollars(usd[other])} from {names[other]}."
     )
     if len(priced) <= len(rivals):
-        return f", and {names[cheapest]} is the cheapest with a known cost", prices
-    return f", and {names[cheapest]} is {'the cheapest' if rivals[1:] else 'cheaper'}", prices
+        return f", and {names[cheapest]} is the cheapest of them with a known cost", prices
+    return (
+        f", and {names[cheapest]} is {'the cheapest of them' if rivals[1:] else 'cheaper'}",
+        prices,
+    )
 
 
 def _beats_the_leader(ranking: Ranking, leader: str) -> str | None:

@@ -19,6 +19,7 @@ from rmo_async.text import dollars, listed, short_names
 
 MOST_ROWS = 1000
 _MOST_ROWS_OF_A_BOARD = 24
+_ROWS_ON_A_SCREEN = 15
 _MOST_LEADERS, _MOST_OPPONENTS = 5, 6
 
 
@@ -37,7 +38,7 @@ def ranking_sections(
         notes,
         Section("criteria", "By criterion", [*_boards(ranking, "criterion", items, cut)]),
         Section("open", "Open pairs", [*_open_pairs(ranking, items, cut)]),
-        Section("value", "Quality against cost", [*_quality_against_cost(ranking)]),
+        Section("value", "Quality against cost", [*_quality_against_cost(ranking, items, cut)]),
         *history,
         Section("tasks", "By task", [*_boards(ranking, "task", items, cut)]),
         Section("oracles", "By judge", [*_boards(ranking, "judge", items, cut)]),
@@ -79,7 +80,7 @@ def _boards(ranking: Ranking, kind: str, items: Sequence[str], cut: str) -> Iter
     )
     yield Footnote(
         f"Estimated win rates in percent{which}. Each column's highest is in bold. "
-        f"{counts} {cut} {more}"
+        f"{counts} {cut} {_scrolls(items)} {more}"
     )
     yield from grids.by_board(found, items)
     if not ranking.boards:
@@ -91,6 +92,11 @@ def _boards(ranking: Ranking, kind: str, items: Sequence[str], cut: str) -> Iter
         else:
             standings = _standings(board.ranking, _MOST_ROWS_OF_A_BOARD, board.target)
             yield Folded(f"{board.title}: {board.finding}", [standings])
+
+
+def _scrolls(items: Sequence[str]) -> str:
+    """Many systems hide their scroll bars."""
+    return "Scroll a grid to see all its rows." * (len(items) > _ROWS_ON_A_SCREEN)
 
 
 def _open_pairs(ranking: Ranking, items: Sequence[str], cut: str) -> Iterator[PageBlock]:
@@ -117,8 +123,8 @@ def _open_pairs(ranking: Ranking, items: Sequence[str], cut: str) -> Iterator[Pa
     yield Definitions([(names[item], [*pieces(item)]) for item in leading], "pairs")
 
 
-def _quality_against_cost(ranking: Ranking) -> Iterator[PageBlock]:
-    rows = table.rows(ranking, MOST_ROWS)
+def _quality_against_cost(ranking: Ranking, items: Sequence[str], cut: str) -> Iterator[PageBlock]:
+    rows = table.rows(ranking, len(items))
     by_cost = charts.scatter("Cost of an answer", rows, ranking.usd_per_answer, dollars)
     by_time = charts.scatter("Time for an answer", rows, ranking.seconds_per_answer, table.latency)
     if not (found := [chart for chart in (by_cost, by_time) if chart]):
@@ -128,7 +134,7 @@ def _quality_against_cost(ranking: Ranking) -> Iterator[PageBlock]:
     yield Footnote(
         "Each dot shows a model's rank, and its line is the interval of its win rate. Higher is "
         "better, and further left is cheaper or faster. A dot is filled if nothing ranked above "
-        "it lies further left."
+        f"it lies further left. {cut}"
         + f" The cost of {listed([*names.values()])} is unknown."
         * bool(unknown)
     )
@@ -151,7 +157,7 @@ def _head_to_head(
         f"How often each row beats each column, in percent{estimated}{controlled}. The small "
         f"figure counts the verdicts on that pair. With fewer than {grids.FEW_VERDICTS} a cell is "
         "not coloured, and a dash means that the two never met. A marked corner means that the "
-        f"row is {above} the column{field}. {cut}"
+        f"row is {above} the column{field}. {cut} {_scrolls(items)}"
     )
     yield from grids.head_to_head(ranking, items, evidence)
 

@@ -35,6 +35,7 @@ def report_on(size):
     ranking = replace(
         ranking,
         tasks=dict.fromkeys([*TASKS, *judges], rates),
+        usd_per_answer={item: rate**4 / 20 for item, rate in rates.items()},
         health=dict.fromkeys(judges, Health(900, 9, 0, None, None, {})),
     )
     votes = [Vote("accuracy", *pair, "q", None, 1.0, 12, None) for pair in combinations(items, 2)]
@@ -72,6 +73,7 @@ def test_the_report_fetches_nothing_and_runs_nothing(awkward_report, page):
 def test_on_a_phone_a_name_and_its_figures_are_on_screen_together(page, size):
     show(page, report_on(size), PHONE)
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+    assert page.locator("section").evaluate_all(CLIPPED) == 0
     for box in page.locator(".rows tbody :is(th, td)").evaluate_all(BOXES):
         assert box["left"] >= 0 and box["right"] <= PHONE["width"]
     first = page.locator("#leaderboard tbody tr").first.bounding_box()
@@ -86,7 +88,7 @@ def test_on_a_phone_a_name_and_its_figures_are_on_screen_together(page, size):
 @pytest.mark.parametrize("size", [6, 48])
 def test_on_a_desktop_no_table_is_clipped_and_every_cell_has_its_number(page, size):
     show(page, report_on(size), DESKTOP)
-    assert page.locator("html, .panel, .grid td").evaluate_all(CLIPPED) == 0
+    assert page.locator("html, section, .panel, .grid td").evaluate_all(CLIPPED) == 0
     cells = page.locator("#head-to-head tbody td:not(.self)").all_inner_texts()
     assert len(cells) == size * (size - 1)
     assert all(score.isdigit() and int(count) >= 12 for score, count in map(str.split, cells))

@@ -302,8 +302,8 @@ def test_a_method_with_no_win_rates_names_its_open_pairs():
     ("apart", "usd", "ending"),
     [
         (1, {"a": 0.017, "b": 0.001, "d": 0.0}, "from b, and b is cheaper"),
-        (2, {"a": 0.017, "b": 0.002, "c": 0.0}, "from b or c, and c is the cheapest"),
-        (2, {"a": 0.017, "b": 0.002}, "and b is the cheapest with a known cost"),
+        (2, {"a": 0.017, "b": 0.002, "c": 0.0}, "from b or c, and c is the cheapest of them"),
+        (2, {"a": 0.017, "b": 0.002}, "and b is the cheapest of them with a known cost"),
         (1, {"a": 0.017, "b": 0.0169}, "a from b"),
         (1, {"a": 0.017}, "a from b"),
         (0, {"a": 0.017, "b": 0.001}, "a is best"),
