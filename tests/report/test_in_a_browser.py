@@ -35,7 +35,7 @@ def report_on(size):
     ranking = replace(
         ranking,
         tasks=dict.fromkeys([*TASKS, *judges], rates),
-        usd_per_answer={item: rate**4 / 20 for item, rate in rates.items()},
+        usd_per_answer={item: rates[item] ** 4 / 20 for item in items[1:]},
         health=dict.fromkeys(judges, Health(900, 9, 0, None, None, {})),
     )
     votes = [Vote("accuracy", *pair, "q", None, 1.0, 12, None) for pair in combinations(items, 2)]
