@@ -11,7 +11,7 @@ from rmo_async.methods.win_rate.table import Table
 from rmo_async.methods.win_rate.verdicts import Cell
 from rmo_async.stats.arrays import Floats, Ints
 
-_OVERLAP = 0.5
+_OVERLAP = 0.3
 """A cell is worth this much less for each call under way that shows one of its answers."""
 
 

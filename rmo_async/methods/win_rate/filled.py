@@ -21,8 +21,6 @@ from rmo_async.methods.win_rate.verdicts import Rows
 from rmo_async.stats.arrays import Floats, Ints, sums_at
 
 _MOST_KEPT_CELLS = 2**19
-_TRUST_IN_A_CORRECTION = 0.5
-"""A correction is taken to be off by this share of itself."""
 
 
 class Block(NamedTuple):
@@ -204,9 +202,9 @@ class FilledTable:
                 self._faults += faults
         self.misfit = float(np.average(misfits, weights=self.variance.sum(axis=(1, 2)) + 1e-300))
         moved = self._corrections.sum(axis=0)
-        self.correction: Floats = moved.sum(axis=1) - moved.sum(axis=0)
-        """What the check has added to each win rate."""
-        self._faults += _independent((_TRUST_IN_A_CORRECTION * self.correction) ** 2)
+        self.doubted_correction: Floats = ((moved.sum(axis=1) - moved.sum(axis=0)) / 2) ** 2
+        """The variance that the check adds to each win rate: its correction may be off by half."""
+        self._faults += _independent(self.doubted_correction)
 
     @cached_property
     def _parts(self) -> tuple[Floats, Floats]:

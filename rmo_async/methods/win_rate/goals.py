@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri, stdtrit
 
 from rmo_async.methods.win_rate.calibration import laplacian
 from rmo_async.methods.win_rate.filled import FilledTable
@@ -11,8 +11,12 @@ from rmo_async.stats.arrays import Floats, Mask
 from rmo_async.stats.separation import gap_variances, range_level
 
 # The variance that unseen cells may add, as a share of that which the choice of prompts gives: on
-# average, to any one item, and to the gap between two neighbours that are not clearly apart.
-ON_AVERAGE, _FOR_AN_ITEM, _FOR_A_GAP = 0.2, 0.4, 0.3
+# average, to any one item, and to the gap between two neighbours that are not clearly apart. That
+# last must be more precise if the full table might separate the two.
+ON_AVERAGE, _FOR_AN_ITEM, _FOR_A_GAP, _FOR_A_DECISIVE_GAP = 0.2, 0.45, 0.6, 0.22
+_LOST_PAIRS, _MOST_FOR_POWER = 0.06, 1.5
+"""The share of the full table's separated pairs that the unseen cells may cost; and how many times
+more precise than `ON_AVERAGE` that may make a run."""
 _LEAST_NEED = 0.05
 
 
@@ -26,26 +30,58 @@ class Goal(NamedTuple):
 
 
 def precision(filled: FilledTable, delta: float) -> Goal | None:
-    """To know the win rates on new prompts nearly as well as the full table would tell them."""
-    field, size = filled.scope.field, filled.table.size
-    own, of_gaps = _sampling_variances(filled)
-    error, gap_errors = np.diag(filled.error), gap_variances(filled.error)
-    order = np.flatnonzero(field)[np.argsort(-filled.win_rates[field], kind="stable")]
-    neighbours = np.zeros((size, size), bool)
-    neighbours[order[:-1], order[1:]] = True
-    neighbours &= _unclear(filled, of_gaps + gap_errors, delta)
+    """To know the win rates on new prompts nearly as well as the full table would tell them.
 
-    allowed = ON_AVERAGE * own[field].sum(), _FOR_AN_ITEM * own, _FOR_A_GAP * of_gaps
-    overall, items = error[field].sum() / allowed[0], field * error / allowed[1]
-    gaps = neighbours * gap_errors / allowed[2]
-    if max(overall, items.max(), gaps.max()) <= 1:
+    Each aim is a matrix whose inner product with the error should be at most 1.
+    """
+    field, size, error = filled.scope.field, filled.table.size, np.diag(filled.error)
+    own, of_gaps = _sampling_variances(filled)
+    usual, gap_errors = own[field].mean(), gap_variances(filled.error)
+    gaps = np.abs(filled.win_rates[:, None] - filled.win_rates) * filled.scope.opponents
+    threshold = -stdtrit(max(filled.observations.max() - 1, 1), range_level(size, delta))
+
+    average = field / (ON_AVERAGE * usual * field.sum())
+    # Nothing is gained by knowing an unusually steady item or gap far better than the others.
+    items = field / (_FOR_AN_ITEM * np.maximum(own, usual))
+    decisive = gaps + np.sqrt(gap_errors) > threshold * np.sqrt(of_gaps)
+    allowed = np.where(
+        decisive, _FOR_A_DECISIVE_GAP * of_gaps, _FOR_A_GAP * np.maximum(of_gaps, 2 * usual)
+    )
+    neighbours = _neighbours(filled) * _unclear(filled, of_gaps + gap_errors, delta) / allowed
+    power = _pairs_lost(gaps / np.sqrt(of_gaps), threshold) / of_gaps
+
+    overall = average @ error
+    # Where many pairs lie near the threshold, saving them would take most of the table.
+    power *= min(_MOST_FOR_POWER * overall / ((power * gap_errors).sum() + 1e-300), 1)
+    excesses = (power * gap_errors).sum(), items * error, neighbours * gap_errors
+    if max(overall, *map(np.max, excesses)) <= 1:
         return None
-    # Each aim that is not met counts by its excess. The overall one stands for all the items.
-    weights = field.sum() * max(overall - 0.9, 0), *(np.maximum(x - 0.9, 0) for x in (items, gaps))
-    importance = np.diag(field * weights[0] / allowed[0] + weights[1] / allowed[1])
-    importance += laplacian(weights[2] / allowed[2])
-    excess = (importance * filled.error).sum() / sum(map(np.sum, weights))
+    # The average is served first, since that serves the others too, unless they are far behind.
+    met = 2 * overall if overall > 1 else 0.9
+    of_power, of_items, of_neighbours = (np.maximum(one - met, 0) for one in excesses)
+    of_average, of_power = field.sum() * max(overall - 0.9, 0), field.sum() * of_power
+    importance = np.diag(of_average * average + of_items * items)
+    importance += laplacian(of_power * power + of_neighbours * neighbours)
+    weight = of_average + of_power + of_items.sum() + of_neighbours.sum()
+    excess = (importance * filled.error).sum() / weight
     return Goal(importance, float(excess), _need(np.diag(importance) * error, 0.5))
+
+
+def _neighbours(filled: FilledTable) -> Mask:
+    field = np.flatnonzero(filled.scope.field)
+    order = field[np.argsort(-filled.win_rates[field], kind="stable")]
+    neighbours = np.zeros_like(filled.scope.opponents)
+    neighbours[order[:-1], order[1:]] = True
+    return neighbours
+
+
+def _pairs_lost(scores: Floats, threshold: float) -> Floats:
+    """How fast each pair's chance of being separated falls with its extra variance, over what may
+    be lost in all. `scores` are the gaps in standard errors, known to about a half."""
+    distance = 2 * (scores - threshold)
+    density = np.exp(-(distance**2) / 2) / np.sqrt(2 * np.pi)
+    # One imagined pair keeps a run with nothing to separate from chasing nothing.
+    return np.asarray(density * threshold / (_LOST_PAIRS * (ndtr(distance).sum() + 2)))
 
 
 def order(filled: FilledTable, pairs: Mask, *, focused: bool) -> Goal:

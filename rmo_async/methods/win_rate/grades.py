@@ -2,20 +2,28 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from rmo_async.methods.win_rate.table import Table, cases_by_item
 from rmo_async.methods.win_rate.verdicts import Cell
-from rmo_async.protocol import Reply
+from rmo_async.protocol import Pair, Reply
 from rmo_async.stats.arrays import Floats, Ints
+
+
+class _Case(NamedTuple):
+    grades: Floats
+    """For each item, or NaN."""
+    verdicts: dict[Pair, float]
+    """Of the pairs that needed no grades, as identical answers don't."""
 
 
 class KnownGrades:
     def __init__(self, table: Table) -> None:
         self._table = table
-        self._by_sheet: defaultdict[int, dict[tuple[int, Hashable], Floats]] = defaultdict(dict)
-        """For an oracle and a case, each item's grade or NaN."""
+        self._cases = defaultdict[tuple[int, int], dict[Hashable, _Case]](dict)
+        """By sheet and oracle."""
 
     def note(self, replies: Iterable[Reply]) -> None:
         for reply in replies:
@@ -23,36 +31,38 @@ class KnownGrades:
             view = self._table.views[oracle]
             if view.grades and position is not None and reply.has_verdict:
                 case = view.cases(left, right)[position]
-                known = self._by_sheet[self._table.sheets(oracle, left, right)[position]]
-                row = known.setdefault((oracle, case), np.full(self._table.size, np.nan))
-                row[[left, right]] = [view.grades.of(item, case) for item in (left, right)]
+                cases = self._cases[self._table.sheets(oracle, left, right)[position], oracle]
+                known = cases.setdefault(case, _Case(np.full(self._table.size, np.nan), {}))
+                known.grades[[left, right]] = [view.grades.of(x, case) for x in (left, right)]
+                if np.isnan(known.grades[[left, right]]).any():
+                    known.verdicts[left, right] = reply.total + reply.retried_total
 
     def decide(self, cell: Cell) -> bool:
         """Whether both of the cell's answers have their grades."""
         oracle, left, right, position = cell
         if not (view := self._table.views[oracle]).grades:
             return False
-        known = self._by_sheet.get(self._table.sheets(oracle, left, right)[position], {})
-        row = known.get((oracle, view.cases(left, right)[position]))
-        return row is not None and bool(np.isfinite(row[[left, right]]).all())
+        cases = self._cases[self._table.sheets(oracle, left, right)[position], oracle]
+        known = cases.get(view.cases(left, right)[position])
+        return known is not None and bool(np.isfinite(known.grades[[left, right]]).all())
 
     def write(self, sheets: Ints, counts: Floats, seen: Floats, won: Floats) -> None:
         """Put every comparison of two known grades into a block's arrays."""
-        for place, sheet in enumerate(sheets.tolist() if self._by_sheet else ()):
-            cells: defaultdict[int, list[Floats]] = defaultdict(list)
-            for (oracle, _), row in self._by_sheet.get(sheet, {}).items():
-                grades = self._table.views[oracle].grades
-                assert grades
-                gaps = row[:, None] - row
-                cells[oracle].append(
-                    np.where(np.isnan(gaps), np.nan, grades.verdicts(np.nan_to_num(gaps)))
-                )
-            for oracle, scores in cells.items():
-                known = np.isfinite(scores).sum(axis=0) * (counts[place, oracle] > 0)
-                # Two identical answers tie without being graded, and keep that verdict.
-                better = known >= seen[place, oracle]
-                seen[place, oracle][better] = known[better]
-                won[place, oracle][better] = (np.nansum(scores, axis=0) * (known > 0))[better]
+        for oracle, view in enumerate(self._table.views):
+            if not view.grades:
+                continue
+            seen[:, oracle] = won[:, oracle] = 0
+            for place, sheet in enumerate(sheets.tolist()):
+                for grades, verdicts in self._cases[sheet, oracle].values():
+                    gaps = grades[:, None] - grades
+                    scores = np.where(
+                        np.isnan(gaps), np.nan, view.grades.verdicts(np.nan_to_num(gaps))
+                    )
+                    for pair, score in verdicts.items():
+                        scores[pair] = score
+                    known = np.isfinite(scores) & (seen[place, oracle] < counts[place, oracle])
+                    seen[place, oracle] += known
+                    won[place, oracle] += np.where(known, scores, 0)
 
 
 def rings(table: Table, random: np.random.Generator) -> Iterator[Cell]:

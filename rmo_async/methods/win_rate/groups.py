@@ -54,12 +54,14 @@ class Groups:
         self._oracles = [k for k, x in enumerate(problem.oracles) if orders_groups(problem, x)]
         self._judgments: dict[Request, Reply] = {}
         self._of_pairs: list[Reply] = []
+        self._so_far: Estimate | None = None
         self._note(problem.stored)
 
     def play(self) -> Routine[Estimate]:
         """The groups are bought first, and then what the oracles that judge pairs should add."""
         problem = self._problem
         problem.conclude_with(self._conclude)
+        problem.publish(self._estimate_so_far)
         try:
             yield from self._buy(0)
             yield from self._buy(self._share_to_read_twice())
@@ -79,6 +81,7 @@ class Groups:
         piece = len(ask) if self._problem.slow else ceil(len(ask) / 20)
         for start in range(0, len(ask), piece or 1):
             self._note((yield Step([] if start else ask, min(piece, len(ask) - start))))
+            self._so_far = None
 
     def _requests(self, share: float) -> Iterator[Request]:
         """Whole prompts in a random order, so that a budget leaves a fair sample of them. That
@@ -96,8 +99,13 @@ class Groups:
         for number, case in enumerate(sorted(cases, key=cases.__getitem__)):
             for oracle, (items_of, position_of) in found.items():
                 most, reads = problem.oracles[oracle].answers_per_call, 1 + (number < twice)
-                items, random = items_of.get(case, []), Random(cases[case])
-                for group in _groups(items, most, reads, stored[oracle, case], random):
+                # Each order is rotated through all places, so that no item is lucky in its places.
+                shuffle, turn = divmod(number, problem.size)
+                items = sorted(
+                    items_of.get(case, []), key=lambda x: hash_seed(problem.seed, shuffle, x)
+                )
+                items = [*items[turn:], *items[:turn]]
+                for group in _groups(items, most, reads, stored[oracle, case], Random(cases[case])):
                     for left, right in combinations(group, 2):
                         if (position := position_of(left, right, case)) is not None:
                             shown = group if len(group) > 2 else ()
@@ -157,12 +165,18 @@ class Groups:
         unfinished = [one for one in problem.unfinished if one.oracle not in self._oracles]
         return replace(problem, oracles=views, stored=stored, unfinished=unfinished)
 
+    def _estimate_so_far(self) -> Estimate:
+        self._so_far = self._so_far or self._conclude(())
+        return self._so_far
+
     def _conclude(self, late: Sequence[Reply]) -> Estimate:
         self._note(late)
         estimate = Run(self._as_table(), self._look_ahead).conclude()
         by_place = defaultdict[int, dict[int, list[float]]](lambda: defaultdict(list))
         for (oracle, _, group, item), scores in self._scores_in_calls().items():
-            by_place[oracle][group.index(item)] += scores
+            # Less the item's own level, or the places would show who happened to land there.
+            usual = estimate.standings[self._problem.items[item]].win_rate.value
+            by_place[oracle][group.index(item)].append(0.5 + fmean(scores) - usual)
         return replace(
             estimate,
             proven=(),
@@ -187,7 +201,6 @@ def _groups(
     """The calls that give each of one case's answers its reads, with those already `stored`."""
     if len(items) < 2:
         return []
-    random.shuffle(items := list(items))
     count = ceil(len(items) / most)
     first = [items[start::count] for start in range(count)]
     # The answer in place p moves on by p groups, so that it meets others.

@@ -116,7 +116,7 @@ def _with_baseline(
     )
     is_baseline = np.arange(problem.size) == baseline
     opponents = filled.scope.opponents & (is_baseline[:, None] | is_baseline)
-    against = filled.of(Scope(filled.table, opponents=opponents))
+    against = filled.of(Scope(filled.table, filled.scope.oracles, filled.scope.sheets, opponents))
     others = field[field != baseline]
     ranges = np.vstack(
         (against.win_rates[others], _test(against, problem.delta, others).intervals())
@@ -130,8 +130,6 @@ def _boards(problem: Problem, filled: FilledTable) -> dict[str, Board]:
     table, weights, boards = filled.table, filled.scope.oracles, dict[str, Board]()
 
     def add(kind: Literal["criterion", "judge", "task"], name: str, board: Board) -> None:
-        if name in boards and boards[name] == replace(board, kind=boards[name].kind):
-            return
         boards[f"{kind} {name}" if name in boards else name] = replace(board, kind=kind)
 
     for name, task in sorted(table.tasks.items()):
@@ -143,7 +141,9 @@ def _boards(problem: Problem, filled: FilledTable) -> dict[str, Board]:
     busiest = judges[np.argsort(-verdicts[judges], kind="stable")[:MOST_JUDGE_BOARDS]]
     for oracle in np.sort(busiest).tolist() if len(judges) > 1 else ():
         own = weights * (np.arange(len(weights)) == oracle)
-        add("judge", table.views[oracle].name, _board(problem, filled, own))
+        # A criterion's only judge has that board already.
+        if not any((own == one).all() for one in criteria(table.views).values()):
+            add("judge", table.views[oracle].name, _board(problem, filled, own))
     return boards
 
 
@@ -166,6 +166,8 @@ def _board(
     estimate = with_new_prompts(
         replace(problem, top=None), Estimate([], standings=ranked), field, test, None
     )
+    if problem.baseline in field:
+        estimate = _with_baseline(problem, estimate, filled, test)
     return Board(
         kind="task",
         order=list(ranked),

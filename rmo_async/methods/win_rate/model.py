@@ -86,7 +86,9 @@ class Model:
         self._fitted = len(rows.number)
         self._sheets = np.arange(len(self.table.pooled)) if sheets is None else sheets
         self._solve()
-        for _ in range(_SWEEPS + round(new * _SWEEPS_FROM_NOTHING) if self._fitted else 0):
+        # A table that is all judged has nothing to predict.
+        predicts = 0 < self._fitted < self.table.cells.sum()
+        for _ in range((_SWEEPS + round(new * _SWEEPS_FROM_NOTHING)) * predicts):
             self._sweep(learning=sheets is None)
             self._solve()
 

@@ -26,9 +26,9 @@ def tolerance_of(problem: Problem) -> float:
     return problem.tolerance
 
 
-class Round(BaseModel):
-    """Some random draws, and all that their bets need. It is stored before they are bought, so a
-    later run settles the same bets without fitting anything again."""
+class Draws(BaseModel):
+    """A round's random draws, and all that their bets need. It is stored before they are
+    bought, so a later run settles the same bets without fitting anything again."""
 
     cells: list[Cell]
     predictions: list[float]
@@ -44,7 +44,7 @@ class Round(BaseModel):
     @classmethod
     def of(
         cls, filled: FilledTable, rates: Floats, cells: list[Cell], predictions: Floats
-    ) -> "Round":
+    ) -> "Draws":
         """`rates` are as in `at_random`."""
         expected = filled.unasked * rates
         # An item with a cell that cannot be drawn has an all but infinite scale, and so no stakes.
@@ -82,17 +82,17 @@ def sure_bounds(filled: FilledTable) -> tuple[Floats, Floats]:
 class Wealth:
     """Settles the rounds' bets in the order drawn, as far as the verdicts are in."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, earlier: Iterable[Draws]) -> None:
         size, tolerance = problem.size, tolerance_of(problem)
         narrowest = np.clip(tolerance / 4, 1e-6, 0.002) if tolerance else 0.001
         self._bets = Bets(size, problem.delta, narrowest)
         self.bounds: Floats = np.full((size + 1, size + 1), -1.0)
         """The best lower bounds so far. The last item has a win rate of 0."""
-        self._rounds: deque[Round] = deque()
+        self._rounds: deque[Draws] = deque(earlier)
         self._place = self._settled = 0
 
-    def add(self, rounds: Iterable[Round]) -> None:
-        self._rounds.extend(one for one in rounds if one.cells)
+    def add(self, round: Draws) -> None:
+        self._rounds.append(round)
 
     def unsettled(self) -> Iterator[Cell]:
         return (cell for one in self._rounds for cell in one.cells)
@@ -118,7 +118,7 @@ class Wealth:
                 self._rounds.popleft()
                 self._place = 0
 
-    def _settle(self, round: Round, part: slice, scores: Floats) -> None:
+    def _settle(self, round: Draws, part: slice, scores: Floats) -> None:
         _, left, right, _ = np.array(round.cells[part]).T
         scale, predicted = np.array(round.scales[part]), np.array(round.predictions[part])
         of_left = scale * (np.nan_to_num(scores, nan=0) - predicted)
@@ -130,7 +130,7 @@ class Wealth:
         self.bounds = np.maximum(self.bounds, self._bets.lower_bounds())
 
 
-def _stake_inputs(round: Round) -> StakeInputs:
+def _stake_inputs(round: Draws) -> StakeInputs:
     worst, variance, own, chance = np.array(round.terms)
     own, chance = (np.minimum.outer(one, one) for one in (own, chance))
     return StakeInputs(worst, variance, own, chance)
@@ -143,6 +143,7 @@ class Proofs:
         sure = np.append(least, 0)[:, None] - np.append(most, 0)
         # A bet that the judged cells refute was one of the unlucky ones, and is dropped.
         bounds = sure if bets is None else np.where(bets > -sure.T, sure, np.maximum(bets, sure))
+        # The bets and the judged cells are about the answers that exist.
         missing = filled.scope.missing * ~filled.scope.unmet
         missing = np.append(missing.sum(axis=1) * filled.scope.pair_weight, 0)
         bounds = bounds - missing[:, None] - missing

@@ -205,9 +205,10 @@ class Scope:
     def _raw(self, sheets: Ints, counts: Floats) -> Floats:
         weights = self.oracles[:, None, None] * (counts > 0)
         orders = np.sign(weights) + np.sign(weights).swapaxes(2, 3)
-        oracles = np.sign(orders).sum(axis=1, keepdims=True)
+        parts = np.array([view.part for view in self.table.views])[:, None, None]
+        oracles = (np.sign(orders) * parts).sum(axis=1, keepdims=True)
         alike = np.where(self.table.pooled[sheets, None, None, None], 1, counts * orders * oracles)
-        return np.asarray(weights / np.maximum(alike, 1))
+        return np.asarray(weights / np.where(alike, alike, 1))
 
 
 def cases_by_item(

@@ -8,7 +8,7 @@ import numpy as np
 
 from rmo_async.methods.win_rate.table import Table
 from rmo_async.protocol import Reply, Request
-from rmo_async.stats.arrays import Floats, Ints, Mask
+from rmo_async.stats.arrays import Floats, Ints, Mask, sums_at
 
 Cell: TypeAlias = tuple[int, int, int, int]
 """An oracle, the left and right items, and a case's position or a fresh draw's number."""
@@ -82,6 +82,14 @@ class Verdicts:
                 yield Reply(request, 0, 0, 1, retried=1, retried_total=score)
             else:
                 yield Reply(request, 0, 0, 1) if np.isnan(score) else Reply(request, score, 1, 0)
+
+    def counts(self) -> tuple[Floats, Floats]:
+        """Each item's verdicts and failures, from the oracles that count."""
+        rows, size = self.rows, self._table.size
+        counted = np.array([view.weight > 0 for view in self._table.views])[rows.oracle]
+        slots = np.isnan(rows.score) * size + np.stack((rows.left, rows.right))
+        verdicts, failures = sums_at(slots, np.stack((counted, counted)), (2, size))
+        return verdicts, failures
 
     def trusted_score(self, cell: Cell) -> float:
         """NaN if the cell failed, or was retried."""
