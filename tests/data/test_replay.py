@@ -233,3 +233,8 @@ def test_sampling_weights_change_a_votes_weight_and_add_no_observation():
     assert oracle.win_rates()["x"] == 0.75
     for case in oracle.cases("x", "y"):
         assert (oracle.cluster(case), oracle.task(case)) == (str(oracle.source_id(case)), "t")
+
+
+def test_no_prompt_is_shown_for_an_id_that_has_two_texts():
+    [oracle] = Replay.from_file([{**PAIR, "winner": "x", "prompt": text} for text in "AB"])
+    assert [oracle.prompt_json(case) for case in oracle.cases("x", "y")] == [None, None]

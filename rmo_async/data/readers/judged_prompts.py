@@ -32,6 +32,7 @@ class JudgedPrompts:
         self._tasks: dict[str, str | None] = {}
         self._memberships: dict[tuple[str, str], None] = {}
         self._texts: dict[str, Prompt] = {}
+        self._text_hashes: dict[int, int] = {}
 
     def read(self, chunk: Chunk) -> Codes:
         """The code of each row's prompt, or -1."""
@@ -42,6 +43,12 @@ class JudgedPrompts:
         if len(self._codes) > len(self._given_ids):
             distinct, rows = np.unique(codes, return_index=True)
             self._add_new(chunk, name, rows[distinct >= len(self._given_ids)].tolist())
+        if self._keep_texts and (text := chunk.find(*columns.PROMPT_TEXT)):
+            # With several texts under one id, the first might not be the one that was judged.
+            for code, cell in zip(codes.tolist(), chunk.peek(text), strict=True):
+                is_text = code >= 0 and isinstance(cell, str) and cell
+                if is_text and self._text_hashes.setdefault(code, hash(cell)) != hash(cell):
+                    self._texts.pop(self._codes.names[code], None)
         for code, task in self._labels(chunk, columns.TASK, codes):
             # A prompt that appears under several tasks has none of its own.
             if code >= 0 and self._tasks.setdefault(id := self._codes.names[code], task) != task:
