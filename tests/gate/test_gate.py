@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from benchmarks.gate import PAIR, Dropping, Table, Task, Templates, decide, noisy
 from benchmarks.many_items.waiting import timed
-from rmo_adapters import Bernoulli
-from rmo_async import Budget, InputError, NoVerdict, rank
+from rmo_adapters import Bernoulli, Scorer, SimulatedJudge
+from rmo_async import Budget, InputError, NoVerdict, Ordering, load_dataset, rank
 from rmo_async.methods.gate import Gate
 from rmo_async.methods.gate.bets import LineBets
 
@@ -205,6 +205,28 @@ async def test_the_scheduler_gives_the_offline_answer_at_any_concurrency():
         judge = Table("judge", scores, concurrency=concurrency)
         ranking = await rank(["other", *PAIR], [judge], method=Gate("new", "old"))
         assert (ranking.decision, ranking.notes) == ("better", expected.notes)
+
+
+async def test_it_asks_pairs_of_oracles_that_order_groups_share_calls_or_grade():
+    class Both(Table):
+        together = "one call"
+
+        async def compare(self, query):
+            return Ordering(dict.fromkeys("ab", await super().compare(query)))
+
+    items = [*PAIR, "other"]
+    qualities = np.repeat([[5.0], [0.0], [0.0]], 40, axis=1)
+    rows = [
+        {"id": n, "prompt": f"Question {n}", "model": item, "response": "word " * (3 - place)}
+        for n in range(40)
+        for place, item in enumerate(items)
+    ]
+    scorer = Scorer("length", load_dataset(rows), lambda batch: [len(x) for _, x in batch])
+    groups = SimulatedJudge("judge", items, qualities, answers_per_call=3)
+    for oracles in [groups], [Both(name, np.ones((40, 2))) for name in "ab"], [scorer]:
+        ranking = await rank(items, oracles, method=Gate(*PAIR))
+        assert ranking.decision == "better"
+        assert ranking.spent.calls <= 2 * ranking.gate.judged
 
 
 async def test_failed_cells_are_asked_again_in_the_next_run(tmp_path):

@@ -1,5 +1,7 @@
 """What a gate makes of the journal that earlier runs left."""
 
+import shutil
+from pathlib import Path
 from statistics import fmean
 
 import numpy as np
@@ -44,6 +46,13 @@ async def test_added_prompts_continue_an_undecided_test(gate):
     assert second.notes[0].startswith("This continues an undecided test")
     again = await gate(even_then(1, more=60))
     assert (again.notes, again.gate, again.spent.calls) == (second.notes, second.gate, 0)
+
+
+async def test_an_undecided_test_in_a_journal_of_format_2_continues(gate, tmp_path):
+    shutil.copy(Path(__file__).with_name("format-2-undecided.db"), tmp_path / "run.db")
+    ranking = await gate(even_then(1, more=60))
+    assert (ranking.decision, ranking.spent.reused) == ("better", 34)
+    assert ranking.notes[0].startswith("This continues an undecided test of 13 prompts")
 
 
 async def test_prompts_added_after_a_decision_are_judged_in_a_new_test(gate):

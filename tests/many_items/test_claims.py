@@ -40,6 +40,11 @@ def test_an_unbeaten_text_has_a_modest_rating_and_a_real_interval():
     assert 1_300 < best.rating.value < 1_600 and 400 < worst.rating.value < 700
 
 
+def test_two_verdicts_leave_two_texts_open():
+    row = run(np.triu(np.ones((2, 2))), top=1).standings["0"]
+    assert row.likely_ranks == (1, 2) and row.win_rate.low < 0.5 and 0.6 < row.top_chance < 0.9
+
+
 def test_losses_that_fail_win_no_chance():
     class HidesLosses(Table):
         async def compare(self, query):

@@ -5,8 +5,8 @@ import pytest
 
 from benchmarks.many_items.coverage import coverage, groups
 from benchmarks.many_items.tables import Table, found, run, simulated, win_rates
-from rmo_adapters import Scorer
-from rmo_async import Dataset, Ordering, rank
+from rmo_adapters import Scorer, SimulatedJudge
+from rmo_async import Budget, Dataset, Ordering, rank
 from rmo_async.methods.win_rate import WinRate
 
 TEXTS = ["a" * length for length in range(1, 42)]
@@ -81,6 +81,15 @@ def test_a_strong_lean_is_reported_and_favours_no_text(lean):
     places = ranking.place_scores["judge"][:: np.sign(lean)]
     assert len(places) == 4 and places[0] > 0.6 and places[-1] < 0.4
     assert np.corrcoef(win_rates(means)[list(map(int, ranking.order))], range(24))[0, 1] < -0.9
+
+
+async def test_a_run_with_smaller_groups_goes_on_from_the_larger_ones(tmp_path):
+    qualities, journal = np.arange(41.0)[:, None], tmp_path / "run.db"
+    for width, calls in ((8, 20), (3, 0)):
+        judge = SimulatedJudge("judge", TEXTS, qualities, answers_per_call=width)
+        budget = Budget(calls=calls, per="run")
+        ranking = await rank(TEXTS, [judge], top=5, journal=journal, budget=budget)
+        assert set(ranking.order) <= set(TEXTS[-10:])
 
 
 def test_the_judgments_of_one_call_are_not_counted_as_independent():

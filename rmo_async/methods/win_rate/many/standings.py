@@ -58,6 +58,8 @@ class Leaderboard:
             means = np.average(scores, axis=0, weights=self._weights)
             means[:, baseline] = 0.5
             against = _intervals(means[:, rows])
+        # Among few items, what one loses the others gain.
+        low, high = rates.bounds(quantile * problem.size / (problem.size - 1))
         descending = np.sort(-rates.level)
         best = np.searchsorted(descending, -high) + 1
         worst = np.searchsorted(descending, -low, side="right")

@@ -42,7 +42,9 @@ class WinRates(NamedTuple):
 
     def top_chances(self, top: int) -> Floats:
         """Each item's, if it lost its unknown verdicts and every rival won its own."""
-        error, size = self.error + _TINY, len(self.value)
+        size = len(self.value)
+        # Win rates have a fixed sum, so a gap varies more than independent errors would make it.
+        error = self.error * np.sqrt(size / (size - 1)) + _TINY
         level = ndtri(shrunk(np.minimum(self.expected, 1), size))
         shape = max(_NUMBERS_DRAWN // size, _FEWEST_DRAWS), size
         rivals = level + self.rise + error * np.random.default_rng(0).standard_normal(shape)
