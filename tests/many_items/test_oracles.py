@@ -83,13 +83,13 @@ def test_a_strong_lean_is_reported_and_favours_no_text(lean):
     assert np.corrcoef(win_rates(means)[list(map(int, ranking.order))], range(24))[0, 1] < -0.9
 
 
-async def test_a_run_with_smaller_groups_goes_on_from_the_larger_ones(tmp_path):
-    qualities, journal = np.arange(41.0)[:, None], tmp_path / "run.db"
-    for width, calls in ((8, 20), (3, 0)):
-        judge = SimulatedJudge("judge", TEXTS, qualities, answers_per_call=width)
-        budget = Budget(calls=calls, per="run")
-        ranking = await rank(TEXTS, [judge], top=5, journal=journal, budget=budget)
-        assert set(ranking.order) <= set(TEXTS[-10:])
+async def test_a_run_of_groups_goes_on_from_its_stored_calls(tmp_path):
+    judge = SimulatedJudge("judge", TEXTS, np.arange(41.0)[:, None], answers_per_call=8)
+    settings = {"top": 5, "journal": tmp_path / "run.db"}
+    assert (await rank(TEXTS, [judge], budget=Budget(calls=12), **settings)).stopped == "budget"
+    stored = await rank(TEXTS, [judge], budget=Budget(calls=0, per="run"), **settings)
+    assert set(stored.order) <= set(TEXTS[-12:])
+    assert set((await rank(TEXTS, [judge], **settings)).order) <= set(TEXTS[-6:])
 
 
 def test_the_judgments_of_one_call_are_not_counted_as_independent():

@@ -59,7 +59,8 @@ class LineBets:
         """About how many observations it would take to win, were its mean gain one standard error
         above the mean so far. Wealth then grows by half the squared ratio of gain to spread."""
         wealth = self.wealth.item(bet)
-        ratio = (self._gains.item(bet) / math.sqrt(self._squares.item(bet)) + 1) / self._seen**0.5
+        z_score = float(self._gains[bet]) / math.sqrt(self._squares[bet])
+        ratio = (z_score + 1) / math.sqrt(self._seen)
         if self.won[bet] or ratio <= 0 or not wealth:
             return 0 if self.won[bet] else math.inf
         return 2 * (math.log(self.goals[bet]) - math.log(wealth)) / ratio**2

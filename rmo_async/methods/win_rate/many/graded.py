@@ -28,7 +28,7 @@ class Graded:
 
     @property
     def judged(self) -> Floats:
-        return np.isfinite(self._grades).astype(float)
+        return np.asarray(np.isfinite(self._grades), dtype=float)
 
     def requests(self, random: np.random.Generator) -> list[Request]:
         """A pair for each text that has no grade. Asking for a pair has both of its texts graded,
@@ -73,4 +73,4 @@ class Graded:
         known = self._grades[np.isfinite(self._grades)]
         noise = _NOISE * np.sqrt(2 * known.var(ddof=1)) if len(known) > 1 else 0.0
         gaps = self._grades - self._grades[opponent] + quantile * noise * np.array([[0], [-1], [1]])
-        return np.where(np.isnan(gaps), [[0.5], [0], [1]], self._verdicts(np.nan_to_num(gaps)))
+        return np.where(np.isnan(gaps), [[0.5], [0.0], [1.0]], self._verdicts(np.nan_to_num(gaps)))

@@ -30,7 +30,7 @@ class Leaderboard:
         self.graded = [Graded(problem, x, cells.weights[x]) for x in oracles if x in cells.graders]
         comparing = [oracle for oracle in oracles if oracle not in cells.graders]
         self.compared = Compared(problem.size, cells, comparing) if comparing else None
-        self._parts = [*self.graded, *filter(None, [self.compared])]
+        self._parts: list[Graded | Compared] = [*self.graded, *filter(None, [self.compared])]
         self._weights = [part.weight for part in self._parts]
 
     def add(self, replies: Sequence[Reply], sweeps: int) -> None:

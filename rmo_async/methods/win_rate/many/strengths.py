@@ -51,9 +51,6 @@ class Strengths:
     def add(self, requests: Sequence[Request], scores: Floats, counts: Floats) -> None:
         rows = np.array([_row(request) for request in requests], dtype=np.intp).reshape(-1, 7)
         self._rows = np.hstack([self._rows, rows.T])
-        # An earlier run may have shown larger groups.
-        more_places = rows[:, 1].max(initial=0) - self.leans.shape[1]
-        self.leans = np.pad(self.leans, ((0, 0), (0, max(more_places, 0))))
         self._calls = np.unique(self._rows[6], return_inverse=True)[1]
         self._score, self._count = np.append(self._score, scores), np.append(self._count, counts)
         self._sites = np.dstack([self._sites, np.zeros((2, 2, len(requests)))])
