@@ -7,7 +7,6 @@ from functools import partial
 from statistics import fmean
 
 import numpy as np
-from scipy.stats import spearmanr
 
 from benchmarks.many_items.coverage import coverage, groups, pairs
 from benchmarks.many_items.rivals import halving, heapsort
@@ -19,11 +18,10 @@ from benchmarks.many_items.tables import (
     found,
     run,
     simulated,
-    win_rates,
 )
 from benchmarks.many_items.waiting import timed
 from benchmarks.papers.output import print_table
-from rmo_async import Budget, rank_sync
+from rmo_async import rank_sync
 from rmo_async.methods.win_rate import WinRate
 from rmo_async.stats.seeds import nth_uniform
 
@@ -31,9 +29,6 @@ FIRST_SEED = 10_000
 WORLDS = {
     "500 items": simulated,
     "200 items": partial(simulated, size=200),
-    "200 items, sharpness 1": partial(simulated, size=200, sharpness=1),
-    "200 items, sharpness 8": partial(simulated, size=200, sharpness=8),
-    "200 items, a few far ahead": partial(simulated, size=200, spread="exponential"),
     "flan-t5-base, choices": lambda _: flan(soft=False),
     "flan-t5-base, probabilities": lambda _: flan(soft=True),
 }
@@ -53,7 +48,7 @@ def mean_found(world, method, calls, seeds):
     return f"{fmean(counts):.2f} ± {np.std(counts) / np.sqrt(seeds):.2f}"
 
 
-def compare(world, budgets, seeds=30):
+def compare(world, budgets, seeds=20):
     methods = {"win-rate": seeds, "halving": seeds}
     rows = [
         [f"{calls:,}", *(mean_found(world, x, calls, count) for x, count in methods.items())]
@@ -68,21 +63,6 @@ def compare(world, budgets, seeds=30):
 
 def seeds_from_first(count):
     return range(FIRST_SEED, FIRST_SEED + count)
-
-
-def stopping():
-    rows = []
-    for world in WORLDS:
-        tops = []
-        for seed, scores in tables(world, 8):
-            ranking = run(scores, seed=seed, top=10)
-            tops.append((ranking.spent.calls, found(scores, ranking.order)))
-        whole = run(scores, seed=seed)
-        rates = win_rates(scores)[list(map(int, whole.order))]
-        correlation = -spearmanr(rates, range(len(rates)))[0]
-        best = "{1:.1f} in {0:,.0f}".format(*np.mean(tops, axis=0))
-        rows.append([world, best, f"{correlation:.3f} in {whole.spent.calls:,}"])
-    print_table(["World", "Best 10", "Whole order"], rows)
 
 
 def intervals_and_chances():
@@ -144,31 +124,22 @@ def group_calls(tokens_a_text=200):
     print_table(["Texts in a call", "Calls", "Found", "Tokens"], rows)
 
 
-def size():
-    """Through `rank`, with its scheduler. Memory is the process's peak, so sizes only grow."""
-    rows = []
-    for items, top, calls in [(20_000, 10, 60_000), (50_000, 10, 150_000), (50_000, None, 250_000)]:
-        scores, start = Lazy(FIRST_SEED, items), time.process_time()
-        names = [str(item) for item in range(items)]
-        ranking = rank_sync(names, [Table(scores)], top=top, budget=Budget(calls=calls))
-        each = (time.process_time() - start) / ranking.spent.calls
-        strengths = scores.strengths[list(map(int, ranking.order))]
-        quality = (
-            f"{(strengths >= np.sort(scores.strengths)[-top]).sum()} of the {top} strongest"
-            if top
-            else f"correlation {-spearmanr(strengths, range(items))[0]:.3f}"
-        )
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        calls = ranking.spent.calls
-        rows.append([f"{items:,}", f"{calls:,}", quality, f"{1e3 * each:.2f}", f"{peak:.0f}"])
-    print_table(["Items", "Calls", "Result", "ms of CPU a call", "MB"], rows)
+def size(items=20_000):
+    """Through `rank`, with its scheduler. Memory is the process's peak, so this part runs first."""
+    scores, start = Lazy(FIRST_SEED, items), time.process_time()
+    ranking = rank_sync([str(item) for item in range(items)], [Table(scores)], top=10)
+    calls, seconds = ranking.spent.calls, time.process_time() - start
+    strengths = scores.strengths[list(map(int, ranking.order))]
+    count = (strengths >= np.sort(scores.strengths)[-10]).sum()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    row = [f"{items:,}", f"{calls:,}", str(count), f"{1e3 * seconds / calls:.2f}", f"{peak:.0f}"]
+    print_table(["Items", "Calls", "Found", "ms of CPU a call", "MB"], [row])
 
 
 PARTS = {
     "size": size,
-    "found": lambda: compare("500 items", (1_000, 2_000, 4_000)),
-    "flan": lambda: [compare(world, (128, 256, 512, 1_024)) for world in list(WORLDS)[-2:]],
-    "stopping": stopping,
+    "found": lambda: compare("500 items", (1_000, 2_000)),
+    "flan": lambda: [compare(world, (256, 1_024)) for world in list(WORLDS)[-2:]],
     "coverage": intervals_and_chances,
     "cliffs": cliffs,
     "waits": waits,

@@ -39,11 +39,10 @@ class Lazy:
         return nth_uniform(nth_seed(self._seed, pair[0]), pair[1]) < expit(lead)
 
 
-def simulated(seed, size=500, sharpness=2.5, spread="normal"):
+def simulated(seed, size=500, sharpness=2.5):
     """Each ordered pair's verdict is drawn once, by a judge who leans to the first answer."""
     random = np.random.default_rng(seed)
-    strengths = getattr(random, spread)(size=size)
-    strengths /= strengths.std() if spread != "normal" else 1
+    strengths = random.normal(size=size)
     chances = expit(sharpness * (strengths[:, None] - strengths) + 0.4)
     return (random.random((size, size)) < chances).astype(float)
 

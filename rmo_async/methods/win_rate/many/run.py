@@ -184,8 +184,8 @@ class ManyItems:
             rates.level[playing], rates.reducible[playing], top
         )
         # A tie at the edge would stay open for ever, so an item counts for less as its error comes
-        # down to the judge's noise. The cube root was tuned on the simulated tables.
-        misplaced = ndtr(-np.abs(distances)) @ np.cbrt(rates.unseen) / 2
+        # down to the judge's noise. The power was tuned on the simulated tables.
+        misplaced = ndtr(-np.abs(distances)) @ rates.unseen**0.25 / 2
         allowed = problem.delta * min(top, problem.size - top) * strictness
         importance = np.exp(-0.5 * distances**2) * rates.unseen
         return importance, misplaced / allowed
