@@ -36,7 +36,8 @@ def _headline(result: GateDecision, gate: GateResult) -> str:
     if result.incomplete:
         return f"INCOMPLETE: the test of {candidate} against {baseline} could not be finished."
     if result.decision == "undecided":
-        return f"UNDECIDED: {candidate} against {baseline}."
+        allowed = f", with a margin of {points(margin)}" * bool(margin)
+        return f"UNDECIDED: {candidate} against {baseline}{allowed}."
     if not margin:
         return f"{result.decision.upper()}: {candidate} is {result.decision} than {baseline}."
     line = f"{50 - 100 * margin:.4g}% against {baseline} (an even score, less a margin of "

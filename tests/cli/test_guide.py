@@ -29,6 +29,8 @@ def test_the_better_system_prompt_is_named_and_nothing_is_bought_twice(rmo, monk
         assert rmo(*run).out.startswith("steps is best")
         assert rmo(*report).out.startswith("### steps is best")
         bought = server.count
+        header, *rows = Path("rmo-out/leaderboard.csv").read_text().splitlines()
+        assert "usd_per_answer,seconds_per_answer" in header and ",," not in "".join(rows)
         answers = load_dataset(answers="rmo-out/answers.jsonl").answers
         assert all(text.startswith(f"Q{id}!") for id, (text,) in answers["steps"].items())
         assert (rmo(*run).code, server.count) == (0, bought)
