@@ -159,7 +159,7 @@ def summary(ranking: Ranking) -> str:
     if table.is_estimated(ranking) or not (claims or ranking.leads_with == "separated"):
         return f"This ranking took {bill(spent)}."
     found = f"{len(claims):,} of {counted(pairs_among(ranking), 'pair')} {claim_word(ranking)}"
-    return f"{found}, for {bill(spent)}." if spent.calls else f"{found}."
+    return f"{found}, for {bill(spent)}." if spent.calls or spent.usd else f"{found}."
 
 
 def how_sure(ranking: Ranking) -> str:

@@ -383,3 +383,8 @@ def test_a_result_is_brief_in_a_repr_and_reads_back_as_its_own_kind():
     gate = Ranking.from_dict(old)
     assert (gate.kind, gate.decision, gate.spent.calls) == ("gate", "better", 300)
     assert Ranking.from_dict(gate.to_dict()) == gate and str(gate).startswith("BETTER")
+
+
+def test_votes_that_were_paid_for_are_shown_even_if_no_task_was_finished():
+    spent = TotalSpend.of({"people": Spend(calls=0, usd=0.8)})
+    assert "$0.80" in str(on_new_prompts(ITEMS, spent=spent, spent_in_journal=spent))
