@@ -36,6 +36,8 @@ _MOST_ATTEMPTS = 3
 # When dollars run low, each batch is a share of the last. One this small isn't worth the wait.
 _LEAST_SHARE_OF_CALLS = 0.05
 _LINES_IN_A_COMMIT = 1000
+# Asking again is free, and one bad reply says little.
+_FEWEST_POLLS = 3
 _LONGEST_WAIT_FOR_ROOM = 48 * 3600
 _NEVER_MADE = Unavailable("The batch was never created.", cost=FREE)
 _GIVEN_UP = Unavailable("The provider lost the batch.")
@@ -276,7 +278,9 @@ class BatchQueue:
         trouble.count, self._failed = trouble.count + 1, True
         lost = token if isinstance(fault, BatchLost) else None
         patient = self._wait and not (lost and not self._batches[lost].known)
-        if trouble.count < retry.attempts or (patient and trouble.seconds <= retry.longest_outage):
+        if trouble.count < max(retry.attempts, _FEWEST_POLLS):
+            return
+        if patient and trouble.seconds <= retry.longest_outage:
             return
         if not lost:
             raise OracleDead(f"Gave up after {trouble.seconds:,.0f} seconds of outage: {fault}")
