@@ -55,6 +55,8 @@ class ChatRequest(NamedTuple):
     messages: Messages
     typed: Sequence[Mapping[str, Any]] = ()
     """Sent in place of `messages`, which then spell it out for the bounds."""
+    needs: Mapping[str, Any] | None = None
+    """In place of the chat's own, for this request. They must be no longer than those."""
 
     @property
     def texts(self) -> list[str]:
@@ -140,6 +142,7 @@ class Chat:
             options.get("temperature"),
             options.get("max_tokens"),
         )
+        self._users_parameters = set(options.get("parameters") or ())
         given, rates = self.parameters.given, options.get("usd_per_million_tokens")
         self.direct_billing, self.batch_billing = (
             Billing(self.model, self.endpoint, given, usd_per_call, rates, batch=batch)
@@ -215,6 +218,7 @@ class Chat:
         """Its limit on output is the worst case's."""
         max_price = self.billing.max_price(worst_case.input_tokens)
         sent = self.parameters.sent(worst_case.output_tokens, max_price)
+        sent |= {k: v for k, v in (request.needs or {}).items() if k not in self._users_parameters}
         try:
             return {"model": self.model, "messages": request.to_json(), **sent}
         except InputError as error:  # An image has changed since the data was read.
