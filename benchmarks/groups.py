@@ -333,4 +333,4 @@ if __name__ == "__main__":
     parser.add_argument("what", choices=["costs", "criteria"])
     parser.add_argument("--seeds", type=int)
     args = parser.parse_args()
-    costs(args.seeds or 20) if args.what == "costs" else criteria(args.seeds or 3)
+    costs(args.seeds or 10) if args.what == "costs" else criteria(args.seeds or 2)

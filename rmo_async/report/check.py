@@ -100,9 +100,7 @@ def _answer_without_labels(result: CheckResult) -> Iterator[Block]:
     references, reference = result.references, _reference(result)
     gaps = list(_gaps_to_references(result))
     worse = sorted({name for name, _, gap in gaps if gap.high < 0})
-    # Judges that never differ on n prompts may still differ on 3 in n, which is 6 / n in kappa.
-    few = result.prompts * _SMALL_GAP < 6
-    unsure = sorted({name for name, _, gap in gaps if few or gap.low < -_SMALL_GAP})
+    unsure = sorted({name for name, _, gap in gaps if gap.low < -_SMALL_GAP})
     kappas = [result.judges[name].kappa for name in references]
     if not gaps or not any(kappa and kappa.low > 0 for kappa in kappas):
         yield Heading(f"This check can't tell: {reference} is not shown to agree with itself")

@@ -9,9 +9,11 @@ from tests.llm.judging import answers_in, by_length
 from tests.llm.server import JudgeServer, completion
 
 
-def settings_for(url, **judges):
+def settings_for(url, prompts=12, **judges):
     """One model with different settings, on five models' answers. Longer is better."""
-    rows = (f"Q{n},m{m},A{n}{' word' * ((m + n) % 5 + 1)}\n" for n in range(12) for m in range(5))
+    rows = (
+        f"Q{n},m{m},A{n}{' word' * ((m + n) % 5 + 1)}\n" for n in range(prompts) for m in range(5)
+    )
     Path("answers.csv").write_text("prompt,model,response\n" + "".join(rows))
     head = f'[[oracles]]\ntype = "llm"\nmodel = "gpt-4o"\nbase_url = "{url}"\n'
     tables = (f'{head}name = "{name}"\n{keys}\n' for name, keys in judges.items())
@@ -28,13 +30,13 @@ def test_without_labels_other_settings_are_compared_with_the_judge_of_pairs(rmo)
     sizes = {"pairs": 2, "alone": 1, "four": 4, "five": 5}
     with JudgeServer(muddled_by_five) as server:
         judges = {name: f"answers_per_call = {size}" for name, size in sizes.items()}
-        settings = settings_for(server.url, **judges)
-        planned = rmo("check", "--pairs", "36", "--dry-run", "--json", settings=settings).json
-        result = rmo("check", "--pairs", "36", "--json").json
-        out = rmo("check", "--pairs", "36").out
+        settings = settings_for(server.url, 20, **judges)
+        planned = rmo("check", "--pairs", "60", "--dry-run", "--json", settings=settings).json
+        result = rmo("check", "--pairs", "60", "--json").json
+        out = rmo("check", "--pairs", "60").out
     assert server.count == sum(one["calls"] for one in planned["oracles"].values())
     shown = Counter(len(answers_in(call)) for call in server.calls)
-    assert (shown[2], shown[5], shown[3]) == (72, 24, 0)
+    assert (shown[2], shown[5], shown[3]) == (120, 40, 0)
     assert {name: result["judges"][name]["calls"] for name in sizes} == {
         name: shown[size] for name, size in sizes.items()
     }

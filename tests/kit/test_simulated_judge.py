@@ -7,6 +7,7 @@ from pydantic import ValidationError
 from rmo_adapters import SimulatedJudge
 from rmo_adapters.simulated_settings import SimulatedSettings
 from rmo_async import Dataset, InputError, Query, rank
+from rmo_async.testing import check_oracle
 
 ITEMS = ("a", "b", "c")
 
@@ -42,6 +43,7 @@ def test_qualities_must_fit_the_items(qualities):
         SimulatedJudge("j", ITEMS, qualities)
 
 
-async def test_it_ranks_with_no_prompts():
+async def test_it_ranks_with_no_prompts_and_keeps_the_contract():
     judge = SimulatedJudge("j", ITEMS, [0, 4, 8], answers_per_call=3)
     assert (await rank(ITEMS, [judge])).order == ["c", "b", "a"]
+    await check_oracle(judge, better=("c", "a"))

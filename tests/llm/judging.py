@@ -60,27 +60,40 @@ def criteria_in(call):
     return re.findall(rf"^({'|'.join(CRITERIA)}): ", call.prompt, re.M)
 
 
+def verdict_schema(call):
+    return call.body["response_format"]["json_schema"]["schema"]["properties"]["verdict"]
+
+
 def by_length(call):
     """Replies to any kind of call. Longer is better, except for conciseness."""
     answers, criteria = answers_in(call), criteria_in(call)
     if "reply as you were told" not in call.prompt:
         return longer_wins(call)
 
-    def verdict(criterion):
+    def merits_by(criterion):
         sign = -1 if criterion == "conciseness" else 1
-        merits = {letter: 50 + sign * len(text.split()) for letter, text in answers.items()}
-        if len(merits) == 1:
+        return {letter: 50 + sign * len(text.split()) for letter, text in answers.items()}
+
+    def verdict(criterion):
+        if len(merits := merits_by(criterion)) == 1:
             return merits["A"]
         tiers = groupby(sorted(merits, key=merits.get, reverse=True), merits.get)
         return " > ".join(" = ".join(tier) for _, tier in tiers)
+
+    def filled_in(schema, criterion=None):
+        if schema["type"] == "integer":
+            return verdict(criterion)
+        fields, merits = schema["properties"], merits_by(criterion)
+        if "A" not in fields:
+            return {name: filled_in(field, name) for name, field in fields.items()}
+        best_first = sorted(set(merits.values()), reverse=True)
+        return {x: field["enum"][best_first.index(merits[x])] for x, field in fields.items()}
 
     if call.body.get("logprobs"):
         digit = str(verdict(None) - 50)
         return completion(digit, tokens=[{digit: 0.9, "0": 0.1}])
     if "response_format" in call.body:
-        entries = [{"criterion": name, "verdict": verdict(name)} for name in criteria]
-        fields = {"verdicts": entries} if criteria else {"verdict": verdict(None)}
-        text = json.dumps({"reason": "By length.", **fields})
+        text = json.dumps({"reason": "By length.", "verdict": filled_in(verdict_schema(call))})
     else:
         lines = [f"{name}: [[{verdict(name)}]]" for name in criteria] or [f"[[{verdict(None)}]]"]
         text = "By length.\n" + "\n".join(f"{line} {signature(call)}" for line in lines)

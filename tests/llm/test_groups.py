@@ -10,7 +10,16 @@ from rmo_adapters import LLMGrader
 from rmo_async import Dataset, InputError, NoVerdict, Query, load_dataset, rank
 from rmo_async.data.dataset import Prompt
 from rmo_async.journal.reader import read_votes
-from tests.llm.judging import RATES, answers_in, ask, by_length, criteria_in, graded, judge_at
+from tests.llm.judging import (
+    RATES,
+    answers_in,
+    ask,
+    by_length,
+    criteria_in,
+    graded,
+    judge_at,
+    verdict_schema,
+)
 from tests.llm.server import JudgeServer, completion
 
 THREE = ["helpfulness", "honesty", "conciseness"]
@@ -61,6 +70,9 @@ def test_what_a_prompts_calls_share_comes_first(server):
         ("text", completion("[[A > B > B]]")),
         ("text", completion("[[A > B > C]]", finish="length")),
         ("json", completion('{"verdict": "A > C"}')),
+        ("json", completion('{"verdict": {"A": "1st", "C": "2nd"}}')),
+        ("json", completion('{"verdict": {"A": "1st", "B": "2nd", "C": "3rd", "B": "1st"}}')),
+        ("json", completion('{"verdict": {"A": 3, "B": 2, "C": 1}}')),
         ("json", completion('{"verdict": ["A", "B", "C"]}')),
         ("json", completion('{"reason": "[[A > B > C]]"}')),
     ],
@@ -95,6 +107,8 @@ async def test_criteria_are_judged_in_one_call_in_rotating_order(server, mode):
             "conciseness": (0, -1),
         }
     assert {criteria_in(call)[0] for call in server.calls} == set(THREE)
+    for call in server.calls if mode == "json" else ():
+        assert verdict_schema(call)["required"] == criteria_in(call)
 
 
 def test_criteria_in_the_users_own_words_get_short_names(server):

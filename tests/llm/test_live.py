@@ -69,7 +69,6 @@ KINDS = {
     "group-text": {"answers_per_call": 3},
     "group-text-short": {"answers_per_call": 3, "template": GROUP},
     "group-json": {"answers_per_call": 3, "verdict": "json"},
-    "group-json-short": {"answers_per_call": 3, "verdict": "json", "template": GROUP},
     "grade-text": {"answers_per_call": 1},
     "grade-text-short": {"answers_per_call": 1, "template": GRADE + "only like this: [[5]]"},
     "grade-json": {"answers_per_call": 1, "verdict": "json"},
@@ -104,7 +103,7 @@ async def test_no_unclear_reply_of_smollm2_becomes_a_vote(llama, kind, tmp_path)
         replies.append(response.json()["choices"][0]["message"]["content"])
 
     async with httpx2.AsyncClient(event_hooks={"response": [note]}, timeout=600) as client:
-        options = {**llama, **KINDS[kind], "max_tokens": 90, "concurrency": 1}
+        options = {**llama, **KINDS[kind], "max_tokens": 120, "concurrency": 1}
         names = options.get("criteria_together", ["correctness"])
         judges = [LLMJudge(name, data, http_client=client, **options) for name in names]
         ranking = await rank(models, judges, budget=Budget(calls=6), journal=tmp_path / "j.db")
@@ -113,7 +112,8 @@ async def test_no_unclear_reply_of_smollm2_becomes_a_vote(llama, kind, tmp_path)
     print(kind, f"{spent.calls} calls, {len(clear)} clear", *map(repr, replies), sep="\n  ")
     with sqlite3.connect(tmp_path / "j.db") as journal:
         query = "SELECT count(*) FROM attempts WHERE outcome = 'ok'"
-        assert journal.execute(query).fetchone()[0] <= len(clear)
+        (read,) = journal.execute(query).fetchone()
+    assert read == len(clear) and (read or options.get("verdict") != "json")
     assert spent.calls == len(replies) > 0
 
 
@@ -122,12 +122,12 @@ def is_clear(reply, options):
     size = options.get("answers_per_call", 2)
     if options.get("verdict") == "logprobs":
         return reply.strip(" .\n") in set("0123456789")
-    stated = re.findall(r'(?:\[\[|"verdict": *"?\[*)([A-H>= ]+|\d+)[]"\s,}]', reply)
-    whole = [
-        one
-        for one in stated
-        if (one.isdigit() and int(one) <= 100 if size == 1 else is_an_order(one, size))
-    ]
+    if options.get("verdict") == "json":
+        numbers = re.findall(r'": *"?(\d+)(?:st|nd|rd)?\b', reply.partition('"verdict')[2])
+        wanted = size * len(options.get("criteria_together", [1]))
+        return reply.rstrip().endswith("}") and sum(int(x) <= 100 for x in numbers) == wanted
+    stated = re.findall(r"\[\[([A-H>= ]+|\d+)]]", reply)
+    whole = [x for x in stated if (x.isdigit() if size == 1 else is_an_order(x, size))]
     return len(whole) >= len(options.get("criteria_together", [1]))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from rmo_adapters.llm.chat import ChatReply
 from rmo_adapters.llm.completion import Token
-from rmo_adapters.llm.orderings import TOP_GRADE, Merits, merits_of, read_marks
+from rmo_adapters.llm.orderings import LETTERS, TOP_GRADE, Merits, merits_of, read_marks
 from rmo_adapters.llm.reading import VerdictReader, spoken_span
 from rmo_async import NoVerdict
 from rmo_async.data import without_opening_thoughts
@@ -27,7 +27,11 @@ _PAIR_INSTRUCTIONS = {
 }
 # The examples are no valid verdicts, so a judge that copies one casts no vote.
 _AN_ORDER = "the letter of every answer once, best first, with = between ties, in the form {}"
-_A_GRADE = f"a whole number N from 0 (worst) to {TOP_GRADE} (best), in the form {{}}"
+_A_GRADE = f"a whole number N from 0 (worst) to {TOP_GRADE} (best)"
+_PLACES = ("1st", "2nd", "3rd", "4th", "5th", "6th", "7th", "8th")
+_EACH_PLACE = (
+    'an object with each answer\'s place by its letter: "1st" for the best. Ties share one'
+)
 _A_DIGIT = "Reply with one digit and nothing else: your grade, from 0 (worst) to 9 (best)."
 
 _DIGITS = {str(digit): float(digit) for digit in range(10)}
@@ -44,30 +48,33 @@ def instructions(verdict: str, answers: int, criteria: int) -> str:
         return _PAIR_INSTRUCTIONS[verdict]
     if verdict == "logprobs":
         return _A_DIGIT
-    form, example = (_A_GRADE, "N") if answers == 1 else (_AN_ORDER, "Z > X = Y")
-    if verdict == "text":
-        lines = "a line that holds only" if criteria == 1 else "one line for each criterion, giving"
-        what = form.format("NAME: " * (criteria > 1) + f"[[{example}]]")
-        return f"Give your reasons in a few sentences. Then end with {lines} {what}."
-    each = 'Its "verdicts" has an entry for each criterion, whose' if criteria > 1 else "Its"
-    return (
-        'Reply with one JSON object. Its "reason" gives your reasons in a few sentences. '
-        f'{each} "verdict" is {form.format(example)}.'
+    if verdict == "json":
+        each = "has a field for each criterion, which is" if criteria > 1 else "is"
+        return (
+            'Reply with one JSON object. Its "reason" gives your reasons in a few sentences. '
+            f'Its "verdict" {each} {_A_GRADE if answers == 1 else _EACH_PLACE}.'
+        )
+    form, example = (
+        (_A_GRADE + ", in the form {}", "N") if answers == 1 else (_AN_ORDER, "Z > X = Y")
     )
+    lines = "a line that holds only" if criteria == 1 else "one line for each criterion, giving"
+    what = form.format("NAME: " * (criteria > 1) + f"[[{example}]]")
+    return f"Give your reasons in a few sentences. Then end with {lines} {what}."
 
 
-def parameters(verdict: str, answers: int, criteria: Sequence[str]) -> dict[str, Any]:
-    """What the request must hold besides its messages."""
+def parameters(
+    verdict: str, answers: int, criteria: Sequence[str], *, of_pairs: bool
+) -> dict[str, Any]:
+    """What a request needs besides its messages. A schema leaves the judge no unclear reply."""
     if verdict != "json":
         return {"logprobs": True, "top_logprobs": 5} if verdict == "logprobs" else {}
-    fields: dict[str, Any] = {"verdict": {"type": "integer" if answers == 1 else "string"}}
-    if len(criteria) > 1:
-        # A list, since an object's schema would fix the order in which the criteria are judged.
-        entry = _object({"criterion": {"type": "string", "enum": list(criteria)}, **fields})
-        fields = {"verdicts": {"type": "array", "items": entry}}
-    elif answers == 2:
-        fields["verdict"]["enum"] = ["A", "B", "tie"]
-    schema = _object({"reason": {"type": "string"}, **fields})
+    place = {"type": "string", "enum": _PLACES[:answers]}
+    said = {"type": "integer"} if answers == 1 else _object(dict.fromkeys(LETTERS[:answers], place))
+    if of_pairs:
+        said = {"type": "string", "enum": ["A", "B", "tie"]}
+    elif len(criteria) > 1:
+        said = _object(dict.fromkeys(criteria, said))
+    schema = _object({"reason": {"type": "string"}, "verdict": said})
     named = {"name": "verdict", "strict": True, "schema": schema}
     return {"response_format": {"type": "json_schema", "json_schema": named}}
 
@@ -98,7 +105,12 @@ def read_merits(
         grade = _grade_from_logprobs(reply, shown)
         return None if grade is None else [(grade,)]
     if verdict == "json" and (fields := _json_object(reply)) is not None:
-        return _merits_from_json(fields, answers, criteria)
+        said = fields.get("verdict")
+        each = [said]
+        if len(criteria) > 1:
+            each = [said.get(name) if isinstance(said, dict) else None for name in criteria]
+        found = [_merits_from_json(one, answers) for one in each]
+        return None if None in found else list(filter(None, found))
     return None if reply.cut_off else read_marks(reply.text, shown, answers, criteria)
 
 
@@ -119,18 +131,13 @@ def _json_object(reply: ChatReply) -> dict[str, Any] | None:
     return fields if isinstance(fields, dict) else None
 
 
-def _merits_from_json(
-    fields: Mapping[str, Any], answers: int, criteria: Sequence[str]
-) -> list[Merits] | None:
-    labels = [fields.get("verdict")]
-    if len(criteria) > 1:
-        entries = fields.get("verdicts")
-        if not isinstance(entries, list) or len(entries) != len(criteria):
-            return None
-        named = {str(x.get("criterion")): x.get("verdict") for x in entries if isinstance(x, dict)}
-        labels = [named.get(criterion) for criterion in criteria]
-    found = [merits_of(str(label).strip(" []"), answers) for label in labels]
-    return None if None in found else list(filter(None, found))
+def _merits_from_json(said: object, answers: int) -> Merits | None:
+    if not isinstance(said, dict):
+        return merits_of(str(said).strip(" []"), answers)
+    places = [said.get(letter) for letter in LETTERS[:answers]]
+    if not 1 < answers == len(said) or any(place not in _PLACES[:answers] for place in places):
+        return None
+    return tuple(-float(_PLACES.index(place)) for place in places)
 
 
 def _spoken_tokens(reply: ChatReply) -> str:

@@ -99,7 +99,7 @@ class Rubric:
         self.chat = Chat(
             model,
             usd_per_call,
-            modes.parameters(self.verdict, self.size, self._names),
+            modes.parameters(self.verdict, self.size, self._names, of_pairs=self.of_pairs),
             default_limit=_LIMIT_FOR_LOGPROBS if self.verdict == "logprobs" else DEFAULT_MAX_TOKENS,
         )
         self.fingerprint = self.chat.fingerprint(self._sources(), self.verdict, self._reading)
@@ -196,7 +196,12 @@ class Rubric:
             # The texts choose the order of the criteria, so a call's key covers it.
             texts = repr((shown.prompt.turns, list(shown.answers)))
             first = crc32(texts.encode()) % len(self.criteria)
-        return ChatRequest(self._prompt.render(shown, self._wording(first, self._signature(shown))))
+        messages = self._prompt.render(shown, self._wording(first, self._signature(shown)))
+        if self.of_pairs:
+            return ChatRequest(messages)
+        names = self._names[first:] + self._names[:first]
+        needs = modes.parameters(self.verdict, len(shown.answers), names, of_pairs=False)
+        return ChatRequest(messages, needs=needs)
 
     def _signature(self, shown: Shown) -> str:
         """If an answer holds what looks like a verdict, a code with which the judge signs its own.
