@@ -202,8 +202,8 @@ def by_the_default_method(world, size, standard, seeds):
         instance = Instance(judge.items, [judge], win_rates=dict.fromkeys(judge.items, 0))
         standings = simulate("win-rate", instance, seeds=[seed]).trials[0].ranking.standings
         estimate = np.array([standings[item].win_rate.value for item in judge.items])
-        # The luck of the prompts is taken out here, and its known variance is added below.
-        excess.append(squared(estimate - truth) - squared(by_prompt[rows].mean(axis=0) - truth))
+        # The luck of the prompts is left out here, and its known variance is added below.
+        excess.append(squared(estimate - by_prompt[rows].mean(axis=0)))
         usd.append(sum(judge.bill.values()))
         reads.append(sum(len(call) - 1 for call in judge.bill) / judge.qualities.size)
     variance = squared(by_prompt - truth) / world.prompts + fmean(excess)
