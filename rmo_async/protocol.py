@@ -1,7 +1,10 @@
 """The generator protocol: a method yields steps, is sent replies, and returns an estimate.
 
-Items, oracles and cases go by position. Replies come in the order asked, never in the order
-finished, so everything that a method sees is a function of its inputs and the seed.
+Items, oracles and cases go by position. Unless a step is not patient, replies come in the order
+asked, so everything that a method sees is a function of its inputs and the seed.
+
+A method may have two attributes. `kind` is "gate" or "check" if it gives no leaderboard. `replays`
+is False if a resumed run should plan from `Problem.stored`, and not take its first steps again.
 """
 
 from collections.abc import Callable, Collection, Generator, Hashable, Sequence
@@ -77,7 +80,7 @@ class Step(NamedTuple):
     wait: int
     patient: bool = True
     """With False, a reply that is overdue is passed over, and comes with a later step's. The
-    method may then be sent fewer or more than `wait` replies, but at least one if it waits."""
+    method may then be sent fewer than `wait` replies, but at least one if it waits."""
     memo: str = ""
     """Stored before `ask` is sent. A later run of the same job finds it in `Problem.memos`."""
     has_more: bool = False
@@ -181,7 +184,8 @@ class Problem:
     """None leaves the choice to the method."""
     seed: int = 0
     planned_calls: int | None = None
-    """The calls that the first run's budget allowed. A resumed run keeps it, and so its path."""
+    """The calls that the first run's budget allowed. A replay keeps it, and so its path.
+    A method that does not replay gets this run's."""
     timed: bool = False
     """Whether the first run had a cap in seconds, which ends it at an unforeseeable point."""
     until: Until = "stable"
