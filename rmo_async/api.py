@@ -162,7 +162,7 @@ def preview(
         await resumption.pick_up(_journals_to_reuse(reuse, journal), retry_failed=retry_failed)
         finished = bool(await resumption.saved_result())
         problem, stored = await resumption.problem(), resumption.stored
-        held = await stored.now() if resumption.replays else resumption.given
+        held = await resumption.stored_now() if resumption.replays else resumption.given
         await stored.recall_answers()
         return Preview(
             problem,

@@ -71,6 +71,11 @@ class JobHistory:
         last_vote = journal.value("SELECT max(last) FROM used WHERE run < ?", run)
         return Start(planned_calls, bool(timed), last_result, last_vote or 0, memo or "")
 
+    def has_votes(self) -> bool:
+        """Whether a run of this very job has ended with any."""
+        query = "SELECT 1 FROM runs JOIN used ON run = id WHERE job = ? AND stopped NOT NULL"
+        return bool(self._journal.value(query, self._job))
+
     def memos(self) -> list[str]:
         query = "SELECT text FROM memos WHERE job = ? ORDER BY rowid"
         return [text for (text,) in self._journal.rows(query, self._job)]

@@ -221,11 +221,17 @@ class Journal(Results):
         return self.value(f"SELECT {name} FROM results WHERE id = ?", result.id)
 
     def leads(self, last_result: float, last_vote: float) -> list[Lead]:
-        """Every call up to that result, and then the verdicts that needed none."""
+        """Every call up to that result, and then the votes that no call's name leads to.
+
+        Those needed no call, or were found under other names, as when a model has been renamed.
+        """
         calls = self._leads("id <= ? AND call IS NULL", last_result)
         free = self.rows(
-            "SELECT oracle, left_item, right_item, prompt, NULL, shown FROM votes "
-            "WHERE result IS NULL AND id <= ? AND (case_id IS NOT NULL OR prompt IS NOT NULL)",
+            "SELECT oracle, v.left_item, v.right_item, v.prompt, NULL, v.shown "
+            "FROM votes AS v LEFT JOIN results AS own ON own.id = result "
+            "WHERE v.id <= ? AND coalesce(case_id, v.prompt) NOT NULL AND own.shown IS NULL "
+            "AND own.call IS NULL AND (v.left_item, v.right_item, v.prompt) "
+            "IS NOT (own.left_item, own.right_item, own.prompt)",
             last_vote,
         )
         return calls + [Lead(row[0], CallName.from_columns(*row[1:]), None, False) for row in free]
@@ -433,7 +439,7 @@ class Journal(Results):
                 self._log.checkpoint(database)
 
     def _write(self) -> None:
-        self._write_rows("attempt", self._attempts.values())
+        self._write_rows("attempt", sorted(self._attempts.values(), key=len))
         self._write_rows("result", self._results)
         for change, group in groupby(self._changes, itemgetter(0)):
             self._write_rows(change, map(itemgetter(1), group))

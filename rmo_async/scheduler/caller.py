@@ -12,7 +12,7 @@ from rmo_async.errors import BadVerdict, InputError, JournalError
 from rmo_async.journal.results import CallName, Result
 from rmo_async.journal.store import Journal
 from rmo_async.oracles.faults import Fault, NoVerdict, OracleDead, TryAgain
-from rmo_async.oracles.oracle import Query
+from rmo_async.oracles.oracle import Oracle, Query, overrides
 from rmo_async.oracles.service import Service
 from rmo_async.results.progress import Pause
 from rmo_async.scheduler.call import (
@@ -74,6 +74,12 @@ class Caller:
         self.slowest_call = 0.0
         self.longest_replies: dict[str, int] = {}
         """In tokens, for the services that have asked to be told."""
+        # Under a cap in dollars, a service may lower its worst case as the money runs low.
+        self._may_ask_less = {
+            one.name
+            for one in filter(job.caps_dollars, job.services)
+            if not isinstance(one, Oracle) or overrides(one, "worst_case")
+        }
         self._prices = {service.name: service.price for service in job.services}
         self._unbilled = {service.name for service in job.services if service.price_is_a_guess}
         for name in self._unbilled:
@@ -162,8 +168,7 @@ class Caller:
                         await self._attempt(stand_in)
                         ledger.withdraw(stand_in)
                         continue
-                # Under a cap in dollars, a service may ask for less as the money runs low.
-                if self._job.caps_dollars(call.service) and ledger.withdraw(call):
+                if call.service.name in self._may_ask_less and ledger.withdraw(call):
                     call.ask_worst_case()
                     ledger.queue(call)
                 if granted := ledger.reserve(call):

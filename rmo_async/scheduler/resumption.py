@@ -54,6 +54,7 @@ class Resumption:
         """What is behind `Problem.stored`."""
         self._due: list[Ticket] = []
         self._memos = self.history.memos()
+        self._has_copies = False
         self._finished_elsewhere: Finished | None = None
 
     async def pick_up(self, reuse: Sequence[Path], *, retry_failed: bool) -> None:
@@ -74,11 +75,12 @@ class Resumption:
     async def _take_from(self, other: "Resumption") -> None:
         """Its results on this job's cells, and how far it has got with this very job."""
         saved = await other.saved_result()
-        found = saved[1] if saved else await other.stored.now()
+        found = saved[1] if saved else await other.stored_now()
         await other.stored.recall_answers()
         results = {ticket.result.id for ticket in found if ticket.result} | other.lookup.consulted
         texts = other.stored.texts
         copies = copy_results(results.union(*texts.values()), other.journal, self.journal)
+        self._has_copies |= bool(copies)
         for supplier, ids in texts.items():
             self.stored.texts[supplier].update(copies[id] for id in ids if id in copies)
         if saved and not self._finished_elsewhere:
@@ -94,6 +96,10 @@ class Resumption:
         self.history.begin_run(self._start)
         self.identities.write()
 
+    async def stored_now(self) -> list[Ticket]:
+        # Once a run of this job has searched for verdicts under other names, its votes name them.
+        return await self.stored.now(search=self._has_copies or not self.history.has_votes())
+
     async def saved_result(self) -> tuple[Finished, list[Ticket]] | None:
         """The job's finished run, if nothing has happened since that could change its result."""
         job, journal = self.job, self.journal
@@ -107,7 +113,7 @@ class Resumption:
             finished = self._finished_elsewhere and self._finished_elsewhere._replace(results=set())
         if not finished:
             return None
-        found = [ticket for ticket in await self.stored.now() if ticket.answer]
+        found = [ticket for ticket in await self.stored_now() if ticket.answer]
         results = [result for ticket in found if (result := ticket.result)]
         weights = {name: one.get("weight") for name, one in finished.settings["oracles"].items()}
         unchanged = (
@@ -125,7 +131,7 @@ class Resumption:
             self.given = await self.stored.up_to(start.last_result, start.last_vote)
         else:
             problem = job.problem(job.affordable_calls, timed=job.seconds is not None)
-            found = await self.stored.now()
+            found = await self.stored_now()
             self._due = list(filter(self.lookup.is_due, found))
             self.given = [one for one in found if one.answer and not self.lookup.is_due(one)]
             unfinished = (one for one in found if not one.answer or self.lookup.is_due(one))

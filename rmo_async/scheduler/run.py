@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -42,6 +43,7 @@ from rmo_async.scheduler.votes import Votes, lone_reply
 T = TypeVar("T")
 
 _SECONDS_TO_CLOSE = 10
+_STORED_IN_A_TURN = 512
 # A method's steps run in a thread while the slowest recent one took this long. Its time fades with
 # each step, so a method that refits every few hundred steps stays there, and a quick one moves to
 # the event loop after fifteen.
@@ -92,6 +94,8 @@ class Run:
         self._method_thread = ThreadPoolExecutor(1)
         self._heaviest_step = _HEAVY_SECONDS / _FADING**15
         self._method_returned = False
+        self._uncounted: deque[Ticket] = deque()
+        """Stored answers. They are counted a few at a time, while the first calls are out."""
 
     async def rank(self, interrupt: Interrupt, notes: Sequence[str]) -> RunResult:
         job, ending = self._job, self._ending
@@ -228,8 +232,7 @@ class Run:
         resumption = self._resumption
         problem = await resumption.problem()
         if not resumption.replays:
-            for ticket in resumption.given:
-                self._votes.note(ticket)
+            self._uncounted.extend(resumption.given)
             self._monitor.verdicts = sum(reply.verdicts for reply in problem.stored)
         elif self._journal.last_earlier_result:
             self._caller.replay_over = anyio.Event()
@@ -288,10 +291,10 @@ class Run:
                 self._journal.commit()
             if ending.stopped:
                 return None
-            more_to_admit = queue.admit()
+            more_to_do = queue.admit() | self._count_stored(_STORED_IN_A_TURN)
             ready = queue.collect(0 if step.patient else step.wait)
             enough = ready >= step.wait or (not step.patient and ready and queue.only_overdue_left)
-            if enough or more_to_admit:
+            if enough or more_to_do:
                 self._journal.commit()
                 await checkpoint()
                 if enough:
@@ -302,6 +305,12 @@ class Run:
             if self._demand.should_resume(self._lanes, has_more=step.has_more, short=short):
                 return []
             await self._sleep(math.inf if step.patient else queue.overdue_at())
+
+    def _count_stored(self, most: float) -> bool:
+        """True if some are left."""
+        for _ in range(int(min(most, len(self._uncounted)))):
+            self._votes.note(self._uncounted.popleft())
+        return bool(self._uncounted)
 
     async def _sleep(self, until: float) -> None:
         """Until something changes, or that time comes, or the standings are to be saved."""
@@ -380,6 +389,7 @@ class Run:
 
     async def _conclude(self, notes: Sequence[str]) -> RunResult:
         queue, stepper, journal = self._queue, self._stepper, self._journal
+        self._count_stored(math.inf)
         unseen = queue.collect()
         if not self._method_returned:
             replies = queue.give(unseen)

@@ -64,10 +64,10 @@ class StoredVerdicts:
         self._indexes = {oracle.name: index for index, oracle in enumerate(job.oracles)}
         self._positions: dict[tuple[int, int], tuple[object, dict[str | None, list[int]]]] = {}
 
-    async def now(self) -> list[Ticket]:
+    async def now(self, *, search: bool) -> list[Ticket]:
         """All that there are. One that waits for a batch or a person has no answer."""
-        journal = self.journal
-        return await self._follow([*journal.leads(math.inf, math.inf), *journal.open_calls()])
+        leads = [*self.journal.leads(math.inf, math.inf), *self.journal.open_calls()]
+        return await self._follow(leads, search=search)
 
     async def up_to(self, last_result: int, last_vote: int) -> list[Ticket]:
         """What the journal held at that point, less the draws that were made in bulk."""
@@ -84,7 +84,8 @@ class StoredVerdicts:
             for one in journal.submissions.values()
             if one.collected
         ]
-        return [one for one in await self._follow(journal.leads_to(results) + unread) if one.result]
+        found = await self._follow(journal.leads_to(results) + unread, search=False)
+        return [ticket for ticket in found if ticket.result]
 
     async def recall_answers(self) -> None:
         """Add each live model's stored answers to `texts`, judged or not."""
@@ -96,14 +97,16 @@ class StoredVerdicts:
                 for position in range(len(view.cases(left, right)) if view.finite else 0):
                     await self._look_up(Request(oracle, left, right, position), recall)
 
-    async def _follow(self, leads: Sequence[Lead], last_result: float = math.inf) -> list[Ticket]:
+    async def _follow(
+        self, leads: Sequence[Lead], last_result: float = math.inf, *, search: bool = True
+    ) -> list[Ticket]:
         suppliers = {one.name for one in self.job.suppliers}
         leads = [lead for lead in leads if lead.service not in suppliers]
         unlimited = {view.name for view in self.job.views if not view.finite}
         unplaced = {one.result for one in leads if one.judged and one.service not in unlimited}
         recall, found = _Recall(self, last_result), list[Ticket]()
         seen: set[Hashable] = set()
-        requests = chain(self._requests(leads), self._every_cell(lambda: bool(unplaced)))
+        requests = chain(self._requests(leads), self._every_cell(lambda: search and bool(unplaced)))
         for number, request in enumerate(requests):
             if number % 1024 == 1023:
                 await checkpoint()

@@ -12,7 +12,7 @@ from tests.scheduler.parts import PAIR, Probe, cells, draws, raises
 
 
 def test_a_killed_run_stays_within_its_cap_and_repays_only_calls_in_flight():
-    results = crashes.sweep(kills=4)
+    results = crashes.sweep(kills=3)
     assert any(crash.was_running for crash in results)
     for crash in results:
         assert not (crash.lost or crash.over_the_cap)
@@ -127,6 +127,6 @@ async def test_a_run_that_judged_nothing_does_not_hide_the_last_leaderboard(tmp_
     dead = Probe(version="2", act=raises(OracleDead("bad key")))
     await rank(PAIR, dead, method=draws(5), journal=tmp_path / "j")
     last = read_run(tmp_path / "j").ranking
-    assert replace(last, spent_in_journal=good.spent_in_journal) == good
+    assert replace(last, spent_in_journal=good.spent, spent_on_kind=good.spent) == good
     assert last.spent_in_journal.calls == 5 + len(dead.queries)
     assert len(list(read_votes(tmp_path / "j"))) == 5

@@ -135,3 +135,22 @@ async def test_a_live_run_shows_its_standings_while_it_waits(tmp_path):
     path.unlink()
     await rank(PAIR, Probe(cases=range(6)), method=cells(6), journal=path)
     assert ended.state == "ended" and list_runs(path)[0].uid != ended.uid
+
+
+async def test_a_job_searches_its_whole_table_only_once_and_keeps_what_it_found(tmp_path):
+    class Counting(Noisy):
+        keys = 0
+
+        def key(self, query):
+            self.keys += 1
+            return super().key(query)
+
+    async def run(models, method):
+        oracle = Counting("judge", dataset(models, 50))
+        await rank(models, oracle, method=method, journal=tmp_path / "j")
+        return oracle.keys
+
+    await run(["m1", "m2", "m3"], Planner([Request(0, 0, 1, 7), Request(0, 0, 2, 7)]))
+    assert await run(["x1", "m2"], first := Planner()) >= 100
+    assert await run(["x1", "m2"], again := Planner()) < 10
+    assert cases(first.problem.stored) == cases(again.problem.stored) == [7]

@@ -34,11 +34,12 @@ def test_a_killed_worker_leaves_the_single_process_result(client, tmp_path, dask
     workers = set(client.nthreads())
     deadly = partial(killing_its_worker_once, play, tmp_path / "killed")
     oracle = ExecutorOracle(deadly, client.get_executor(), name="play", retry=Retry(max_delay=0.1))
-    ranking = rank_sync(list(PLAYERS), [oracle])
+    # win-rate would go on without the lost call, and take another path.
+    ranking = rank_sync(list(PLAYERS), [oracle], method="rmo-anytime")
     assert len(workers - set(client.nthreads())) == 1
     assert (ranking.stopped, ranking.spent.failures) == ("done", 0)
     assert bool(ranking.spent.retries) == (dask_retries == 0)
     assert ranking.share_proven == 1
-    alone = rank_sync(list(PLAYERS), [play])
-    for part in ("order", "proven", "standings", "head_to_head"):
+    alone = rank_sync(list(PLAYERS), [play], method="rmo-anytime")
+    for part in ("order", "proven", "head_to_head"):
         assert getattr(ranking, part) == getattr(alone, part)

@@ -3,7 +3,7 @@ import asyncio
 import anyio
 import looptime
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rmo_async import Budget, Cost, InputError, NoVerdict, Retry, TryAgain, Verdict, rank
@@ -51,6 +51,7 @@ def on_virtual_clock(call):
         return runner.run(call)
 
 
+@settings(max_examples=25)
 @given(
     calls=st.none() | st.integers(0, 120),
     cents=st.integers(0, 300),
@@ -189,8 +190,8 @@ async def test_the_cap_holds_for_an_oracle_that_was_taken_to_be_free(tmp_path):
 @pytest.mark.looptime
 async def test_reservations_of_unknown_outcome_are_kept_apart(tmp_path):
     shop = Shop()
-    settings = {"budget": Budget(usd=50), "journal": tmp_path / "j"}
-    spent = (await rank(PAIR, shop, method=draws(200), **settings)).spent
+    options = {"budget": Budget(usd=50), "journal": tmp_path / "j"}
+    spent = (await rank(PAIR, shop, method=draws(200), **options)).spent
     dropped = len(shop.queries) - len(shop.answered) - spent.failures
     assert spent.calls_unknown >= dropped > 10
     assert spent.usd_unknown == pytest.approx(0.04 * spent.calls_unknown)

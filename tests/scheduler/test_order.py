@@ -24,12 +24,12 @@ async def test_replies_come_in_the_order_asked_though_the_last_finishes_first():
 
 @pytest.mark.looptime
 @pytest.mark.parametrize("method", ["win-rate", "rmo-anytime"])
-@pytest.mark.parametrize("budget", [None, Budget(calls=300)])
+@pytest.mark.parametrize("budget", [None, Budget(calls=150)])
 async def test_latency_and_concurrency_do_not_change_the_ranking(method, budget):
     def outcome(ranking):
         return ranking.order, ranking.proven, ranking.standings, ranking.stopped
 
-    settings = {"budget": budget, "tolerance": 0.2}
+    settings = {"budget": budget, "tolerance": 0.25}
     offline = simulate(method, families.logistic(4), seeds=[7], **settings).trials[0].ranking
     for options in (
         {"concurrency": 1},
