@@ -113,7 +113,9 @@ class Viewer:
         if version and request.headers.get("if-none-match") == version:
             return Response(status_code=304)
         run, link = self._runs.open(summary), partial(_link, run=summary.uid)
-        finished = {one.kind: one for one in runs if one.stopped in ("done", "budget") and one.informed}
+        finished = {
+            one.kind: one for one in runs if one.stopped in ("done", "budget") and one.informed
+        }
         shared = {
             "run": summary,
             "runs": runs,

@@ -341,7 +341,9 @@ def test_peoples_ballots_are_shown_and_searched(page, tmp_path):
     with viewing(tmp_path) as url:
         page.goto(url + "prompts?search=document.title")
         follow(page, ".matches a")
-        assert page.locator(".verdict h4").first.inner_text() in (f"{AWKWARD[0]}: {x}" for x in "AB")
+        assert page.locator(".verdict h4").first.inner_text() in (
+            f"{AWKWARD[0]}: {x}" for x in "AB"
+        )
 
 
 def test_markup_stays_text_and_every_name_survives_in_an_address(page, tmp_path):
