@@ -17,12 +17,16 @@ from itertools import permutations
 from pathlib import Path
 from urllib.request import urlopen
 
+from anyio.from_thread import start_blocking_portal
+
 from benchmarks.shared_data import SHARED_DATA
 from rmo_async import Dataset, NoVerdict, Verdict, load_dataset, rank_sync
 from rmo_async.cli.main import main as rmo
 from rmo_async.data import AnswerOracle, Prompt
 from rmo_async.methods.steps import ask
 from rmo_async.protocol import Estimate, Request
+from rmo_async.view.site import Viewer
+from rmo_async.web import WebServer, listen
 
 PRD = SHARED_DATA / "native" / "prd"
 SCREENS = {"desktop": {"width": 1280, "height": 800}, "phone": {"width": 375, "height": 740}}
@@ -127,6 +131,22 @@ def serving(folder):
             process.terminate()
 
 
+@contextmanager
+def viewing(folder):
+    """Yields the address of a viewer, which is quicker to start than the command."""
+    viewer, listener = Viewer(folder / "journal.db"), listen("127.0.0.1", 0, who="", advice="")
+
+    async def serve():
+        await WebServer(viewer.routes(), listener).serve()
+
+    with start_blocking_portal() as portal:
+        serving = portal.start_task_soon(serve)
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}/{viewer.secret}/"
+        finally:
+            serving.cancel()
+
+
 def browse():
     """Runs the command in this process, on this folder, until each view has been fetched."""
 
@@ -144,34 +164,54 @@ def browse():
     assert len(fetched) == len(VIEWS)
 
 
+def time_pages(browser, url):
+    """The first line is the time to read the run, which `rmo view` does before it is ready."""
+    page, session = browser.new_page(), browser.new_browser_cdp_session()
+
+    def clocks():
+        processes = session.send("SystemInfo.getProcessInfo")["processInfo"]
+        return time.perf_counter(), time.process_time(), sum(x["cpuTime"] for x in processes)
+
+    print("Seconds  Viewer's CPU  Chromium's CPU")
+    for view in ["runs", *VIEWS]:
+        before = clocks()
+        assert page.goto(url + view, timeout=0).ok
+        wall, viewer, chromium = (now - then for now, then in zip(clocks(), before, strict=True))
+        print(f"{wall:7.2f}  {viewer:12.2f}  {chromium:14.2f}  /{view}")
+        page.wait_for_timeout(500)
+
+
+def take_screenshots(page, url, folder):
+    for screen, size in SCREENS.items():
+        page.set_viewport_size(size)
+        page.goto(url)
+        for step, link in enumerate(["#leaderboard a >> nth=-1", ".matches a", None]):
+            page.screenshot(path=folder / f"{screen}-{step}.png", full_page=step == 2)
+            if link:
+                page.click(link)
+
+
 def main():
     from playwright.sync_api import sync_playwright
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--verdicts", type=int, default=500_000)
     parser.add_argument("--screenshots", type=Path, metavar="DIR")
+    parser.add_argument(
+        "--folder", type=Path, metavar="DIR", help="keeps the journal for next time"
+    )
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        prd_run(folder) if args.screenshots else large_run(folder, args.verdicts)
-        start = time.perf_counter()
-        with serving(folder) as url, sync_playwright() as driver:
-            print(f"{time.perf_counter() - start:.1f} s to start")
-            page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-            page.goto(url + "view.css")
-            for view in () if args.screenshots else VIEWS:
-                start = time.perf_counter()
-                assert page.goto(url + view).ok
-                print(f"{time.perf_counter() - start:.2f} s  /{view}")
-            for screen, size in SCREENS.items() if args.screenshots else ():
-                page.set_viewport_size(size)
-                page.goto(url)
-                for step, link in enumerate(["#leaderboard a >> nth=-1", ".matches a", None]):
-                    page.screenshot(
-                        path=args.screenshots / f"{screen}-{step}.png", full_page=step == 2
-                    )
-                    if link:
-                        page.click(link)
+        folder = args.folder or Path(name)
+        if not (folder / "journal.db").exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            prd_run(folder) if args.screenshots else large_run(folder, args.verdicts)
+        with viewing(folder) as url, sync_playwright() as driver:
+            browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
+            if args.screenshots:
+                take_screenshots(browser.new_page(), url, args.screenshots)
+            else:
+                time_pages(browser, url)
 
 
 if __name__ == "__main__":

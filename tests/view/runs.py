@@ -1,4 +1,4 @@
-"""Small runs whose every verdict is known, and a viewer in this process."""
+"""Small runs whose every verdict is known."""
 
 from contextlib import contextmanager
 
@@ -77,22 +77,6 @@ def weighted_judges():
 def newest(folder):
     runs = Runs(folder / "journal.db")
     return runs.open(runs.listed()[-1])
-
-
-@contextmanager
-def viewing(folder):
-    """Yields the address of a viewer, which is quicker to start than the command."""
-    viewer, listener = Viewer(folder / "journal.db"), listen("127.0.0.1", 0, who="", advice="")
-
-    async def serve():
-        await WebServer(viewer.routes(), listener).serve()
-
-    with start_blocking_portal() as portal:
-        serving = portal.start_task_soon(serve)
-        try:
-            yield f"http://127.0.0.1:{listener.getsockname()[1]}/{viewer.secret}/"
-        finally:
-            serving.cancel()
 
 
 def slow_run(folder):
