@@ -3,14 +3,12 @@
 from contextlib import contextmanager
 
 import anyio
-from anyio.from_thread import start_blocking_portal
+import httpx2
 
-from benchmarks.view import Scripted, every_cell
+from benchmarks.view import Scripted, every_cell, viewing
 from rmo_async import Budget, Dataset, NoVerdict, Verdict, load_dataset, rank_sync
 from rmo_async.data import Prompt
 from rmo_async.view.runs import Runs
-from rmo_async.view.site import Viewer
-from rmo_async.web import WebServer, listen
 
 MODELS = ["good", "fair", "poor"]
 
@@ -77,6 +75,12 @@ def weighted_judges():
 def newest(folder):
     runs = Runs(folder / "journal.db")
     return runs.open(runs.listed()[-1])
+
+
+@contextmanager
+def client_of(folder):
+    with viewing(folder) as url, httpx2.Client(base_url=url, trust_env=False) as client:
+        yield client
 
 
 def slow_run(folder):

@@ -1,20 +1,11 @@
 import re
 import shutil
-from contextlib import contextmanager
 from html import unescape
 from pathlib import Path
 
-import httpx2
 import pytest
 
-from benchmarks.view import viewing
-from tests.view.runs import small_run
-
-
-@contextmanager
-def client_of(folder):
-    with viewing(folder) as url, httpx2.Client(base_url=url, trust_env=False) as client:
-        yield client
+from tests.view.runs import client_of, small_run
 
 
 @pytest.fixture(scope="module")

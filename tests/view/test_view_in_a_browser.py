@@ -14,7 +14,7 @@ import PIL.Image
 import pytest
 from playwright.sync_api import expect
 
-from benchmarks.view import Scripted, every_cell, prd_run, serving
+from benchmarks.view import Scripted, every_cell, prd_run, serving, viewing
 from rmo_adapters import HumanQueue, Scorer
 from rmo_async import Dataset, Gate, Verdict, load_dataset, rank_sync
 from rmo_async.cli.main import main
@@ -26,7 +26,6 @@ from rmo_async.report.outputs import write_outputs
 from tests.browser import DESKTOP, PHONE, TOO_WIDE, needs_chromium
 from tests.human.runs import dataset, running, work
 from tests.report.rankings import AWKWARD
-from benchmarks.view import viewing
 from tests.view.runs import MODELS, small_data, small_run, weighted_judges
 
 pytestmark = needs_chromium
@@ -191,8 +190,7 @@ def test_a_check_of_recorded_judges_shows_the_labels_beside_their_verdicts(
 def test_a_live_run_updates_itself_until_it_is_killed(hasty_page, tmp_path):
     page = hasty_page
     small_run(tmp_path, method="win-rate")
-    start = "import sys; from benchmarks.view import viewing
-from tests.view.runs import slow_run; slow_run(sys.argv[1])"
+    start = "import sys; from tests.view.runs import slow_run; slow_run(sys.argv[1])"
     with viewing(tmp_path) as url:
         page.goto(url)
         finished = page.inner_text("h1")
