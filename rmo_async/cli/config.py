@@ -32,6 +32,8 @@ class TopLevelKeys(BaseModel):
     tolerance: float | None = Field(None, ge=0, lt=1)
     until: Until = "stable"
     style_control: StrictBool = False
+    baseline: str | None = None
+    reuse: list[str] = []
     seed: StrictInt = Field(0, ge=0)
     budget: Budget = Budget()
     data: DataSettings | None = None
@@ -62,6 +64,8 @@ def parse_config(text: str, folder: Path) -> Config:
     """Validate all or part of an rmo.toml, whose paths are relative to `folder`."""
     table = parse_toml(text)
     sources = {}
+    if "reuse" in table:
+        table |= expanded({"reuse": table["reuse"]})
     for name in ("data", "method_options"):
         if isinstance(table.get(name), dict):
             with errors_in(f"[{name}]"):

@@ -37,7 +37,9 @@ from rmo_async.text import counted, dollars, roughly, rounded_up
 def dry_run(plan: Plan, out: Path, args: argparse.Namespace) -> int:
     job, (name, _) = plan.job, describe(plan.method)
     check_writable(out)
-    journal = preview(job, plan.method, out / JOURNAL, retry_failed=args.retry_failed)
+    journal = preview(
+        job, plan.method, out / JOURNAL, retry_failed=args.retry_failed, reuse=plan.reuse
+    )
     problem = journal.problem
     # On the way to its first step, a method checks its inputs and looks at the stored verdicts.
     first_step = MethodStepper(plan.method, problem, name).advance([])

@@ -52,6 +52,7 @@ def execute(
             **job.arguments,
             method=plan.method,
             journal=out / JOURNAL if out else None,
+            reuse=plan.reuse,
             on_progress=on_progress,
             notes=plan.notes,
             wait=wait,

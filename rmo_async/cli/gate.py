@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
     for item in pair:
         if item not in known:
             raise InputError(f"{args.settings} has no item {item!r}. {suggest(item, known)}")
-    plan = replace(plan, job=replace(plan.job, items=pair, top=None), method=gate)
+    plan = replace(plan, job=replace(plan.job, items=pair, top=None, baseline=None), method=gate)
     if args.dry_run:
         return dry_run(plan, out, args)
     result = with_prompt_texts(cast("GateDecision", execute(plan, out, args)), out / JOURNAL)

@@ -27,6 +27,7 @@ class Plan:
     notes: Sequence[str]
     sources: Mapping[str, Any]
     inputs: Sequence[Path]
+    reuse: Sequence[Path]
 
 
 def load_plan(path: Path) -> Plan:
@@ -56,10 +57,13 @@ def make_plan(config: Config) -> Plan:
         seed=keys.seed,
         until=keys.until,
         style_control=keys.style_control,
+        baseline=keys.baseline,
     )
     notes = [*data.notes, *job.notes]
     method = user_method(method, folder) if isinstance(method, ObjectReference) else method
-    return Plan(job, method, data, list(dict.fromkeys(notes)), config.sources, _inputs(config))
+    reuse = [folder / Path(place).expanduser() for place in keys.reuse]
+    notes = list(dict.fromkeys(notes))
+    return Plan(job, method, data, notes, config.sources, _inputs(config), reuse)
 
 
 def _inputs(config: Config) -> list[Path]:

@@ -12,7 +12,10 @@ from rmo_async.errors import InputError, suggest
 
 T = TypeVar("T")
 
-_TOP_LEVEL = ("method", "items", "top", "delta", "tolerance", "until", "style_control", "seed")
+_TOP_LEVEL = (
+    *("method", "items", "top", "delta", "tolerance", "until"),
+    *("style_control", "baseline", "reuse", "seed"),
+)
 _SHOWN_ERRORS = 5
 _UNKNOWN = {"extra_forbidden", "unexpected_keyword_argument"}
 _NOT_A_TABLE = {"model_type", "dataclass_type", "dict_type"}

@@ -12,15 +12,18 @@ from typing import Any
 from rmo_async.errors import InputError
 
 # A key is known by its last word, so that `api_version` and a plug-in's `weights_path` count.
-_PATHS = {"file", "files", "path", "paths", "folder", "dir", "answers", "prompts", "references"}
-_EXPANDED = {*_PATHS, "version", "model", "models", "url", "host"}
+_PATHS = {
+    *("file", "files", "path", "paths", "folder", "dir"),
+    *("answers", "prompts", "references", "reuse"),
+}
+_EXPANDED = {*_PATHS, "version", "model", "models", "url", "host", "moved_from"}
 # TOML takes "data\battles.csv" without complaint, and reads a backspace in it.
 _ESCAPES = set("\b\t\n\f\r")
 
 
 def expanded(table: Mapping[str, Any]) -> dict[str, Any]:
     return {
-        key: _expanded(key, value) if _last_word(key) in _EXPANDED else value
+        key: _expanded(key, value) if {key, _last_word(key)} & _EXPANDED else value
         for key, value in table.items()
     }
 
