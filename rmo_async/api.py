@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import tempfile
+import threading
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -25,7 +26,7 @@ from rmo_async.protocol import Method, Problem, Until
 from rmo_async.ranking import Ranking, RunResult
 from rmo_async.results.progress import Progress
 from rmo_async.scheduler.job import Job
-from rmo_async.scheduler.overlap import shared_caps, turn_at
+from rmo_async.scheduler.overlap import BLOCKED_THREAD, shared_caps, turn_at
 from rmo_async.scheduler.resumption import Resumption
 from rmo_async.scheduler.run import Run
 from rmo_async.scheduler.stopping import Interrupt
@@ -159,7 +160,7 @@ def preview(
     async def look(store: Journal) -> Preview:
         resolved = resolve(method, style_control=job.style_control)
         resumption = Resumption(job, resolved, *describe(resolved), store)
-        await resumption.pick_up(_journals_to_reuse(reuse, journal), retry_failed=retry_failed)
+        await resumption.pick_up(others, retry_failed=retry_failed)
         finished = bool(await resumption.saved_result())
         problem, stored = await resumption.problem(), resumption.stored
         held = await resumption.stored_now() if resumption.replays else resumption.given
@@ -172,7 +173,9 @@ def preview(
             resumption.stranded_batches(),
         )
 
-    with Journal.scratch_copy(journal) as store:
+    others = _journals_to_reuse(reuse, journal)
+    opening = Journal.read if journal.exists() and not others else Journal.scratch_copy
+    with opening(journal) as store:
         return anyio.run(look, store)
 
 
@@ -183,10 +186,11 @@ def _blocking(ranker: Callable[P, Awaitable[Ranking]]) -> Callable[P, Ranking]:
         Ctrl-C, SIGTERM or SIGHUP stores the calls in flight, and returns the result so far with
         `stopped="interrupted"`. A second one abandons those calls.
         """
-        interrupt = Interrupt()
+        interrupt, thread_id = Interrupt(), threading.get_ident()
 
         async def run() -> Ranking:
             _INTERRUPT.set(interrupt)
+            BLOCKED_THREAD.set(thread_id)
             return await ranker(*args, **kwargs)
 
         with interrupt.on_signals():

@@ -136,8 +136,8 @@ class Journal(Results):
     @classmethod
     @contextmanager
     def scratch_copy(cls, path: Path) -> Iterator["Journal"]:
-        """In memory, where it can be changed. It is empty if there is no such file."""
-        with closing(sqlite3.connect(":memory:")) as copy:
+        """A temporary one, which can be changed. It is empty if there is no such file."""
+        with closing(sqlite3.connect("")) as copy:
             if path.exists():
                 with reading(path) as database:
                     database.backup(copy)

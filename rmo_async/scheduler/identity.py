@@ -139,7 +139,8 @@ async def _changed_verdicts(
     oracle: Oracle, tickets: Sequence[Ticket], record: Identity
 ) -> dict[str, float]:
     async def score(ticket: Ticket) -> float:
-        outcome = checked_outcome([oracle], ticket.pair, await oracle.compare(ticket.pair))
+        with anyio.fail_after(oracle.timeout):
+            outcome = checked_outcome([oracle], ticket.pair, await oracle.compare(ticket.pair))
         return outcome.score if isinstance(outcome, Verdict) else outcome.all[0].score or 0.0
 
     now = {ticket: await score(ticket) for ticket in tickets}

@@ -19,8 +19,12 @@ _SECONDS_BETWEEN_TRIES = 0.02
 _lock = threading.Lock()
 _caps: dict[tuple[int, str | None], Cap] = {}
 _users = Counter[tuple[int, str | None]]()
-_journals: set[Path] = set()
+_journals: dict[Path, int] = {}
+"""Those in use, each with the thread whose event loop runs it."""
 _HELD_BY_A_CALLER: ContextVar[tuple[Path, ...]] = ContextVar("journals", default=())
+
+BLOCKED_THREAD: ContextVar[int | None] = ContextVar("blocked thread", default=None)
+"""The one that `rank_sync` holds up until this run ends."""
 
 
 @contextmanager
@@ -51,7 +55,8 @@ async def turn_at(journal: Path | None) -> AsyncIterator[None]:
         yield
         return
     path = journal.resolve()
-    if path in _HELD_BY_A_CALLER.get():  # A run inside a run would wait for ever.
+    held_up = path in _journals and _journals.get(path) == BLOCKED_THREAD.get()
+    if held_up or path in _HELD_BY_A_CALLER.get():  # Its holder cannot end before this run does.
         raise in_use(journal)
     # Polled, since the run that holds it may be on another thread's event loop.
     while not _claim(path):
@@ -61,11 +66,11 @@ async def turn_at(journal: Path | None) -> AsyncIterator[None]:
         yield
     finally:
         _HELD_BY_A_CALLER.reset(token)
-        _journals.remove(path)
+        del _journals[path]
 
 
 def _claim(path: Path) -> bool:
     with _lock:
         free = path not in _journals
-        _journals.add(path)
+        _journals.setdefault(path, threading.get_ident())
         return free

@@ -97,8 +97,8 @@ class Settlement:
             if score is None and not first:
                 self._ledger.accounts[call.service.name].spend.failures += 1
             first = first or result
-        assert first, "a call is made only for a judgment that has no verdict"
-        return first
+        # Another journal may have given all of them while the call was in a batch.
+        return first or journal.verdicts[key]
 
     def _doubt(self, service: Service, key: bytes) -> int:
         repeatable = isinstance(service, Oracle) and service.repeatable

@@ -2,13 +2,15 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 
 from rmo_adapters.llm.chat import Chat
 from rmo_async import OracleDead
 from rmo_async.errors import JournalError
-from rmo_async.journal.reader import read_run, read_spend, read_texts, read_votes
+from rmo_async.journal.reader import list_runs, read_run, read_spend, read_texts, read_votes
 from rmo_async.scheduler.queries import VerdictKeys, text_key
 from tests.journal import released
 
@@ -89,3 +91,13 @@ async def test_a_journal_of_format_2_opens_whole(copy_of):
     ]
     ranking, _ = await released.peoples_run(path)
     assert ranking.spent.reused == spend.calls == 4 * spend.usd > 10
+
+
+async def test_a_finished_job_of_format_2_is_the_same_job_today(copy_of):
+    """It holds `released.llm_run`. Whatever changes a job's hash makes users' finished jobs run."""
+    path = copy_of("format-2-llm.db")
+    saved, ranking = read_run(path).ranking, await released.llm_run(path)
+    assert (ranking.spent.calls, ranking.proven) == (0, saved.proven)
+    assert ranking.standings == saved.standings and list_runs(path)[-1].repeats == 1
+    with closing(sqlite3.connect(path)) as database:
+        assert database.execute("SELECT count(DISTINCT job) FROM runs").fetchone() == (1,)

@@ -65,3 +65,14 @@ async def test_a_run_inside_a_run_cannot_wait_for_its_journal(tmp_path):
 
     with pytest.raises(JournalError, match="in use"):
         await rank(PAIR, Nested(), method=draws(1), journal=tmp_path / "j")
+
+
+async def test_nor_can_one_that_blocks_the_event_loop_of_its_holder(tmp_path):
+    holder = asyncio.create_task(
+        rank(PAIR, Probe(delay=60), method=draws(1), journal=tmp_path / "j")
+    )
+    await asyncio.sleep(0)
+    with pytest.raises(JournalError, match="in use"):
+        rank_sync(PAIR, Probe(), method=draws(1), journal=tmp_path / "j")
+    holder.cancel()
+    await asyncio.wait([holder])
