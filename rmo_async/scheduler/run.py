@@ -420,6 +420,11 @@ class Run:
             cells=cells,
             usd_for_all_cells=usd,
         )
+        # A check quotes the journal's texts and prices, and must be saved with them.
+        if journal.path and (quote := getattr(self._resumption.method, "with_journal", None)):
+            journal.release_votes()
+            journal.commit()
+            result = await self._step(partial(quote, result, journal.path, journal.run))
         self._monitor.record(result)
         estimate = stepper.estimate
         score_of = estimate.answer_score if estimate and journal.path else None
