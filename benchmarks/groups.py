@@ -323,6 +323,10 @@ def criteria(seeds):
             widths = np.mean([widths for _, widths in together], axis=0)
             widths /= np.mean([[width for _, (width,) in runs] for runs in alone], axis=0)
             shown = ", ".join(f"{ratio:.2f}" for ratio in widths)
+            each = [
+                x / fmean(y for y, _ in runs) for (x, _), runs in zip(together, alone, strict=True)
+            ]
+            print(f"Each seed's ratio: {', '.join(f'{ratio:.2f}' for ratio in each)}")
             print(
                 f"| {size} | {one:,.0f} | {three:,.0f} | {three / one:.2f} | {shown} |", flush=True
             )
@@ -333,4 +337,4 @@ if __name__ == "__main__":
     parser.add_argument("what", choices=["costs", "criteria"])
     parser.add_argument("--seeds", type=int)
     args = parser.parse_args()
-    costs(args.seeds or 10) if args.what == "costs" else criteria(args.seeds or 2)
+    costs(args.seeds or 10) if args.what == "costs" else criteria(args.seeds or 6)
