@@ -1,9 +1,10 @@
 """The check as a method, so that its calls take the usual path through the budget and journal."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from rmo_async.check.labels import LabelledPair
-from rmo_async.check.result import check_result
+from rmo_async.check.result import check_result, with_reasons_and_prices
 from rmo_async.protocol import Problem, Reply, Request, Routine, RunEnded, Step
 from rmo_async.results.check import CheckResult
 from rmo_async.scheduler.job import Job
@@ -19,6 +20,10 @@ class Check:
     def __init__(self, job: Job, pairs: Sequence[LabelledPair]) -> None:
         self._job, self._pairs = job, pairs
         self.requests = [request for pair in pairs for request in pair.asked]
+
+    def with_journal(self, result: CheckResult, journal: Path, run: int) -> CheckResult:
+        """The scheduler calls this just before it saves the result."""
+        return with_reasons_and_prices(result, self._job, self._pairs, journal, run)
 
     def __call__(self, problem: Problem) -> Routine[CheckResult]:
         wanted, failed = set(self.requests), set[Request]()

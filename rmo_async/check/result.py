@@ -81,11 +81,11 @@ def _failed_calls(job: Job, judge: int, failed: Collection[Request]) -> int:
 
 
 def with_reasons_and_prices(
-    result: CheckResult, job: Job, pairs: Sequence[LabelledPair], journal: Path
+    result: CheckResult, job: Job, pairs: Sequence[LabelledPair], journal: Path, run: int
 ) -> CheckResult:
-    """A method is sent only scores, so these come from the journal once the check has ended."""
+    """A method is sent only scores, so these come from the journal as the check ends."""
     votes = defaultdict[tuple[str | None, ...], list[Vote]](list)
-    for vote in read_votes(journal, kind="check"):
+    for vote in read_votes(journal, run=run):
         votes[vote.oracle, vote.case, vote.left, vote.right].append(vote)
     places = {oracle.name: at for at, oracle in enumerate(job.oracles)}
 

@@ -3,7 +3,7 @@
 import argparse
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from rmo_async.cli.arguments import (
     add_columns_argument,
@@ -14,13 +14,11 @@ from rmo_async.cli.arguments import (
 )
 from rmo_async.cli.exit_codes import Exit
 from rmo_async.errors import InputError
-from rmo_async.journal import JOURNAL
 
 if TYPE_CHECKING:
     from rmo_async.check.labels import LabelledPair
     from rmo_async.cli.plan import Plan
     from rmo_async.protocol import Request
-    from rmo_async.results.check import CheckResult
 
 _PAIRS = 300
 _MOST_PAIRS = 100_000
@@ -47,7 +45,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from rmo_async.check.method import Check
-    from rmo_async.check.result import with_reasons_and_prices
     from rmo_async.check.sampling import put_in_groups
     from rmo_async.cli.execution import check_outcome, execute
     from rmo_async.cli.plan import load_plan
@@ -62,8 +59,7 @@ def run(args: argparse.Namespace) -> int:
     if args.dry_run:
         check_writable(out)
         return _dry_run(plan, check.requests, args)
-    result = cast("CheckResult", execute(plan, out, args))
-    result = with_reasons_and_prices(result, plan.job, pairs, out / JOURNAL)
+    result = execute(plan, out, args)
     write_result(out, result)
     tell(f"Wrote check.json and check.md to {out}")
     print_result(result, args)
