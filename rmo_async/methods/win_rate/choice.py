@@ -61,9 +61,16 @@ def most_telling(
     """About `count` slots, best first for their price. A slot's value is how much its verdict would
     take off trace(importance @ filled.error). `busy[sheet, item]` counts the calls under way."""
     each = 1 + ceil(2 * count / max(filled.table.prompts, 1))
+    sides = np.append(filled.rows.left, filled.rows.right)
+    verdicts = 1 + np.bincount(sides, minlength=filled.table.size)
+    crowding = filled.shared_error * min(count, filled.table.prompts) / verdicts
     found = []
     for block in filled.blocks():
-        gains = _gains(filled, block, importance) / prices[:, None, None]
+        # Each prompt's picks must allow for those made on the others, or all would go to one item.
+        # So each takes a random place in every item's queue, and later places count for less.
+        later = 1 / (1 + crowding * random.random((len(block.sheets), len(crowding))))
+        gains = _gains(filled, block, importance * later[:, :, None] * later[:, None])
+        gains /= prices[:, None, None]
         # The jitter parts cells that look alike, so that none is favoured by its place.
         gains *= np.minimum(block.unasked, 1) * random.uniform(0.98, 1, gains.shape)
         gains[filled.table.pooled[block.sheets]] = 0
@@ -102,9 +109,10 @@ def _gains(filled: FilledTable, block: Block, importance: Floats) -> Floats:
     own, lean = np.einsum("pkii->pki", by_view[..., :-1]), by_view[..., -1]
     crossed = (own + lean)[..., None] + (own - lean)[..., None, :]
     crossed -= by_view[..., :-1] + by_view[..., :-1].swapaxes(2, 3)
-    diagonal, direct = np.diag(importance), block.weight * block.noise
+    diagonal, direct = np.einsum("pii->pi", importance), block.weight * block.noise
+    own_importance = (diagonal[:, :, None] + diagonal[:, None] - 2 * importance)[:, None]
     gains += direct * (
-        2 * slope * crossed + direct * (diagonal[:, None] + diagonal - 2 * importance)
+        2 * slope * crossed + direct * own_importance
     )
     return np.asarray(filled.misfit * gains / variance)
 

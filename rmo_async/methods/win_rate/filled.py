@@ -89,10 +89,11 @@ class FilledTable:
         self.through_mean: Floats = self._by_mean @ model.covariance
         """The win rates' covariance with the model's shared mean."""
         self._unseen_spread = self.misfit * (self._local + laplacian(self._noise.sum(axis=0)))
-        self.error: Floats = (
-            self._unseen_spread + self.misfit * self.through_mean @ self._by_mean.T + self._faults
-        )
+        of_mean = self.misfit * self.through_mean @ self._by_mean.T
+        self.error: Floats = self._unseen_spread + of_mean + self._faults
         """The covariance of the win rates about the full table's."""
+        self.shared_error: Floats = np.diag(of_mean) / (np.diag(self.error) + 1e-300)
+        """For each item, the share of that which comes from the shared mean."""
 
     def of(self, scope: Scope, model: Model | None = None) -> "FilledTable":
         """Another leaderboard, from the same verdicts."""

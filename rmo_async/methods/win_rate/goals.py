@@ -52,7 +52,7 @@ def precision(filled: FilledTable, delta: float) -> Goal | None:
 
     overall = average @ error
     # Where many pairs lie near the threshold, saving them would take most of the table.
-    power *= min(_MOST_FOR_POWER * overall / ((power * gap_errors).sum() + 1e-300), 1)
+    power *= _MOST_FOR_POWER * overall / max((power * gap_errors).sum(), _MOST_FOR_POWER * overall)
     excesses = (power * gap_errors).sum(), items * error, neighbours * gap_errors
     if max(overall, *map(np.max, excesses)) <= 1:
         return None

@@ -19,7 +19,7 @@ _LEAST_ROUND, _USUAL_ROUND, _LARGEST_ROUND = 0.02, 0.125, 0.5
 """In calls for each answer."""
 _SLOWEST_FALL, _FASTEST_FALL = 0.7, 3.0
 """How much one more call for each answer takes off the error's logarithm."""
-_GROWTH = 1 / 6
+_GROWTH, _LEAST_TO_PROVE = 1 / 6, 4
 """Where the end can't be foreseen, a round is this share of the verdicts so far."""
 BATCH_ROUNDS = 0.5, 0.6, 1.0, 1.4
 """Where a round can take a day, each asks for this share of what seems to remain."""
@@ -80,7 +80,7 @@ class Rounds:
         if problem.slow:
             most = max(answers / 2, 2 * known)
         elif goal.excess == np.inf or problem.top:
-            most = self._look_ahead * max(_GROWTH * known, 8 * size, 24)
+            most = self._look_ahead * max(_GROWTH * known, _LEAST_TO_PROVE * size, 24)
         else:
             most = self._look_ahead * _LARGEST_ROUND * answers
         # Rounds start small in case a few calls settle everything, and give a budget several turns.
