@@ -4,12 +4,15 @@ import numpy as np
 import pytest
 
 from benchmarks.win_rate.accuracy import marks, proving
+from benchmarks.win_rate.populations import Judge
 from benchmarks.win_rate.recorded import instances
 from benchmarks.win_rate.rivals import Cells, uniform
+from benchmarks.win_rate.sampled_traps import equal
 from benchmarks.win_rate.traps import on_a_virtual_clock
-from rmo_adapters import Bernoulli, Replay, families
+from rmo_adapters import Replay, families
 from rmo_async import Budget, Oracle, rank, rank_sync, simulate
 from rmo_async.oracles.faults import NoVerdict
+from rmo_async.stats.seeds import nth_uniform
 
 ITEMS = [f"m{number}" for number in range(13)]
 
@@ -81,10 +84,17 @@ def test_failed_cells_are_bought_in_the_next_run(tmp_path):
     assert (third.spent.calls, third.standings) == (0, second.standings)
 
 
-def test_latency_and_concurrency_change_nothing():
-    matrix = 0.5 + 0.15 * np.sign(np.arange(3) - np.arange(3)[:, None])
-    results = [
-        on_a_virtual_clock(rank(ITEMS[:3], Bernoulli("dice", ITEMS[:3], matrix, **timing)))[0]
-        for timing in ({"concurrency": 1}, {"latency": 1, "latency_sigma": 1, "concurrency": 256})
-    ]
-    assert results[0].standings == results[1].standings
+def test_a_few_slow_calls_hold_nothing_up_and_are_counted():
+    class Uneven(Judge):
+        async def compare(self, query):
+            await asyncio.sleep(300 if nth_uniform(query.seed, 0) < self.slow_share else 10)
+            return self.compare_now(query)
+
+    seconds = []
+    for share in (0, 0.02):
+        judge = Uneven(equal(0, 100), concurrency=32, timeout=None)
+        judge.slow_share = share
+        ranking, took = on_a_virtual_clock(rank(judge.items, judge))
+        assert ranking.health["judge"].verdicts == ranking.spent.calls
+        seconds.append(took)
+    assert seconds[1] < 1.5 * seconds[0] + 300

@@ -111,9 +111,7 @@ def _gains(filled: FilledTable, block: Block, importance: Floats) -> Floats:
     crossed -= by_view[..., :-1] + by_view[..., :-1].swapaxes(2, 3)
     diagonal, direct = np.einsum("pii->pi", importance), block.weight * block.noise
     own_importance = (diagonal[:, :, None] + diagonal[:, None] - 2 * importance)[:, None]
-    gains += direct * (
-        2 * slope * crossed + direct * own_importance
-    )
+    gains += direct * (2 * slope * crossed + direct * own_importance)
     return np.asarray(filled.misfit * gains / variance)
 
 

@@ -20,7 +20,7 @@ from rmo_async.methods.win_rate.table import NONE, Scope
 from rmo_async.methods.win_rate.verdicts import Rows
 from rmo_async.stats.arrays import Floats, Ints, sums_at
 
-_MOST_KEPT_CELLS = 2**19
+_MOST_KEPT_CELLS = 2**20
 
 
 class Block(NamedTuple):

@@ -51,8 +51,10 @@ def precision(filled: FilledTable, delta: float) -> Goal | None:
     power = _pairs_lost(gaps / np.sqrt(of_gaps), threshold) / of_gaps
 
     overall = average @ error
-    # Where many pairs lie near the threshold, saving them would take most of the table.
-    power *= _MOST_FOR_POWER * overall / max((power * gap_errors).sum(), _MOST_FOR_POWER * overall)
+    # Where many pairs lie near the threshold, saving them would take most of the table. So this aim
+    # may ask for only a little more precision, and fades away where that would fall far short.
+    times = max((power * gap_errors).sum() / max(overall, 1e-300), 1e-9)
+    power *= min(1, (_MOST_FOR_POWER / times) ** 1.5)
     excesses = (power * gap_errors).sum(), items * error, neighbours * gap_errors
     if max(overall, *map(np.max, excesses)) <= 1:
         return None

@@ -202,6 +202,9 @@ def _groups(
     if len(items) < 2:
         return []
     count = ceil(len(items) / most)
+    # Each item keeps its place, but joins a random group, so that every pair comes to meet.
+    places = (items[start : start + count] for start in range(0, len(items), count))
+    items = [item for place in places for item in random.sample(place, len(place))]
     first = [items[start::count] for start in range(count)]
     # The answer in place p moves on by p groups, so that it meets others.
     second: list[list[int]] = [[] for _ in first]

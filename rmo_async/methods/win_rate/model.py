@@ -34,8 +34,9 @@ _DAMPING = 0.7
 _MEAN_VARIANCE, _TASTE_VARIANCE, _TASK_VARIANCE = 2.0, 0.3, 0.5
 _FIRST_GUESS = {"strength": 0.3, "lean": 0.03, "noise": 0.37, "agreement": 0.6}
 _LEAST_NOISE = 0.005
-_PRIOR_PROMPTS, _PRIOR_PROMPTS_FOR_A_MODEL = 20, 1
-"""Models are taken to be unrelated, as if on this many prompts. Tuned on the random worlds."""
+_PRIOR_PROMPTS, _PRIOR_PROMPTS_FOR_A_PAIR = 15, 0.08
+"""Models are taken to be unrelated, as if on this many prompts. With fewer, a large field's
+correlations would fit the noise. Tuned on the random worlds."""
 _PRIOR_WEIGHT, _GAIN = 1.0, 2.5
 
 
@@ -251,7 +252,7 @@ class Model:
         of_views = np.einsum("fkilj,ij->fkl", strengths, self._of_models)
 
         unrelated = np.eye(size) * size / np.trace(inverse(self._of_models))
-        prompts = _PRIOR_PROMPTS + _PRIOR_PROMPTS_FOR_A_MODEL * size
+        prompts = _PRIOR_PROMPTS + _PRIOR_PROMPTS_FOR_A_PAIR * size**2 / 2
         models = _grown(self._of_models, of_models, unrelated, prompts)
         self._of_models = models * (size - 1) / (np.trace(models) - models.sum() / size)
         spreads = np.sqrt(np.diag(self._of_views))

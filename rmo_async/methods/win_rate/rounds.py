@@ -51,11 +51,12 @@ class Rounds:
 
         loss = (goal.importance * filled.error).sum() + 1e-300
         if size is None and goal.excess < np.inf:
-            # The error falls about exponentially, and the best cells tell how fast.
+            # The error falls about exponentially, and the best cells tell how fast. Aiming a
+            # little beyond the goal saves a tail of tiny rounds.
             best = slots.value[: ceil(_USUAL_ROUND * answers)]
             rate = answers * best.mean() / loss if len(best) else 0
             rate = min(max(rate, _SLOWEST_FALL), _FASTEST_FALL / goal.need.mean())
-            remaining = answers * max(np.log(min(goal.excess, 30)) / rate, _LEAST_ROUND)
+            remaining = answers * max(np.log(min(1.04 * goal.excess, 30)) / rate, _LEAST_ROUND)
             most = min(most, self._part_of(max(remaining - len(coming), 0), answers))
 
         proving = goal.excess == np.inf and not self._problem.top

@@ -34,17 +34,21 @@ class Scale:
 
     def predict(self, lead: Floats, variance: Floats) -> Prediction:
         """The score, if the oracle perceives a lead of this mean and variance."""
-        inverse = variance**-0.5
-        mean, square, slope = np.zeros((3, *lead.shape))
+        # This runs for every cell, so it takes single precision and a quick form of Φ.
+        lead32, inverse = lead.astype(np.float32), 1 / np.sqrt(variance.astype(np.float32))
+        mean, square, slope = np.zeros((3, *lead.shape), np.float32)
         below = 0.0
         for cut, height in zip(self._cuts.tolist(), self._heights.tolist(), strict=True):
-            up, down = (lead - cut) * inverse, (-cut - lead) * inverse
-            above, under = ndtr(up), ndtr(down)
-            mean += (height - below) * (above - under)
-            square += (height**2 - below**2) * (above + under)
-            slope += (height - below) * (_density(up) + _density(down))
+            for sign in (1, -1):
+                beyond = (sign * lead32 - cut) * inverse
+                squared = beyond * beyond
+                chance = 0.5 + 0.5 * np.tanh(beyond * (0.7979 + 0.03568 * squared))
+                mean += sign * (height - below) * chance
+                square += (height**2 - below**2) * chance
+                slope += (height - below) * 0.3989 * np.exp(np.maximum(-0.5 * squared, -30))
             below = height
-        return Prediction(mean + 0.5, np.maximum(square - mean**2, 1e-7), slope * inverse)
+        found = mean + 0.5, np.maximum(square - mean**2, 1e-6), slope * inverse
+        return Prediction._make(one.astype(float) for one in found)
 
     def learn(self, scores: Floats, lead: Floats, variance: Floats) -> None:
         """Move each cut point until as many verdicts are expected beyond it as were found."""

@@ -1,0 +1,176 @@
+"""What a win rate means, and the boards and ratings that are built on it."""
+
+import numpy as np
+import pytest
+
+from benchmarks.win_rate.populations import Judge, Population, ranked
+from benchmarks.win_rate.sampled_traps import equal, failed_losses, judged
+from rmo_adapters import Scorer, SimulatedJudge, families
+from rmo_async import Budget, Gate, load_dataset, rank_sync
+from rmo_async.stats.separation import Separation
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+
+def graded(prompts, means, seed=0, noise=0.3):
+    random = np.random.default_rng(seed)
+    return judged(random.normal(size=(prompts, len(means))) + means, random, noise)
+
+
+def rates(standings):
+    return [standings[item].win_rate.value for item in sorted(standings)]
+
+
+def test_prompts_count_equally_whichever_judge_has_them():
+    chat, code = graded(200, [0.8, 0]), graded(200, [-3, 0], 1)
+    chat[180:] = code[:180] = np.nan
+    judges = [Judge(chat, name="chat"), Judge(code, name="code")]
+    whole = Population(np.stack((chat, code), axis=1), np.ones(2)).win_rates
+    ranking = ranked(judges, 0, tolerance=0)
+    assert whole[0] > 0.6 and rates(ranking.standings) == pytest.approx(whole, abs=0.03)
+    assert rank_sync(["0", "1"], judges, method=Gate("0", "1")).decision == "better"
+    judges[1].weight = 20
+    assert ranked(judges, 0).order == ["1", "0"]
+
+
+def test_a_judge_split_into_criteria_still_counts_as_one():
+    chat, code = graded(40, [3, 0]), graded(40, [-3, 0], 1)
+    chat[20:] = code[:20] = np.nan
+    parts = [Judge(chat, name=name, weight=1 / 3) for name in "abc"]
+    for one in parts:
+        one.part = 1 / 3
+    found = ranked([*parts, Judge(code, name="code")], 0).standings["0"].win_rate.value
+    assert found == pytest.approx(0.5, abs=0.06)
+
+
+def test_each_criterion_is_bought_to_its_own_precision():
+    tables = {"correct": graded(80, [0, 1, 2]), "safe": graded(80, [2, 1, 0], 1)}
+    judges = [Judge(scores, name=f"judge {name}") for name, scores in tables.items()]
+    for judge, name in zip(judges, tables, strict=True):
+        judge.criterion = name
+    boards = ranked(judges, 0).boards
+    assert {name: board.kind for name, board in boards.items()} == dict.fromkeys(
+        tables, "criterion"
+    )
+    assert ("2", "0") in boards["correct"].separated and ("0", "2") in boards["safe"].separated
+    for name, scores in tables.items():
+        alone, here = ranked([Judge(scores)], 0).standings["1"], boards[name].standings["1"]
+        widths = [row.new_prompts.high - row.new_prompts.low for row in (here, alone)]
+        assert widths[0] < 1.15 * widths[1]
+
+
+def test_ratings_against_a_baseline_stay_put_and_hold_the_truth():
+    means, covered = np.array([0, 0.5, 1, -1.5, -2]), []
+    world = Population(graded(4_000, means)[:, None], np.ones(1))
+    against = np.nanmean(np.append(world.scores[:, 0, 2, 0], 1 - world.scores[:, 0, 0, 2]))
+    for seed in range(10):
+        (judge,) = world.sample(60, seed).oracles()
+        row = ranked([judge], seed, baseline="0").standings["2"]
+        covered.append(row.against_baseline.low < against < row.against_baseline.high)
+        covered.append(
+            row.rating.low < 1000 + 400 * np.log10(against / (1 - against)) < row.rating.high
+        )
+    assert np.mean(covered) >= 0.85
+    few = rank_sync(["0", "1", "2"], judge, baseline="0").standings
+    assert few["0"].rating.value == 1000 and few["0"].against_baseline is None
+    assert row.rating.low < few["2"].rating.value < row.rating.high
+
+
+def test_failures_count_against_the_chance_of_being_best():
+    chances = [failed_losses(seed, 100, top=1).standings["0"].top_chance for seed in range(5)]
+    assert np.mean(chances) < 0.3
+
+
+def test_ignoring_missing_answers_would_be_caught():
+    strengths = (random := np.random.default_rng(0)).normal(size=(400, 3))
+    lost = strengths[:, 0] < -0.8
+    judge = Judge(np.where(lost[:, None, None], np.nan, judged(strengths, random)))
+    assert ("0", "1") in ranked([judge], 0).separated
+    judge.missing = [("0", prompt) for prompt in np.flatnonzero(lost).tolist()]
+    ranking = ranked([judge], 0, until="proven")
+    assert not ranking.separated and not any("0" in pair for pair in ranking.proven)
+    assert ranking.standings["0"].new_prompts.low < 0.5
+
+
+def test_with_two_items_the_claim_and_the_intervals_agree():
+    random = np.random.default_rng(0)
+    for _ in range(300):
+        count, slack = random.integers(3, 80), np.full(2, random.choice([0, 0.03]))
+        wins = random.random(count) < random.uniform(0.5, 1)
+        scores = np.stack((wins, ~wins), axis=1) * random.choice([1, 0.1])
+        scores += 0.5 - scores.mean()
+        covariance, counts = np.cov(scores.T) / count, np.full(2, count)
+        test = Separation(scores.mean(0), [covariance], counts, (slack, slack), 0.05)
+        assert test.separated[0, 1] == (test.intervals()[0, 0] > 0.5)
+
+
+def test_intervals_hold_near_one_on_few_prompts():
+    random, covered = np.random.default_rng(0), []
+    for _ in range(1_000):
+        wins = (random.random(20) < 0.89).astype(float)
+        none, variance = np.zeros(1), np.array([[wins.var(ddof=1) / 20]])
+        test = Separation(np.array([wins.mean()]), [variance], none + 20, (none, none), 0.05)
+        covered.append(test.intervals()[0, 0] <= 0.89 <= test.intervals()[1, 0])
+    assert np.mean(covered) > 0.94
+
+
+def test_a_steady_lead_that_a_rare_rout_would_undo_is_withheld():
+    scores = np.full((40, 3, 3), 0.5) + 0.02 * np.sign(np.arange(3) - np.arange(3)[:, None])
+    ranking = ranked([Judge(np.where(np.eye(3), np.nan, scores))], 0)
+    assert not ranking.separated and ("0", "2") in ranking.withheld
+    assert "rare" in str(ranking)
+
+
+def test_a_scorer_has_each_answer_scored_once_and_all_its_comparisons_used():
+    rewards = np.random.default_rng(0).normal(size=(30, 7))
+    rows = [
+        {"prompt": f"p{prompt}", "model": f"m{model}", "response": repr(reward.item())}
+        for (prompt, model), reward in np.ndenumerate(rewards)
+    ]
+    data = load_dataset(rows)
+    scorer = Scorer("reward", data, lambda batch: [float(answer) for _, answer in batch], scale=1)
+    ranking = rank_sync(data.models, scorer)
+    exact = (1 / (1 + np.exp(rewards[:, None] - rewards[:, :, None]))).mean(axis=0).sum(axis=1)
+    assert ranking.spent.calls == rewards.size
+    assert rates(ranking.standings) == pytest.approx((exact - 0.5) / 6)
+
+
+@pytest.mark.parametrize(("size", "lean"), [(4, [1.5, 0, 0, 0]), (9, [0, 0, 0, 1.5])])
+def test_groups_with_a_strong_lean_separate_no_equal_items(size, lean):
+    items, false, covered = [str(item) for item in range(size)], 0, []
+    for seed in range(12):
+        qualities = np.random.default_rng(seed).normal(size=(size, 30))
+        judge = SimulatedJudge("judge", items, qualities, answers_per_call=4, place_bias=lean)
+        ranking = ranked([judge], seed, delta=0.1)
+        false += bool(ranking.separated)
+        covered += [
+            x.new_prompts.low < 0.5 < x.new_prompts.high for x in ranking.standings.values()
+        ]
+        assert not ranking.proven and ranking.spent.calls <= 2 * 30 * -(-size // 4)
+    assert false <= 2 and np.mean(covered) >= 0.85
+    assert size > 4 or np.argmax(ranking.place_scores["judge"]) == 0
+
+
+def test_a_resumed_run_keeps_its_proofs_and_buys_no_verdict_twice(tmp_path):
+    judge, options = Judge(graded(600, [0, 0.7, 1.4, 2.1])), {"journal": tmp_path / "run.db"}
+    first = rank_sync(judge.items, judge, until="proven", budget=Budget(calls=700), **options)
+    # With nothing left to spend, all that it knows comes from the journal.
+    again = rank_sync(judge.items, judge, until="proven", budget=Budget(calls=700), **options)
+    assert first.stopped == "budget" and again.proven == first.proven != set()
+    last = rank_sync(judge.items, judge, until="proven", budget=Budget(calls=9_999), **options)
+    assert (last.share_proven, last.spent.reused) == (1, 700)
+
+
+def test_another_item_reuses_an_unlimited_oracles_draws(tmp_path):
+    case, options = families.uniform_noise(5, p=0.8), {"journal": tmp_path / "run.db"}
+    first = rank_sync(case.items, case.oracles, **options)
+    stricter = rank_sync(case.items, case.oracles, delta=0.04, **options)
+    assert stricter.share_proven == 1 and stricter.spent.calls < first.spent.calls / 2
+
+
+def test_equal_items_on_one_sparse_table_are_pooled_and_not_separated(monkeypatch):
+    monkeypatch.setattr("rmo_async.methods.win_rate.table._LARGE_TABLE", 0)
+    monkeypatch.setattr("rmo_async.methods.win_rate.table._MOST_SLOTS_FOR_A_CELL", 0)
+    runs = [ranked([Judge(equal(seed, 40, noise=0.1))], seed, delta=0.1) for seed in range(8)]
+    assert sum(bool(ranking.separated) for ranking in runs) <= 2
+    assert runs[0].prompts == 40
