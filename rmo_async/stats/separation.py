@@ -101,7 +101,7 @@ class Separation:
         error, freedom = self.errors[pairs] / np.sqrt(growth), self._counts[pairs] * growth - 1
         # Missing data tilts each mean up or down, and at most this share of pairs opposite ways.
         # A tilt favours only one of the two, so a pair's two tails share its level.
-        opposed = size**2 // 4 / (size * (size - 1) / 2)
+        opposed = size**2 // 4 / max(size * (size - 1) / 2, 1)
         tail = sum(
             share / 2 * stdtr(np.maximum(freedom, 1), (sign * tilt - gap) / error)
             for share, tilt in (

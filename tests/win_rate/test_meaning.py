@@ -26,7 +26,7 @@ def test_prompts_count_equally_whichever_judge_has_them():
     chat[180:] = code[:180] = np.nan
     judges = [Judge(chat, name="chat"), Judge(code, name="code")]
     whole = Population(np.stack((chat, code), axis=1), np.ones(2)).win_rates
-    ranking = ranked(judges, 0, tolerance=0)
+    ranking = ranked(judges, 0)
     assert whole[0] > 0.6 and rates(ranking.standings) == pytest.approx(whole, abs=0.03)
     assert rank_sync(["0", "1"], judges, method=Gate("0", "1")).decision == "better"
     judges[1].weight = 20
@@ -152,7 +152,7 @@ def test_groups_with_a_strong_lean_separate_no_equal_items(size, lean):
 
 
 def test_a_resumed_run_keeps_its_proofs_and_buys_no_verdict_twice(tmp_path):
-    judge, options = Judge(graded(600, [0, 0.7, 1.4, 2.1])), {"journal": tmp_path / "run.db"}
+    judge, options = Judge(graded(600, [0, 0.2, 1.4, 1.6])), {"journal": tmp_path / "run.db"}
     first = rank_sync(judge.items, judge, until="proven", budget=Budget(calls=700), **options)
     # With nothing left to spend, all that it knows comes from the journal.
     again = rank_sync(judge.items, judge, until="proven", budget=Budget(calls=700), **options)

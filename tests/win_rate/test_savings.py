@@ -1,5 +1,7 @@
 """Each way of saving calls saves some. The full figures come from benchmarks/win_rate."""
 
+import asyncio
+
 import numpy as np
 import pytest
 
