@@ -165,7 +165,14 @@ def test_a_check_of_recorded_judges_shows_the_labels_beside_their_verdicts(
     files = {
         "recorded.jsonl": [json.dumps(recorded(*cell)) for cell in cells],
         "labels.csv": ["prompt_id,model_a,model_b,winner,voter", *labels, "4,good,poor,tie,c"],
-        "rmo.toml": ["[[oracles]]", "type = 'replay'", "file = 'recorded.jsonl'"],
+        "rmo.toml": [
+            "[budget]",
+            "usd = 1",
+            "[[oracles]]",
+            "type = 'replay'",
+            "file = 'recorded.jsonl'",
+            "usd_per_call = 0.003",
+        ],
     }
     monkeypatch.chdir(tmp_path)
     for name, lines in files.items():
@@ -175,7 +182,11 @@ def test_a_check_of_recorded_judges_shows_the_labels_beside_their_verdicts(
     with viewing(tmp_path / "rmo-out") as url:
         page.goto(url)
         assert f"{saved['judges']['one']['agreement']['value']:.0%}" in page.inner_text(".report")
+        assert (
+            "$3.00" in page.inner_text(".report") and "3.00" in Path("rmo-out/check.md").read_text()
+        )
         follow(page, "nav a:text('Disagreements')")
+        assert "sample=" in page.get_attribute(".matches a", "href")
         assert count(page) == len(saved["disagreements"]) == 2
         follow(page, ".choices a:has-text('script')")
         assert count(page) == 1 and "Question 4" in page.inner_text(".matches")
