@@ -1,7 +1,7 @@
 """The table with predictions in place of its unseen verdicts: the win rates, and their errors.
 
 There are two errors. The unseen cells leave one about the full table, which more calls can shrink.
-The choice of prompts leaves one about new prompts, which they cannot.
+The choice of prompts leaves another, which they cannot: that is in `sample`.
 """
 
 from collections.abc import Iterator
@@ -9,14 +9,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 from scipy.special import ndtr
 
 from rmo_async.methods.win_rate.calibration import calibrate, features, laplacian
 from rmo_async.methods.win_rate.grades import KnownGrades
 from rmo_async.methods.win_rate.model import Beliefs, Model
+from rmo_async.methods.win_rate.sample import Sample, sample_of
 from rmo_async.methods.win_rate.scale import Prediction
-from rmo_async.methods.win_rate.table import NONE, Scope
+from rmo_async.methods.win_rate.table import Scope
 from rmo_async.methods.win_rate.verdicts import Rows
 from rmo_async.stats.arrays import Floats, Ints, sums_at
 
@@ -71,13 +71,13 @@ class FilledTable:
         """Of each row."""
         for block in self.blocks():
             self._add(block)
-        self.lead, self._lead_variance, self._pull = model.held_out(
+        self.lead, self._lead_variance, self.pull = model.held_out(
             rows, self.lead, self._lead_variance
         )
         self._calibrate()
 
         wins = (self.won + self._guessed + self._corrections).sum(axis=0)
-        weights = self.by_pair.sum(axis=0)
+        weights = self.scope.totals.sum(axis=0)
         wins += (weights - wins).T
         strengths = model.mean.reshape(model.views, -1)[model.view[scope.oracles.argmax()], :-1]
         self.head_to_head: Floats = np.where(
@@ -88,9 +88,10 @@ class FilledTable:
         self.win_rates: Floats = (self.head_to_head * scope.opponents).sum(1) * scope.pair_weight
         self.through_mean: Floats = self._by_mean @ model.covariance
         """The win rates' covariance with the model's shared mean."""
-        self._unseen_spread = self.misfit * (self._local + laplacian(self._noise.sum(axis=0)))
+        self.unseen_spread = self.misfit * (self._local + laplacian(self._noise.sum(axis=0)))
+        """The covariance of what the unseen cells add, if the shared mean were known."""
         of_mean = self.misfit * self.through_mean @ self._by_mean.T
-        self.error: Floats = self._unseen_spread + of_mean + self._faults
+        self.error: Floats = self.unseen_spread + of_mean + self.faults
         """The covariance of the win rates about the full table's."""
         self.shared_error: Floats = np.diag(of_mean) / (np.diag(self.error) + 1e-300)
         """For each item, the share of that which comes from the shared mean."""
@@ -99,16 +100,11 @@ class FilledTable:
         """Another leaderboard, from the same verdicts."""
         return FilledTable(scope, model or self.model, self.rows, self.grades)
 
-    @property
-    def by_pair(self) -> Floats:
-        """[oracle, left, right]: the weight of all cells."""
-        return self.scope.totals
-
     def blocks(self) -> Iterator[Block]:
         if self._kept:
             return iter(self._kept)
         blocks = map(self._block, self.table.blocks(self.scope.sheets))
-        if len(self.scope.sheets) * self.by_pair.size <= _MOST_KEPT_CELLS:
+        if len(self.scope.sheets) * self.scope.totals.size <= _MOST_KEPT_CELLS:
             self._kept = list(blocks)
             return iter(self._kept)
         return blocks
@@ -183,7 +179,8 @@ class FilledTable:
         rows, size = self.rows, self.table.size
         self.held_out = Prediction(*np.zeros((3, len(rows.number))))
         """Each row's verdict, as the others predict it."""
-        self._corrections, self._faults = np.zeros_like(self.won), np.zeros((size, size))
+        self._corrections, self.faults = np.zeros_like(self.won), np.zeros((size, size))
+        """`faults` is the covariance that the check adds to the win rates."""
         misfits = np.ones(len(self.won))
         for oracle in np.flatnonzero(self.scope.oracles).tolist():
             own = np.flatnonzero((rows.oracle == oracle) & (self.weight > 0))
@@ -200,15 +197,15 @@ class FilledTable:
                     self.lead[own],
                     self._features[:, oracle],
                 )
-                self._faults += faults
+                self.faults += faults
         self.misfit = float(np.average(misfits, weights=self.variance.sum(axis=(1, 2)) + 1e-300))
         moved = self._corrections.sum(axis=0)
         self.doubted_correction: Floats = ((moved.sum(axis=1) - moved.sum(axis=0)) / 2) ** 2
         """The variance that the check adds to each win rate: its correction may be off by half."""
-        self._faults += _independent(self.doubted_correction)
+        self.faults += _independent(self.doubted_correction)
 
     @cached_property
-    def _parts(self) -> tuple[Floats, Floats]:
+    def parts(self) -> tuple[Floats, Floats]:
         """[sheet, item]: what a sheet adds to a win rate beyond an average one; and its weight."""
         table, sheets = self.table, self.scope.sheets
         layouts, places = np.unique(table.layout[sheets], return_inverse=True)
@@ -222,81 +219,12 @@ class FilledTable:
 
     def answer_scores(self) -> Floats:
         """[sheet, item]: each answer's win rate on its own prompt. NaN where it has no cell."""
-        parts, mass = self._parts
+        parts, mass = self.parts
         return np.clip(self.win_rates + parts / np.where(mass, mass, np.nan), 0, 1)
 
     @cached_property
-    def _observed(self) -> "_Observed":
-        """An observation is a cluster, a prompt, or a vote that has neither."""
-        table, sheets, (parts, mass) = self.table, self.scope.sheets, self._parts
-        counted = np.flatnonzero(~np.isnan(self.rows.score) & np.isin(self.rows.sheet, sheets))
-        rows, pull, weight = self.rows.take(counted), self._pull[counted], self.weight[counted]
-        of_rows, pooled = table.observation[rows.sheet], table.pooled[rows.sheet]
-        for row in np.flatnonzero(pooled & table.finite[rows.oracle]).tolist():
-            view = table.views[rows.oracle[row]]
-            case = view.cases(int(rows.left[row]), int(rows.right[row]))[rows.case[row]]
-            of_rows[row] = table.observation_of(view, case)
-        alone, listed = of_rows == NONE, ~table.pooled[sheets]
-        names = np.append(table.observation[sheets[listed]], np.where(alone, -1 - counted, of_rows))
-        distinct, numbers = np.unique(names, return_inverse=True)
-        of_sheets, of_rows = np.split(numbers, [listed.sum()])
-        shape, sides = (len(distinct), table.size), np.stack((rows.left, rows.right))
-
-        def by_observation(of_listed: Floats, of_pooled: Floats) -> Floats:
-            sums = sums_at(of_rows * table.size + sides, of_pooled * pooled, shape)
-            np.add.at(sums, of_sheets, of_listed[listed])
-            return sums
-
-        excess = weight * table.finite[rows.oracle] * (rows.score - self.head_to_head[*sides])
-        own = by_observation(parts, np.stack((excess, -excess)))
-        # A pooled verdict stands for an equal share of its item's pooled cells.
-        verdicts = np.bincount(sides.ravel(), np.tile(weight > 0, 2), table.size)
-        in_pool = np.bincount(sides.ravel(), np.tile(pooled & (weight > 0), 2), table.size)
-        masses = by_observation(
-            mass, (mass[~listed].sum(0) / np.maximum(in_pool, 1))[sides] * (weight > 0)
-        )
-        effective = masses.sum(axis=0) ** 2 / np.maximum((masses**2).sum(axis=0), 1e-300)
-
-        # A verdict also moves the shared mean, and with it the predictions on all other prompts.
-        places = np.tile(of_rows, 3), self.model.places(rows).ravel()
-        pulls = csr_array(
-            (np.outer((1, -1, 1), pull).ravel(), places), (len(distinct), len(self.model.mean))
-        )
-        influence = own + pulls @ self.through_mean.T
-        return _Observed(
-            own.T @ own,
-            np.cov(influence.T, ddof=0) * len(influence) if len(influence) else own.T @ own,
-            np.minimum(effective, verdicts),
-            None if alone.any() else len(distinct),
-        )
-
-    @property
-    def observations(self) -> Floats:
-        """How many each item has. Unequal ones count as fewer."""
-        return self._observed.counts
-
-    @property
-    def prompts(self) -> int | None:
-        """The number of observations, unless some are votes with no prompt."""
-        return self._observed.prompts
-
-    @cached_property
-    def sampling(self) -> Floats:
-        """The covariance of the full table's win rates over samples of prompts."""
-        return self._unbiased(self._observed.spread + self._unseen_spread)
-
-    @cached_property
-    def covariances(self) -> tuple[Floats, Floats]:
-        """Two estimates of the covariance about the win rates on all prompts. The first is the
-        sandwich, which holds under a wrong model. The second is steadier with few verdicts."""
-        return self._unbiased(self._observed.sandwich) + self._faults, self.sampling + self.error
-
-    def _unbiased(self, covariance: Floats) -> Floats:
-        # A verdict pulls its pair's mean towards itself, which hides variance where it has few.
-        cells = self.by_pair.sum(axis=0) / np.maximum(self.scope.counts, 1)
-        hidden = laplacian(cells**3 * self.scope.counts / self.scope.pair_weight / 4)
-        factor = np.sqrt(1 + 1 / np.maximum(self.observations - 1, 1))
-        return np.asarray(covariance * np.outer(factor, factor) + hidden)
+    def sample(self) -> Sample:
+        return sample_of(self)
 
     def slack(self) -> tuple[Floats, Floats]:
         """How far each win rate would fall if its failed and missing verdicts were all losses, and
@@ -307,10 +235,8 @@ class FilledTable:
         slots, shape = rows.oracle * size + np.stack((rows.left, rows.right)), self.won.shape[:2]
         asked = sums_at(slots, np.stack((counted, counted)), shape)
         unasked = self.unasked.sum(axis=1) + self.unasked.sum(axis=2)
-        weight = (
-            self.weight * self.table.finite[rows.oracle]
-            + (unasked / np.maximum(asked, 1)).ravel()[slots]
-        )
+        stands_for = (unasked / np.maximum(asked, 1)).ravel()[slots]
+        weight = self.weight * self.table.finite[rows.oracle] + stands_for
         at_risk = np.stack((score, 1 - score))
         falls, rises = (
             sums_at(slots, weight * doubted * x, shape).sum(0) for x in (at_risk, 1 - at_risk)
@@ -322,16 +248,7 @@ class FilledTable:
     def mean_scores(self) -> Floats:
         """[oracle, left, right]: over all cells, judged or not. NaN where there are none."""
         totals = self.won + self._guessed + self._corrections
-        return np.asarray(totals / np.where(self.by_pair, self.by_pair, np.nan))
-
-
-class _Observed(NamedTuple):
-    spread: Floats
-    """Of what the observations add to the win rates, with predictions for their unseen cells."""
-    sandwich: Floats
-    """The same, with what they add through the fit."""
-    counts: Floats
-    prompts: int | None
+        return np.asarray(totals / np.where(self.scope.totals, self.scope.totals, np.nan))
 
 
 def _weighted(weights: Floats, values: Floats) -> Floats:
@@ -339,10 +256,7 @@ def _weighted(weights: Floats, values: Floats) -> Floats:
 
 
 def _independent(variances: Floats) -> Floats:
-    """Errors of these variances, where what one item gains the others lose."""
-    size = len(variances)
-    return (
-        np.asarray(np.diag(variances))
-        if size > 2
-        else laplacian(np.full((2, 2), variances.mean() / 2))
-    )
+    """Errors of these variances. With only two items, what one gains the other loses."""
+    if len(variances) == 2:
+        return laplacian(np.full((2, 2), variances.mean() / 2))
+    return np.diag(variances)

@@ -13,10 +13,13 @@ from rmo_async.stats.separation import gap_variances, range_level
 # The variance that unseen cells may add, as a share of that which the choice of prompts gives: on
 # average, to any one item, and to the gap between two neighbours that are not clearly apart. That
 # last must be more precise if the full table might separate the two.
-ON_AVERAGE, _FOR_AN_ITEM, _FOR_A_GAP, _FOR_A_DECISIVE_GAP = 0.2, 0.45, 0.6, 0.22
+ON_AVERAGE, _FOR_AN_ITEM, _FOR_A_GAP, _FOR_A_DECISIVE_GAP = 0.2, 0.4, 0.6, 0.22
 _LOST_PAIRS, _MOST_FOR_POWER = 0.06, 1.5
 """The share of the full table's separated pairs that the unseen cells may cost; and how many times
 more precise than `ON_AVERAGE` that may make a run."""
+_LEEWAY = 1.35
+"""A finished job only just meets these aims. Without leeway, any change to it, even a model that
+leaves, would buy more calls for all the others."""
 _LEAST_NEED = 0.05
 
 
@@ -29,26 +32,30 @@ class Goal(NamedTuple):
     """How much each item wants random draws, from 0 to 1."""
 
 
-def precision(filled: FilledTable, delta: float) -> Goal | None:
+def precision(filled: FilledTable, delta: float, *, amended: bool) -> Goal | None:
     """To know the win rates on new prompts nearly as well as the full table would tell them.
 
-    Each aim is a matrix whose inner product with the error should be at most 1.
+    Each aim is a set of weights on the errors, whose weighted sum should be at most 1. `amended`
+    says that the job began with another's verdicts.
     """
     field, size, error = filled.scope.field, filled.table.size, np.diag(filled.error)
     own, of_gaps = _sampling_variances(filled)
+    leeway = _LEEWAY if amended else 1
     usual, gap_errors = own[field].mean(), gap_variances(filled.error)
     gaps = np.abs(filled.win_rates[:, None] - filled.win_rates) * filled.scope.opponents
-    threshold = -stdtrit(max(filled.observations.max() - 1, 1), range_level(size, delta))
+    threshold = -stdtrit(max(filled.sample.observations.max() - 1, 1), range_level(size, delta))
 
-    average = field / (ON_AVERAGE * usual * field.sum())
+    average = field / (leeway * ON_AVERAGE * usual * field.sum())
     # Nothing is gained by knowing an unusually steady item or gap far better than the others.
     items = field / (_FOR_AN_ITEM * np.maximum(own, usual))
     decisive = gaps + np.sqrt(gap_errors) > threshold * np.sqrt(of_gaps)
     allowed = np.where(
         decisive, _FOR_A_DECISIVE_GAP * of_gaps, _FOR_A_GAP * np.maximum(of_gaps, 2 * usual)
     )
-    neighbours = _neighbours(filled) * _unclear(filled, of_gaps + gap_errors, delta) / allowed
-    power = _pairs_lost(gaps / np.sqrt(of_gaps), threshold) / of_gaps
+    neighbours = (
+        _neighbours(filled) * _unclear(filled, of_gaps + gap_errors, delta) / (leeway * allowed)
+    )
+    power = _pairs_lost(gaps / np.sqrt(of_gaps), threshold) / (leeway * of_gaps)
 
     overall = average @ error
     # Where many pairs lie near the threshold, saving them would take most of the table. So this aim
@@ -108,16 +115,20 @@ def best_few(filled: FilledTable, edge: Mask, delta: float) -> Goal | None:
 def _sampling_variances(filled: FilledTable) -> tuple[Floats, Floats]:
     """Of each item, and each gap. Even if every prompt agrees the next could differ, and there is
     no use in precision far beyond what failures leave open."""
-    least = 1 / (filled.observations + 1) ** 2 * (filled.observations > 0) / 4
+    least = 1 / (filled.sample.observations + 1) ** 2 * (filled.sample.observations > 0) / 4
     least += (np.add(*filled.slack()) / 8) ** 2 + 1e-12
-    return np.diag(filled.sampling) + least, gap_variances(filled.sampling) + least[:, None] + least
+    return np.diag(filled.sample.of_prompts) + least, gap_variances(
+        filled.sample.of_prompts
+    ) + least[:, None] + least
 
 
 def _unclear(filled: FilledTable, variances: Floats, delta: float) -> Mask:
     """A pair is clear only well past the test's threshold, so that stopping cannot favour it."""
     threshold = 1.5 - ndtri(range_level(filled.table.size, delta))
     gaps = np.abs(filled.win_rates[:, None] - filled.win_rates)
-    return np.asarray(gaps < threshold * np.sqrt(variances) + 3 / (filled.observations.min() + 1))
+    return np.asarray(
+        gaps < threshold * np.sqrt(variances) + 3 / (filled.sample.observations.min() + 1)
+    )
 
 
 def _closeness(filled: FilledTable, pairs: Mask) -> Floats:

@@ -69,7 +69,7 @@ def final_estimate(problem: Problem, filled: FilledTable, proofs: Proofs) -> Est
     )
     if not len(field):
         return estimate
-    test, prompts = _test(filled, problem.delta), filled.prompts
+    test, prompts = _test(filled, problem.delta), filled.sample.prompts
     if problem.finite and prompts != 1:
         estimate = with_new_prompts(problem, estimate, field, test, prompts)
         estimate = replace(
@@ -95,8 +95,8 @@ def _test(filled: FilledTable, delta: float, items: Ints | None = None) -> Separ
     falls, rises = filled.slack()
     return Separation(
         filled.win_rates[items].clip(0, 1),
-        [one[np.ix_(items, items)] for one in filled.covariances],
-        filled.observations[items],
+        [one[np.ix_(items, items)] for one in filled.sample.covariances],
+        filled.sample.observations[items],
         (falls[items], rises[items]),
         delta,
     )
@@ -173,7 +173,7 @@ def _board(
         order=list(ranked),
         standings=estimate.standings,
         separated=[(problem.items[i], problem.items[j]) for i, j in estimate.separated],
-        prompts=filled.prompts,
+        prompts=filled.sample.prompts,
     )
 
 

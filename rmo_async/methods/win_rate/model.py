@@ -38,6 +38,10 @@ _PRIOR_PROMPTS, _PRIOR_PROMPTS_FOR_A_PAIR = 15, 0.08
 """Models are taken to be unrelated, as if on this many prompts. With fewer, a large field's
 correlations would fit the noise. Tuned on the random worlds."""
 _PRIOR_WEIGHT, _GAIN = 1.0, 2.5
+"""In the steps that fit the noise and the leans. Plain MacKay steps take many more sweeps."""
+
+SIGNS = np.array([1.0, -1.0, 1.0])
+"""How the left strength, the right strength and the lean count in a lead."""
 
 
 class Beliefs(NamedTuple):
@@ -168,9 +172,9 @@ class Model:
         rows, count, length = self._rows.take(found), len(sheets), len(self._prior_mean)
         places, (precision, evidence) = self.places(rows), self._sites[:, rows.number]
         entries = (sheet * length + places)[:, None] * length + places
-        products = (_SIGNS[:, None] * _SIGNS)[..., None] * precision
+        products = (SIGNS[:, None] * SIGNS)[..., None] * precision
         precision = sums_at(entries, products, (count, length, length))
-        evidence = sums_at(sheet * length + places, _SIGNS[:, None] * evidence, (count, length))
+        evidence = sums_at(sheet * length + places, SIGNS[:, None] * evidence, (count, length))
         local = inverse(self._sheet_precision + precision)
         local[self.table.pooled[sheets]] = 0
         block = _Block(local, np.eye(length) - local @ precision, precision, evidence)
@@ -201,9 +205,9 @@ class Model:
             beliefs, (here, sheet) = self._beliefs(block), self._rows.on(sheets)
             places = self.places(self._rows.take(here))
             found.append(here)
-            leads.append(_SIGNS @ beliefs.mean[sheet, places])
+            leads.append(SIGNS @ beliefs.mean[sheet, places])
             covariances = beliefs.covariance[sheet, places[:, None], places]
-            variances.append(np.einsum("i,ijr,j->r", _SIGNS, covariances, _SIGNS))
+            variances.append(np.einsum("i,ijr,j->r", SIGNS, covariances, SIGNS))
             listed = ~self.table.pooled[sheets]
             pull = (beliefs.mean - self.mean)[listed] @ self._sheet_precision
             precision = block.precision[listed]
@@ -277,10 +281,6 @@ class Model:
     def _by_view(self, matrices: Floats) -> Floats:
         shape = len(matrices), *(self.views, self.table.size + 1) * 2
         return np.asarray(np.einsum("pvivj->pvij", matrices.reshape(shape)))
-
-
-_SIGNS = np.array([1.0, -1.0, 1.0])
-"""How the left strength, the right strength and the lean count in a lead."""
 
 
 def _alike(size: int, correlation: float) -> Floats:

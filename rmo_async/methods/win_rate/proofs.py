@@ -30,6 +30,8 @@ class Draws(BaseModel):
     """A round's random draws, and all that their bets need. It is stored before they are
     bought, so a later run settles the same bets without fitting anything again."""
 
+    known: int
+    """How many cells had been asked before."""
     cells: list[Cell]
     predictions: list[float]
     scales: list[float]
@@ -59,6 +61,7 @@ class Draws(BaseModel):
         predicted, unasked = filled.predicted.sum(axis=0), filled.unasked.sum(axis=0)
         wins = predicted.sum(axis=1) + (unasked - predicted).sum(axis=0)
         return cls(
+            known=len(filled.rows.number),
             cells=cells,
             predictions=predictions.tolist(),
             scales=[scales[cell[:3]] for cell in cells],
@@ -74,7 +77,7 @@ def sure_bounds(filled: FilledTable) -> tuple[Floats, Floats]:
     doubted = filled.weight * rows.retried * filled.table.finite[rows.oracle]
     pairs, score = rows.left * size + rows.right, np.nan_to_num(rows.score)
     won = filled.won.sum(axis=0) - sums_at(pairs, doubted * score, (size, size))
-    seen = (filled.by_pair - filled.unseen).sum(axis=0) - sums_at(pairs, doubted, (size, size))
+    seen = (filled.scope.totals - filled.unseen).sum(axis=0) - sums_at(pairs, doubted, (size, size))
     won += (seen - won).T
     return won.sum(axis=1), 1 - won.sum(axis=0)
 

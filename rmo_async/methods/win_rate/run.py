@@ -43,6 +43,7 @@ class Run:
 
         earlier = [Draws.model_validate_json(x) for y in problem.memos for x in y.splitlines()]
         self._rounds, self._memo = Rounds(problem, look_ahead, len(earlier)), ""
+        self._amended = bool(earlier[0].known if earlier else problem.stored)
         self._wealth = Wealth(problem, earlier)
         self._drawn = Counter(x[:3] for x in self._wealth.unsettled() if not table.finite[x[0]])
         # A bet is fair only on a draw that its prediction has not seen. So the fresh draws of other
@@ -117,7 +118,7 @@ class Run:
         if top:
             goal = goals.best_few(filled, edge, problem.delta)
         else:
-            goal = goals.precision(filled, problem.delta)
+            goal = goals.precision(filled, problem.delta, amended=self._amended)
         late = problem.slow and self._rounds.done >= len(BATCH_ROUNDS)
         return None if goal and late and goal.excess < _NOT_WORTH_A_DAY else goal
 

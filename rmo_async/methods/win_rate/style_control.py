@@ -52,7 +52,7 @@ def with_style(problem: Problem, estimate: Estimate, filled: FilledTable) -> Est
     effect = StyleEffect(
         estimate.standings,
         controlled.standings,
-        _coefficients(problem, games, filled.observations[field].min()),
+        _coefficients(problem, games, filled.sample.observations[field].min()),
         {
             problem.oracles[oracle].name: float(
                 np.clip(0.5 + leads[oracle] / weights[oracle], 0, 1)
@@ -193,11 +193,14 @@ def _controlled(problem: Problem, filled: FilledTable, field: Ints, games: Games
     covariance = centring @ covariance[:size, :size] @ centring
     chances = win_chances(parameters[:size])
     win_rates, slopes = (chances.sum(axis=1) - 0.5) / (size - 1), win_rate_slopes(chances)
-    of_win_rates, plain = slopes @ covariance @ slopes.T, np.diag(filled.covariances[0])[field]
+    of_win_rates, plain = (
+        slopes @ covariance @ slopes.T,
+        np.diag(filled.sample.covariances[0])[field],
+    )
     # Failed cells have as much more sway on the controlled rates as judged ones do.
     sway = np.sqrt(np.maximum(np.diag(of_win_rates) / np.maximum(plain, 1e-12), 1))
     falls, rises = (sway * x[field] for x in filled.slack())
-    counts = filled.observations[field]
+    counts = filled.sample.observations[field]
     test = Separation(win_rates, [of_win_rates], counts, (falls, rises), problem.delta)
 
     reach = ELO_PER_LOGIT * np.sqrt(np.diag(covariance).clip(0))
@@ -221,4 +224,4 @@ def _controlled(problem: Problem, filled: FilledTable, field: Ints, games: Games
         standings=rows,
         head_to_head={names[i]: {names[j]: scores[i][j] for j in order if j != i} for i in order},
     )
-    return with_new_prompts(problem, estimate, field, test, filled.prompts)
+    return with_new_prompts(problem, estimate, field, test, filled.sample.prompts)
