@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 
 from rmo_async.errors import InputError
-from rmo_async.journal import JOURNAL
+from rmo_async.journal import JOURNAL, journal_at
 
 SETTINGS = "rmo.toml"
 OUT = "rmo-out"
@@ -58,6 +58,12 @@ def add_folder_argument(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help=f"a run's output folder, or the journal.db in it (default: {OUT})",
     )
+
+
+def existing_journal(place: Path) -> Path:
+    if not (journal := journal_at(place)).is_file():
+        raise InputError(f"There is no {place / JOURNAL}. Name the output folder of an `rmo run`.")
+    return journal
 
 
 def add_json_argument(parser: "argparse._ActionsContainer") -> None:

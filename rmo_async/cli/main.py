@@ -19,6 +19,8 @@ COMMANDS = {
     "run": "run or resume the ranking that an rmo.toml describes",
     "gate": "decide whether a candidate beats a baseline on new prompts, for CI",
     "report": "write a run's leaderboard and report again, from its journal",
+    "history": "list the runs in an output folder",
+    "compare": "say what changed between two runs, and which moves are more than noise",
     "view": "browse a run's verdicts, answers and reasons on a local page",
     "check": "measure the judges against labels that you trust",
     "fit": "make a leaderboard from recorded votes alone",

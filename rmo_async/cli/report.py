@@ -4,10 +4,9 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rmo_async.cli.arguments import add_folder_argument, add_format_arguments
+from rmo_async.cli.arguments import add_folder_argument, add_format_arguments, existing_journal
 from rmo_async.cli.exit_codes import Exit
 from rmo_async.errors import InputError, JournalError, suggest
-from rmo_async.journal import JOURNAL
 
 if TYPE_CHECKING:
     from rmo_async.ranking import RunResult
@@ -15,8 +14,16 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_folder_argument(parser)
-    parser.add_argument(
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument(
         "--gate", action="store_true", help="show the last gate, even if there is a leaderboard"
+    )
+    which.add_argument(
+        "--run",
+        dest="number",
+        type=int,
+        metavar="N",
+        help="show this run of `rmo history`, and write its files to DIR/run-N",
     )
     parser.add_argument(
         "--board", metavar="NAME", help="print only the board of this criterion, judge or task"
@@ -25,30 +32,40 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from rmo_async.cli.printing import print_result
-    from rmo_async.journal.reader import list_runs, read_run, read_spend
-    from rmo_async.ranking import GateDecision
+    from rmo_async.cli.printing import print_result, tell
+    from rmo_async.journal.reader import list_runs, read_run, read_spend, read_votes
+    from rmo_async.ranking import GateDecision, Ranking
     from rmo_async.report.outputs import with_prompt_texts, write_result
     from rmo_async.report.spending import bill
 
-    folder = args.folder.parent if args.folder.name == JOURNAL else args.folder
-    journal = folder / JOURNAL
-    if not journal.is_file():
-        raise InputError(f"There is no {journal}. Name the output folder of an `rmo run`.")
-    kinds = {one.kind for one in list_runs(journal) if one.stopped}
+    journal = existing_journal(args.folder)
+    folder, runs = journal.parent, list_runs(journal)
+    if args.number is not None and args.number not in {one.run for one in runs}:
+        raise InputError(f"{journal} has no run {args.number}. `rmo history` lists its runs.")
+    kinds = {one.kind for one in runs if one.stopped}
     gate = args.gate or ("gate" in kinds and "leaderboard" not in kinds)
     try:
-        result = read_run(journal, kind="gate" if gate else "leaderboard").ranking
+        result = read_run(journal, kind="gate" if gate else "leaderboard", run=args.number).ranking
     except JournalError as error:
         spent = read_spend(journal)
         raise JournalError(f"{error}\nIts runs have taken {bill(spent)}.") from None
     if args.board is not None:
         return _print_board(result, args)
+    if args.number is not None:
+        # The folder's own files go on describing its last run.
+        folder /= f"run-{args.number}"
+        folder.mkdir(exist_ok=True)
+        if not (result.nothing_judged or any(read_votes(journal, run=args.number))):
+            tell(
+                f"The files will lack the verdicts of run {args.number}. Journals of formats 1 "
+                "and 2 listed only those of their last run."
+            )
     if isinstance(result, GateDecision):
-        result = with_prompt_texts(result, journal)
-        write_result(folder, result)
+        result = with_prompt_texts(result, journal, args.number)
+    if isinstance(result, Ranking):
+        write_files(folder, result, journal, args.number)
     else:
-        write_files(folder, result)
+        write_result(folder, result)
     print_result(result, args)
     return Exit.OK
 
@@ -73,13 +90,15 @@ def _print_board(result: "RunResult", args: argparse.Namespace) -> int:
     return Exit.OK
 
 
-def write_files(folder: Path, result: "RunResult") -> None:
+def write_files(
+    folder: Path, result: "RunResult", journal: Path | None = None, run: int | None = None
+) -> None:
     from rmo_async.cli.printing import tell
     from rmo_async.report.outputs import write_outputs
 
     if result.nothing_judged and (folder / "leaderboard.json").exists():
         tell(f"The last run has no verdict, so the files in {folder} are left as they were.")
     else:
-        write_outputs(folder)
+        write_outputs(folder, journal, run)
         if not result.nothing_judged:
             tell(f"Wrote the leaderboard and report.html to {folder}")

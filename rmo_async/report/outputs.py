@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TextIO, cast
 
 from rmo_async.errors import RmoError
+from rmo_async.history.sections import history_sections
 from rmo_async.journal import JOURNAL
 from rmo_async.journal.reader import read_answer_scores, read_run, read_texts, read_votes
 from rmo_async.ranking import GateDecision, Ranking, RunResult
@@ -32,14 +33,14 @@ _SIGNS_OF_AN_EXPORT = {
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
-def write_outputs(folder: Path) -> None:
+def write_outputs(folder: Path, journal: Path | None = None, number: int | None = None) -> None:
     """Write leaderboard.json, leaderboard.csv, battles.jsonl, answers.jsonl and report.html.
 
-    They describe the last run that ended in `folder`'s journal.db. Each is replaced whole.
+    They describe that run, or else the last to end in `folder`'s journal. Each is replaced whole.
     """
     folder = Path(folder)
-    journal = folder / JOURNAL
-    run, aliases = read_run(journal), Aliases()
+    journal = journal or folder / JOURNAL
+    run, aliases = read_run(journal, run=number), Aliases()
     ranking = aliases.in_result(cast(Ranking, run.ranking))
     run = replace(run, ranking=ranking)
     gatherer = EvidenceGatherer(items_shown(ranking))
@@ -55,15 +56,16 @@ def write_outputs(folder: Path) -> None:
     with _replacing(folder / "leaderboard.csv") as file:
         _write_csv(ranking, file)
     with _replacing(folder / "report.html") as file:
-        file.write(render(run, gatherer.evidence(texts)))
+        file.write(render(run, gatherer.evidence(texts), history_sections(journal, run.run)))
 
 
-def with_prompt_texts(result: GateDecision, journal: Path) -> GateDecision:
+def with_prompt_texts(result: GateDecision, journal: Path, run: int | None = None) -> GateDecision:
     """A method knows its worst prompts only by their keys, which can be hashes."""
     if not (result.gate and result.gate.worst_prompts):
         return result
     keys = {one.prompt for one in result.gate.worst_prompts}
-    votes = {vote.prompt: vote for vote in read_votes(journal, kind="gate") if vote.prompt in keys}
+    every = read_votes(journal, kind="gate", run=run)
+    votes = {vote.prompt: vote for vote in every if vote.prompt in keys}
     texts = read_texts(journal, (vote.prompt_text or 0 for vote in votes.values()))
     found = {key: prompt_label(vote, texts) for key, vote in votes.items()}
     worst = [replace(one, text=found.get(one.prompt)) for one in result.gate.worst_prompts]

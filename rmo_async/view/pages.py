@@ -43,7 +43,7 @@ def front(run: OpenRun, query: Parameters, link: Link) -> dict[str, Any]:
         evidence, newest = evidence._replace(samples=()), run.index.newest(NEWEST)
     return {
         "title": report.title(run.record) if run.record else run.summary.kind.capitalize(),
-        "report": run.record and report.body(run.record, evidence, behind),
+        "report": run.record and report.body(run.record, evidence, behind, run.history),
         "newest_votes": newest,
         "prompts": run.index.prompts_of(newest),
     }

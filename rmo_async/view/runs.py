@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from rmo_async.history.sections import history_sections
 from rmo_async.journal.reader import list_runs, read_run
 from rmo_async.journal.records import RunRecord, RunSummary
 from rmo_async.ranking import GateDecision, RunResult
+from rmo_async.report.sections import Section
 from rmo_async.view.breakdowns import WinRates
 from rmo_async.view.index import Judge, VoteIndex
 from rmo_async.view.labels import Labels
@@ -29,6 +31,10 @@ class OpenRun:
     @cached_property
     def win_rates(self) -> WinRates:
         return WinRates(self.result)
+
+    @cached_property
+    def history(self) -> list[Section]:
+        return history_sections(self.index.journal, self.summary.run)
 
     @cached_property
     def labels(self) -> Labels:

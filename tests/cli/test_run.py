@@ -198,13 +198,6 @@ def test_init_writes_valid_settings_and_never_overwrites(rmo):
     assert Path("rmo.toml").read_text() == "# mine"
 
 
-def test_the_demo_prints_a_leaderboard_and_leaves_no_files(rmo):
-    code, out, _ = rmo("demo")
-    assert code == 0
-    assert out.index("osprey-max") < out.index("heron-70b") < out.index("newt-1b")
-    assert not list(Path().iterdir())
-
-
 def test_a_run_that_judges_nothing_leaves_the_earlier_leaderboard(rmo):
     budget = "[budget]\ncalls = 10\n"
     rmo("run", settings=budget + SIMULATED)

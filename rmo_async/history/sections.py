@@ -1,0 +1,97 @@
+"""The report's sections on earlier runs: the change since the last one, and a chart of them all."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader
+from markupsafe import Markup
+
+from rmo_async.history.comparison import compare
+from rmo_async.history.inputs import judge_changes
+from rmo_async.history.runs import leaderboards_before
+from rmo_async.journal.reader import list_runs
+from rmo_async.journal.records import RunSummary
+from rmo_async.journal.timeline import read_fields
+from rmo_async.report.document import Footnote
+from rmo_async.report.sections import PageBlock, Section
+from rmo_async.text import short_names
+
+_MOST_RUNS, _MOST_LINES, _MOST_TICKS, _MOST_DATES = 52, 24, 5, 4
+
+
+def history_sections(journal: Path, run: int) -> list[Section]:
+    """There are none for a first leaderboard, or for a run that has not ended."""
+    runs = list_runs(journal)
+    [this] = (one for one in runs if one.run == run)
+    # A rerun that changed nothing must not hide the last change.
+    earlier = [one for one in leaderboards_before(runs, this.repeats or run) if not one.repeats]
+    if not (earlier and this.kind == "leaderboard" and this.informed):
+        return []
+    headline, *rest = compare((journal, earlier[-1].run), (journal, run)).blocks()
+    return [
+        Section("change", f"Since run {earlier[-1].run}", [str(headline), *rest]),
+        Section("trend", "Over time", [*_trend(journal, [*earlier, this][-_MOST_RUNS:])]),
+    ]
+
+
+def _trend(journal: Path, runs: Sequence[RunSummary]) -> Iterator[PageBlock]:
+    results = read_fields(journal, [one.run for one in runs], "baseline", "standings")
+    baseline = results[runs[-1].run][0]
+    runs = [one for one in runs if one.run in results and results[one.run][1]]
+    anchored = [one for one in runs if baseline and results[one.run][0] == baseline]
+    rated = len(anchored) > 1
+    if len(runs := anchored if rated else runs) < 2:
+        return
+    across = {one.run: 100 * place / (len(runs) - 1) for place, one in enumerate(runs)}
+    # From the last run back, so that today's leaders come first, and then those who left last.
+    series = defaultdict[str, list[tuple[int, float]]](list)
+    for one in reversed(runs):
+        for item, row in results[one.run][1].items():
+            value = row["rating"]["value"] if rated else 100 * row["win_rate"]["value"]
+            series[item].append((one.run, value))
+    shown, unit = list(series.items())[:_MOST_LINES], "" if rated else "%"
+    ticks = _ticks([value for _, values in shown for _, value in values])
+
+    def point(run: int, value: float) -> tuple[float, float, str]:
+        height = 100 * (value - ticks[0]) / (ticks[-1] - ticks[0])
+        return round(across[run], 1), round(height, 1), f"{value:.0f}{unit} in run {run}"
+
+    labelled = runs[:: -math.ceil(len(runs) / _MOST_DATES)]
+    breaks = [
+        (across[old.run] + across[new.run]) / 2
+        for old, new in pairwise(runs)
+        if any(judge_changes(old.settings, new.settings))
+    ]
+    names = short_names((item for item, _ in shown), 40)
+    templates = Environment(loader=PackageLoader("rmo_async.report"), autoescape=True)
+    chart = templates.get_template("trend.html").render(
+        title=f"Rating by run, with {names.get(baseline, 'the baseline')} at 1000"
+        if rated
+        else "Win rate by run",
+        x_ticks=[(across[one.run], one.run, one.started[:10]) for one in labelled],
+        y_ticks=[f"{tick}{unit}" for tick in ticks],
+        lines=[(names[item], [point(*one) for one in values]) for item, values in shown],
+        breaks=breaks,
+    )
+    yield Markup(chart)
+    scale = (
+        "The baseline keeps the scale in place, so a checkpoint that has left can be read against "
+        "a later one."
+        if rated
+        else "A win rate also moves when rivals join or leave. Set a baseline for a fixed scale."
+    )
+    dashes = " A dashed line marks a change of the judging." * bool(breaks)
+    cut = f" It shows {len(shown)} of {len(series):,} items." * (len(series) > len(shown))
+    yield Footnote(f"{scale} The dots are estimates, so a small step may be noise.{dashes}{cut}")
+
+
+def _ticks(values: Sequence[float]) -> range:
+    """The finest round steps that are few enough."""
+    for step in (2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000):
+        first, last = math.floor(min(values) / step), math.ceil(max(values) / step)
+        if last - first <= _MOST_TICKS:
+            break
+    return range(first * step, max(last, first + 1) * step + 1, step)
