@@ -2,6 +2,8 @@
 
 import argparse
 import shlex
+import shutil
+import sys
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
@@ -36,7 +38,9 @@ def run(args: argparse.Namespace) -> int:
     code = make_leaderboard(replace(plan, notes=[MADE_UP, *plan.notes]), args.out, args)
     if code == Exit.OK:
         tell(f"Open {args.out / 'report.html'}, or browse the answers and the reasons with:")
-        tell(f"  rmo view {shlex.quote(str(args.out))}")
+        # `make demo` runs an `rmo` that is not on the PATH.
+        program = "rmo" if shutil.which("rmo") else sys.argv[0]
+        tell("  " + shlex.join([program, "view", str(args.out)]))
     return code
 
 

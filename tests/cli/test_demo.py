@@ -5,7 +5,7 @@ from pathlib import Path
 def test_the_demo_ranks_a_project_that_the_other_commands_can_use(rmo):
     code, out, err = rmo("demo")
     assert code == 0 and out.startswith("osprey is best") and "Cost/answer" in out
-    assert err.endswith("rmo view rmo-demo/rmo-out\n")
+    assert err.endswith(" view rmo-demo/rmo-out\n")
     assert [path.name for path in Path().iterdir()] == ["rmo-demo"]
     assert "are made up" in Path("rmo-demo/rmo-out/report.html").read_text("utf-8")
     with Path("rmo-demo/rmo-out/battles.jsonl").open(encoding="utf-8") as lines:
