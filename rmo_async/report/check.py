@@ -25,7 +25,7 @@ def check_document(result: CheckResult) -> list[Block]:
         *_answer(result),
         *_alerts(result),
         Table(
-            ["Judge", "Kappa", "Agreement", "Without ties", "Pairs", "1,000 answers"],
+            ["Judge", "Kappa", "Agreement", "Without ties", "Pairs", "Per 1,000 answers"],
             [
                 [
                     Linked(name, Target(judge=name)) if name in judges else name,
@@ -39,7 +39,7 @@ def check_document(result: CheckResult) -> list[Block]:
             ],
         ),
         Table(
-            ["Judge", "Same when swapped", "First wins", "Longer wins", "1,000 calls"],
+            ["Judge", "Same when swapped", "First wins", "Longer wins", "Per 1,000 calls"],
             [_habits(name, judge) for name, judge in judges.items()],
         ),
         *_disagreements(result),
@@ -105,16 +105,21 @@ def _answer_without_labels(result: CheckResult) -> Iterator[Block]:
     if not gaps or not any(kappa and kappa.low > 0 for kappa in kappas):
         yield Heading(f"This check can't tell: {reference} is not shown to agree with itself")
     elif worse:
-        agree = "agrees" if len(worse) == 1 else "agree"
-        yield Heading(f"{listed(worse)} {agree} with {reference} less than that does with itself")
+        yield Heading(f"Using {listed(worse)} in place of {reference} would change verdicts")
     elif unsure:
         yield Heading(f"This sample can't tell whether {listed(unsure)} can replace {reference}")
         yield "A larger one may: raise --pairs, or add prompts."
     else:
         matched = listed(sorted({name for name, _, _ in gaps}))
-        yield Heading(f"{reference} agrees with {matched} about as well as with itself, or better")
+        yield Heading(f"Using {matched} in place of {reference} would change little")
     for name, standard, gap in gaps:
-        yield f"The kappa of {name}, less that of {standard} with itself, is {_kappa(gap)}."
+        ours, theirs = (result.judges[one].agreement for one in (name, standard))
+        if ours and theirs and standard == reference:
+            yield (
+                f"{name} agrees with {standard} {percent(ours.value)} of the time, and {standard} "
+                f"agrees with itself {percent(theirs.value)} of the time."
+            )
+        yield f"In kappa, the gap from {standard} to {name} is {_kappa(gap)}."
     yield (
         f"With no labels, the verdicts of {reference} stood in for them. So a judge that shares "
         "its mistakes looks good here, and one that avoids them looks bad. Only labels can tell."
@@ -180,8 +185,9 @@ def _thousand(usd: float | None) -> str:
 def _disagreements(result: CheckResult) -> Iterator[Block]:
     best = next((name for name in result.judges if name not in result.references), None)
     if best and (found := [one for one in result.disagreements if one.judge == best]):
+        other = _reference(result) if result.references else "the labels"
         yield Linked(
-            f"{best} prefers the other answer than the labels do on {counted(len(found), 'pair')}. "
+            f"{best} disagrees with {other} on {counted(len(found), 'pair')}. "
             "Here are the clearest; check.json has every judge's, with their reasons.",
             Target(judge=best, outcome="disagreed"),
         )
@@ -197,7 +203,10 @@ def _disagreements(result: CheckResult) -> Iterator[Block]:
             ]
             for x in found[:MOST_DISAGREEMENTS]
         ]
-        yield Table(["Prompt", "Labels prefer", "Judge prefers", "Labels"], rows, (0, 1, 2))
+        headings = ["Prompt", "Labels prefer", "Judge prefers", "Labels"]
+        if result.references:
+            headings[1:] = f"{other} prefers", f"{best} prefers", "Verdicts"
+        yield Table(headings, rows, (0, 1, 2))
 
 
 def _target(one: Disagreement, pair: PairLabels) -> Target:

@@ -44,7 +44,7 @@ def test_without_labels_other_settings_are_compared_with_the_judge_of_pairs(rmo)
     assert agreement == {"pairs": 1, "alone": 1, "four": 1, "five": 0.5}
     four = result["judges"]["four"]
     assert four["usd_per_answer"] == pytest.approx(four["usd_per_call"] / 4)
-    assert out.startswith("five agrees with pairs less than that does with itself")
+    assert out.startswith("Using five in place of pairs would change verdicts")
     assert "1,000 answers" in out
 
 

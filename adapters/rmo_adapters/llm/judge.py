@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Self, Unpack, cast
 
 from rmo_adapters.grading import Grade, GradingOracle
@@ -12,7 +12,7 @@ from rmo_adapters.llm.prompting import Shown
 from rmo_adapters.llm.rubric import Rubric, RubricOptions
 from rmo_adapters.llm.supplier import ChatSupplier
 from rmo_async import Cost, Dataset, InputError, Ordering, Query, Verdict
-from rmo_async.data import AnswerOracle
+from rmo_async.data import AnswerOracle, Turns
 from rmo_async.plugins import OracleOptions, RunContext, digest, errors_in
 
 
@@ -63,6 +63,8 @@ class LLMJudge(ChatService, AnswerOracle):
             rubric.columns,
         )
         self.answers_per_call = rubric.size
+        # A call's request is needed for each reservation, and again to send it.
+        self._rendered = lru_cache(4 * self.concurrency)(self._render)
         if len(rubric.criteria) > 1:
             self.together = rubric.fingerprint, self.version, *rubric.criteria
 
@@ -96,14 +98,15 @@ class LLMJudge(ChatService, AnswerOracle):
         # Outside a run it has no context, and no cap.
         return not hasattr(self, "context") or self.context.extra_call(self)
 
-    def _shown(self, query: Query) -> Shown:
-        return Shown(self.data.prompts[query.case], self.answers(query), query.items)
-
     def _request(self, query: Query) -> ChatRequest:
-        return self._rubric.request(self._shown(query))
+        return self._rendered(query.case, self.answers(query), query.items)
+
+    def _render(self, case: str, answers: Sequence[Turns], items: Sequence[str]) -> ChatRequest:
+        return self._rubric.request(Shown(self.data.prompts[case], answers, items))
 
     def _outcome(self, query: Query, reply: ChatReply) -> Verdict | Ordering:
-        rubric, shown = self._rubric, self._shown(query)
+        rubric = self._rubric
+        shown = Shown(self.data.prompts[query.case], self.answers(query), query.items)
         if rubric.of_pairs:
             return Verdict(rubric.score(shown, reply), *reply.cost, reason=reply.text)
         merits = dict(zip(rubric.criteria, rubric.merits(shown, reply), strict=True))
