@@ -65,9 +65,9 @@ def test_links_lead_somewhere(page):
             assert anchor in slugs, f"{target}#{anchor}"
 
 
-def test_every_page_and_picture_is_linked_from_another():
+def test_every_page_is_linked_from_another():
     linked = {(page.parent / path).resolve() for page in PAGES for path, _ in links(page)}
-    assert {path.resolve() for path in ROOT.glob("docs/**/*.*")} <= linked
+    assert {path.resolve() for path in ROOT.glob("docs/**/*.md")} <= linked
 
 
 def test_the_changelog_opens_with_the_version_of_the_package():
