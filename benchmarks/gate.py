@@ -333,8 +333,8 @@ def main() -> None:
         (noisy, 0.7, 500, 0),
     ]:
         print(row(world, mean, prompts, margin, runs // 2), flush=True)
-    traps(runs)
-    waits(runs // 20)
+    traps(runs * 2 // 5)
+    waits(runs * 3 // 100)
     reruns(runs)
     reruns_of_the_bets_alone()
     if SHARED_DATA.is_dir():

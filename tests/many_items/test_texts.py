@@ -87,8 +87,8 @@ def test_the_guide_runs_the_example(tmp_path, monkeypatch, capsys):
     texts = load_texts("reviews.csv", columns={"text": "review"}).answers
     with JudgeServer() as longer_wins:
         Path("rmo.toml").write_text(settings.replace("http://127.0.0.1:8080/v1", longer_wins.url))
-        for command in blocks(guide, "sh")[0].content.splitlines():
-            assert main(command.partition("#")[0].split()[1:]) == 0
+        for command in blocks(guide, "sh"):
+            assert main(command.content.split()[1:]) == 0
     shown = capsys.readouterr().out
     assert "will probably take about" in shown
     assert "In top 5 (est.)" in shown
