@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from rmo_adapters.llm.candidate import LLMCandidate
 from rmo_adapters.llm.criteria import CRITERIA
 from rmo_adapters.llm.judge import LLMGrader, LLMJudge
-from rmo_async import Budget, Dataset, InputError
+from rmo_async import Budget, Dataset, InputError, Oracle
 from rmo_async.data import OneOrMore
 from rmo_async.plugins import ConfigPath, LiveSettings, OracleSettings
 
@@ -84,13 +84,15 @@ class JudgeSettings(OracleSettings, ChatSettings):
             **self._budget_for_one_of(payers),
             "weight": self.options().get("weight", 1.0) / (len(models) * len(criteria)),
         }
-        judges = []
+        judges: list[LLMJudge] = []
         for model, task in product(models, tasks):
             names = {self._name(axes, (model, one, task)): one for one in criteria}
             options |= {"model": model, "tasks": [task] if task else self.tasks}
             options["criteria_together"] = names if self.criteria_together else ()
             panel = [LLMJudge(name, data, criterion=one, **options) for name, one in names.items()]
-            judges += _with_one_payer(panel) if self.criteria_together else panel
+            if self.criteria_together:
+                _share_one_grader(panel)
+            judges += panel
         for judge in judges:
             judge.part = 1 / (len(models) * len(criteria))
         return _with_equal_tasks(judges) if len(tasks) > 1 else judges
@@ -143,12 +145,11 @@ def _with_equal_tasks(judges: list[LLMJudge]) -> list[LLMJudge]:
     return judges
 
 
-def _with_one_payer(panel: list[LLMJudge]) -> list[LLMJudge]:
+def _share_one_grader(panel: Sequence[Oracle]) -> None:
     """Any judge that grades may be the first to need a grade, so all buy from one service."""
-    graders: list[LLMGrader] = [judge for judge in panel if isinstance(judge, LLMGrader)]
+    graders = [judge for judge in panel if isinstance(judge, LLMGrader)]
     for one in graders:
         one.grader = graders[0].grader
-    return panel
 
 
 class CandidateSettings(LiveSettings, ChatSettings):
