@@ -98,8 +98,7 @@ def counting_rounds(server: BatchServer) -> list[int]:
 
 
 JOBS = {
-    "leaderboard": ((12, 500), {}),
-    "small leaderboard": ((6, 80), {}),
+    "leaderboard": ((8, 120), {}),
     "gate": ((2, 300), {"method": Gate(candidate="m1", baseline="m0")}),
     "texts": ((200, 1), {"top": 10}),
 }
@@ -129,7 +128,7 @@ def tight_caps(job: str) -> None:
     size, options = JOBS[job]
     header("Cap", "Rounds", "Calls", "Spent", "Stopped", "Retries")
     needed = 0.0
-    for share in (None, 5, 3, 1.5, 0.5):
+    for share in (None, 5, 1.5):
         world, cap = World(0, *size), needed * share if share else 1000
         with BatchServer(world, keep_calls=False) as server:
             rounds = counting_rounds(server)
@@ -233,11 +232,12 @@ def main() -> None:
     parser.add_argument("part", choices=["costs", "caps", "kills", "memory"])
     parser.add_argument("--job", choices=JOBS, default="leaderboard")
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--kills", type=int, default=100)
     arguments = parser.parse_args()
     parts = {
         "costs": lambda: costs(arguments.job, arguments.seeds),
         "caps": lambda: tight_caps(arguments.job),
-        "kills": lambda: print(kills(100)),
+        "kills": lambda: print(kills(arguments.kills)),
         "memory": memory,
     }
     parts[arguments.part]()

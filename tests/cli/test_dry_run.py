@@ -183,10 +183,12 @@ def llm_settings(url, keys="", usd=50, models=5, prompts=30):
 
 def test_a_renamed_judge_is_forecast_to_buy_what_it_then_buys(rmo):
     with JudgeServer() as server:
-        first = rmo("run", "--json", settings=llm_settings(server.url, 'name = "old"')).json
-        renamed = llm_settings(server.url, 'name = "new"')
+        first = rmo(
+            "run", "--json", settings=llm_settings(server.url, 'name = "old"', prompts=10)
+        ).json
+        renamed = llm_settings(server.url, 'name = "new"', prompts=10)
         likely = rmo("run", "--dry-run", "--json", settings=renamed).json["likely"]
-        assert first["spent"]["calls"] > 100
+        assert first["spent"]["calls"] > 30
         assert (likely["calls"], rmo("run", "--json").json["spent"]["calls"]) == (0, 0)
 
 

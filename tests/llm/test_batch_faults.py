@@ -12,8 +12,7 @@ __all__ = ["run", "server"]
 
 KINDS = {
     "status": [*STATUSES, *(fault for fault in SPOILT if "afterwards" in fault)],
-    "html": ["page"],
-    "truncation": ["empty", "cut", "a line short"],
+    "body": ["page", "empty", "cut", "a line short"],
     "settings": [*SETTINGS],
 }
 DOWNLOAD = "GET files id content"

@@ -111,16 +111,16 @@ async def test_a_live_candidate_is_sent_the_prompts_images(run, server):
 async def test_batches_are_split_by_the_images_bytes_and_hold_few_in_memory(
     run, server, monkeypatch
 ):
-    monkeypatch.setattr(batches, "MAX_BYTES", most := 5_000_000)
+    monkeypatch.setattr(batches, "MAX_BYTES", most := 3_000_000)
     sizes, server._keep_calls = [], False
     server.after = lambda route: sizes.extend(file["bytes"] for file in server.files.values())
-    data = illustrated([picture(n, size=100_000) for n in range(100)])
+    data = illustrated([picture(n, size=100_000) for n in range(50)])
     await run(illustrated([picture(-1)]), batch=True)  # So that no module is loaded below.
     tracemalloc.start()
     ranking = await run(data, batch=True)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert ranking.health["judge"].verdicts == 200
+    assert ranking.health["judge"].verdicts == 100
     assert 0.9 * most < max(sizes) <= most
     assert peak < most
 

@@ -232,7 +232,8 @@ async def test_the_cap_holds_when_a_proxy_serves_a_dearer_model_under_a_listed_n
 @pytest.mark.parametrize("model", ["us.anthropic.claude-next-v1:0", "bedrock/mine", "claude-next"])
 async def test_a_hosted_model_with_no_price_is_not_free_behind_a_proxy(server, model):
     def run(budget, **options):
-        return rank(DATA.models, [judge_at(server, DATA, model=model, **options)], budget=budget)
+        data = graded(2, 3)
+        return rank(data.models, [judge_at(server, data, model=model, **options)], budget=budget)
 
     stopped = await run(Budget(usd=1))
     assert (stopped.stopped, server.count) == ("oracle-failed", 1)
