@@ -28,8 +28,8 @@ class Cap:
         calls, usd = budget.left(before)
         self.calls, self.units = calls, to_units(usd) if usd < math.inf else usd
         self.queued_calls = self.queued_units = 0
-        self.held = 0
-        """The calls that hold a reservation, in every run that shares it."""
+        self.held = self.held_units = 0
+        """The calls that hold a reservation, in every run that shares it, and what they hold."""
         earlier = before if budget.per == "journal" else Spend()
         self.unknown_calls = earlier.calls_unknown
         self.unknown_units = to_units(earlier.usd_unknown)
@@ -76,6 +76,7 @@ class Account:
         with CAPS_LOCK:
             for cap in self.caps:
                 cap.held -= held
+                cap.held_units -= reserved if held else 0
                 cap.calls += held - calls
                 cap.units += (reserved if held else 0) - units
         self._units += units
@@ -193,6 +194,7 @@ class Ledger:
                 cap.queued_calls -= call.draws
                 cap.queued_units -= call.units
                 cap.held += call.draws
+                cap.held_units += call.units
                 cap.calls -= call.draws
                 cap.units -= call.units
         self.reserved.add(call)
@@ -232,11 +234,7 @@ class Ledger:
 
     def usd_left(self, service: Service) -> float:
         """Under its tightest cap, if every call in flight turned out to be free."""
-        held = [(self.accounts[call.service.name].caps, call.units) for call in self.reserved]
-        left = (
-            cap.units + sum(units for caps, units in held if cap in caps)
-            for cap in self.accounts[service.name].caps
-        )
+        left = (cap.units + cap.held_units for cap in self.accounts[service.name].caps)
         return min(left, default=math.inf) / UNITS_PER_USD
 
     def spent(self) -> tuple[TotalSpend, TotalSpend]:
