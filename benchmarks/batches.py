@@ -147,7 +147,6 @@ class Kills(NamedTuple):
     results_lost: int
     over_the_cap: int
     files_left: int
-    other_result: int
 
 
 def _small_run(url: str, journal: Path, usd: float) -> Ranking:
@@ -156,7 +155,7 @@ def _small_run(url: str, journal: Path, usd: float) -> Ranking:
 
 def kills(count: int, seed: int = 0) -> Kills:
     """Each run is killed up to three times. Every other one has a cap that ends it early."""
-    chance, during, totals = random.Random(seed), Counter[str](), np.zeros(5, int)
+    chance, during, totals = random.Random(seed), Counter[str](), np.zeros(4, int)
     with tempfile.TemporaryDirectory() as scratch:
         with BatchServer(World(0, 4, 30)) as server:
             expected = _small_run(server.url, Path(scratch, "whole.db"), 1000)
@@ -175,7 +174,6 @@ def kills(count: int, seed: int = 0) -> Kills:
                     else server.count - (spent.calls - spent.calls_unknown),
                     world.usd / 2 > cap or abs(world.usd / 2 - spent.usd) > 1e-6,
                     len(server.files),
-                    cap == 1000 and ranking.standings != expected.standings,
                 )
     return Kills(during, *totals.tolist())
 

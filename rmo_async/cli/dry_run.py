@@ -60,6 +60,7 @@ def dry_run(plan: Plan, out: Path, args: argparse.Namespace) -> int:
     forecast = {
         "method": name,
         "items": list(job.items),
+        "prompts": len(plan.data.prompts),
         "oracles": {
             line.service.name: {
                 "calls": _finite(line.calls),
@@ -140,6 +141,9 @@ def _document(forecast: dict[str, Any]) -> list[Block]:
     def money(usd: float | None) -> str:
         return "unknown" if usd is None else dollars(usd)
 
+    size = counted(len(forecast["items"]), "item")
+    if forecast["prompts"] > 1:
+        size += f" on {counted(forecast['prompts'], 'prompt')}"
     rows = [
         [name, "unlimited", money(line["usd_per_call"]), ""]
         if line["calls"] is None
@@ -147,7 +151,7 @@ def _document(forecast: dict[str, Any]) -> list[Block]:
         for name, line in forecast["oracles"].items()
     ]
     return [
-        Heading(f"{counted(len(forecast['items']), 'item')}, by the method {forecast['method']!r}"),
+        Heading(f"{size}, by the method {forecast['method']!r}"),
         *_this_run(forecast),
         *_limits(forecast),
         *_what_it_can_show(forecast),
@@ -177,7 +181,11 @@ def _this_run(forecast: dict[str, Any]) -> Iterator[str]:
         calls = counted(roughly(likely["calls"]), "call")
         yield (
             f"This run will probably take about {calls}, {_price(likely['usd'])}. "
-            "It takes fewer if the items are far apart."
+            + (
+                "It can take far fewer, if the stored verdicts nearly settle it."
+                if forecast["reusable"]
+                else "It takes fewer if the items are far apart."
+            )
         )
         if any(None not in (most[key], likely[key]) and most[key] < likely[key] for key in most):
             yield Alert("The budget will probably end it before then.")
@@ -195,8 +203,11 @@ def _this_run(forecast: dict[str, Any]) -> Iterator[str]:
 
 
 def _limits(forecast: dict[str, Any]) -> Iterator[str]:
+    """The bound in dollars if there is one, and otherwise that in calls."""
     most = forecast["at_most"]
-    if most["calls"] is None:
+    if most["usd"]:
+        yield f"It can spend at most {dollars(most['usd'])}."
+    elif most["calls"] is None:
         yield "Nothing caps this run's calls."
     else:
         yield f"It can make at most {counted(most['calls'], 'call')}, counting retries."
@@ -204,8 +215,8 @@ def _limits(forecast: dict[str, Any]) -> Iterator[str]:
         priced = all(line["usd_per_call"] is not None for line in forecast["oracles"].values())
         advice = f"{'' if priced else 'give prices and '}set usd under [budget]"
         yield f"The most it can spend is not known. To cap it, {advice}."
-    else:
-        yield f"It can spend at most {dollars(most['usd'])}."
+    elif not most["usd"] and forecast["everything"]["usd"]:
+        yield Alert("The budget has no dollars left.")
 
 
 def _what_it_can_show(forecast: dict[str, Any]) -> Iterator[str]:

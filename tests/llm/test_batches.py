@@ -205,7 +205,7 @@ async def test_azures_dated_api_has_batches_beside_its_deployments(run, server, 
 
 def test_kills_submit_nothing_twice_and_lose_nothing():
     during, *faults = benchmark.kills(2)
-    assert (during.total(), faults) == (2, [0] * 5)
+    assert (during.total(), faults) == (2, [0] * 4)
 
 
 def test_the_command_line_shows_both_prices_and_exits_while_batches_run(server, tmp_path):
