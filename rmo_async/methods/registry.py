@@ -45,5 +45,5 @@ def resolve(method: str | Method, *, style_control: bool = False) -> Method:
 def describe(method: Method) -> tuple[str, Mapping[str, Any]]:
     """A method's name and options, as results and the journal show them."""
     name = getattr(method, "name", None) or getattr(method, "__name__", type(method).__name__)
-    options = [one.name for one in fields(method)] if is_dataclass(method) else []
+    options: list[str] = [one.name for one in fields(method)] if is_dataclass(method) else []
     return str(name), {option: getattr(method, option) for option in options if option != "name"}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import anyio
 
-from rmo_async.budget import Spend
+from rmo_async.budget import Budget, Spend
 from rmo_async.journal.errors import in_use
 from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.money import Cap
@@ -30,7 +30,8 @@ BLOCKED_THREAD: ContextVar[int | None] = ContextVar("blocked thread", default=No
 @contextmanager
 def shared_caps(job: Job) -> Iterator[dict[str | None, Cap]]:
     """One for each `Budget` object of the job, which lasts for as long as any run uses it."""
-    budgets = {None: job.budget, **{one.name: one.budget for one in job.services}}
+    budgets: dict[str | None, Budget] = {one.name: one.budget for one in job.services}
+    budgets[None] = job.budget
     keys = {
         (id(budget), owner): budget
         for owner, budget in budgets.items()
