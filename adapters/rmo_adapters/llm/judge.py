@@ -158,10 +158,6 @@ class LLMGrader(GradingOracle):
         )
         self._place = list(rubric.criteria).index(name)
 
-    def price_with(self, answers_per_call: int) -> float | None:
-        """Dollars for a typical call, if it showed so many answers."""
-        return self._rubric.price_with(answers_per_call)
-
     def fingerprint(self) -> str:
         return f"grades {self._rubric.fingerprint} {self._place}"
 
