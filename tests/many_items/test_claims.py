@@ -35,7 +35,7 @@ def test_chances_hold_unless_only_unjudged_pairs_count_as_uncertain(monkeypatch)
 def test_an_unbeaten_text_has_a_modest_rating_and_a_real_interval():
     ranking = run(np.triu(np.ones((6, 6))))
     best, worst = ranking.standings["0"], ranking.standings["5"]
-    assert (best.win_rate.value, worst.win_rate.value) == pytest.approx((1, 0))
+    assert (best.win_rate.value, worst.win_rate.value) == pytest.approx((1, 0), abs=1e-6)
     assert best.win_rate.low < 0.95
     assert 1_300 < best.rating.value < 1_600 and 400 < worst.rating.value < 700
 

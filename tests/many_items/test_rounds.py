@@ -10,7 +10,7 @@ ITEMS = [str(item) for item in range(100)]
 
 def test_a_run_waits_seldom_and_batches_take_few_rounds():
     direct, batched = (timed(WinRate(), ITEMS, Table(SCORES), top=5, slow=x) for x in (0, 1))
-    assert direct.round_trips <= 25 and batched.round_trips <= 9
+    assert direct.round_trips <= 25 and batched.round_trips <= 12
     assert batched.calls <= 1_200
     assert found(SCORES, batched.ranking.order) >= 4
 

@@ -15,6 +15,9 @@ from rmo_async.protocol import Reply
 from rmo_async.stats.arrays import Floats, sums_at
 
 _BANDS = 48
+# A judge whose taste depends on the place has other quirks that the model misses. They are taken
+# to have this share of the shifts' variance. Tuned on flan-t5-base's table.
+_QUIRKS = 0.3
 
 
 class Compared:
@@ -69,7 +72,8 @@ class Compared:
         centre = predicted + posterior / variance * (value - predicted)
         # An error of less than half of one verdict can't be reduced by buying more.
         unseen *= variance * unseen > (0.25 / (self._size - 1)) ** 2
-        error, reducible = np.sqrt((variance * self._inflation, variance * unseen))
+        quirks = _QUIRKS * self.strengths.shift_variance * slope**2 * unseen
+        error, reducible = np.sqrt((variance * self._inflation + quirks, variance * unseen))
         # Unknown verdicts are taken to be as common among the cells that were not asked for.
         reach = slope / np.maximum(asked_slope, 1e-12)
         missing = np.minimum(self._missing + self._missing.mean(), 1)

@@ -41,7 +41,7 @@ class Strengths:
         """A variance. Oracles share it, so that only their weights decide how much each counts."""
         self.leans = np.zeros((len(widths), max(widths)))
         """For each oracle, what each place adds to the item shown there."""
-        self._shift_variance = _USUAL_SHIFT * USUAL_NOISE
+        self.shift_variance = _USUAL_SHIFT * USUAL_NOISE
         self._widths, self._scales = widths, [Scale() for _ in widths]
         self._rows: Ints = np.zeros((7, 0), dtype=np.intp)
         self._score, self._count = np.zeros(0), np.zeros(0)
@@ -110,7 +110,7 @@ class Strengths:
         downward curvature of the verdict's log likelihood, by its lead."""
         oracles, items, places, unit = self._rows[0], self._rows[2:4], self._rows[4:6], self._unit
         precision = 1 / self.side_variance[SIDES, items]
-        variance = 1 / np.maximum(precision - left_out[0], 1 / (1 + self._shift_variance))
+        variance = 1 / np.maximum(precision - left_out[0], 1 / (1 + self.shift_variance))
         mean = variance * (precision * self.side_mean[SIDES, items] - left_out[1])
         lead = (SIGNS * (mean + self.leans[oracles, places])).sum(axis=0) / unit
         spread = (self.noise + variance.sum(axis=0)) / unit**2
@@ -125,7 +125,7 @@ class Strengths:
     def _solve(self, precision: Floats, evidence: Floats) -> None:
         """Each item's two equations, for its strength and its shift."""
         total, tilt = precision.sum(axis=0), precision[0] - precision[1]
-        diagonal = 1 / self._shift_variance + total, 1 + total
+        diagonal = 1 / self.shift_variance + total, 1 + total
         determinant = diagonal[0] * diagonal[1] - tilt**2
         self.variance, shift_variance, covariance = np.array([*diagonal, -tilt]) / determinant
         both, difference = evidence.sum(axis=0), evidence[0] - evidence[1]
@@ -136,8 +136,8 @@ class Strengths:
         # MacKay's update: the shifts' squares, over how many of them the verdicts determine.
         # The prior counts as two items.
         squares = shift @ shift + 2 * _USUAL_SHIFT * min(self.noise, 1)
-        determined = (1 - shift_variance / self._shift_variance).sum() + 2
-        self._shift_variance = min(squares / determined, 4.0)
+        determined = (1 - shift_variance / self.shift_variance).sum() + 2
+        self.shift_variance = min(squares / determined, 4.0)
 
     def _fit_noise(self, slopes: Floats, weight: Floats) -> None:
         """One step of Fisher scoring on its logarithm, from each verdict's slope by that."""
