@@ -209,7 +209,7 @@ def _one_round(url: str, prompts: int, journal: Path, figures) -> None:
 
 def memory() -> None:
     header("Requests", "Batches", "MB uploaded", "MB before", "Peak MB", "CPU seconds")
-    for prompts in (125, 500):
+    for prompts in (25, 100):
         with (
             BatchServer(longer_wins, keep_calls=False) as server,
             tempfile.TemporaryDirectory() as scratch,
