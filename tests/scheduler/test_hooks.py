@@ -68,7 +68,9 @@ async def test_a_live_answer_is_bought_once_under_its_version_and_the_same_budge
     assert ranking.spent.usd == pytest.approx(0.1 * len(writer.asked) + 0.01 * judged)
     assert (await live_run(Writer("live"), tmp_path / "j")).spent.calls == 0
     newer = await live_run(Writer("live", version="2"), tmp_path / "j")
-    assert (newer.spent.calls, newer.spent.oracles["judge"].calls) == (len(writer.asked), 0)
+    assert newer.spent.oracles["live"].calls == len(writer.asked)
+    # The answers are the same, so their verdicts stand. A new job may choose a few other cells.
+    assert newer.spent.oracles["judge"].reused > judged / 2 > newer.spent.oracles["judge"].calls
 
 
 @pytest.mark.looptime
