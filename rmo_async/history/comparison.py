@@ -200,7 +200,7 @@ def _table(comparison: Comparison) -> Table:
         "Win rate": [_both(move, "win_rate", ".1%") for move in shown],
         "Rating": [_both(move, "rating", ".0f") for move in shown if rated],
     }
-    kept = {title: cells for title, cells in columns.items() if any(cells)}
+    kept = {title: [x or "–" for x in cells] for title, cells in columns.items() if any(cells)}
     return Table([*kept], list(map(list, zip(*kept.values(), strict=True))), (0, 1))
 
 
@@ -208,7 +208,7 @@ def _verdict(move: Move) -> str:
     if not (move.before and move.after):
         return "newly ranked" if move.after else "no longer ranked"
     if move.real:
-        return "real rise" if (move.own_change or 0) > 0 else "real fall"
+        return Alert("real rise" if (move.own_change or 0) > 0 else "real fall")
     return "not tested" if move.real is None else "within noise"
 
 

@@ -48,7 +48,8 @@ def steady_rivals(old: Ranking, new: Ranking, changed: Collection[str]) -> list[
 
 def moves(old: Ranking, new: Ranking, answers_changed: Mapping[str, int]) -> list[Move]:
     """In the later run's order, and then the models that left."""
-    rivals = steady_rivals(old, new, {item for item, count in answers_changed.items() if count})
+    changed = {item for item, count in answers_changed.items() if count}
+    rivals = set(steady_rivals(old, new, changed))
     before, after = _places(old), _places(new)
     shares = {
         item: _SHARE_IF_UNCHANGED if answers_changed.get(item) == 0 else 1
@@ -58,8 +59,7 @@ def moves(old: Ranking, new: Ranking, answers_changed: Mapping[str, int]) -> lis
     found = []
     for item in after | before:
         places = before.get(item), after.get(item)
-        others = [rival for rival in rivals if rival != item] if item in shares else []
-        then, now = _against(old, item, others), _against(new, item, others)
+        then, now = (_against(x, item, rivals) if item in shares else None for x in (old, new))
         if not (then and now):
             found.append(Move(item, *places))
             continue
@@ -95,18 +95,19 @@ class _Rate(NamedTuple):
 
 def _against(ranking: Ranking, item: str, rivals: Collection[str]) -> _Rate | None:
     """The item's win rate against only these rivals."""
-    if not rivals:
+    if not (count := len(rivals) - (item in rivals)):
         return None
     row, field = _standings(ranking)[item], len(ranking.standings) - 1
     rate, scores = row.win_rate.value, ranking.head_to_head.get(item, {})
-    if len(rivals) < field:
-        if not all(rival in scores for rival in rivals):
+    if count < field:
+        against = [score for rival, score in scores.items() if rival in rivals]
+        if len(against) < count:
             return None
-        rate += fmean(scores[rival] for rival in rivals) - fmean(scores.values())
+        rate += fmean(against) - fmean(scores.values())
     if not (interval := _noise(ranking, row)):
         return _Rate(rate, None)
     # At worst, all of a win rate's noise comes from these rivals.
-    scale = field / len(rivals) / _quantile(ranking.delta)
+    scale = field / count / _quantile(ranking.delta)
     down, up = interval.value - interval.low, interval.high - interval.value
     return _Rate(rate, (scale * down, scale * up))
 

@@ -19,7 +19,7 @@ from rmo_async.report.document import Footnote
 from rmo_async.report.sections import PageBlock, Section
 from rmo_async.text import short_names
 
-_MOST_RUNS, _MOST_LINES, _MOST_TICKS, _MOST_DATES = 52, 24, 5, 4
+_MOST_RUNS, _MOST_LINES, _MOST_TICKS, _MOST_DATES = 52, 24, 5, 3
 
 
 def history_sections(journal: Path, run: int) -> list[Section]:
@@ -64,6 +64,7 @@ def _trend(journal: Path, runs: Sequence[RunSummary]) -> Iterator[PageBlock]:
         (across[old.run] + across[new.run]) / 2
         for old, new in pairwise(runs)
         if any(judge_changes(old.settings, new.settings))
+        or old.settings.get("style_control", False) != new.settings.get("style_control", False)
     ]
     names = short_names((item for item, _ in shown), 40)
     templates = Environment(loader=PackageLoader("rmo_async.report"), autoescape=True)
@@ -83,7 +84,7 @@ def _trend(journal: Path, runs: Sequence[RunSummary]) -> Iterator[PageBlock]:
         if rated
         else "A win rate also moves when rivals join or leave. Set a baseline for a fixed scale."
     )
-    dashes = " A dashed line marks a change of the judging." * bool(breaks)
+    dashes = " A dashed line marks a change of the judging or of style control." * bool(breaks)
     cut = f" It shows {len(shown)} of {len(series):,} items." * (len(series) > len(shown))
     yield Footnote(f"{scale} The dots are estimates, so a small step may be noise.{dashes}{cut}")
 

@@ -1,8 +1,10 @@
 """`rmo history`, `rmo compare` and `rmo report --run`, on new journals and on old ones."""
 
 import json
+import shlex
 import shutil
 import sqlite3
+import subprocess
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -10,9 +12,13 @@ from pathlib import Path
 import pytest
 
 from benchmarks.history import answers, ranked
+from rmo_async.cli.demo_data import answers_csv
 from rmo_async.methods.gate import Gate
+from rmo_async.view.pages import front
+from rmo_async.view.runs import Runs
 from tests.cli.samples import SIMULATED
 from tests.report.rankings import section
+from tests.test_docs import ROOT, blocks
 
 THREE = {0: 0.0, 1: 0.4, 2: -0.4}
 OLD_JOURNALS = Path(__file__).parents[1] / "journal"
@@ -169,3 +175,24 @@ def test_an_old_journal_says_what_it_cannot_tell_and_is_left_unchanged(rmo, name
     assert {move["own_change"] for move in found["moves"]} == {0}
     assert "lack the verdicts of run 1" in rmo("report", ".", "--run", 1).err
     assert Path(path).read_bytes() == content
+
+
+def test_the_guides_commands_give_the_headlines_that_it_shows(rmo):
+    guide = ROOT / "docs" / "guides" / "keep-a-leaderboard.md"
+    Path("rmo.toml").write_text(blocks(guide, "toml")[0].content)
+    Path("answers.csv").write_text(answers_csv())
+    shown = []
+    for block in blocks(guide, "sh")[1:]:
+        for words in map(shlex.split, block.content.splitlines()):
+            if words[0] == "rmo":
+                outcome = rmo(*words[1:])
+            else:
+                subprocess.run(words, check=True)
+        shown.append(outcome.out.split()[:2])
+    assert shown == [block.content.split()[:2] for block in blocks(guide, "text")]
+
+
+def test_the_viewers_front_page_has_the_same_comparison(journal):
+    runs = Runs(journal)
+    page = front(runs.open(runs.listed()[2]), {}, lambda *parts, **query: "/")["report"]
+    assert "model-2 rose" in section(page, "change").text and "in run 3" in page
