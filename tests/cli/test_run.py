@@ -187,12 +187,8 @@ def test_report_needs_a_journal(rmo):
 def test_init_writes_valid_settings_and_never_overwrites(rmo):
     assert rmo("init").code == 0
     code, _, err = rmo("run", "--dry-run")
-    assert code == 2 and ".jsonl" in err
-    Path("question.jsonl").write_text('{"question_id": 1, "turns": ["Why?"]}\n')
-    Path("model_answer").mkdir()
-    for model in "ab":
-        answer = {"question_id": 1, "model_id": model, "choices": [{"turns": [model]}]}
-        Path(f"model_answer/{model}.jsonl").write_text(json.dumps(answer))
+    assert code == 2 and "answers.csv" in err
+    Path("answers.csv").write_text("prompt,model,response\nWhy?,a,So.\nWhy?,b,Because.\n")
     assert rmo("run", "--dry-run", "--json").json["everything"]["calls"] == 2
     assert rmo("init", settings="# mine").code == 2
     assert Path("rmo.toml").read_text() == "# mine"
