@@ -135,8 +135,11 @@ def _cautions(comparison: Comparison) -> Iterator[str]:
         yield "The judging changed, so a move may come from the judge and not from the model."
     if real and (inputs.prompts_added or inputs.prompts_removed):
         yield "The runs judged different prompts, so a move may come from those."
-    if real and comparison.new_answers.keys() & comparison.rivals:
-        yield "Most models have new answers, so one can fall only because its rivals improved."
+    if real and any(inputs.answers_changed.get(rival) != 0 for rival in comparison.rivals):
+        yield (
+            "The rivals' answers may have changed too. A model may then fall just because a rival "
+            "improved, or rise because one got worse."
+        )
     for side in (comparison.old, comparison.new):
         if side.ranking.stopped != "done":
             yield f"The figures of {side.name} are rougher, because it did not finish."

@@ -84,6 +84,12 @@ def test_new_answers_are_named_and_only_their_model_moves(rmo, weeks):
     text = rmo("compare", 2, 3).out
     assert text.startswith("model-2 rose") and "New answers: model-2 (" in text
     assert rmo("compare", 3, 2).out.startswith("model-2 fell")
+    assert "a rival improved" not in text
+    # Without the texts, nothing says which of the models changed.
+    with closing(sqlite3.connect(weeks)) as database, database:
+        database.execute("UPDATE votes SET left_text = NULL, right_text = NULL")
+    text = rmo("compare", 2, 3).out
+    assert "a rival improved" in text and "It is not known whether the answers" in text
 
 
 def test_the_default_is_the_last_two_and_a_new_judge_is_flagged(rmo, weeks):
