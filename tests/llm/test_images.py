@@ -53,7 +53,6 @@ def run(server, tmp_path):
 @pytest.mark.parametrize(
     ("model", "width", "height", "tokens"),
     [
-        # The worked examples in each maker's guide.
         ("gpt-4o", 1024, 1024, 765),
         ("gpt-4o", 2048, 4096, 1105),
         ("gpt-4o-mini", 1024, 1024, 2833 + 4 * 5667),
