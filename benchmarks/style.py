@@ -22,6 +22,8 @@ WORLDS = {
     "4 models, 100 prompts": {"models": 4, "prompts": 100},
     "6 models, 100 prompts, steady judge": {"models": 6, "prompts": 100, "luck": 2.0},
     "4 models, 6 prompts": {"models": 4, "prompts": 6},
+    "4 models, 100 prompts, no taste past a length": {"models": 4, "prompts": 100, "enough": 500},
+    "4 models, 100 prompts, no taste past a ratio": {"models": 4, "prompts": 100, "ratio": 0.1},
 }
 
 
@@ -29,14 +31,18 @@ class LengthJudge(Judge):
     """Model i's answers are 1.3 ** i times as long, which the judge likes.
 
     `better` is model 0's real lead, in logits. `luck` is the spread of an answer's own quality.
+    The taste levels off at `enough` characters, or where the lengths' contrast passes `ratio`.
     """
 
-    def __init__(self, seed, models, prompts, better=0.0, luck=0.5):
+    def __init__(self, seed, models, prompts, better=0.0, luck=0.5, enough=np.inf, ratio=1):
         random = np.random.default_rng(seed)
         self.sizes = random.lognormal(6 + np.log(1.3) * np.arange(models), 0.35, (prompts, models))
         quality = random.normal(0, luck, (prompts, models)) + better * (np.arange(models) == 0)
-        left, right = self.sizes[:, :, None], self.sizes[:, None]
-        lead = quality[:, :, None] - quality[:, None] + 4 * (left - right) / (left + right)
+        liked = np.minimum(self.sizes, enough)
+        contrast = (liked[:, :, None] - liked[:, None]) / (liked[:, :, None] + liked[:, None])
+        lead = (
+            quality[:, :, None] - quality[:, None] + 4 * contrast.clip(-ratio, ratio) / ratio**0.5
+        )
         scores = (random.random(lead.shape) < sigmoid(lead)).astype(float)
         scores[:, *np.diag_indices(models)] = np.nan
         super().__init__(scores)
