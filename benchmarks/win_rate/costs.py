@@ -45,8 +45,14 @@ def reuse(seeds: range) -> None:
             row(change, name, len(calls), f"{fresh:,.0f}", f"{added:,.0f}", times)
 
 
+class FirstPrompts(Judge):
+    def cases(self, left, right):
+        return [case for case in super().cases(left, right) if case < self.count]
+
+
 def _calls(scores, models, prompts, seed, journal) -> int:
-    judge = Judge(scores[:prompts])
+    judge = FirstPrompts(scores)
+    judge.count = prompts
     return rank_sync(judge.items[:models], [judge], seed=seed, journal=journal).spent.calls
 
 

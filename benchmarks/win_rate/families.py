@@ -60,31 +60,39 @@ def real_panels(seeds: range) -> None:
         _report(f"{folder}, cut off", cut)
 
 
-def _halved(lead, left, right, random):
-    return lead / 2
-
-
-def _shifted(lead, left, right, random):
-    return lead + 0.6 * ((left == 0) * 1 - (right == 0))
-
-
-def _at_random(lead, left, right, random):
-    return random.normal(size=lead.shape)
-
-
-SABOTAGE = {"margins halved": _halved, "one model shifted": _shifted, "at random": _at_random}
+SABOTAGE = {
+    "margins halved": (0.5, 0.0, 0.0),
+    "one model shifted": (1.0, 0.6, 0.0),
+    "at random": (0.0, 0.0, 1.0),
+}
+"""A factor on each predicted lead, a shift for the first model, and the spread of added noise."""
 
 
 @contextmanager
 def sabotaged(spoil):
-    """Every prediction that leaves the model is spoiled, for seen and unseen cells alike."""
-    leads, random = Model.leads, np.random.default_rng(0)
+    """Every prediction that leaves the model is spoiled, for unseen cells and held-out ones alike."""
+    (factor, shift, noise), random = spoil, np.random.default_rng(0)
+    leads, held_out, predict = Model.leads, Model.held_out, Model.predict
 
-    def spoiled(model, beliefs):
+    def of_all_cells(model, beliefs):
         lead, variance = leads(model, beliefs)
-        return spoil(lead, *np.indices(lead.shape[2:]), random), variance
+        left, right = np.indices(lead.shape[2:])
+        return lead + shift * ((left == 0) * 1 - (right == 0)), variance
 
-    with patch.object(Model, "leads", spoiled):
+    def of_rows(model, rows, lead, variance):
+        offset = shift * ((rows.left == 0) * 1 - (rows.right == 0))
+        lead, *rest = held_out(model, rows, lead - offset, variance)
+        return lead + offset, *rest
+
+    def predicted(model, oracle, sheets, lead, variance):
+        lead = factor * lead + noise * random.normal(size=lead.shape)
+        return predict(model, oracle, sheets, lead, variance)
+
+    def fit(model, *arguments, fit=Model.fit):
+        with patch.object(Model, "held_out", held_out):
+            fit(model, *arguments)
+
+    with patch.multiple(Model, leads=of_all_cells, held_out=of_rows, predict=predicted, fit=fit):
         yield
 
 

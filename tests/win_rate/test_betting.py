@@ -65,7 +65,7 @@ def test_wealth_at_the_truth_is_fair_under_wrong_predictions_and_uneven_rates(va
     for _ in range(500):
         slots = at_random(filled, rates, random)
         cells = list(slots.cells(filled.table, verdicts.__contains__, random))
-        wealth = Wealth(problem, [Draws.of(filled, rates, cells, slots.value)])
+        wealth = Wealth(problem, [Draws.of(filled, rates, cells, slots.value, False)])
         bets, start = wealth._bets, wealth._bets._winnings.copy()
         wealth.settle(everything)
         ratios.append(np.exp(bets._winnings - start - bets._staked * (truth[:, None] - truth)))

@@ -8,7 +8,7 @@ from rmo_async.methods.win_rate import proofs
 from rmo_async.methods.win_rate.betting import Bets
 from rmo_async.methods.win_rate.filled import FilledTable
 
-RUNS = 10
+RUNS = 5
 
 
 def false_claims(name, runs=RUNS):

@@ -3,10 +3,20 @@
 import numpy as np
 import pytest
 
+from benchmarks.win_rate.costs import FirstPrompts
 from benchmarks.win_rate.populations import Judge, Population, ranked
 from benchmarks.win_rate.sampled_traps import equal, failed_losses, judged
-from rmo_adapters import Scorer, SimulatedJudge, families
-from rmo_async import Budget, Gate, load_dataset, rank_sync
+from rmo_adapters import Bernoulli, Scorer, SimulatedJudge, families
+from rmo_async import (
+    Budget,
+    FunctionOracle,
+    Gate,
+    Instance,
+    NoVerdict,
+    load_dataset,
+    rank_sync,
+    simulate,
+)
 from rmo_async.stats.separation import Separation
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -174,3 +184,42 @@ def test_equal_items_on_one_sparse_table_are_pooled_and_not_separated(monkeypatc
     runs = [ranked([Judge(equal(seed, 40, noise=0.1))], seed, delta=0.1) for seed in range(8)]
     assert sum(bool(ranking.separated) for ranking in runs) <= 2
     assert runs[0].prompts == 40
+
+
+def test_missing_answers_count_by_their_prompts_weight_and_on_their_tasks_board():
+    chat, code = graded(100, [4, 0]), graded(100, [4, 0], 1)
+    chat[80:] = code[:95] = np.nan
+    tasks = np.arange(100) >= 80
+    judges = [Judge(chat, name="chat", tasks=tasks), Judge(code, weight=20, tasks=tasks)]
+    judges[1].missing = [("0", prompt) for prompt in range(80, 95)]
+    ranking = ranked(judges, 0, until="proven")
+    assert not (ranking.proven or ranking.separated or ranking.boards["task True"].separated)
+    assert ranking.boards["task False"].separated
+
+
+def test_prompts_with_no_verdict_are_no_evidence(tmp_path):
+    judge, options = FirstPrompts(graded(300, [0, 3, 6, 9])), {"journal": tmp_path / "run.db"}
+    judge.count = 3
+    first = rank_sync(judge.items, judge, tolerance=0, **options)
+    judge.count = 300
+    more = rank_sync(judge.items, judge, budget=Budget(calls=first.spent.calls), **options)
+    assert (more.spent.calls, more.prompts, more.separated) == (0, 3, set())
+
+
+def test_an_item_that_always_fails_does_not_stop_the_others_being_proven():
+    def judge(query):
+        if "d" in query[:2]:
+            raise NoVerdict("unreadable")
+        return query.left < query.right
+
+    instance = Instance(list("abcd"), [FunctionOracle(judge)], win_rates=dict.fromkeys("abcd", 0))
+    (run,) = simulate("win-rate", instance, seeds=1, budget=Budget(calls=3_000)).trials
+    assert (run.ranking.unranked, len(run.ranking.proven)) == (["d"], 3)
+    assert run.ranking.spent.calls < 500
+
+
+def test_a_table_beside_an_unlimited_judge_with_a_cycle_ends():
+    ring = 0.5 + 0.4 * np.array([[0, 1, -1], [-1, 0, 1], [1, -1, 0]])
+    oracles = [Judge(equal(0, 30, 3)), Bernoulli("dice", list("012"), ring, weight=9)]
+    ranking = ranked(oracles, 0, tolerance=0.08, budget=Budget(calls=20_000))
+    assert ranking.stopped == "done" and ranking.spent.calls < 5_000

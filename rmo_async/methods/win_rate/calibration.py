@@ -69,17 +69,17 @@ def calibrate(
         products = values[one] * values[other] / (variances * misfit)
         sums[one, other] = sums[other, one] = sums_at(pairs, products, (size, size))
     # The model itself fits each item's lead and the lean, and counts its own doubt about those.
-    _, counted = _regress(sums, unseen, _COLUMNS[:2])
+    _, already_in_model = _regress(sums, unseen, _COLUMNS[:2])
 
     # Each pair's effect is integrated out, which leaves only a few columns for each item.
     precision, pull = sums[0, 0], sums[0, -1]
     spread = (pull**2 - precision).sum() / ((precision**2).sum() + 2 / _PAIR_EFFECT**4)
-    doubt = 1 / (precision + 1 / max(spread, _PAIR_EFFECT**2))
-    taken_up = doubt * sums[0]
+    pair_variance = 1 / (precision + 1 / max(spread, _PAIR_EFFECT**2))
+    taken_up = pair_variance * sums[0]
     wins, covariance = _regress(
         sums - sums[:, :1] * taken_up, unseen - unseen[0] * taken_up[:-1], _COLUMNS
     )
-    covariance += laplacian(unseen[0] ** 2 * doubt) - counted
+    covariance += laplacian(unseen[0] ** 2 * pair_variance) - already_in_model
     return Correction(wins + unseen[0] * taken_up[-1], covariance, float(misfit))
 
 

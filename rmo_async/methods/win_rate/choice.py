@@ -105,10 +105,10 @@ def _gains(filled: FilledTable, block: Block, importance: Floats) -> Floats:
     weighted = importance @ with_strengths
     gains = slope**2 * model.of_leads(with_strengths.swapaxes(1, 2) @ weighted)
 
-    by_view = weighted.reshape(*weighted.shape[:2], model.views, -1).swapaxes(1, 2)[:, model.view]
-    own, lean = np.einsum("pkii->pki", by_view[..., :-1]), by_view[..., -1]
+    by_set = weighted.reshape(*weighted.shape[:2], model.sets, -1).swapaxes(1, 2)[:, model.set_of]
+    own, lean = np.einsum("pkii->pki", by_set[..., :-1]), by_set[..., -1]
     crossed = (own + lean)[..., None] + (own - lean)[..., None, :]
-    crossed -= by_view[..., :-1] + by_view[..., :-1].swapaxes(2, 3)
+    crossed -= by_set[..., :-1] + by_set[..., :-1].swapaxes(2, 3)
     diagonal, direct = np.einsum("pii->pi", importance), block.weight * block.noise
     own_importance = (diagonal[:, :, None] + diagonal[:, None] - 2 * importance)[:, None]
     gains += direct * (2 * slope * crossed + direct * own_importance)

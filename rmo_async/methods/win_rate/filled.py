@@ -79,7 +79,7 @@ class FilledTable:
         wins = (self.won + self._guessed + self._corrections).sum(axis=0)
         weights = self.scope.totals.sum(axis=0)
         wins += (weights - wins).T
-        strengths = model.mean.reshape(model.views, -1)[model.view[scope.oracles.argmax()], :-1]
+        strengths = model.mean.reshape(model.sets, -1)[model.set_of[scope.oracles.argmax()], :-1]
         self.head_to_head: Floats = np.where(
             weights + weights.T,
             np.clip(wins / scope.pair_weight, 0, 1),
@@ -200,8 +200,12 @@ class FilledTable:
                 self.faults += faults
         self.misfit = float(np.average(misfits, weights=self.variance.sum(axis=(1, 2)) + 1e-300))
         moved = self._corrections.sum(axis=0)
-        self.doubted_correction: Floats = ((moved.sum(axis=1) - moved.sum(axis=0)) / 2) ** 2
-        """The variance that the check adds to each win rate: its correction may be off by half."""
+        # A correction may be off by half, unless each pair has the verdicts to tell its own mean.
+        slots = (rows.oracle * size + rows.left) * size + rows.right
+        verdicts = sums_at(slots, ~np.isnan(rows.score), self.won.shape)
+        most = np.diag(laplacian((self.unasked**2 / (verdicts + 1e-3)).sum(axis=0)))
+        half = (moved.sum(axis=1) - moved.sum(axis=0)) / 2
+        self.doubted_correction: Floats = np.minimum(half**2, most)
         self.faults += _independent(self.doubted_correction)
 
     @cached_property

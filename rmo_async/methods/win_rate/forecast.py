@@ -1,6 +1,6 @@
 """Rules of thumb for what a run will take and show, before it has the verdicts to tell."""
 
-from math import ceil
+from math import ceil, hypot
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +12,8 @@ from rmo_async.protocol import Problem
 from rmo_async.stats.arrays import Floats
 from rmo_async.stats.separation import range_level
 
-# These were fitted to the random worlds and the recorded tables.
-_CALLS_AN_ANSWER = 2.0
+# These, and the powers below, were fitted to the random worlds.
+_CALLS_AN_ANSWER, _HELPER_CALLS_AN_ANSWER = 1.6, 0.9
 _READS_IN_GROUPS = 1.5
 _SHARE_OF_CHANCE = 0.5
 """A prompt's win rates vary about this much as they would if its answers were in random order."""
@@ -53,7 +53,15 @@ def _calls(problem: Problem, table: Table, weights: Floats) -> float:
             calls += _READS_IN_GROUPS * cases * ceil(size / view.answers_per_call)
         else:
             pairs[oracle] = True
-    if not pairs.any():
+    if not table.cells[pairs].any():
         return calls
-    answers = size * table.prompts
-    return calls + min(_CALLS_AN_ANSWER * answers, 0.75 * table.cells[pairs].sum())
+    clusters = len(np.unique(table.observation))
+    wanted = _CALLS_AN_ANSWER * size * table.prompts
+    wanted *= (60 / table.prompts) ** 0.15 * (clusters / table.prompts) ** 0.2
+    # Judges that share their prompts must each be sampled, and large fields have more to learn.
+    judges = max(table.cells[pairs].sum() / (table.prompts * size * (size - 1)), 1)
+    wanted *= judges**0.35 * (max(size, 10) / 10) ** 0.15
+    helped = any(not view.weight for view in table.views) * _HELPER_CALLS_AN_ANSWER
+    # No run buys more than the table.
+    bought = 1 / hypot(1 / wanted, 1 / table.cells[pairs].sum())
+    return calls + bought + helped * size * table.prompts

@@ -30,6 +30,8 @@ class Goal(NamedTuple):
     """That trace, over what would be enough. Infinite if only proofs can say."""
     need: Floats
     """How much each item wants random draws, from 0 to 1."""
+    focused: bool = False
+    """Whether only the items near the edge of the top matter."""
 
 
 def precision(filled: FilledTable, delta: float, *, amended: bool) -> Goal | None:
@@ -38,103 +40,107 @@ def precision(filled: FilledTable, delta: float, *, amended: bool) -> Goal | Non
     Each aim is a set of weights on the errors, whose weighted sum should be at most 1. `amended`
     says that the job began with another's verdicts.
     """
-    field, size, error = filled.scope.field, filled.table.size, np.diag(filled.error)
+    field, leeway = filled.scope.field, _LEEWAY if amended else 1
+    errors, gap_errors = np.diag(filled.error), gap_variances(filled.error)
     own, of_gaps = _sampling_variances(filled)
-    leeway = _LEEWAY if amended else 1
-    usual, gap_errors = own[field].mean(), gap_variances(filled.error)
-    gaps = np.abs(filled.win_rates[:, None] - filled.win_rates) * filled.scope.opponents
-    threshold = -stdtrit(max(filled.sample.observations.max() - 1, 1), range_level(size, delta))
+    usual = own[field].mean()
 
     average = field / (leeway * ON_AVERAGE * usual * field.sum())
-    # Nothing is gained by knowing an unusually steady item or gap far better than the others.
+    overall = average @ errors
+    # Nothing is gained by knowing an unusually steady item far better than the others.
     items = field / (_FOR_AN_ITEM * np.maximum(own, usual))
-    decisive = gaps + np.sqrt(gap_errors) > threshold * np.sqrt(of_gaps)
-    allowed = np.where(
-        decisive, _FOR_A_DECISIVE_GAP * of_gaps, _FOR_A_GAP * np.maximum(of_gaps, 2 * usual)
-    )
-    neighbours = (
-        _neighbours(filled) * _unclear(filled, of_gaps + gap_errors, delta) / (leeway * allowed)
-    )
-    power = _pairs_lost(gaps / np.sqrt(of_gaps), threshold) / (leeway * of_gaps)
-
-    overall = average @ error
-    # Where many pairs lie near the threshold, saving them would take most of the table. So this aim
-    # may ask for only a little more precision, and fades away where that would fall far short.
-    times = max((power * gap_errors).sum() / max(overall, 1e-300), 1e-9)
-    power *= min(1, (_MOST_FOR_POWER / times) ** 1.5)
-    excesses = (power * gap_errors).sum(), items * error, neighbours * gap_errors
+    neighbours = _neighbours_aim(filled, of_gaps, usual, delta) / leeway
+    power = _power_aim(filled, of_gaps, leeway * overall, delta) / leeway
+    excesses = (power * gap_errors).sum(), items * errors, neighbours * gap_errors
     if max(overall, *map(np.max, excesses)) <= 1:
         return None
-    # The average is served first, since that serves the others too, unless they are far behind.
-    met = 2 * overall if overall > 1 else 0.9
-    of_power, of_items, of_neighbours = (np.maximum(one - met, 0) for one in excesses)
+
+    # The average is served first, since that serves the other aims too, unless they are far behind.
+    ignored = 2 * overall if overall > 1 else 0.9
+    of_power, of_items, of_neighbours = (np.maximum(one - ignored, 0) for one in excesses)
     of_average, of_power = field.sum() * max(overall - 0.9, 0), field.sum() * of_power
     importance = np.diag(of_average * average + of_items * items)
     importance += laplacian(of_power * power + of_neighbours * neighbours)
     weight = of_average + of_power + of_items.sum() + of_neighbours.sum()
     excess = (importance * filled.error).sum() / weight
-    return Goal(importance, float(excess), _need(np.diag(importance) * error, 0.5))
-
-
-def _neighbours(filled: FilledTable) -> Mask:
-    field = np.flatnonzero(filled.scope.field)
-    order = field[np.argsort(-filled.win_rates[field], kind="stable")]
-    neighbours = np.zeros_like(filled.scope.opponents)
-    neighbours[order[:-1], order[1:]] = True
-    return neighbours
-
-
-def _pairs_lost(scores: Floats, threshold: float) -> Floats:
-    """How fast each pair's chance of being separated falls with its extra variance, over what may
-    be lost in all. `scores` are the gaps in standard errors, known to about a half."""
-    distance = 2 * (scores - threshold)
-    density = np.exp(-(distance**2) / 2) / np.sqrt(2 * np.pi)
-    # One imagined pair keeps a run with nothing to separate from chasing nothing.
-    return np.asarray(density * threshold / (_LOST_PAIRS * (ndtr(distance).sum() + 2)))
+    return Goal(importance, float(excess), _need(np.diag(importance) * errors, 0.5))
 
 
 def order(filled: FilledTable, pairs: Mask, *, focused: bool) -> Goal:
     """To put these pairs the right way round on this table, and so prove them."""
     importance = laplacian(_closeness(filled, pairs))
     need = _need(np.diag(importance) * np.diag(filled.error), 1) if focused else np.ones(1)
-    return Goal(importance, np.inf, need * (pairs | pairs.T).any(axis=1))
+    return Goal(importance, np.inf, need * (pairs | pairs.T).any(axis=1), focused)
 
 
 def best_few(filled: FilledTable, edge: Mask, delta: float) -> Goal | None:
     """The same for the pairs across the edge of the top, until the closest are precise."""
     _, of_gaps = _sampling_variances(filled)
-    errors = gap_variances(filled.error)
-    edge = edge & _unclear(filled, of_gaps + errors, delta)
+    edge = edge & _unclear(filled, of_gaps, delta)
     if not edge.any():
         return None
     weights = _closeness(filled, edge)
-    excess = (weights * errors).sum() / (weights * ON_AVERAGE * of_gaps).sum()
+    excess = (weights * gap_variances(filled.error)).sum() / (weights * ON_AVERAGE * of_gaps).sum()
     return order(filled, edge, focused=True)._replace(excess=excess) if excess > 1 else None
+
+
+def _neighbours_aim(filled: FilledTable, of_gaps: Floats, usual: float, delta: float) -> Floats:
+    """One over the error that is allowed, for each two neighbours that are not clearly apart."""
+    field = np.flatnonzero(filled.scope.field)
+    ranked = field[np.argsort(-filled.win_rates[field], kind="stable")]
+    neighbours = np.zeros_like(filled.scope.opponents)
+    neighbours[ranked[:-1], ranked[1:]] = True
+    hoped = _gaps(filled) + np.sqrt(gap_variances(filled.error))
+    decisive = hoped > _threshold(filled, delta) * np.sqrt(of_gaps)
+    allowed = _FOR_A_DECISIVE_GAP * of_gaps, _FOR_A_GAP * np.maximum(of_gaps, 2 * usual)
+    return np.asarray(
+        (neighbours & _unclear(filled, of_gaps, delta)) / np.where(decisive, *allowed)
+    )
+
+
+def _power_aim(filled: FilledTable, of_gaps: Floats, overall: float, delta: float) -> Floats:
+    """How fast each pair's error costs it its chance of being separated, over the loss allowed."""
+    threshold = _threshold(filled, delta)
+    # Each gap, in the full table's standard errors, is taken as known to about a half.
+    distance = 2 * (_gaps(filled) / np.sqrt(of_gaps) - threshold)
+    density = filled.scope.opponents * np.exp(-(distance**2) / 2) / np.sqrt(2 * np.pi)
+    # One pair, counted both ways, is added so that the loss allowed is never zero.
+    aim = density * threshold / (_LOST_PAIRS * (ndtr(distance).sum() + 2) * of_gaps)
+    # Where many pairs lie near the threshold, saving them would take most of the table. So this aim
+    # may ask for only a little more precision, and fades away where that would fall far short.
+    asked = max((aim * gap_variances(filled.error)).sum() / max(overall, 1e-100), 1e-9)
+    return np.asarray(aim * min(1, (_MOST_FOR_POWER / asked) ** 1.5))
 
 
 def _sampling_variances(filled: FilledTable) -> tuple[Floats, Floats]:
     """Of each item, and each gap. Even if every prompt agrees the next could differ, and there is
     no use in precision far beyond what failures leave open."""
-    least = 1 / (filled.sample.observations + 1) ** 2 * (filled.sample.observations > 0) / 4
-    least += (np.add(*filled.slack()) / 8) ** 2 + 1e-12
-    return np.diag(filled.sample.of_prompts) + least, gap_variances(
-        filled.sample.of_prompts
-    ) + least[:, None] + least
+    count, covariance = filled.sample.observations, filled.sample.of_prompts
+    least = (count > 0) / (count + 1) ** 2 / 4 + (np.add(*filled.slack()) / 8) ** 2 + 1e-12
+    return np.diag(covariance) + least, gap_variances(covariance) + least[:, None] + least
 
 
-def _unclear(filled: FilledTable, variances: Floats, delta: float) -> Mask:
+def _gaps(filled: FilledTable) -> Floats:
+    return np.asarray(np.abs(filled.win_rates[:, None] - filled.win_rates) * filled.scope.opponents)
+
+
+def _threshold(filled: FilledTable, delta: float) -> float:
+    freedom = max(filled.sample.observations.max() - 1, 1)
+    return float(-stdtrit(freedom, range_level(filled.table.size, delta)))
+
+
+def _unclear(filled: FilledTable, of_gaps: Floats, delta: float) -> Mask:
     """A pair is clear only well past the test's threshold, so that stopping cannot favour it."""
+    errors = np.sqrt(of_gaps + gap_variances(filled.error))
     threshold = 1.5 - ndtri(range_level(filled.table.size, delta))
-    gaps = np.abs(filled.win_rates[:, None] - filled.win_rates)
-    return np.asarray(
-        gaps < threshold * np.sqrt(variances) + 3 / (filled.sample.observations.min() + 1)
-    )
+    counts = np.minimum.outer(filled.sample.observations, filled.sample.observations)
+    return np.asarray(_gaps(filled) < threshold * errors + 3 / (counts + 1))
 
 
 def _closeness(filled: FilledTable, pairs: Mask) -> Floats:
     """How fast each pair's chance of lying the wrong way round falls with its variance."""
     errors = gap_variances(filled.error) + 1e-14
-    squares = np.where(pairs, (filled.win_rates[:, None] - filled.win_rates) ** 2 / errors, np.inf)
+    squares = np.where(pairs, _gaps(filled) ** 2 / errors, np.inf)
     return np.asarray(np.exp((squares.min() - squares) / 2) / np.sqrt(errors))
 
 

@@ -71,7 +71,7 @@ def rings(table: Table, random: np.random.Generator) -> Iterator[Cell]:
     Whole prompts come in a random order, so that a budget leaves a fair sample of them.
     """
     for oracle, view in enumerate(table.views):
-        if view.grades and view.finite:
+        if view.grades and view.finite and view.weight:
             items_of, position_of = cases_by_item(view, table.size)
             cases = list(items_of)
             for case in map(cases.__getitem__, random.permutation(len(cases))):

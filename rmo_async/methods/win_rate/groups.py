@@ -2,7 +2,7 @@
 
 One or two reads of each answer tell about as much as a run of pairs does, so nothing is predicted,
 and the groups are drawn at random. Every answer is read once. On a few prompts each is read again,
-in the mirrored place, which measures the oracle's noise. If that is large, so are more prompts.
+in the mirrored place, which measures the oracle's noise. If it is large, more are read twice.
 
 The judgments in hand then stand as that oracle's whole table. A prompt is one observation, so the
 judgments of one call never count as independent.
@@ -19,7 +19,8 @@ from typing import TypeAlias
 
 from rmo_async.methods.win_rate.goals import ON_AVERAGE
 from rmo_async.methods.win_rate.run import Run
-from rmo_async.methods.win_rate.table import cases_by_item
+from rmo_async.methods.win_rate.style_control import check_style_control
+from rmo_async.methods.win_rate.table import Table, cases_by_item
 from rmo_async.protocol import (
     Estimate,
     OracleView,
@@ -45,7 +46,9 @@ _GUARANTEE = (
 
 def orders_groups(problem: Problem, view: OracleView) -> bool:
     """Proofs need a fixed table of verdicts, which only pairs give."""
-    return view.answers_per_call > 2 and view.finite and problem.until == "stable"
+    return (
+        view.answers_per_call > 2 and view.finite and view.weight > 0 and problem.until == "stable"
+    )
 
 
 class Groups:
@@ -60,6 +63,8 @@ class Groups:
     def play(self) -> Routine[Estimate]:
         """The groups are bought first, and then what the oracles that judge pairs should add."""
         problem = self._problem
+        if problem.style_control:
+            check_style_control(problem, Table(problem))
         problem.conclude_with(self._conclude)
         problem.publish(self._estimate_so_far)
         try:
@@ -70,7 +75,7 @@ class Groups:
         else:
             if any(x.weight and k not in self._oracles for k, x in enumerate(problem.oracles)):
                 run = Run(self._as_table(), self._look_ahead)
-                problem.publish(run.so_far)
+                problem.publish(lambda: replace(run.so_far(), proven=(), too_close=()))
                 yield from run.play()
                 self._of_pairs = [x for x in run.replies() if x.request.oracle not in self._oracles]
         return Estimate(range(problem.size), basis="win-rate")
@@ -90,9 +95,7 @@ class Groups:
         for request in self._judgments:
             stored[request.oracle, self._case(request)].add(request.shown or request.pair)
         found = {
-            oracle: cases_by_item(problem.oracles[oracle], problem.size)
-            for oracle in self._oracles
-            if problem.oracles[oracle].weight
+            oracle: cases_by_item(problem.oracles[oracle], problem.size) for oracle in self._oracles
         }
         cases = {case: hash_seed(problem.seed, case) for one, _ in found.values() for case in one}
         twice = max(share * len(cases), _ANSWERS_READ_TWICE / problem.size)

@@ -17,6 +17,7 @@ from rmo_async.methods.win_rate.standings import (
 )
 from rmo_async.methods.win_rate.style_control import with_style
 from rmo_async.methods.win_rate.table import Scope, criteria
+from rmo_async.methods.win_rate.verdicts import MOST_FAILURES
 from rmo_async.protocol import Estimate, Problem
 from rmo_async.results.findings import Board, Interval, Standing
 from rmo_async.stats.arrays import Floats, Ints
@@ -70,7 +71,7 @@ def final_estimate(problem: Problem, filled: FilledTable, proofs: Proofs) -> Est
     if not len(field):
         return estimate
     test, prompts = _test(filled, problem.delta), filled.sample.prompts
-    if problem.finite and prompts != 1:
+    if problem.finite and (filled.table.prompts > 1 or filled.table.pooled.any()):
         estimate = with_new_prompts(problem, estimate, field, test, prompts)
         estimate = replace(
             estimate, leads_with="proven" if problem.until == "proven" else "separated"
@@ -116,7 +117,7 @@ def _with_baseline(
     )
     is_baseline = np.arange(problem.size) == baseline
     opponents = filled.scope.opponents & (is_baseline[:, None] | is_baseline)
-    against = filled.of(Scope(filled.table, filled.scope.oracles, filled.scope.sheets, opponents))
+    against = filled.of(Scope(filled.table, filled.scope.oracles, filled.scope.task, opponents))
     others = field[field != baseline]
     ranges = np.vstack(
         (against.win_rates[others], _test(against, problem.delta, others).intervals())
@@ -132,8 +133,8 @@ def _boards(problem: Problem, filled: FilledTable) -> dict[str, Board]:
     def add(kind: Literal["criterion", "judge", "task"], name: str, board: Board) -> None:
         boards[f"{kind} {name}" if name in boards else name] = replace(board, kind=kind)
 
-    for name, task in sorted(table.tasks.items()):
-        add("task", name, _board(problem, filled, weights, np.flatnonzero(table.task == task)))
+    for name in sorted(table.tasks):
+        add("task", name, _board(problem, filled, weights, name))
     for name, own in criteria(table.views).items():
         add("criterion", name, _board(problem, filled, own))
     verdicts = np.bincount(filled.rows.oracle, filled.weight > 0, len(weights))
@@ -147,19 +148,17 @@ def _boards(problem: Problem, filled: FilledTable) -> dict[str, Board]:
     return boards
 
 
-def _board(
-    problem: Problem, whole: FilledTable, weights: Floats, sheets: Ints | None = None
-) -> Board:
+def _board(problem: Problem, whole: FilledTable, weights: Floats, task: str | None = None) -> Board:
     rows, table = whole.rows, whole.table
     counted = ~np.isnan(rows.score) & (weights[rows.oracle] > 0)
-    if sheets is not None:
-        counted &= np.isin(rows.sheet, sheets)
+    if task is not None:
+        counted &= table.task[rows.sheet] == table.tasks[task]
     field = np.unique(np.append(rows.left[counted], rows.right[counted]))
     if not len(field):
         return Board(kind="task")
     judged = np.isin(np.arange(table.size), field)
-    model = None if sheets is None else whole.model.for_task(rows, sheets)
-    filled = whole.of(Scope(table, weights, sheets, np.outer(judged, judged)), model)
+    scope = Scope(table, weights, task, np.outer(judged, judged))
+    filled = whole.of(scope, None if task is None else whole.model.for_task(rows, scope.sheets))
     test = _test(filled, problem.delta)
     shown = np.vstack((test.means, test.intervals()))
     ranked = standings(problem.items, field, filled.head_to_head[np.ix_(field, field)], shown)
@@ -198,8 +197,9 @@ def _first_scores(filled: FilledTable) -> Iterator[tuple[str, float]]:
 def _never_judged(filled: FilledTable) -> Ints:
     """The pairs with an item that no call can give a verdict."""
     table, rows, outside = filled.table, filled.rows, ~filled.scope.field
-    asked = np.bincount(np.append(rows.left, rows.right), minlength=table.size) > 0
-    hopeless = outside & (asked | ~table.has_cells)
+    failed = rows.take(np.isnan(rows.score))
+    failures = np.bincount(np.append(failed.left, failed.right), minlength=table.size)
+    hopeless = outside & ((failures >= MOST_FAILURES) | ~table.has_cells)
     return np.asarray((hopeless[:, None] | hopeless) & ~np.eye(table.size, dtype=bool))
 
 

@@ -24,7 +24,7 @@ from rmo_async.stats.arrays import Floats, Ints, inverse, sums_at
 
 # A sheet's time grows with the cube of its vector, so past these the oracles with the fewest cells
 # share one set of strengths.
-_MOST_VIEWS, _LONGEST_VECTOR = 8, 1_300
+_MOST_SETS, _LONGEST_VECTOR = 8, 1_300
 _MOST_CACHED_ENTRIES = 2**22
 
 _SWEEPS, _SWEEPS_FROM_NOTHING = 3, 10
@@ -65,18 +65,18 @@ class _Block(NamedTuple):
 class Model:
     def __init__(self, table: Table) -> None:
         self.table, size, oracles = table, table.size, len(table.views)
-        self.views = min(oracles, _MOST_VIEWS, max(_LONGEST_VECTOR // (size + 1), 2))
+        self.sets = min(oracles, _MOST_SETS, max(_LONGEST_VECTOR // (size + 1), 2))
         by_cells = np.argsort(np.argsort(-table.cells, kind="stable"))
-        self.view = np.minimum(by_cells, self.views - 1)
+        self.set_of = np.minimum(by_cells, self.sets - 1)
         """Which set of strengths each oracle sees."""
         self.scales = [Scale() for _ in table.views]
         self._noise = np.full(oracles, _FIRST_GUESS["noise"])
-        self._lean = np.full(self.views, _FIRST_GUESS["lean"])
-        self._of_views = _FIRST_GUESS["strength"] * _alike(self.views, _FIRST_GUESS["agreement"])
+        self._lean = np.full(self.sets, _FIRST_GUESS["lean"])
+        self._of_oracles = _FIRST_GUESS["strength"] * _alike(self.sets, _FIRST_GUESS["agreement"])
         self._of_models = np.eye(size)
 
-        opinions = _MEAN_VARIANCE + _TASTE_VARIANCE * np.eye(self.views)
-        self._prior_mean = np.zeros(self.views * (size + 1))
+        opinions = _MEAN_VARIANCE + _TASTE_VARIANCE * np.eye(self.sets)
+        self._prior_mean = np.zeros(self.sets * (size + 1))
         self._prior_precision = inverse(self._joint(opinions, np.eye(size), _TASTE_VARIANCE))
         self._sites = np.zeros((2, 0))
         """For each row by its number: a precision, and a mean times that precision."""
@@ -116,24 +116,24 @@ class Model:
 
     def leads(self, beliefs: Beliefs) -> tuple[Floats, Floats]:
         """[sheet, oracle, left, right]: the mean and variance of the left answer's lead."""
-        mean = beliefs.mean.reshape(len(beliefs.mean), self.views, -1)[:, self.view]
+        mean = beliefs.mean.reshape(len(beliefs.mean), self.sets, -1)[:, self.set_of]
         lead = (mean[..., :-1] + mean[..., -1:])[..., None] - mean[..., None, :-1]
         return lead, self.of_leads(beliefs.covariance)
 
     def of_leads(self, matrices: Floats) -> Floats:
         """Each cell's d'Md, where d picks its lead out of the sheet's vector."""
-        own = self._by_view(matrices)[:, self.view]
+        own = self._by_set(matrices)[:, self.set_of]
         diagonal, lean = np.einsum("pkii->pki", own), own[:, :, -1, :-1]
         as_left = diagonal[..., :-1] + 2 * lean + diagonal[..., -1:]
         as_right = diagonal[..., :-1] - 2 * lean
         return np.asarray(as_left[..., None] + as_right[..., None, :] - 2 * own[..., :-1, :-1])
 
     def outer_sums(self, weights: Floats) -> Floats:
-        """[sheet, view]: the sum of weight times dd', from weights[sheet, oracle, left, right]."""
-        by_view = np.einsum("vk,pkij->pvij", np.arange(self.views)[:, None] == self.view, weights)
-        as_left, as_right = by_view.sum(axis=3), by_view.sum(axis=2)
-        sums = np.empty((*by_view.shape[:2], self.table.size + 1, self.table.size + 1))
-        sums[..., :-1, :-1] = -(by_view + by_view.swapaxes(2, 3))
+        """[sheet, set]: the sum of weight times dd', from weights[sheet, oracle, left, right]."""
+        by_set = np.einsum("vk,pkij->pvij", np.arange(self.sets)[:, None] == self.set_of, weights)
+        as_left, as_right = by_set.sum(axis=3), by_set.sum(axis=2)
+        sums = np.empty((*by_set.shape[:2], self.table.size + 1, self.table.size + 1))
+        sums[..., :-1, :-1] = -(by_set + by_set.swapaxes(2, 3))
         sums[..., -1, :-1] = sums[..., :-1, -1] = as_left - as_right
         diagonal = np.einsum("pvii->pvi", sums)
         diagonal[..., :-1], diagonal[..., -1] = as_left + as_right, as_left.sum(axis=2)
@@ -141,7 +141,7 @@ class Model:
 
     def places(self, rows: Rows) -> Ints:
         """Where each row's left strength, right strength and lean lie in the vector."""
-        start = self.view[rows.oracle] * (self.table.size + 1)
+        start = self.set_of[rows.oracle] * (self.table.size + 1)
         return np.stack((start + rows.left, start + rows.right, start + self.table.size))
 
     def predict(self, oracle: int, sheets: Ints, lead: Floats, variance: Floats) -> Prediction:
@@ -186,7 +186,7 @@ class Model:
         """The shared mean, with every sheet's own strengths integrated out."""
         self._blocks = {}
         self._sheet_precision = self._joint(
-            inverse(self._of_views), inverse(self._of_models), 1 / self._lean
+            inverse(self._of_oracles), inverse(self._of_models), 1 / self._lean
         )
         precision, pull = self._prior_precision.copy(), self._prior_precision @ self._prior_mean
         for sheets in self._judged_blocks():
@@ -245,41 +245,43 @@ class Model:
 
         Each argument has the squared pulls that were found, and then those that were expected.
         """
-        size, views = self.table.size, self.views
+        size, sets = self.table.size, self.sets
         # Verdicts fix only the variances' ratios, so an excess in all of them is dropped.
-        covariance = self._joint(self._of_views, self._of_models, self._lean)
+        covariance = self._joint(self._of_oracles, self._of_models, self._lean)
         found, expected = (pulls * covariance).sum(axis=(1, 2)) + of_noise @ self._noise + 1e-9
         shared = np.array([expected / found, 1])
-        pulls = (pulls * shared[:, None, None]).reshape(2, views, size + 1, views, size + 1)
+        pulls = (pulls * shared[:, None, None]).reshape(2, sets, size + 1, sets, size + 1)
         strengths, leans = pulls[:, :, :-1, :, :-1], np.einsum("fvv->fv", pulls[:, :, -1, :, -1])
-        of_models = np.einsum("fkilj,kl->fij", strengths, self._of_views)
-        of_views = np.einsum("fkilj,ij->fkl", strengths, self._of_models)
+        of_models = np.einsum("fkilj,kl->fij", strengths, self._of_oracles)
+        of_oracles = np.einsum("fkilj,ij->fkl", strengths, self._of_models)
 
         unrelated = np.eye(size) * size / np.trace(inverse(self._of_models))
         prompts = _PRIOR_PROMPTS + _PRIOR_PROMPTS_FOR_A_PAIR * size**2 / 2
-        models = _grown(self._of_models, of_models, unrelated, prompts)
+        models = _updated_covariance(self._of_models, of_models, unrelated, prompts)
         self._of_models = models * (size - 1) / (np.trace(models) - models.sum() / size)
-        spreads = np.sqrt(np.diag(self._of_views))
-        usual = np.outer(spreads, spreads) * _alike(views, _FIRST_GUESS["agreement"])
-        self._of_views = _grown(self._of_views, of_views, usual, 2)
-        self._lean = _stepped(self._lean, leans, _FIRST_GUESS["lean"])
-        self._noise = _stepped(self._noise, of_noise * shared[:, None], _FIRST_GUESS["noise"])
+        spreads = np.sqrt(np.diag(self._of_oracles))
+        usual = np.outer(spreads, spreads) * _alike(sets, _FIRST_GUESS["agreement"])
+        self._of_oracles = _updated_covariance(self._of_oracles, of_oracles, usual, 2)
+        self._lean = _updated_variances(self._lean, leans, _FIRST_GUESS["lean"])
+        self._noise = _updated_variances(
+            self._noise, of_noise * shared[:, None], _FIRST_GUESS["noise"]
+        )
 
-        # Each view's leads are brought back to a variance of 1.
-        noise = np.bincount(self.view, self._noise) / np.bincount(self.view)
-        total = 2 * np.diag(self._of_views) + self._lean + noise
-        self._of_views = self._of_views / np.sqrt(np.outer(total, total)) + 1e-3 * np.eye(views)
+        # Each set's leads are brought back to a variance of 1.
+        noise = np.bincount(self.set_of, self._noise) / np.bincount(self.set_of)
+        total = 2 * np.diag(self._of_oracles) + self._lean + noise
+        self._of_oracles = self._of_oracles / np.sqrt(np.outer(total, total)) + 1e-3 * np.eye(sets)
         self._lean = self._lean / total
-        self._noise = np.maximum(self._noise / total[self.view], _LEAST_NOISE)
+        self._noise = np.maximum(self._noise / total[self.set_of], _LEAST_NOISE)
 
-    def _joint(self, of_views: Floats, of_models: Floats, leans: Floats | float) -> Floats:
-        matrix = np.zeros((self.views, self.table.size + 1) * 2)
-        matrix[:, :-1, :, :-1] = of_views[:, None, :, None] * of_models[:, None]
-        matrix[:, -1, :, -1] = leans * np.eye(self.views)
-        return matrix.reshape(self.views * (self.table.size + 1), -1)
+    def _joint(self, of_oracles: Floats, of_models: Floats, leans: Floats | float) -> Floats:
+        matrix = np.zeros((self.sets, self.table.size + 1) * 2)
+        matrix[:, :-1, :, :-1] = of_oracles[:, None, :, None] * of_models[:, None]
+        matrix[:, -1, :, -1] = leans * np.eye(self.sets)
+        return matrix.reshape(self.sets * (self.table.size + 1), -1)
 
-    def _by_view(self, matrices: Floats) -> Floats:
-        shape = len(matrices), *(self.views, self.table.size + 1) * 2
+    def _by_set(self, matrices: Floats) -> Floats:
+        shape = len(matrices), *(self.sets, self.table.size + 1) * 2
         return np.asarray(np.einsum("pvivj->pvij", matrices.reshape(shape)))
 
 
@@ -287,7 +289,7 @@ def _alike(size: int, correlation: float) -> Floats:
     return np.asarray(correlation + (1 - correlation) * np.eye(size))
 
 
-def _stepped(variances: Floats, pulls: Floats, prior: float) -> Floats:
+def _updated_variances(variances: Floats, pulls: Floats, prior: float) -> Floats:
     """One bounded step on the log scale, with a weak pull towards the `prior`."""
     found, expected = pulls
     pull = variances * (found - expected) - _PRIOR_WEIGHT * np.log(variances / prior)
@@ -295,7 +297,7 @@ def _stepped(variances: Floats, pulls: Floats, prior: float) -> Floats:
     return np.asarray(variances * np.exp(np.clip(step, -0.7, 0.7)))
 
 
-def _grown(covariance: Floats, pulls: Floats, prior: Floats, draws: float) -> Floats:
+def _updated_covariance(covariance: Floats, pulls: Floats, prior: Floats, draws: float) -> Floats:
     """One bounded step, as if `draws` more had been seen exactly, with the covariance `prior`."""
     found, expected = pulls
     root, identity = np.linalg.cholesky(covariance), np.eye(len(covariance))

@@ -4,7 +4,7 @@ Nothing here trusts the model. Its predictions only make the bets less risky.
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 from pydantic import BaseModel
@@ -30,8 +30,10 @@ class Draws(BaseModel):
     """A round's random draws, and all that their bets need. It is stored before they are
     bought, so a later run settles the same bets without fitting anything again."""
 
-    known: int
-    """How many cells had been asked before."""
+    amended: bool
+    """Whether the job began with another's verdicts."""
+    outside: list[int]
+    """The items that were not in the field."""
     cells: list[Cell]
     predictions: list[float]
     scales: list[float]
@@ -39,13 +41,20 @@ class Draws(BaseModel):
     lowest: list[float]
     highest: list[float]
     """Each item's predicted win rate, with its failed cells lost and with them won."""
-    terms: list[list[float]]
-    """For each item: its largest scale; its variance in all, and on any one pair; and the
-    largest chance of any one of its pairs."""
+    largest_scales: list[float]
+    variances: list[float]
+    largest_pair_variances: list[float]
+    largest_pair_chances: list[float]
+    """These four are for each item. The stakes follow from them."""
 
     @classmethod
     def of(
-        cls, filled: FilledTable, rates: Floats, cells: list[Cell], predictions: Floats
+        cls,
+        filled: FilledTable,
+        rates: Floats,
+        cells: list[Cell],
+        predictions: Floats,
+        amended: bool,
     ) -> "Draws":
         """`rates` are as in `at_random`."""
         expected = filled.unasked * rates
@@ -61,13 +70,17 @@ class Draws(BaseModel):
         predicted, unasked = filled.predicted.sum(axis=0), filled.unasked.sum(axis=0)
         wins = predicted.sum(axis=1) + (unasked - predicted).sum(axis=0)
         return cls(
-            known=len(filled.rows.number),
+            amended=amended,
+            outside=np.flatnonzero(~filled.scope.field).tolist(),
             cells=cells,
             predictions=predictions.tolist(),
             scales=[scales[cell[:3]] for cell in cells],
             lowest=(least + wins).tolist(),
             highest=(most + wins - unasked.sum(axis=0) - unasked.sum(axis=1)).tolist(),
-            terms=np.array([worst, variance.sum(1), variance.max(1), chance.max(1)]).tolist(),
+            largest_scales=worst.tolist(),
+            variances=variance.sum(axis=1).tolist(),
+            largest_pair_variances=variance.max(axis=1).tolist(),
+            largest_pair_chances=chance.max(axis=1).tolist(),
         )
 
 
@@ -90,15 +103,13 @@ class Wealth:
         narrowest = np.clip(tolerance / 4, 1e-6, 0.002) if tolerance else 0.001
         self._bets = Bets(size, problem.delta, narrowest)
         self.bounds: Floats = np.full((size + 1, size + 1), -1.0)
-        """The best lower bounds so far. The last item has a win rate of 0."""
+        """The best lower bounds so far. An extra item has a win rate of 0, so a gap to it is a
+        win rate."""
         self._rounds: deque[Draws] = deque(earlier)
         self._place = self._settled = 0
 
     def add(self, round: Draws) -> None:
         self._rounds.append(round)
-
-    def unsettled(self) -> Iterator[Cell]:
-        return (cell for one in self._rounds for cell in one.cells)
 
     def settle(self, verdicts: Verdicts) -> None:
         while self._rounds:
@@ -134,18 +145,21 @@ class Wealth:
 
 
 def _stake_inputs(round: Draws) -> StakeInputs:
-    worst, variance, own, chance = np.array(round.terms)
-    own, chance = (np.minimum.outer(one, one) for one in (own, chance))
-    return StakeInputs(worst, variance, own, chance)
+    return StakeInputs(
+        np.array(round.largest_scales),
+        np.array(round.variances),
+        np.minimum.outer(round.largest_pair_variances, round.largest_pair_variances),
+        np.minimum.outer(round.largest_pair_chances, round.largest_pair_chances),
+    )
 
 
 class Proofs:
-    def __init__(self, filled: FilledTable, bets: Floats | None, tolerance: float) -> None:
-        """`bets` is `Wealth.bounds`, if those are about these same win rates."""
+    def __init__(self, filled: FilledTable, bets: Floats, tolerance: float) -> None:
+        """`bets` is `Wealth.bounds`."""
         least, most = sure_bounds(filled)
         sure = np.append(least, 0)[:, None] - np.append(most, 0)
         # A bet that the judged cells refute was one of the unlucky ones, and is dropped.
-        bounds = sure if bets is None else np.where(bets > -sure.T, sure, np.maximum(bets, sure))
+        bounds = np.where(bets > -sure.T, sure, np.maximum(bets, sure))
         # The bets and the judged cells are about the answers that exist.
         missing = filled.scope.missing * ~filled.scope.unmet
         missing = np.append(missing.sum(axis=1) * filled.scope.pair_weight, 0)

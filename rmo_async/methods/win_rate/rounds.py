@@ -42,6 +42,7 @@ class Rounds:
     ) -> tuple[Slots, float]:
         """The chosen slots, and how many draws should go with them. `coming` is under way."""
         table, known = filled.table, len(filled.rows.number)
+        # A small table, or one with no prompts, counts as if it had enough for rounds of 48 calls.
         answers = max(table.size * table.prompts, known / 2, 48 / _USUAL_ROUND)
         most = size or self._largest(filled, goal, answers)
         busy = np.zeros((len(table.pooled), table.size))
@@ -59,13 +60,13 @@ class Rounds:
             remaining = answers * max(np.log(min(1.04 * goal.excess, 30)) / rate, _LEAST_ROUND)
             most = min(most, self._part_of(max(remaining - len(coming), 0), answers))
 
-        proving = goal.excess == np.inf and not self._problem.top
+        proving = goal.excess == np.inf and not goal.focused
         # Where the check finds fault with the model, its choices are not to be trusted either.
         faulty = np.diag(goal.importance) @ filled.doubted_correction / loss
         share = min(max(_RANDOM_SHARE_TO_PROVE if proving else _RANDOM_SHARE, faulty), 1)
         wanted = round(most * (1 - share))
         slots = slots.take(slice(wanted))
-        # Cheap calls bring few draws with them, and draws fill the room that choices leave.
+        # Draws take a share of the cost. They also replace any cells that could not be chosen.
         price = self.prices[slots.oracle].mean() if len(slots.oracle) else 1
         return slots, most * share * price + wanted - len(slots.oracle)
 
@@ -80,7 +81,7 @@ class Rounds:
         problem, known, size = self._problem, len(filled.rows.number), filled.table.size
         if problem.slow:
             most = max(answers / 2, 2 * known)
-        elif goal.excess == np.inf or problem.top:
+        elif goal.excess == np.inf or goal.focused:
             most = self._look_ahead * max(_GROWTH * known, _LEAST_TO_PROVE * size, 24)
         else:
             most = self._look_ahead * _LARGEST_ROUND * answers

@@ -16,15 +16,13 @@ from rmo_async.methods.win_rate.proofs import Draws, Proofs, Wealth, tolerance_o
 from rmo_async.methods.win_rate.rounds import BATCH_ROUNDS, Rounds
 from rmo_async.methods.win_rate.style_control import check_style_control
 from rmo_async.methods.win_rate.table import Scope, Table, criteria
-from rmo_async.methods.win_rate.verdicts import Cell, Verdicts, cell_of, request_for
+from rmo_async.methods.win_rate.verdicts import MOST_FAILURES, Cell, Verdicts, cell_of, request_for
 from rmo_async.protocol import Estimate, Problem, Reply, Routine, RunEnded, Step
 from rmo_async.stats.arrays import Floats, Mask
 from rmo_async.stats.seeds import hash_seed
 
 _FOR_AN_IDLE_PERSON = 8
-_MOST_FAILURES = 6
-"""An item that has this many, and no verdict, is given up."""
-_NOT_WORTH_A_DAY = 1.75
+_LEAST_EXCESS_FOR_ANOTHER_BATCH = 1.75
 """After the usual rounds of batches, another needs an error this many times too large."""
 
 
@@ -32,34 +30,34 @@ class Run:
     def __init__(self, problem: Problem, look_ahead: float) -> None:
         self._problem, self._table = problem, Table(problem)
         table = self._table
-        check_style_control(problem, table)
         self._verdicts, self._grades = Verdicts(table), KnownGrades(table)
         self._model = Model(table)
         self._filled: list[FilledTable] = []
         """The whole table, and then each criterion's."""
+        self._field: Mask = table.has_cells
         self._pending: dict[Cell, None] = {}
         """In the order asked."""
         self._overdue: set[Cell] = set()
 
-        earlier = [Draws.model_validate_json(x) for y in problem.memos for x in y.splitlines()]
-        self._rounds, self._memo = Rounds(problem, look_ahead, len(earlier)), ""
-        self._amended = bool(earlier[0].known if earlier else problem.stored)
-        self._wealth = Wealth(problem, earlier)
-        self._drawn = Counter(x[:3] for x in self._wealth.unsettled() if not table.finite[x[0]])
+        self._draws = [Draws.model_validate_json(x) for y in problem.memos for x in y.splitlines()]
+        self._rounds, self._memo = Rounds(problem, look_ahead, len(self._draws)), ""
+        self._amended = self._draws[0].amended if self._draws else bool(problem.stored)
+        self._drawn = Counter(x[:3] for one in self._draws for x in one.cells)
         # A bet is fair only on a draw that its prediction has not seen. So the fresh draws of other
-        # jobs are put aside, and each is taken up, for nothing, when its number is drawn.
-        self._aside = {cell_of(one.request): one for one in problem.stored}
-        self._absorb([self._aside.pop(x) for x in list(self._aside) if self._is_drawn(x)])
+        # jobs are held back, and each is reused at no cost when its number is drawn.
+        self._held_back = {cell_of(one.request): one for one in problem.stored}
+        self._absorb([self._held_back.pop(x) for x in list(self._held_back) if self._may_use(x)])
 
     def play(self) -> Routine[None]:
-        unfinished = filter(self._is_drawn, map(cell_of, self._problem.unfinished))
-        cells = [*unfinished, *self._wealth.unsettled(), *rings(self._table, self._random())]
+        check_style_control(self._problem, self._table)
+        unsettled = (cell for one in self._draws for cell in one.cells)
+        unfinished = filter(self._may_use, map(cell_of, self._problem.unfinished))
+        cells = [*unfinished, *unsettled, *rings(self._table, self._random())]
         wants_more = True
         try:
             while True:
                 idle = yield from self._buy(cells, wants_more=wants_more)
-                if not (idle and self._filled):
-                    self._fit()
+                self._fit()
                 cells, wants_more = self._choose(_FOR_AN_IDLE_PERSON if idle else None)
                 if not (wants_more or self._pending):
                     return
@@ -72,31 +70,36 @@ class Run:
         return live_estimate(self._problem, self._filled[0], self._proofs)
 
     def conclude(self, late: Sequence[Reply] = ()) -> Estimate:
-        self._absorb([*late, *self._aside.values()])
+        self._absorb([*late, *self._held_back.values()])
         # A call that never came back, though later ones did, may have been slow for its verdict.
         self._absorb([Reply(request_for(self._table, x), 0, 0, 1) for x in sorted(self._overdue)])
         self._fit(final=True)
         return final_estimate(self._problem, self._filled[0], self._proofs)
 
     def replies(self) -> list[Reply]:
-        return [*self._verdicts.replies(), *self._aside.values()]
+        return [*self._verdicts.replies(), *self._held_back.values()]
 
     def _fit(self, *, final: bool = False) -> None:
         """An item with no verdict leaves the field: at the end, or sooner if its calls all fail."""
         table, (verdicts, failures) = self._table, self._verdicts.counts()
-        field: Mask = (verdicts > 0) | (not final and failures < _MOST_FAILURES)
+        field = verdicts > 0
+        if not final:
+            field |= table.has_cells & (failures < MOST_FAILURES)
         scopes = [one.scope for one in self._filled]
-        if not scopes or (scopes[0].field != field).any():
+        if not scopes or (self._field != field).any():
+            self._field = field
             boards = [None, *criteria(table.views).values()]
             scopes = [Scope(table, one, opponents=np.outer(field, field)) for one in boards]
+            # Win rates against another field are other quantities, with bets of their own.
+            outside = np.flatnonzero(~field).tolist()
+            self._wealth = Wealth(self._problem, [x for x in self._draws if x.outside == outside])
         elif self._filled[0].rows is self._verdicts.rows:
             return
         self._wealth.settle(self._verdicts)
         rows, self._filled = self._verdicts.rows, []
         self._model.fit(rows)
         self._filled = [FilledTable(scope, self._model, rows, self._grades) for scope in scopes]
-        bets = self._wealth.bounds if field.all() else None
-        self._proofs = Proofs(self._filled[0], bets, tolerance_of(self._problem))
+        self._proofs = Proofs(self._filled[0], self._wealth.bounds, tolerance_of(self._problem))
 
     def _goal(self, filled: FilledTable) -> Goal | None:
         """None if this board needs no more calls."""
@@ -108,19 +111,21 @@ class Run:
             best = np.argsort(np.argsort(-filled.win_rates, kind="stable")) < top
             edge = edge & np.outer(best, ~best)
         open = self._proofs.open & edge
-        if problem.until == "proven" or not problem.finite:
+        if (problem.until == "proven" and not problem.style_control) or not problem.finite:
             proves = filled is self._filled[0] and open.any()
             return goals.order(filled, open, focused=bool(top)) if proves else None
-        # With every pair settled, the win rates need only be good to the tolerance.
+        # The win rates need only be good to the tolerance if every pair is settled, or if there is
+        # no full table for them to approach.
         settled = not (open.any() or problem.style_control)
-        if settled and np.diag(filled.error).max() <= (tolerance_of(problem) / 4) ** 2:
+        endless = filled.unasked[~self._table.finite].any()
+        if (settled or endless) and np.diag(filled.error).max() <= (tolerance_of(problem) / 4) ** 2:
             return None
         if top:
             goal = goals.best_few(filled, edge, problem.delta)
         else:
             goal = goals.precision(filled, problem.delta, amended=self._amended)
         late = problem.slow and self._rounds.done >= len(BATCH_ROUNDS)
-        return None if goal and late and goal.excess < _NOT_WORTH_A_DAY else goal
+        return None if goal and late and goal.excess < _LEAST_EXCESS_FOR_ANOTHER_BATCH else goal
 
     def _choose(self, size: int | None) -> tuple[list[Cell], bool]:
         """The cells of the next round, and whether any more may be wanted."""
@@ -165,8 +170,9 @@ class Run:
                 self._drawn[cell[:3]] += 1
             cells.append(cell)
         self._rounds.done += 1
-        if cells and filled.scope.field.all():
-            self._wealth.add(draws := Draws.of(filled, rates, cells, slots.value))
+        if cells:
+            self._draws.append(draws := Draws.of(filled, rates, cells, slots.value, self._amended))
+            self._wealth.add(draws)
             self._memo += draws.model_dump_json() + "\n"
         return cells
 
@@ -179,6 +185,7 @@ class Run:
             memo, self._memo = self._memo, ""
             wait = len(self._pending) - overlap
             replies = yield Step(ask, wait, patient=False, memo=memo, has_more=wants_more)
+            self._note_overtaken(replies)
             self._absorb(replies)
             if not replies or len(self._pending) - len(self._overdue) <= overlap:
                 return not replies
@@ -200,8 +207,8 @@ class Run:
         ]
         for oracle, left, right, case in cells:
             for cell in ((other, left, right, case) for other in sharing[oracle]):
-                if cell in self._aside:
-                    self._verdicts.add([self._aside.pop(cell)])
+                if cell in self._held_back:
+                    self._verdicts.add([self._held_back.pop(cell)])
                 elif not (cell in self._verdicts or cell in self._pending):
                     self._pending[cell] = None
                     new.append(cell)
@@ -210,19 +217,23 @@ class Run:
     def _absorb(self, replies: Sequence[Reply]) -> None:
         self._verdicts.add(replies)
         self._grades.note(replies)
-        answered, overtaken = {cell_of(reply.request) for reply in replies}, set()
-        for cell in reversed(list(self._pending)):
+        for cell in (cell_of(reply.request) for reply in replies):
+            self._pending.pop(cell, None)
+            self._overdue.discard(cell)
+
+    def _note_overtaken(self, replies: Sequence[Reply]) -> None:
+        """Replies come in the order asked, so a call that they have passed is overdue."""
+        answered, oracles = {cell_of(reply.request) for reply in replies}, set()
+        for cell in reversed(self._pending):
             if cell in answered:
-                del self._pending[cell]
-                overtaken.add(cell[0])
-            elif cell[0] in overtaken:
+                oracles.add(cell[0])
+            elif cell[0] in oracles:
                 self._overdue.add(cell)
-        self._overdue -= answered
 
     def _is_known(self, cell: Cell) -> bool:
         return cell in self._verdicts or self._grades.decide(cell)
 
-    def _is_drawn(self, cell: Cell) -> bool:
+    def _may_use(self, cell: Cell) -> bool:
         return bool(self._table.finite[cell[0]] or cell[3] < self._drawn[cell[:3]])
 
     def _random(self) -> np.random.Generator:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 class Sample(NamedTuple):
     prompts: int | None
-    """The number of observations, unless some are votes with no prompt."""
+    """The number of observations that have a verdict, unless some are votes with no prompt."""
     observations: Floats
     """How many each item has. Unequal ones count as fewer."""
     of_prompts: Floats
@@ -67,7 +67,8 @@ def sample_of(filled: "FilledTable") -> Sample:
     share = masses[~listed].sum(axis=0) / sums_at(sides, counts * pooled, (size,)).clip(1)
     mass = by_observation(masses, share[sides] * counts)
     effective = mass.sum(axis=0) ** 2 / np.maximum((mass**2).sum(axis=0), 1e-300)
-    observations = np.minimum(effective, sums_at(sides, counts, (size,)))
+    judged = sums_at(of_rows * size + sides, counts, (len(distinct), size)) > 0
+    observations = np.minimum(effective, judged.sum(axis=0))
 
     # A verdict pulls its pair's mean towards itself, which hides variance where a pair has few.
     of_a_cell = scope.totals.sum(axis=0) / np.maximum(scope.counts, 1)
@@ -78,7 +79,8 @@ def sample_of(filled: "FilledTable") -> Sample:
         for one in (own.T @ own + filled.unseen_spread, influence.T @ influence)
     )
     covariances = sandwich + filled.faults, of_prompts + filled.error
-    return Sample(None if alone.any() else len(distinct), observations, of_prompts, covariances)
+    prompts = None if alone.any() else int(judged.any(axis=1).sum())
+    return Sample(prompts, observations, of_prompts, covariances)
 
 
 def _observations_of(table: Table, rows: Rows) -> Ints:

@@ -32,17 +32,21 @@ _NOT_CONTROLLED = (
 
 
 def check_style_control(problem: Problem, table: Table) -> None:
-    if problem.style_control and table.prompts < 2:
+    if problem.style_control and not _can_control(table):
         raise InputError(
             "style_control needs answers to two or more prompts, since on one a model can't be "
             "told from its style. For sparse votes, use `rmo fit --style`."
         )
 
 
+def _can_control(table: Table) -> bool:
+    return table.prompts > 1 and all(view.finite for view in table.views if view.weight)
+
+
 def with_style(problem: Problem, estimate: Estimate, filled: FilledTable) -> Estimate:
     """Adds the controlled standings. With `style_control`, they take the plain ones' place."""
     field = np.flatnonzero(filled.scope.field)
-    found = _games(filled, field) if filled.table.prompts > 1 else None
+    found = _games(filled, field) if _can_control(filled.table) else None
     if found is None:
         return replace(estimate, notes=estimate.notes + [_NOT_CONTROLLED] * problem.style_control)
     games, oracles, (left, right) = found
@@ -75,7 +79,7 @@ def _games(filled: FilledTable, field: Ints) -> tuple[Games, Ints, Floats] | Non
     """The filled table as weighted votes, with each one's oracle and both its answers' counts.
 
     The predictions know nothing of style. Its effect is left in the verdicts' residuals, so each
-    residual is counted again for the unseen cells that it stands for.
+    residual is weighted up to cover the unseen cells like it.
     None if some item has no counts.
     """
     table, size = filled.table, filled.table.size
@@ -105,13 +109,15 @@ def _games(filled: FilledTable, field: Ints) -> tuple[Games, Ints, Floats] | Non
     usual /= np.maximum(times, 1)[..., None]
     parts = _unjudged_cells(filled, times > 0, judged)
     sheet, oracle, left, right = parts[:4].astype(np.intp)
-    weight, score, sway = parts[4:]
+    weight, score, unseen_slope = parts[4:]
 
     _, variance, slope = (column[judged] for column in filled.held_out)
     information = slope**2 / (variance + 0.01)
-    reach = np.bincount(oracle, sway, len(table.views))[rows.oracle]
-    reach = reach / (np.bincount(rows.oracle, information)[rows.oracle] + 1e-300)
-    again = reach * slope / (variance + 0.01) * (rows.score - filled.held_out.mean[judged])
+    expansion = np.bincount(oracle, unseen_slope, len(table.views))[rows.oracle]
+    expansion = expansion / (np.bincount(rows.oracle, information)[rows.oracle] + 1e-300)
+    augmentation = (
+        expansion * slope / (variance + 0.01) * (rows.score - filled.held_out.mean[judged])
+    )
     weight = np.append(filled.weight[judged], weight)
     styles = np.concatenate((styles, usual[sheet, np.stack((left, right))]), axis=1)
     places = np.cumsum(filled.scope.field) - 1
@@ -119,7 +125,7 @@ def _games(filled: FilledTable, field: Ints) -> tuple[Games, Ints, Floats] | Non
         len(field),
         places[np.append(rows.left, left)],
         places[np.append(rows.right, right)],
-        np.append(rows.score + again / filled.weight[judged], score),
+        np.append(rows.score + augmentation / filled.weight[judged], score),
         weight / filled.weight[judged].mean(),
         np.unique(table.observation[np.append(rows.sheet, sheet)], return_inverse=True)[1],
         style_covariates(styles[0], styles[1], weight),
@@ -130,7 +136,7 @@ def _games(filled: FilledTable, field: Ints) -> tuple[Games, Ints, Floats] | Non
 def _unjudged_cells(filled: FilledTable, known: Mask, judged: Ints) -> Floats:
     """Rows of the sheet, oracle, left, right, weight, score, and weight times slope, of the slots
     that have cells with no row. Of very many, a random part stands for all."""
-    share = min(_MOST_PREDICTED_CELLS / filled.scope.counts.sum().clip(1, 1e11), 1)
+    share = min(_MOST_PREDICTED_CELLS / filled.scope.counts.sum(), 1)
     random, parts = np.random.default_rng(0), []
     for block in filled.blocks():
         rows, sheet = filled.rows.take(judged).on(block.sheets)
@@ -145,9 +151,9 @@ def _unjudged_cells(filled: FilledTable, known: Mask, judged: Ints) -> Floats:
         both = known[block.sheets, None, :, None] & known[block.sheets, None, None]
         at = np.nonzero((count * block.weight * both > 0) & (random.random(count.shape) < share))
         weight = block.weight[at] / share
-        sway = weight * block.unseen[at] * block.prediction.slope[at]
+        slope = weight * block.unseen[at] * block.prediction.slope[at]
         parts.append(
-            (block.sheets[at[0]], *at[1:], weight * count[at], total[at] / count[at], sway)
+            (block.sheets[at[0]], *at[1:], weight * count[at], total[at] / count[at], slope)
         )
     return np.hstack(parts)
 
@@ -191,15 +197,19 @@ def _controlled(problem: Problem, filled: FilledTable, field: Ints, games: Games
     parameters, covariance = _fit(games)
     centring = np.eye(size) - 1 / size
     covariance = centring @ covariance[:size, :size] @ centring
+    # The jackknife takes the predicted cells for data, so it misses how far few verdicts overfit.
+    sandwich, modelled = map(np.trace, filled.sample.covariances)
+    leverage = min(len(parameters) / (filled.weight > 0).sum(), 0.5)
+    covariance *= max(modelled / max(sandwich, 1e-300), 1) / (1 - leverage) ** 2
     chances = win_chances(parameters[:size])
     win_rates, slopes = (chances.sum(axis=1) - 0.5) / (size - 1), win_rate_slopes(chances)
     of_win_rates, plain = (
         slopes @ covariance @ slopes.T,
         np.diag(filled.sample.covariances[0])[field],
     )
-    # Failed cells have as much more sway on the controlled rates as judged ones do.
-    sway = np.sqrt(np.maximum(np.diag(of_win_rates) / np.maximum(plain, 1e-12), 1))
-    falls, rises = (sway * x[field] for x in filled.slack())
+    # Failed cells move the controlled rates as much more as judged ones do.
+    error_ratio = np.sqrt(np.maximum(np.diag(of_win_rates) / np.maximum(plain, 1e-12), 1))
+    falls, rises = (error_ratio * x[field] for x in filled.slack())
     counts = filled.sample.observations[field]
     test = Separation(win_rates, [of_win_rates], counts, (falls, rises), problem.delta)
 

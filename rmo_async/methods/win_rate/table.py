@@ -108,7 +108,7 @@ class Table:
         """Those of the pair's cases that lie on the sheet."""
         order, sheets = self._sorted(self._list[oracle, left, right])
         start, stop = sheets.searchsorted((sheet, sheet + 1)).tolist()
-        return order[slice(start, stop)]
+        return np.asarray(order[start:stop])
 
     def _sort_by_sheet(self, number: int) -> tuple[Ints, Ints]:
         order = np.argsort(self._sheets[number], kind="stable")
@@ -135,13 +135,15 @@ class Scope:
         self,
         table: Table,
         oracles: Floats | None = None,
-        sheets: Ints | None = None,
+        task: str | None = None,
         opponents: Mask | None = None,
     ) -> None:
         """`oracles` are weights, and `opponents[i, j]` says whether the pair counts."""
         self.table = table
         self.oracles = np.array([x.weight for x in table.views]) if oracles is None else oracles
-        self.sheets = np.arange(len(table.pooled)) if sheets is None else sheets
+        self.task, self.sheets = task, np.arange(len(table.pooled))
+        if task is not None:
+            self.sheets = np.flatnonzero(table.task == table.tasks[task])
         self.opponents: Mask = ~np.eye(table.size, dtype=bool) & (
             True if opponents is None else opponents
         )
@@ -167,26 +169,28 @@ class Scope:
         """[left, right]: how many cells count."""
         self.unmet: Mask = self.opponents & ~present.any(axis=0)
         """The pairs that count, and that no oracle with a weight can judge."""
-        self.missing: Floats = np.where(self.unmet, 1, self._missing_shares()) * self.opponents
+        shares = self._missing_shares((totals * finite).sum(axis=0), task)
+        self.missing: Floats = np.where(self.unmet, 1, shares) * self.opponents
         """[i, j]: the share of the pair's score that nobody can judge, as answers are missing."""
 
-    def _missing_shares(self) -> Floats:
-        table, lost = self.table, dict[Hashable, set[int]]()
-        for view in (
-            view for view, weight in zip(table.views, self.oracles, strict=True) if weight
-        ):
+    def _missing_shares(self, present: Floats, task: str | None) -> Floats:
+        """`present` is the weight of each pair's prompts. A prompt that was dropped for a third
+        item's sake says nothing of the pair."""
+        lacking = defaultdict[Hashable, set[int]](set)
+        judges = defaultdict[Hashable, set[int]](set)
+        for oracle in np.flatnonzero(self.oracles).tolist():
+            view = self.table.views[oracle]
             for item, prompt in view.missing:
-                lost.setdefault(prompt, set()).add(item)
-        if not lost or not table.prompts:
-            return np.zeros((table.size, table.size))
-        lacks = np.zeros((len(lost), table.size))
-        for row, items in enumerate(lost.values()):
-            lacks[row, list(items)] = 1
-        either = len(lost) - (1 - lacks).T @ (1 - lacks)
-        dropped = sum((prompt,) not in table.numbers for prompt in lost)
-        # A prompt that was dropped for a third item's sake says nothing of the pair.
-        both = (1 - lacks)[[(prompt,) not in table.numbers for prompt in lost]]
-        return np.asarray(either / (table.prompts + dropped - both.T @ both))
+                if task is None or view.task(prompt) == task:
+                    lacking[prompt].add(item)
+                    judges[prompt].add(oracle)
+        answered, weights = np.ones((len(lacking), self.table.size)), np.zeros(len(lacking))
+        for row, (prompt, items) in enumerate(lacking.items()):
+            answered[row, list(items)] = 0
+            parts = sum(self.table.views[oracle].part for oracle in judges[prompt])
+            weights[row] = self.oracles[list(judges[prompt])].sum() / parts
+        lost = (weights.sum() - answered.T * weights @ answered).clip(0)
+        return np.asarray(lost / np.maximum(lost + present, 1e-300))
 
     @property
     def field(self) -> Mask:

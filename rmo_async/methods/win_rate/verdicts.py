@@ -13,6 +13,9 @@ from rmo_async.stats.arrays import Floats, Ints, Mask, sums_at
 Cell: TypeAlias = tuple[int, int, int, int]
 """An oracle, the left and right items, and a case's position or a fresh draw's number."""
 
+MOST_FAILURES = 6
+"""An item that has this many, and no verdict, is given up."""
+
 
 def cell_of(request: Request) -> Cell:
     number = request.first_draw if request.case is None else request.case
