@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from rmo_adapters import LLMCandidate
-from rmo_async import Budget, rank
+from rmo_async import Budget, Dataset, rank
 from tests.llm.batch_server import BatchServer
 from tests.llm.judging import RATES, answers_in, by_length, criteria_in, graded, judge_at
 from tests.llm.server import JudgeServer, completion, error
@@ -88,3 +88,14 @@ async def test_an_unclear_order_fails_its_call_and_can_be_retried(tmp_path):
         retried = await run(retry_failed=True)
     assert first.spent.failures == failed == retried.spent.calls > 0
     assert (retried.order, retried.health["judge"].failures) == (best_first(data), 0)
+
+
+async def test_groups_serve_style_control_and_the_best_few_texts():
+    data = graded(4, 6)
+    texts = Dataset.from_texts({f"t{n}": "word " * n for n in range(1, 25)})
+    with JudgeServer(by_length) as server:
+        judge = judge_at(server, data, answers_per_call=4)
+        assert (await rank(data.models, [judge], style_control=True)).stopped == "done"
+        best = await rank(texts.models, [judge_at(server, texts, answers_per_call=6)], top=2)
+    assert best.order[:2] == ["t24", "t23"]
+    assert max(len(answers_in(call)) for call in server.calls) == 6
