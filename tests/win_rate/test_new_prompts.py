@@ -33,7 +33,7 @@ def graded(prompts, size=4, spread=1.5, seed=0):
 @pytest.mark.parametrize("name", SAMPLED_TRAPS)
 def test_false_pairs_are_within_delta(name):
     # Of six runs, a rule that errs at delta passes 98% of the time. The benchmark runs 200.
-    assert false_runs(SAMPLED_TRAPS[name], 25, 6) <= 3
+    assert false_runs(SAMPLED_TRAPS[name], 20, 6) <= 3
 
 
 def error_rate(size, count, draw, slack=0.0, runs=1_000):

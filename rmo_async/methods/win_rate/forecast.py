@@ -34,6 +34,8 @@ def forecast(problem: Problem) -> RunForecast | None:
     for weights in criteria(table.views).values() or [np.array([x.weight for x in table.views])]:
         views = [view for view, weight in zip(table.views, weights, strict=True) if weight]
         if all(view.together is not None and view.together in shared for view in views):
+            # Its own board adds a little to the calls that it shares.
+            calls *= 1 + 0.15 * all(x.answers_per_call == 2 for x in views)
             continue
         shared |= {view.together for view in views}
         calls += _calls(problem, table, weights)

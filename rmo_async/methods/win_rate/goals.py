@@ -21,6 +21,7 @@ _LEEWAY = 1.35
 """A finished job only just meets these aims. Without leeway, any change to it, even a model that
 leaves, would buy more calls for all the others."""
 _LEAST_NEED = 0.05
+_RANDOM_SHARE, _RANDOM_SHARE_TO_PROVE = 0.1, 0.6
 
 
 class Goal(NamedTuple):
@@ -30,6 +31,8 @@ class Goal(NamedTuple):
     """That trace, over what would be enough. Infinite if only proofs can say."""
     need: Floats
     """How much each item wants random draws, from 0 to 1."""
+    random_share: float = _RANDOM_SHARE
+    """Of the spending."""
     focused: bool = False
     """Whether only the items near the edge of the top matter."""
 
@@ -48,7 +51,7 @@ def precision(filled: FilledTable, delta: float, *, amended: bool) -> Goal | Non
     average = field / (leeway * ON_AVERAGE * usual * field.sum())
     overall = average @ errors
     # Nothing is gained by knowing an unusually steady item far better than the others.
-    items = field / (_FOR_AN_ITEM * np.maximum(own, usual))
+    items = field / (leeway * _FOR_AN_ITEM * np.maximum(own, usual))
     neighbours = _neighbours_aim(filled, of_gaps, usual, delta) / leeway
     power = _power_aim(filled, of_gaps, leeway * overall, delta) / leeway
     excesses = (power * gap_errors).sum(), items * errors, neighbours * gap_errors
@@ -70,7 +73,12 @@ def order(filled: FilledTable, pairs: Mask, *, focused: bool) -> Goal:
     """To put these pairs the right way round on this table, and so prove them."""
     importance = laplacian(_closeness(filled, pairs))
     need = _need(np.diag(importance) * np.diag(filled.error), 1) if focused else np.ones(1)
-    return Goal(importance, np.inf, need * (pairs | pairs.T).any(axis=1), focused)
+    # Chosen cells mend the order. Once that is clear only proofs are wanting, which take draws.
+    least_clear = (_gaps(filled) / np.sqrt(gap_variances(filled.error) + 1e-14))[pairs].min()
+    share = np.interp(
+        least_clear, (1, 3), (_RANDOM_SHARE if focused else _RANDOM_SHARE_TO_PROVE, 1)
+    )
+    return Goal(importance, np.inf, need * (pairs | pairs.T).any(axis=1), float(share), focused)
 
 
 def best_few(filled: FilledTable, edge: Mask, delta: float) -> Goal | None:
@@ -81,7 +89,8 @@ def best_few(filled: FilledTable, edge: Mask, delta: float) -> Goal | None:
         return None
     weights = _closeness(filled, edge)
     excess = (weights * gap_variances(filled.error)).sum() / (weights * ON_AVERAGE * of_gaps).sum()
-    return order(filled, edge, focused=True)._replace(excess=excess) if excess > 1 else None
+    goal = order(filled, edge, focused=True)._replace(excess=excess, random_share=_RANDOM_SHARE)
+    return goal if excess > 1 else None
 
 
 def _neighbours_aim(filled: FilledTable, of_gaps: Floats, usual: float, delta: float) -> Floats:

@@ -31,7 +31,7 @@ _SWEEPS, _SWEEPS_FROM_NOTHING = 3, 10
 _DAMPING = 0.7
 
 # Leads are in units of their own standard deviation on a prompt. These are vague priors.
-_MEAN_VARIANCE, _TASTE_VARIANCE, _TASK_VARIANCE = 2.0, 0.3, 0.5
+_MEAN_VARIANCE, _TASTE_VARIANCE, _TASK_VARIANCE = 2.0, 0.1, 0.5
 _FIRST_GUESS = {"strength": 0.3, "lean": 0.03, "noise": 0.37, "agreement": 0.6}
 _LEAST_NOISE = 0.005
 _PRIOR_PROMPTS, _PRIOR_PROMPTS_FOR_A_PAIR = 15, 0.08
@@ -77,7 +77,7 @@ class Model:
 
         opinions = _MEAN_VARIANCE + _TASTE_VARIANCE * np.eye(self.sets)
         self._prior_mean = np.zeros(self.sets * (size + 1))
-        self._prior_precision = inverse(self._joint(opinions, np.eye(size), _TASTE_VARIANCE))
+        self._prior_precision = inverse(self._joint(opinions, np.eye(size), _TASK_VARIANCE))
         self._sites = np.zeros((2, 0))
         """For each row by its number: a precision, and a mean times that precision."""
         self._fitted = 0

@@ -13,8 +13,6 @@ from rmo_async.protocol import Problem
 from rmo_async.stats.arrays import Floats
 
 # The constants here were tuned on the random worlds, for few calls in few rounds.
-_RANDOM_SHARE, _RANDOM_SHARE_TO_PROVE = 0.1, 0.6
-"""Of the spending: at the least, and when the aim is to prove a whole order."""
 _LEAST_ROUND, _USUAL_ROUND, _LARGEST_ROUND = 0.02, 0.125, 0.5
 """In calls for each answer."""
 _SLOWEST_FALL, _FASTEST_FALL = 0.7, 3.0
@@ -60,10 +58,9 @@ class Rounds:
             remaining = answers * max(np.log(min(1.04 * goal.excess, 30)) / rate, _LEAST_ROUND)
             most = min(most, self._part_of(max(remaining - len(coming), 0), answers))
 
-        proving = goal.excess == np.inf and not goal.focused
         # Where the check finds fault with the model, its choices are not to be trusted either.
         faulty = np.diag(goal.importance) @ filled.doubted_correction / loss
-        share = min(max(_RANDOM_SHARE_TO_PROVE if proving else _RANDOM_SHARE, faulty), 1)
+        share = min(max(goal.random_share, faulty), 1)
         wanted = round(most * (1 - share))
         slots = slots.take(slice(wanted))
         # Draws take a share of the cost. They also replace any cells that could not be chosen.

@@ -1,7 +1,8 @@
 """The loop: fit what is known, choose some cells, buy them, and stop when that is enough."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -152,11 +153,13 @@ class Run:
             chosen |= {cell: None} if cell else {}
         need = np.max([goal.need for _, goal in wanting], axis=0)
         drawn = self._draw(sum(count for _, count in plans), need, random)
-        # A budget may cut the round anywhere, so the two kinds are spread evenly through it.
-        places = np.concatenate(
-            [(np.arange(len(x)) + 0.5) / (len(x) or 1) for x in (chosen, drawn)]
-        )
-        cells = [*chosen, *drawn]
+        # A prompt's calls go out together, which lets a provider cache what they share. Draws keep
+        # their random order. A budget may cut the round anywhere, so the two are spread through it.
+        by_sheet = defaultdict[int, list[Cell]](list)
+        for cell in chosen:
+            by_sheet[table.sheets(*cell[:3])[cell[3]]].append(cell)
+        cells = [*chain.from_iterable(by_sheet.values()), *drawn]
+        places = np.append(np.linspace(0, 1, len(chosen)), np.linspace(0, 1, len(drawn)))
         return [cells[place] for place in np.argsort(places, kind="stable").tolist()], True
 
     def _draw(self, count: float, need: Floats, random: np.random.Generator) -> list[Cell]:

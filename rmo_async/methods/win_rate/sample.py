@@ -17,6 +17,9 @@ from rmo_async.stats.arrays import Floats, Ints, sums_at
 if TYPE_CHECKING:
     from rmo_async.methods.win_rate.filled import FilledTable
 
+_OVERFIT = 3
+"""Tuned on equal models, in runs that a budget cut short."""
+
 
 class Sample(NamedTuple):
     prompts: int | None
@@ -79,6 +82,10 @@ def sample_of(filled: "FilledTable") -> Sample:
         for one in (own.T @ own + filled.unseen_spread, influence.T @ influence)
     )
     covariances = sandwich + filled.faults, of_prompts + filled.error
+    # Both are too small while the model has few verdicts for its parameters.
+    predicted = np.trace(filled.error) / max(np.trace(covariances[1]), 1e-300)
+    overfit = 1 + _OVERFIT * predicted * (size + 3) / max(counts[0].sum(), size + 3)
+    covariances = covariances[0] * overfit, covariances[1] * overfit
     prompts = None if alone.any() else int(judged.any(axis=1).sum())
     return Sample(prompts, observations, of_prompts, covariances)
 
