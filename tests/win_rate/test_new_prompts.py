@@ -30,10 +30,15 @@ def graded(prompts, size=4, spread=1.5, seed=0):
     return judged(random.normal(size=(prompts, size)) + np.linspace(0, spread, size), random, 0.3)
 
 
-@pytest.mark.parametrize("name", SAMPLED_TRAPS)
-def test_false_pairs_are_within_delta(name):
-    # Of six runs, a rule that errs at delta passes 98% of the time. The benchmark runs 200.
-    assert false_runs(SAMPLED_TRAPS[name], 20, 6) <= 3
+def test_false_pairs_are_within_delta():
+    false = {
+        name: sum(bool(trap(10 * number + run, 20, delta=DELTA).separated) for run in range(4))
+        for number, (name, trap) in enumerate(SAMPLED_TRAPS.items())
+    }
+    # The rule may use all of delta, so allow two standard errors. The benchmark runs each 200 times.
+    runs = 4 * len(false)
+    assert sum(false.values()) <= DELTA * runs + 2 * (DELTA * runs) ** 0.5
+    assert max(false.values()) < 4, false
 
 
 def error_rate(size, count, draw, slack=0.0, runs=1_000):

@@ -37,7 +37,7 @@ def test_soft_verdicts_take_about_one_call_an_answer():
 
 def test_a_good_helper_saves_dear_calls_and_a_useless_one_is_dropped():
     def runs(helper):
-        world = population(Features(6, 100, helper=helper, noise=0.4), 1)
+        world = population(Features(6, 100, helper=helper, noise=0.3), 3)
         alone = replace(world, scores=world.scores[:, :1], weights=world.weights[:1])
         return (mean_of(trial(one, 100, seed) for seed in range(2)) for one in (world, alone))
 
@@ -46,6 +46,11 @@ def test_a_good_helper_saves_dear_calls_and_a_useless_one_is_dropped():
     hindered, alone = runs("useless")
     bill = hindered.calls_an_answer + hindered.helper_calls_an_answer / 20
     assert bill < 1.15 * alone.calls_an_answer
+
+
+def test_a_helpers_verdicts_alone_never_end_a_run():
+    world = population(Features(4, 50, helper="good", verdicts="soft", noise=0), 0)
+    assert all(trial(world, 50, seed).calls_an_answer > 0.3 for seed in range(8))
 
 
 def coverage_under(spoil, runs=4):

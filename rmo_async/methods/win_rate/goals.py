@@ -124,8 +124,9 @@ def _power_aim(filled: FilledTable, of_gaps: Floats, overall: float, delta: floa
 def _sampling_variances(filled: FilledTable) -> tuple[Floats, Floats]:
     """Of each item, and each gap. Even if every prompt agrees the next could differ, and there is
     no use in precision far beyond what failures leave open."""
-    count, covariance = filled.sample.observations, filled.sample.of_prompts
-    least = (count > 0) / (count + 1) ** 2 / 4 + (np.add(*filled.slack()) / 8) ** 2 + 1e-12
+    table, covariance = filled.table, filled.sample.of_prompts
+    count = filled.scope.counts.max() if table.pooled.any() else table.prompts
+    least = 1 / (count + 1) ** 2 / 4 + (np.add(*filled.slack()) / 8) ** 2 + 1e-12
     return np.diag(covariance) + least, gap_variances(covariance) + least[:, None] + least
 
 

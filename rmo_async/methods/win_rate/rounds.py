@@ -28,7 +28,8 @@ class Rounds:
     def __init__(self, problem: Problem, look_ahead: float, done: int) -> None:
         self._problem, self._look_ahead = problem, look_ahead
         self.done = done
-        self.prices = _relative_prices(problem)
+        # A helper's verdict is worth more than it teaches at once, as it steers later choices.
+        self.prices = _relative_prices(problem) / [1 if x.weight else 2 for x in problem.oracles]
 
     def plan(
         self,
@@ -81,7 +82,9 @@ class Rounds:
         elif goal.excess == np.inf or goal.focused:
             most = self._look_ahead * max(_GROWTH * known, _LEAST_TO_PROVE * size, 24)
         else:
-            most = self._look_ahead * _LARGEST_ROUND * answers
+            # With a helper, each dear call is better chosen after the cheap ones are in.
+            helped = not all(view.weight for view in problem.oracles)
+            most = self._look_ahead * _LARGEST_ROUND * answers / (1 + helped)
         # Rounds start small in case a few calls settle everything, and give a budget several turns.
         turns = len(BATCH_ROUNDS) if problem.slow else 8
         opening = 3 * known + (400 if problem.slow else 100) * size
