@@ -24,6 +24,6 @@ BENCHMARKS = {
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("benchmark", choices=BENCHMARKS)
 parser.add_argument("--seeds", type=int, default=20, help="each table runs a multiple of this")
-parser.add_argument("--first-seed", type=int, default=20_000)
+parser.add_argument("--first-seed", type=int, default=50_000)
 arguments = parser.parse_args()
 BENCHMARKS[arguments.benchmark](range(arguments.first_seed, arguments.first_seed + arguments.seeds))

@@ -34,9 +34,9 @@ _DAMPING = 0.7
 _MEAN_VARIANCE, _TASTE_VARIANCE, _TASK_VARIANCE = 2.0, 0.1, 0.5
 _FIRST_GUESS = {"strength": 0.3, "lean": 0.03, "noise": 0.37, "agreement": 0.6}
 _LEAST_NOISE = 0.005
-_PRIOR_PROMPTS, _PRIOR_PROMPTS_FOR_A_PAIR = 15, 0.08
-"""Models are taken to be unrelated, as if on this many prompts. With fewer, a large field's
-correlations would fit the noise. Tuned on the random worlds."""
+_PRIOR_PROMPTS, _PROMPTS_FOR_A_MODEL = 15, 6
+"""Models are taken to be unrelated, as if on enough prompts to make up this many for each model.
+With fewer, a large field's correlations would fit the noise. Tuned on the random worlds."""
 _PRIOR_WEIGHT, _GAIN = 1.0, 2.5
 """In the steps that fit the noise and the leans. Plain MacKay steps take many more sweeps."""
 
@@ -58,8 +58,9 @@ class Beliefs(NamedTuple):
 class _Block(NamedTuple):
     local: Floats
     inherited: Floats
-    precision: Floats
     evidence: Floats
+    pooled_precision: Floats
+    """The sum of the pooled sheets' sites."""
 
 
 class Model:
@@ -106,10 +107,7 @@ class Model:
         return model
 
     def beliefs(self, sheets: Ints) -> Beliefs:
-        return self._beliefs(self._block(sheets))
-
-    def _beliefs(self, block: _Block) -> Beliefs:
-        local, inherited, _, evidence = block
+        local, inherited, evidence, _ = self._block(sheets)
         mean = inherited @ self.mean + np.einsum("pij,pj->pi", local, evidence)
         shared = inherited @ self.covariance @ inherited.swapaxes(1, 2)
         return Beliefs(mean, local + shared, local, inherited)
@@ -176,8 +174,9 @@ class Model:
         precision = sums_at(entries, products, (count, length, length))
         evidence = sums_at(sheet * length + places, SIGNS[:, None] * evidence, (count, length))
         local = inverse(self._sheet_precision + precision)
-        local[self.table.pooled[sheets]] = 0
-        block = _Block(local, np.eye(length) - local @ precision, precision, evidence)
+        inherited, pooled = local @ self._sheet_precision, self.table.pooled[sheets]
+        local[pooled], inherited[pooled] = 0, np.eye(length)
+        block = _Block(local, inherited, evidence, precision[pooled].sum(axis=0))
         if len(self._sheets) * length**2 <= _MOST_CACHED_ENTRIES:
             self._blocks[sheets.tobytes()] = block
         return block
@@ -189,32 +188,35 @@ class Model:
             inverse(self._of_oracles), inverse(self._of_models), 1 / self._lean
         )
         precision, pull = self._prior_precision.copy(), self._prior_precision @ self._prior_mean
+        identity, fixed = np.eye(len(pull)), np.zeros_like(precision)
         for sheets in self._judged_blocks():
             block = self._block(sheets)
-            precision += np.tensordot(block.precision, block.inherited, ([0, 2], [0, 1]))
+            fixed += len(sheets) * identity - block.inherited.sum(axis=0)
+            precision += block.pooled_precision
             pull += np.einsum("pji,pj->i", block.inherited, block.evidence)
+        # A sheet tells of the mean as far as its verdicts have fixed its own strengths.
+        precision += self._sheet_precision @ fixed
         self.covariance: Floats = inverse(precision)
         self.mean: Floats = self.covariance @ pull
 
     def _sweep(self, *, learning: bool) -> None:
         """Move each site towards its verdict's likelihood, given all the other verdicts."""
         found, leads, variances = [], [], []
-        pulls = np.zeros((2, *self.covariance.shape))
+        # Sums over the prompts: of their deviations' squares, covariances and `inherited`.
+        (squares, spread, inherited), prompts = np.zeros((3, *self.covariance.shape)), 0
         for sheets in self._judged_blocks():
-            block = self._block(sheets)
-            beliefs, (here, sheet) = self._beliefs(block), self._rows.on(sheets)
+            beliefs, (here, sheet) = self.beliefs(sheets), self._rows.on(sheets)
             places = self.places(self._rows.take(here))
             found.append(here)
             leads.append(SIGNS @ beliefs.mean[sheet, places])
             covariances = beliefs.covariance[sheet, places[:, None], places]
             variances.append(np.einsum("i,ijr,j->r", SIGNS, covariances, SIGNS))
             listed = ~self.table.pooled[sheets]
-            pull = (beliefs.mean - self.mean)[listed] @ self._sheet_precision
-            precision = block.precision[listed]
-            explained = np.tensordot(
-                precision, beliefs.covariance[listed] @ precision, ([0, 1],) * 2
-            )
-            pulls += pull.T @ pull, precision.sum(axis=0) - explained
+            deviations = (beliefs.mean - self.mean)[listed]
+            squares += deviations.T @ deviations
+            spread += beliefs.covariance[listed].sum(axis=0)
+            inherited += beliefs.inherited[listed].sum(axis=0)
+            prompts += len(deviations)
         if not found:
             return
         rows = self._rows.take(np.concatenate(found))
@@ -238,6 +240,9 @@ class Model:
                 np.bincount(rows.oracle, x * counted, len(self._noise))
                 for x in (slope**2, curvature)
             ]
+            with_mean, prior = inherited @ self.covariance, self._sheet_precision
+            spread += prompts * self.covariance - with_mean - with_mean.T
+            pulls = np.stack((prior @ squares @ prior, prompts * prior - prior @ spread @ prior))
             self._learn_variances(pulls, np.array(of_noise))
 
     def _learn_variances(self, pulls: Floats, of_noise: Floats) -> None:
@@ -256,7 +261,7 @@ class Model:
         of_oracles = np.einsum("fkilj,ij->fkl", strengths, self._of_models)
 
         unrelated = np.eye(size) * size / np.trace(inverse(self._of_models))
-        prompts = _PRIOR_PROMPTS + _PRIOR_PROMPTS_FOR_A_PAIR * size**2 / 2
+        prompts = max(_PRIOR_PROMPTS, _PROMPTS_FOR_A_MODEL * size - self.table.prompts)
         models = _updated_covariance(self._of_models, of_models, unrelated, prompts)
         self._of_models = models * (size - 1) / (np.trace(models) - models.sum() / size)
         spreads = np.sqrt(np.diag(self._of_oracles))

@@ -86,7 +86,7 @@ class Rounds:
             helped = not all(view.weight for view in problem.oracles)
             most = self._look_ahead * _LARGEST_ROUND * answers / (1 + helped)
         # Rounds start small in case a few calls settle everything, and give a budget several turns.
-        turns = len(BATCH_ROUNDS) if problem.slow else 8
+        turns = 8 if goal.focused and not problem.slow else len(BATCH_ROUNDS)
         opening = 3 * known + (400 if problem.slow else 100) * size
         return max(min(most, opening, (problem.planned_calls or np.inf) / turns), 8)
 
