@@ -83,7 +83,7 @@ def write_inputs():
         write_table(name, " ".join(["prompt_id", *ROWS[0]]), rows)
     write_table("prompts.csv", "id prompt", [(id, prompt) for prompt, id in PROMPT_IDS.items()])
     release = [(id, "release", ANSWERS["otter", prompt]) for prompt, id in PROMPT_IDS.items()]
-    write_table("release.csv", "id model response", release)
+    write_table("release.csv", "prompt_id model response", release)
     chance, models, labels = random.Random(0), sorted({row["model"] for row in ROWS}), []
     for prompt, id in PROMPT_IDS.items():
         a, b = chance.sample(models, 2)
