@@ -119,6 +119,8 @@ def follow(page, rmo, url):
             for program, *words in map(shlex.split, block.content.splitlines()):
                 if program == "cd":
                     os.chdir(*words)
+                elif program != "rmo":
+                    subprocess.run([program, *words], check=True)
                 elif words != ["view"]:
                     output = rmo(*words)
         elif block.info == "text":
@@ -162,6 +164,7 @@ PAGES = [
         "guides/find-the-best-texts",
         "guides/cut-the-bill",
         "guides/judge-several-criteria",
+        "guides/keep-a-leaderboard",
     )
 ]
 

@@ -1,4 +1,6 @@
-"""Pages that no other test follows: each command works, and prints the headline shown."""
+"""Pages that no other test follows: each command works, and gives the result shown."""
+
+import re
 
 import pytest
 
@@ -7,10 +9,15 @@ from tests.llm.server import JudgeServer
 from tests.manual.follow import ROOT, follow, reply
 
 
+def gist(output):
+    """The leader, or else the first words. Figures depend on the order in which replies come."""
+    return re.findall(r"^1  (\w+)", output, re.MULTILINE)[:1] or output.split()[:3]
+
+
 @pytest.mark.parametrize(
     "name", ["tutorial", "guides/cut-the-bill", "guides/judge-several-criteria"]
 )
-def test_a_reader_sees_the_headlines_that_the_page_shows(name, rmo, monkeypatch):
+def test_a_reader_gets_the_results_that_the_page_shows(name, rmo, monkeypatch):
     def run(*words):
         code, out, err = rmo(*words)
         assert code == 0, err
@@ -21,6 +28,4 @@ def test_a_reader_sees_the_headlines_that_the_page_shows(name, rmo, monkeypatch)
         outputs = list(follow(ROOT / "docs" / f"{name}.md", run, server.url))
     assert outputs
     for block, printed in outputs:
-        # What follows a colon can turn on a close call, and so on the order in which replies came.
-        shown, seen = (text.splitlines()[0].partition(":")[0] for text in (block.content, printed))
-        assert shown == seen
+        assert gist(printed) == gist(block.content)
