@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from rmo_async.budget import Cost
@@ -45,14 +46,15 @@ class CallName(NamedTuple):
         return cls(left, right, prompt, draw, tuple(json.loads(shown)) if shown else (), draws or 1)
 
 
-class Attempt(NamedTuple):
+@dataclass(slots=True)
+class Attempt:
     id: int
     run: int
     service: str
     number: int
     calls: int
     units: int
-    """What was reserved for it."""
+    """Picodollars: what was reserved, until it is settled, and then what it cost."""
     price: float | None = None
 
 
@@ -62,7 +64,7 @@ class Results:
     def __init__(self) -> None:
         self.run = self.last_attempt = self.last_result = 0
         self.last_earlier_result = 0
-        """The last one that an earlier run stored."""
+        """The id of the last result that an earlier run stored."""
         self.epoch = 0
         """Failures from earlier epochs are due for a retry, unless they are final."""
         self.faults = Counter[bytes]()
@@ -110,10 +112,14 @@ class Results:
         ballots: Sequence[Ballot] = (),
         attempt: Attempt | None = None,
     ) -> Result:
-        self.last_result += 1
-        self._remember(key, result := Result(self.last_result, self.epoch, total, flags))
+        result = self._add(key, total, flags)
         if total is None and text:
             self._failure_texts[result.id] = text
+        return result
+
+    def _add(self, key: bytes, total: float | None, flags: int) -> Result:
+        self.last_result += 1
+        self._remember(key, result := Result(self.last_result, self.epoch, total, flags))
         return result
 
     def _remember(self, key: bytes, result: Result) -> None:

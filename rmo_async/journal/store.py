@@ -168,7 +168,7 @@ class Journal(Results):
             super().put_fault(bytes.fromhex(key), "", count, hid=hid)
         self.submissions = {
             bytes.fromhex(row[0]): Submission(
-                row[1], Attempt._make(row[2:9]), CallName.from_columns(*row[9:14]), bool(row[14])
+                row[1], Attempt(*row[2:9]), CallName.from_columns(*row[9:14]), bool(row[14])
             )
             for row in execute(
                 "SELECT key, handle, id, run, attempts.service, number, calls, "
@@ -194,8 +194,7 @@ class Journal(Results):
         ballots: Sequence[Ballot] = (),
         attempt: Attempt | None = None,
     ) -> Result:
-        self.last_result += 1
-        self._remember(key, result := Result(self.last_result, self.epoch, total, flags))
+        result = self._add(key, total, flags)
         # Adding 0.0 turns -0.0 into the 0.0 that SQLite gives back.
         total = None if total is None else total + 0.0
         row = result.id, key, self.epoch, service, total, text and storable(text)
@@ -204,8 +203,10 @@ class Journal(Results):
             rest += None, None, None, self._first_of_call
         else:
             self._first_of_call = result.id
-            if name.shown or name.draw is not None:
-                rest += name.draw, name.draws, *filter(None, [name.shown_json])
+            if name.shown:
+                rest += name.draw, name.draws, name.shown_json
+            elif name.draw is not None:
+                rest += name.draw, name.draws
         self._results.append((*row, checksum(row, flags), flags, *rest))
         return result
 
@@ -257,7 +258,8 @@ class Journal(Results):
         self, attempt: Attempt, outcome: str, cost: Cost, seconds: float | None = None
     ) -> None:
         tokens = int(cost.input_tokens), int(cost.output_tokens)
-        row = *attempt[:5], float(attempt.units), *tokens, outcome
+        about = attempt.id, attempt.run, attempt.service, attempt.number, attempt.calls
+        row = *about, float(attempt.units), *tokens, outcome
         rest = (attempt.price,) if seconds is None else (attempt.price, seconds)
         self._attempts[attempt.id] = (*row, checksum(row), *rest)
 

@@ -42,8 +42,8 @@ _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "p
 _PLAIN = str, bytes, Number, type(None), range, PurePath, Enum, np.generic, re.Pattern, date
 # A new key is no new oracle. Not any "_token", which may well be a judge's "yes_token".
 _SECRET = re.compile(
-    r"((^|[_ ])(api_?key|secret|password|credentials?|authorization)"
-    r"|(^| |(access|api|auth|hf)_)token)$",
+    r"((^|[-_ ])(api[-_]?key|secret|password|credentials?|authorization)"
+    r"|(^| |(access|api|auth|hf)[-_])token)$",
     re.I,
 )
 # To open a database would drop this process's locks on it, and a log changes all the time.

@@ -33,10 +33,10 @@ from rmo_async.scheduler.stopping import Ending
 
 # Each attempt can take a day.
 _MOST_ATTEMPTS = 3
-# When dollars run low, each batch is a share of the last. One this small isn't worth the wait.
+# As dollars run low, batches shrink. One below this share of the calls so far isn't worth the wait.
 _LEAST_SHARE_OF_CALLS = 0.05
 _LINES_IN_A_COMMIT = 1000
-# Asking again is free, and one bad reply says little.
+# Polls are free, so at least this many must fail before the run gives up.
 _FEWEST_POLLS = 3
 _LONGEST_WAIT_FOR_ROOM = 48 * 3600
 _NEVER_MADE = Unavailable("The batch was never created.", cost=FREE)
@@ -77,7 +77,7 @@ class BatchQueue:
     ) -> None:
         self._wait, self._retry_failed = wait, retry_failed
         assert service.batcher
-        self._service = service
+        self.service = service
         self._batcher: Batcher = service.batcher
         self._caller = caller
         self._journal = journal
@@ -121,7 +121,7 @@ class BatchQueue:
     def begin(self, call: Call) -> None:
         """Gather the call, or pick it up where an earlier run left it."""
         submission = self._journal.submissions.get(call.key)
-        if submission and submission.attempt.service != self._service.name:
+        if submission and submission.attempt.service != self.service.name:
             self._caller.begin(call)  # Raises, since another service has paid for it.
         self._caller.pending[call.key] = call
         self._ending.wakeup.set()
@@ -151,7 +151,7 @@ class BatchQueue:
 
     def _seconds_to_next_poll(self) -> float:
         """Sooner than usual after a failure."""
-        retry, seconds = self._service.retry, self._batcher.poll_seconds
+        retry, seconds = self.service.retry, self._batcher.poll_seconds
         failures = min((trouble.count for trouble in self._troubles.values()), default=math.inf)
         return min(seconds, retry.first_delay * 2 ** (failures - 1)) if failures < 20 else seconds
 
@@ -165,7 +165,7 @@ class BatchQueue:
                 await anyio.sleep(self._seconds_to_next_poll())
                 await self._poll_all()
         except Exception as error:
-            self._caller.stop_on_error(self._service, error)
+            self._caller.stop_on_error(self.service, error)
         finally:
             # The method must first see what has come in, and ask for what follows from it.
             self._flushing = self.working = False
@@ -208,7 +208,7 @@ class BatchQueue:
             if units < 0 or fitting >= calls:
                 break
             fitting += 1
-        made = ledger.spent()[1].oracles[self._service.name].calls
+        made = ledger.spent()[1].oracles[self.service.name].calls
         if fitting < len(planned) and fitting < max(1, _LEAST_SHARE_OF_CALLS * made):
             if not (ledger.reserved or ledger.submitted):
                 needed = sum(to_units(cost.usd) for cost in planned)
@@ -217,13 +217,13 @@ class BatchQueue:
         return planned[:fitting]
 
     def _write(self, calls: Sequence[Call], costs: Sequence[Cost]) -> str:
-        journal, name, token = self._journal, self._service.name, secrets.token_hex(16)
+        journal, name, token = self._journal, self.service.name, secrets.token_hex(16)
         journal.put_batch(name, batch := Batch(token, None, json.dumps(self._batcher.terms)))
         for call, cost in zip(calls, costs, strict=True):
             call.move(RESERVED)
             call.attempts = max(call.attempts, journal.faults[call.key]) + 1
             units = to_units(cost.usd)
-            attempt = journal.new_attempt(name, call.attempts, 1, units, self._service.price)
+            attempt = journal.new_attempt(name, call.attempts, 1, units, self.service.price)
             journal.put_attempt(attempt, "submitted", FREE)
             self._account.submit(attempt)
             journal.put_submission(call.key, Submission(token, attempt, call.name))
@@ -237,7 +237,7 @@ class BatchQueue:
         batch = self._batches[token].stored._replace(handle=handle)
         self._batches[token] = _Outstanding(batch, known=True)
         self._troubles.pop(None, None)
-        self._journal.put_batch(self._service.name, batch)
+        self._journal.put_batch(self.service.name, batch)
         self._journal.commit()
 
     async def _poll_all(self) -> None:
@@ -274,7 +274,7 @@ class BatchQueue:
         """Raises once the trouble has lasted too long."""
         if not isinstance(fault, TryAgain):
             raise fault
-        trouble, retry = self._troubles.setdefault(token, _Trouble()), self._service.retry
+        trouble, retry = self._troubles.setdefault(token, _Trouble()), self.service.retry
         trouble.count, self._failed = trouble.count + 1, True
         lost = token if isinstance(fault, BatchLost) else None
         patient = self._wait and not (lost and not self._batches[lost].known)
@@ -367,7 +367,7 @@ class BatchQueue:
         self._account.submit(attempt, -1)
         self._ledger.submitted -= 1
         call = self._caller.pending.get(key) or Call(
-            self._service, key, 0, _FROM_AN_EARLIER_RUN, name, state=SUBMITTED
+            self.service, key, 0, _FROM_AN_EARLIER_RUN, name, state=SUBMITTED
         )
         call.attempt, call.attempts, call.units = attempt, attempt.number, attempt.units
         return call
@@ -403,7 +403,7 @@ class BatchQueue:
         self._journal.put_unread(call.key, reply, cost)
 
     def _fail(self, call: Call, fault: Fault) -> None:
-        journal, service, last_try = self._journal, self._service, False
+        journal, service, last_try = self._journal, self.service, False
         if isinstance(fault, TryAgain) and not was_turned_away(fault):
             count = journal.faults[call.key] + 1
             last_try = count >= min(service.retry.attempts, _MOST_ATTEMPTS)

@@ -84,7 +84,7 @@ class Call:
     probe: bool = False
     """True while it goes ahead of all others, to test a paused endpoint."""
     result: Result | None = None
-    """The first that it stored."""
+    """Set once it is settled for good. Of several judgments, this is the first."""
     listeners: tuple[Callable[[], object], ...] = ()
     """Told when it has a result."""
 
@@ -135,11 +135,11 @@ def was_turned_away(fault: TryAgain) -> bool:
 
 
 def may_hide_a_verdict(service: Service, fault: TryAgain) -> bool:
-    """A time-out may strike the long replies, and those may be the ones that lose."""
+    """Whether a retry could bias the result: long replies time out more, and may favour a side."""
     outage = isinstance(fault, Unavailable) or fault.after is not None
     return isinstance(service, Oracle) and not (outage or service.repeatable)
 
 
 def most_faults(service: Service, fault: TryAgain) -> int:
-    """An outage can strike a call twice before it is known to be one."""
+    """How many fail its cell. An outage can hit a call twice before it is recognised as one."""
     return max(service.retry.attempts, 3 if isinstance(fault, Unavailable) else 1)

@@ -27,7 +27,7 @@ from rmo_async.scheduler.call import (
     as_fault,
     most_faults,
 )
-from rmo_async.scheduler.endpoint import endpoints_by_name
+from rmo_async.scheduler.endpoint import EndpointState, endpoints_by_name
 from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.money import Ledger
 from rmo_async.scheduler.monitor import Events
@@ -39,7 +39,7 @@ _SECONDS_BETWEEN_LOOKS = 0.05
 
 
 class Caller:
-    """Once the run is stopping, a call that isn't in flight just waits to be cancelled."""
+    """Once the run is stopping, a call that is not in flight waits until it is cancelled."""
 
     def __init__(
         self,
@@ -70,7 +70,8 @@ class Caller:
         """Set when there is something to commit, or money may have come free."""
         self.pending: dict[bytes, Call] = {}
         self.replay_over: anyio.Event | None = None
-        """Nothing is sent until this is set. A finished job's look-ahead is then never bought."""
+        """During a replay, nothing is sent until the method needs a reply that is not stored.
+        Otherwise each rerun would buy what a finished method had asked for ahead of need."""
         self.slowest_call = 0.0
         self.longest_replies: dict[str, int] = {}
         """In tokens, for the services that have asked to be told."""
@@ -90,7 +91,7 @@ class Caller:
         return sum(call.state is not SENT for call in self._retrying)
 
     def count(self, state: State) -> int:
-        """Of the calls that are made one by one."""
+        """How many calls are in this state, not counting those in batches."""
         return sum(call.state is state for call in self._ledger.reserved)
 
     def pauses(self, least_probes: int = 0) -> dict[str, Pause]:
@@ -132,7 +133,7 @@ class Caller:
             await self.give_up(call.service, error)
 
     async def _retry(self, call: Call, first: TryAgain) -> None:
-        """Only a call that has failed enters tenacity, which costs as much as all the rest."""
+        """The first attempt is made outside tenacity, which would double a call's CPU time."""
         faults, retry = iter([first]), call.service.retry
         back_off = tenacity.wait_random_exponential(retry.first_delay, retry.max_delay)
 
@@ -156,35 +157,23 @@ class Caller:
             self._retrying.remove(call)
 
     async def _attempt(self, call: Call) -> TryAgain | None:
-        """From waiting, through one attempt. A fault is returned if there is to be another."""
+        """Reserve, wait for a slot, and send once. A fault is returned if it should be retried."""
         endpoint, ledger = self.endpoints[call.service.name], self._ledger
         try:
             while True:
-                if not endpoint.untroubled and endpoint.holds(call):
-                    await endpoint.wait_for_turn(call)
-                    if call.probe and (stand_in := endpoint.stand_in(call)):
-                        stand_in.ask_worst_case()
-                        ledger.queue(stand_in)
-                        await self._attempt(stand_in)
-                        ledger.withdraw(stand_in)
-                        continue
+                while endpoint.holds(call):
+                    await self._wait_out_a_pause(call, endpoint)
                 if call.service.name in self._may_ask_less and ledger.withdraw(call):
-                    call.ask_worst_case()
-                    ledger.queue(call)
+                    self._queue_for_money(call)
                 if granted := ledger.reserve(call):
                     self.changed.set()
                     await granted.wait()
-                async with (
-                    endpoint.slots
-                    if endpoint.untroubled and not call.faults
-                    else endpoint.slot(call)
-                ):
+                async with endpoint.slot(call):
                     if endpoint.limiter and not endpoint.holds(call):
                         await endpoint.limiter.pace(call)
-                    if call not in self._repriced and (
-                        endpoint.untroubled or not endpoint.holds(call)
-                    ):
+                    if call not in self._repriced and not endpoint.holds(call):
                         return await self._send(call)
+                # While it waited for the slot, its price changed or its endpoint paused.
                 self._repriced.discard(call)
                 self._abandon(call)
                 ledger.queue(call)
@@ -193,6 +182,17 @@ class Caller:
                 self._abandon(call)
             if call.probe:
                 endpoint.end_turn()
+
+    async def _wait_out_a_pause(self, call: Call, endpoint: EndpointState) -> None:
+        await endpoint.wait_for_turn(call)
+        if call.probe and (stand_in := endpoint.stand_in(call)):
+            self._queue_for_money(stand_in)
+            await self._attempt(stand_in)
+            self._ledger.withdraw(stand_in)
+
+    def _queue_for_money(self, call: Call) -> None:
+        call.ask_worst_case()
+        self._ledger.queue(call)
 
     async def _send(self, call: Call) -> TryAgain | None:
         service, journal = call.service, self._journal
@@ -203,6 +203,7 @@ class Caller:
                 service.name, call.attempts, call.draws, call.units, self._prices[service.name]
             )
             journal.put_attempt(call.attempt, UNKNOWN_OUTCOME, FREE)
+            # The calls that start in one turn of the event loop share the first one's commit.
             commits = journal.commits
             await asyncio.sleep(0)
             if journal.commits == commits:
@@ -225,6 +226,7 @@ class Caller:
         return None
 
     async def _exchange(self, call: Call, timeout: float | None) -> Answer | Exception:
+        """Run the service's own code, under its timeout."""
         request, draws = call.to_send(), call.draws
         deadline = self._loop.time() + (timeout or math.inf)
         self._deadlines[scope := anyio.CancelScope()] = deadline
@@ -269,9 +271,9 @@ class Caller:
         self._set_timer(later)
 
     def deliver(self, call: Call, answer: Answer) -> None:
+        """Settle a direct call that has been answered, which also shows its service to be up."""
         endpoint = self.endpoints[call.service.name]
-        if not endpoint.untroubled:
-            endpoint.note_reply(call, answer.cost, answered=True)
+        endpoint.note_reply(call, answer.cost, answered=True)
         if call.service.name not in endpoint.answered and call.draws == 1:
             endpoint.answered[call.service.name] = call.request, call.price
         self.settle(call, answer)
@@ -302,7 +304,7 @@ class Caller:
         return fault
 
     def settle(self, call: Call, outcome: Answer | Fault, *, last_try: bool = False) -> None:
-        """`Settlement.settle`, and then tell all who wait for the call or learn from its bill."""
+        """Charge and store the outcome, and then wake the tickets that wait for the call."""
         name = call.service.name
         self.settlement.settle(call, outcome, last_try=last_try)
         self._after_charge(call, type(outcome).__name__ if isinstance(outcome, Fault) else "ok")
@@ -314,7 +316,9 @@ class Caller:
         elif name in self.longest_replies:
             self.longest_replies[name] = max(self.longest_replies[name], outcome.cost.output_tokens)
         self.pending.pop(call.key, None)
-        for listener in call.listeners:
+        # They refer back to the call, and such cycles would keep the garbage collector busy.
+        listeners, call.listeners = call.listeners, ()
+        for listener in listeners:
             listener()
 
     def _abandon(self, call: Call) -> None:
@@ -330,7 +334,7 @@ class Caller:
         self.changed.set()
         if limiter := self.endpoints[service.name].limiter:
             limiter.correct(call, cost)
-        # A first bill can raise a guessed worst case without passing it.
+        # If the price was a guess, the first bill can raise the worst case of longer prompts.
         first_bill = units and service.name in self._unbilled and cost.input_tokens
         if (units > call.units or first_bill) and not service.batcher:
             self._reprice(call, units)
@@ -385,7 +389,7 @@ class Caller:
                 self.commit()
                 self._ledger.grant()
                 if self._ledger.stalled and not (self._ledger.refused or self._ledger.submitted):
-                    # Only another run can give money back, and it may be in another thread.
+                    # Another run holds the shared money. It may be on another thread, so poll.
                     self._loop.call_later(_SECONDS_BETWEEN_LOOKS, self.changed.set)
                 self._ending.wakeup.set()
         finally:

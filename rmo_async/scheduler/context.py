@@ -21,7 +21,7 @@ from rmo_async.scheduler.demand import Demand
 from rmo_async.scheduler.health import FAILURES_AHEAD
 from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.lane import PREPARING
-from rmo_async.scheduler.money import Ledger
+from rmo_async.scheduler.money import CAPS_LOCK, Ledger
 from rmo_async.scheduler.outcomes import checked_verdict
 from rmo_async.scheduler.queries import VerdictKeys, text_key
 from rmo_async.scheduler.stopping import Ending
@@ -100,7 +100,9 @@ class Context:
             if full_key in caller.pending:
                 call = caller.join(full_key, place)
             else:
-                call = Call(service, full_key, place, send, price=worst_case)
+                batches = self._batches_holding(full_key) or batches
+                payer = batches.service if batches else service
+                call = Call(payer, full_key, place, send, price=worst_case)
                 (batches or caller).begin(call)
                 if not batches:
                     await caller.complete(call)
@@ -118,6 +120,11 @@ class Context:
         caller.endpoints[service.name].answered[service.name] = send, worst_case
         self._supplied[service.name].add(found.id)
         return journal.text(found)
+
+    def _batches_holding(self, key: bytes) -> BatchQueue | None:
+        """Suppliers can share a key, as judges that grade together do. Any may have sent it."""
+        submission = self._journal.submissions.get(key)
+        return self._batches.get(submission.attempt.service) if submission else None
 
     def silent_supplier(self) -> str | None:
         """Names a live model that has only failed. Otherwise its judge would get the blame."""
@@ -144,9 +151,10 @@ class Context:
 
     def extra_call(self, service: Service) -> bool:
         account = self._ledger.accounts[service.name]
-        if any(cap.calls < 1 for cap in account.caps):
-            return False
-        account.charge(1, 0, FREE, answered=False)
+        with CAPS_LOCK:
+            if any(cap.calls < 1 for cap in account.caps):
+                return False
+            account.charge(1, 0, FREE, answered=False)
         attempt = self._journal.new_attempt(service.name, 0, 1, 0)
         self._journal.put_attempt(attempt, "part of a call", FREE)
         self._caller.commit()

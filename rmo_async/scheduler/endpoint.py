@@ -27,7 +27,8 @@ from rmo_async.scheduler.rate_limits import RateLimiter, wait_at_most
 _CALLS_IN_AN_OUTAGE = 3
 # A prompt is suspect after this many failed probes, and every prompt after three times as many.
 _PROBES_OF_A_PROMPT = 3
-# The wait between probes triples each time. Paid ones may wait longer: five minutes take eight.
+# The wait between probes triples each time, up to `max_delay`. If probes may be billed, it grows
+# to four times that, so that a five-minute outage takes only eight.
 _PROBE_GROWTH, _PAID_PROBE_FACTOR = 3, 4
 _LEAST_PROBES = 12
 # An address that has never answered is likely wrong. Six minutes still let a server start.
@@ -56,10 +57,15 @@ class _ServiceState:
         self.streak: _FaultStreak | None = None
         self.failed_probes = Counter[Hashable]()
         self.price_unknown = service.price_is_a_guess and not service.by_people
-        self.faults_to_go_alone = (
+        self._faults_to_go_alone = (
             math.inf if service.by_people else max(2, service.retry.attempts - 2)
         )
         self.alone = anyio.Lock(fast_acquire=True)
+
+    def must_go_alone(self, call: Call) -> bool:
+        """The first call does, to find out the price. So do a cell's last attempts, so that a
+        prompt that crashes the server cannot fail another."""
+        return self.price_unknown or call.faults >= self._faults_to_go_alone
 
     @property
     def paused(self) -> bool:
@@ -69,7 +75,7 @@ class _ServiceState:
 class EndpointState:
     def __init__(self, services: Sequence[Service]) -> None:
         # An oracle alone on its endpoint needs no semaphore: it has only `concurrency` workers.
-        self.slots: AbstractAsyncContextManager[object] = (
+        self._slots: AbstractAsyncContextManager[object] = (
             nullcontext()
             if len(services) == 1 and isinstance(services[0], Oracle)
             else anyio.Semaphore(min(one.concurrency for one in services), fast_acquire=True)
@@ -86,36 +92,29 @@ class EndpointState:
         self._probe: Call | None = None
         self._waiting: set[Call] = set()
         self._changed = anyio.Event()
-        self.untroubled = not any(state.price_unknown for state in self._states.values())
-        """No service is failing, paused or of unknown price. A first attempt then needs only one
-        of `slots`, and `note_reply` can be skipped."""
 
     def slot(self, call: Call) -> AbstractAsyncContextManager[object]:
         state = self._states[call.service.name]
-        if state.price_unknown or call.faults >= state.faults_to_go_alone:
-            return self._alone(call, state)
-        return self.slots
+        return self._alone(call, state) if state.must_go_alone(call) else self._slots
 
     @asynccontextmanager
     async def _alone(self, call: Call, state: _ServiceState) -> AsyncIterator[None]:
-        """One at a time: a first call, which finds out the price, and cells' last attempts, so
-        that one which crashes the server can't fail another."""
         async with state.alone:
-            if state.price_unknown or call.faults >= state.faults_to_go_alone:
-                async with self.slots:
+            if state.must_go_alone(call):  # The call before it may have shown the price.
+                async with self._slots:
                     yield
                 return
-        async with self.slots:
+        async with self._slots:
             yield
 
     def holds(self, call: Call) -> bool:
-        """A server's own delay holds for all its services, and a pause for all but the probe."""
+        """Whether the call must wait: the server asked for a delay, or its service is paused."""
         if self._quiet_until is not None and anyio.current_time() < self._quiet_until:
             return True
-        state = self._states[call.service.name]
-        return state.streak is not None and state.paused and not call.probe
+        return self._states[call.service.name].paused and not call.probe
 
     async def wait_for_turn(self, call: Call) -> None:
+        """Until the pause is over, or this call has been chosen to probe the service."""
         self._waiting.add(call)
         try:
             while self.holds(call):
@@ -161,7 +160,7 @@ class EndpointState:
         self._changed = anyio.Event()
 
     def _probe_order(self, call: Call) -> tuple[int, bool, int]:
-        """The least goes first: the service probed least, a prompt not suspect, the oldest call."""
+        """Prefer the service probed least, then a prompt that is not suspect, then the oldest."""
         state = self._states[call.service.name]
         suspect = state.failed_probes[_suspect(call)] >= _PROBES_OF_A_PROMPT
         return state.streak.probes if state.streak else 0, suspect, call.place
@@ -178,24 +177,16 @@ class EndpointState:
             state.streak = None
         if self._quiet_until is not None and self._quiet_until <= anyio.current_time():
             self._quiet_until = None
-        states = self._states.values()
-        self.untroubled = self._quiet_until is None and not any(
-            x.streak or x.price_unknown for x in states
-        )
 
     def note_fault(
         self, call: Call, fault: TryAgain, under_way: Collection[Call], last_attempt: int
     ) -> bool:
         """Whether it counts against the cell. Raises `OracleDead` when it is time to give up."""
-        state, retry, now = (
-            self._states[call.service.name],
-            call.service.retry,
-            anyio.current_time(),
-        )
         if call.service.by_people:
             return True
+        state, retry = self._states[call.service.name], call.service.retry
+        now = anyio.current_time()
         streak = state.streak = state.streak or _FaultStreak(last_attempt)
-        self.untroubled = False
         streak.faults += 1
         streak.keys.add(call.key)
         streak.cause, streak.turned_away = str(fault), was_turned_away(fault)
@@ -207,12 +198,9 @@ class EndpointState:
             self._quiet_until = max(self._quiet_until or now, now + fault.after)
         if streak.paused_at is None:
             widespread = isinstance(fault, Unavailable) or len(streak.keys) >= _CALLS_IN_AN_OUTAGE
-            sent = (
-                x for x in under_way if x.attempt and x.service is call.service and x is not call
-            )
-            if fault.after or (
-                widespread and len(list(islice(sent, streak.faults))) < streak.faults
-            ):
+            others = (one for one in under_way if one.service is call.service and one is not call)
+            in_flight = islice((one for one in others if one.attempt), streak.faults)
+            if fault.after or (widespread and len(list(in_flight)) < streak.faults):
                 streak.paused_at = now
                 self._schedule_probe(call, fault, 0)
         elif call.probe:

@@ -67,7 +67,7 @@ class HealthCheck:
         )
 
     def failed_most(self, *, finished: bool) -> bool:
-        """Unless the run finished, earlier runs' failures may just not have had their turn."""
+        """A run that was cut short may not have retried old failures, so its own must lead too."""
         return self._failures.total() > self._verdicts and (finished or self._failures_ahead > 0)
 
     def complaint(self) -> str:
@@ -77,7 +77,7 @@ class HealthCheck:
         return f"Oracle {name!r} gave no verdict on {failures} of {asked} cells: {reason}"
 
     def health(self, result: RunResult, cells: int | None) -> Health:
-        """A run that picks close calls hides both leanings, so the method's estimates are used."""
+        """Chosen cells understate biases, so a partial table uses the method's estimates."""
         whole = self._verdicts + self._failures.total() == cells
         return Health(
             self._verdicts,

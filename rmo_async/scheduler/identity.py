@@ -15,7 +15,7 @@ from rmo_async.errors import InputError
 from rmo_async.journal.identities import Identity, identity_of, put_identity, verdicts_since
 from rmo_async.journal.store import Journal
 from rmo_async.oracles.ingredients import DECLARED, NO_TEXT, SOURCE, THE_TIME, ingredients
-from rmo_async.oracles.oracle import Oracle, Verdict
+from rmo_async.oracles.oracle import Oracle
 from rmo_async.oracles.service import Service, is_built_in
 from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.outcomes import checked_outcome
@@ -25,8 +25,8 @@ from rmo_async.scheduler.votes import lone_reply
 
 _SHOWN = 3
 _CELLS_ASKED_AGAIN = 8
-# An oracle may be noisy, unless it gives each of those cells one answer this many times over.
-# Whatever its noise, it is then taken to have changed in under 1% of runs.
+# A different verdict may be noise. It counts as a change only if each of those cells then gets the
+# same answer this many times over. A noisy oracle passes that test in under 1% of runs.
 _REPEATS = 60
 # One that is slower than this, and states no price, may be a paid service.
 _IN_PROCESS_SECONDS = 0.05
@@ -119,7 +119,7 @@ class Identities:
                 put_identity(self._journal, service.name, _version_hash(service), record)
 
     def learn_state(self) -> None:
-        """Call it when the run is over."""
+        """After the run: a part that changed during it is the oracle's state, unless it is code."""
         for service in self._job.services:
             if record := self._records.get(service.name):
                 with suppress(InputError):  # A file that it depends on has gone.
@@ -141,7 +141,7 @@ async def _changed_verdicts(
     async def score(ticket: Ticket) -> float:
         with anyio.fail_after(oracle.timeout):
             outcome = checked_outcome([oracle], ticket.pair, await oracle.compare(ticket.pair))
-        return outcome.score if isinstance(outcome, Verdict) else outcome.all[0].score or 0.0
+        return outcome.score or 0.0
 
     now = {ticket: await score(ticket) for ticket in tickets}
     changes = {
@@ -162,6 +162,6 @@ def _differences(old: Mapping[str, str], new: Mapping[str, str]) -> set[str]:
 
 
 def _version_hash(service: Service) -> str:
-    """Of what its keys start from."""
+    """A new version or fingerprint gives new keys, and so a new record."""
     fingerprint = service.fingerprint() if isinstance(service, Oracle) else None
     return hashed(str(service.version), fingerprint).hex()

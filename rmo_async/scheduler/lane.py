@@ -21,11 +21,11 @@ from rmo_async.scheduler.caller import Caller
 from rmo_async.scheduler.lookup import Lookup
 from rmo_async.scheduler.queries import Ticket
 
-# A ticket is overdue once it has taken this much longer than nine in ten of the recent ones.
+# A ticket is overdue once it has taken this many times as long as nine in ten of the recent ones.
 _TIMES_THE_USUAL, _RECENT = 1.5, 64
 # An oracle that works in this process gets at least this long, so that one seed gives one result.
-# One is taken to wait on something else once this many of its calls have all taken this long.
 _SECONDS_IN_PROCESS = 2.0
+# An oracle counts as remote once it has made this many calls, and none was quicker than this.
 _CALLS_TO_TELL, _SECONDS_OF_A_WAIT = 16, 0.01
 
 PREPARING: ContextVar[int] = ContextVar("place of the ticket being prepared", default=-1)
@@ -51,6 +51,7 @@ class Lane:
         self._batches = batches
         self._workers = workers
         self._worked = caller.endpoints[oracle.name].answered
+        """A request that has worked, in any run, can test the endpoint during an outage."""
         self._clock = asyncio.get_running_loop().time
         self._durations: deque[float] = deque(maxlen=_RECENT)
         # How long a thread or a batch of scores takes depends on what else the process is doing.
@@ -71,7 +72,7 @@ class Lane:
         return busy > out or bool(self.tickets), out >= self.oracle.concurrency
 
     def overdue_at(self, ticket: Ticket) -> float:
-        """A person is overdue from the start. A batch never is, nor the first of all calls."""
+        """A person is overdue from the start. A batch never is, nor a call before any has ended."""
         if self.oracle.by_people and not self.slow:
             return -math.inf
         if self.slow or not self._durations:
@@ -94,14 +95,11 @@ class Lane:
                 self._workers.start_soon(self._work)
 
     def _needs_a_worker(self, ticket: Ticket) -> bool:
-        """Answer it, or tie it to a call. True if that is a new one, which is sent directly."""
+        """Answer it from the journal, or tie it to a call. True if a worker must send that call."""
         oracle, caller = self.oracle, self._caller
         self._lookup.find(ticket)
         if self._lookup.is_settled(ticket):
-            if (
-                oracle.name not in self._worked
-                and (ticket.result and ticket.result.total) is not None
-            ):
+            if oracle.name not in self._worked and ticket.has_stored_verdict:
                 self._worked[oracle.name] = ticket.query, oracle.worst_case(ticket.query)
             self.on_answer(ticket)
             return False
@@ -118,7 +116,7 @@ class Lane:
         self._lookup.find_after(ticket, call)
         if self._lookup.is_settled(ticket):
             self.on_answer(ticket)
-        else:
+        else:  # Its group was too long, so it needs a smaller call.
             ticket.started = None
             self.add(ticket)
 
@@ -145,9 +143,9 @@ class Lane:
                 self._durations.append(seconds)
 
     async def _prepare(self, ticket: Ticket) -> bool:
-        """As `_needs_a_worker`, once all that its call shows has been bought."""
+        """Buy the answers that its call will show. True if there is then a call to send."""
         oracle, caller = self.oracle, self._caller
-        key = self._lookup.keys[oracle.name].unprepared(ticket.pair)
+        key = self._lookup.unprepared_key(ticket)
         try:
             if not (failure := self._journal.find(key)):
                 PREPARING.set(ticket.place)
@@ -167,7 +165,7 @@ class Lane:
         return False
 
     def drop_all_but(self, wanted: Collection[Ticket]) -> None:
-        """Start no queued ticket that these do not wait for."""
+        """Drop the queued tickets, except those whose calls the `wanted` ones wait for."""
         keys = {ticket.key for ticket in wanted if ticket.key}
         self.tickets = deque(one for one in self.tickets if one in wanted or one.key in keys)
 

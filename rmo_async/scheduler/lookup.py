@@ -26,7 +26,7 @@ class Lookup:
         """Results that led to an answer without being one: a split group's, or votes recounted."""
 
     def find(self, ticket: Ticket, last_result: float = math.inf) -> None:
-        """Set its answer, as things stood after `last_result`, and its call's key."""
+        """Set the ticket's `key`, and its `answer` if one was stored by `last_result`."""
         oracle = self._oracles[ticket.request.oracle]
         if (known := oracle.known_verdict(ticket.pair)) is not None:
             ticket.answer = checked_verdict(oracle, ticket.pair, known)
@@ -60,15 +60,18 @@ class Lookup:
         return max(filter(None, (own, journal.failure(key, last_result))), default=None)
 
     def is_due(self, ticket: Ticket) -> bool:
-        """Whether its answer is a failure to try again. A fresh draw's is not: the next will do."""
+        """Whether its answer is a failure that should be retried. A failed draw never is."""
         answer = ticket.answer
         return isinstance(answer, Result) and self._journal.is_due(answer) and ticket.draw is None
 
     def is_settled(self, ticket: Ticket) -> bool:
-        """Whether it has an answer that stands. Any other is taken away."""
+        """Whether it has an answer. A failure that is due for a retry is cleared first."""
         if self.is_due(ticket):
             ticket.answer = None
         return ticket.answer is not None
+
+    def unprepared_key(self, ticket: Ticket) -> bytes:
+        return self.keys[self._sharing[ticket.request.oracle][0].name].unprepared(ticket.pair)
 
     def call_for(self, ticket: Ticket) -> Call:
         sharing = self._sharing[ticket.request.oracle]
@@ -102,7 +105,7 @@ class Lookup:
     async def prepare(
         self, ticket: Ticket, prepare: Callable[[Oracle, Query], Awaitable[None]]
     ) -> None:
-        """Get all that its call will show. A group leaves out an item whose answer has failed."""
+        """Get the answers that its call will show. A group leaves out any that has failed."""
         pair, deferred = ticket.pair, None
         others = [item for item in ticket.query.shown if item not in pair[:2]]
         for item in (pair.right, *others):
@@ -121,7 +124,7 @@ class Lookup:
 
 
 def _two_thirds(shown: tuple[str, ...], left: str, right: str) -> tuple[str, ...]:
-    """Of a group that is too long. Three such calls cover all of its pairs."""
+    """The smaller group for this pair, if `shown` is too long. Three such cover all its pairs."""
     thirds = (shown[start::3] for start in range(3))
     dropped = next(third for third in thirds if left not in third and right not in third)
     return tuple(item for item in shown if item not in dropped)

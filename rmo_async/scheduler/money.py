@@ -97,7 +97,7 @@ class Account:
         return units
 
     def expect(self, units: int, *, stated: bool) -> None:
-        """With no stated worst case, the dearest call so far says little of the next."""
+        """Reserve this much from now on, or twice this if the service states no worst case."""
         self.least_units = max(self.least_units, units if stated else 2 * units)
 
     def submit(self, attempt: Attempt, sign: int = 1) -> None:
@@ -161,7 +161,7 @@ class Ledger:
 
     @property
     def stalled(self) -> bool:
-        """Whether calls wait for money that only a batch can give back."""
+        """Whether calls wait for money, and no direct call of this run can give any back."""
         return bool(self._waiting) and not self.reserved
 
     def units_for(self, call: Call) -> int:
@@ -170,6 +170,7 @@ class Ledger:
         return max(to_units(call.worst_case.usd) * call.draws, least)
 
     def queue(self, call: Call) -> None:
+        """Put it in line for money. `reserve` or `withdraw` takes it out."""
         account = self._queued[call] = self.accounts[call.service.name]
         call.units = self.units_for(call)
         for cap in account.caps:
@@ -184,7 +185,7 @@ class Ledger:
         return bool(account)
 
     def reserve(self, call: Call, *, granted: bool = False) -> anyio.Event | None:
-        """Reserve now, or return an event for when `grant` has, which may be never."""
+        """Reserve now if every queued call fits. If not, return an event that `grant` may set."""
         with CAPS_LOCK:
             for cap in () if granted else self._caps:
                 if cap.queued_calls > cap.calls or cap.queued_units > cap.units:

@@ -30,6 +30,11 @@ class Judgments(NamedTuple):
     cost: Cost
     reason: str | None
 
+    @property
+    def score(self) -> float | None:
+        """The asked oracle's verdict on the query's `left` and `right`."""
+        return self.all[0].score
+
 
 class Text(NamedTuple):
     """What a supplier wrote."""

@@ -28,11 +28,12 @@ class Ticket:
     query: Query
     """What the call shows. It is `pair` unless that is a group, which may be made smaller."""
     draw: int | None = None
+    """For an unlimited oracle, the number of its first draw among the pair's."""
     draws: int = 1
     place: int = 0
     """In the order asked."""
     key: bytes = b""
-    """The call's."""
+    """The key of the call that answers it."""
     answer: Result | Verdict | None = None
     """From the journal, or the oracle's `known_verdict`."""
     call: Call | None = None
@@ -42,6 +43,10 @@ class Ticket:
     @property
     def result(self) -> Result | None:
         return self.answer if isinstance(self.answer, Result) else None
+
+    @property
+    def has_stored_verdict(self) -> bool:
+        return isinstance(self.answer, Result) and self.answer.total is not None
 
     def show(self, items: tuple[str, ...]) -> None:
         shown = items if len(items) > 2 else ()
@@ -144,7 +149,7 @@ class VerdictKeys:
 
 
 def judgment_key(call_key: bytes, query: Query, left: str, right: str) -> bytes:
-    """Of the verdict on two of the items that a call shows."""
+    """The key of the verdict on two of the items that a call shows."""
     if not query.shown:
         return call_key
     return call_key + b"%d>%d" % (query.shown.index(left), query.shown.index(right))

@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 
 import anyio
 
@@ -14,7 +15,7 @@ from rmo_async.scheduler.lane import Lane
 from rmo_async.scheduler.queries import Ticket, Tickets
 from rmo_async.scheduler.votes import Votes, reply_to
 
-# Tickets made in one go, and left queued. This keeps memory flat, however much a method asks for.
+# At most about this many tickets wait for a worker, so memory is flat however much a method asks.
 _WINDOW = 1024
 # Batches take their calls at once, so this is the largest round.
 _MOST_TICKETS = 250_000
@@ -37,6 +38,7 @@ class TicketQueue:
         self._window = _WINDOW + 4 * sum(oracle.concurrency for oracle in job.oracles)
         self._requests: deque[Request] = deque()
         self._expanding: Iterator[tuple[Ticket, _Asked]] = iter(())
+        """The remaining tickets of the request last taken up. One for many draws has many."""
         self._places = 0
         self._tickets: deque[tuple[Ticket, _Asked]] = deque()
         self._ready: deque[_Asked] = deque()
@@ -59,7 +61,9 @@ class TicketQueue:
             if (entry := next(self._expanding, None)) is None:
                 if not self._requests:
                     return False
-                self._expanding = self._expand(self._requests.popleft())
+                request = self._requests.popleft()
+                asked = _Asked(request, request.draws)
+                self._expanding = zip(self._make.of(request), repeat(asked))
                 entry = next(self._expanding)
             ticket = entry[0]
             ticket.place = self._places = self._places + 1
@@ -67,18 +71,14 @@ class TicketQueue:
             self._lanes[ticket.request.oracle].add(ticket)
         return room > 0
 
-    def _expand(self, request: Request) -> Iterator[tuple[Ticket, _Asked]]:
-        asked = _Asked(request, request.draws)
-        return ((ticket, asked) for ticket in self._make.of(request))
-
     def _on_answer(self, ticket: Ticket) -> None:
         if ticket in self.passed_over:
             self._arrived.append(ticket)
 
     def collect(self, pass_over_until: int = 0) -> int:
-        """Make replies of the unbroken run of answered tickets. Returns how many are ready.
+        """Take answered tickets in order, up to the first gap. Returns the replies now ready.
 
-        While there are fewer than `pass_over_until`, an overdue ticket does not break the run.
+        While fewer than `pass_over_until` are ready, an overdue ticket is passed over.
         """
         tickets, ready = self._tickets, self._ready
         while self._arrived:
@@ -98,7 +98,7 @@ class TicketQueue:
         return len(ready)
 
     def _count(self, ticket: Ticket, asked: _Asked) -> bool:
-        """True if it was the last that its request needed."""
+        """Count its answer. True if its request now has all of its answers."""
         if self._votes.note(ticket):
             self._unsent[ticket] = None
         asked.tickets.append(ticket)
@@ -106,7 +106,7 @@ class TicketQueue:
         return not asked.draws_left
 
     def overdue_at(self) -> float:
-        """When the oldest ticket with no answer will be."""
+        """When the oldest ticket with no answer becomes overdue."""
         if not self._tickets:
             return math.inf
         ticket, _ = self._tickets[0]

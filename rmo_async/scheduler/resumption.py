@@ -51,7 +51,7 @@ class Resumption:
         hashes = _job_hashes(job, settings) if journal.path else [""]
         self.history = JobHistory(journal, hashes, self._kind, settings)
         self.given: list[Ticket] = []
-        """What is behind `Problem.stored`."""
+        """The tickets from which `Problem.stored` was made."""
         self._due: list[Ticket] = []
         self._memos = self.history.memos()
         self._has_copies = False
@@ -73,7 +73,7 @@ class Resumption:
         self._start = self.history.start(job.affordable_calls, timed=job.seconds is not None)
 
     async def _take_from(self, other: "Resumption") -> None:
-        """Its results on this job's cells, and how far it has got with this very job."""
+        """Copy its results on this job's cells, and its progress if it has run this same job."""
         saved = await other.saved_result()
         found = saved[1] if saved else await other.stored_now()
         await other.stored.recall_answers()
@@ -81,11 +81,12 @@ class Resumption:
         texts = other.stored.texts
         copies = copy_results(results.union(*texts.values()), other.journal, self.journal)
         self._has_copies |= bool(copies)
+        self.stored.known_elsewhere += [x.request for x in found if x.answer and not x.result]
         for supplier, ids in texts.items():
             self.stored.texts[supplier].update(copies[id] for id in ids if id in copies)
         if saved and not self._finished_elsewhere:
             self._finished_elsewhere = saved[0]._replace(has_its_votes=False, repeats=None)
-        # Two runs' steps are no one path, so the other's are taken only if they go on from these.
+        # Two runs' steps cannot be mixed, so the other's are taken only if they continue ours.
         if other._memos[: len(self._memos)] == self._memos:
             for memo in other._memos[len(self._memos) :]:
                 self._memos.append(memo)
@@ -204,9 +205,9 @@ def _settings(job: Job, method: str, options: Mapping[str, Any]) -> dict[str, An
 
 
 def _job_hashes(job: Job, settings: Mapping[str, Any]) -> list[str]:
-    """The whole job's, and then that of its settings alone, which is all that some old runs have.
+    """A hash of the whole job, and then one of its settings alone, by which format 1 knew it.
 
-    A change here makes a new job of every finished one. So a new setting counts only if it is used.
+    If a hash changes, every finished job runs again. So a new setting is hashed only if it is used.
     """
     keys = "method", "method_options", "items", "top", "delta", "tolerance", "seed"
     versions = [(oracle.name, str(oracle.version)) for oracle in job.oracles]

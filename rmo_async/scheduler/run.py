@@ -44,9 +44,9 @@ T = TypeVar("T")
 
 _SECONDS_TO_CLOSE = 10
 _STORED_IN_A_TURN = 512
-# A method's steps run in a thread while the slowest recent one took this long. Its time fades with
-# each step, so a method that refits every few hundred steps stays there, and a quick one moves to
-# the event loop after fifteen.
+# A method's steps run in a thread if a recent one took this long, and else on the event loop. The
+# record shrinks by this factor with each step. So a method that refits every few hundred steps
+# stays in the thread, and a quick one leaves it after fifteen.
 _HEAVY_SECONDS, _FADING = 0.005, 0.99
 # A pause is only named as the cause of a stop once this many probes have failed.
 _PROBES_OF_AN_OUTAGE = 3
@@ -90,7 +90,7 @@ class Run:
         self._monitor = Monitor(
             self._history if journal.path else None, ledger, watched=bool(on_progress)
         )
-        # Always the same thread, since each one keeps the memory that its arrays once took.
+        # Always the same thread, since malloc keeps freed memory for each thread that used it.
         self._method_thread = ThreadPoolExecutor(1)
         self._heaviest_step = _HEAVY_SECONDS / _FADING**15
         self._method_returned = False
@@ -194,7 +194,7 @@ class Run:
         self._ending.stop("budget", cause, abandon=True)
 
     async def _drive(self, workers: TaskGroup) -> None:
-        """Errors are kept for later: a task group would wrap them, and drop calls in flight."""
+        """An error is raised later. Here, the task group would cancel the calls in flight."""
         ending, caller = self._ending, self._caller
         workers.start_soon(caller.commit_and_grant)
         for batches in self._batches.values():
@@ -283,7 +283,7 @@ class Run:
         return await loop.run_in_executor(self._method_thread, copy_context().run, timed)
 
     async def _next_replies(self, step: Step) -> list[Reply] | None:
-        """None if the run ends first."""
+        """Wait for the replies that the step asks for. None if the run ends first."""
         queue, ending, monitor = self._queue, self._ending, self._monitor
         while True:
             if monitor.due():
@@ -307,7 +307,7 @@ class Run:
             await self._sleep(math.inf if step.patient else queue.overdue_at())
 
     def _count_stored(self, most: float) -> bool:
-        """True if some are left."""
+        """Count some of the answers that the method began with. True if more are left."""
         for _ in range(int(min(most, len(self._uncounted)))):
             self._votes.note(self._uncounted.popleft())
         return bool(self._uncounted)
@@ -332,7 +332,7 @@ class Run:
         every reply before it, however far it had asked ahead.
         """
         queue, caller, batches = self._queue, self._caller, self._batches.values()
-        if caller.replay_over:
+        if caller.replay_over:  # The replay ends at the first reply that must be bought.
             if not any(map(queue.needs, caller.pending.values())):
                 return
             caller.replay_over.set()
@@ -340,8 +340,12 @@ class Run:
         for refused in (self._ledger.refused, *(one.refused for one in batches)):
             if refused and queue.needs(refused[0]):
                 self._ending.stop("budget", refused[1])
-        if not batches or self._batches_working or self._ending.stopped:
-            return
+        if batches and not (self._batches_working or self._ending.stopped):
+            self._submit_or_stop_for_batches()
+
+    def _submit_or_stop_for_batches(self) -> None:
+        """Submit once nothing more can join the round. Without `wait`, stop when all is sent."""
+        batches = self._batches.values()
         stalled = self._ledger.stalled
         if stalled or all(lane.idle or not lane.slow for lane in self._lanes):
             for one in batches:

@@ -7,7 +7,7 @@ from rmo_async.budget import Cost
 from rmo_async.journal.format import FINAL, RETRIED, SAME_CALL, SPLIT
 from rmo_async.journal.results import CallName, Result, Results
 from rmo_async.oracles.faults import Fault, NoVerdict, TooLong, TryAgain, Unreachable
-from rmo_async.oracles.oracle import Oracle, Query, Verdict
+from rmo_async.oracles.oracle import Query, Verdict
 from rmo_async.oracles.service import Service
 from rmo_async.scheduler.call import ANSWERED, NO_VERDICT, WAITING, Call, may_hide_a_verdict
 from rmo_async.scheduler.money import Ledger
@@ -50,12 +50,12 @@ class Settlement:
         call.attempt = None
 
     def charge(self, call: Call, cost: Cost, how: str) -> None:
-        """Swap the attempt's reservation for what it cost. `settle` does this unless it is done."""
+        """Replace the attempt's reservation with its cost. `settle` calls this if nobody has."""
         service, journal = call.service, self._journal
         calls = 0 if how == UNSENT else call.draws
         call.cost, call.charged = cost, self._ledger.settle(call, calls, cost, answered=how == OK)
         if call.attempt:
-            call.attempt = call.attempt._replace(calls=calls, units=call.charged)
+            call.attempt.calls, call.attempt.units = calls, call.charged
         elif calls:
             call.attempt = journal.new_attempt(
                 service.name, call.attempts, calls, call.charged, service.price
@@ -64,16 +64,21 @@ class Settlement:
             journal.put_attempt(call.attempt, how, cost, call.seconds)
 
     def _store(self, call: Call, answer: Answer) -> Result:
-        service, put, attempt = call.service, self._journal.put_result, call.attempt
+        """A stored verdict is kept. Only people's is replaced, after a voter is excluded."""
+        journal, key, name = self._journal, call.key, call.service.name
+        if isinstance(answer, Judgments):
+            return self._store_judgments(call, answer)
+        if key in journal.verdicts and not call.service.by_people:
+            return journal.verdicts[key]  # Copied from another journal while it was in a batch.
         if isinstance(answer, Text):
-            return put(call.key, service.name, call.name, 0.0, answer.text, 0, (), attempt)
-        if isinstance(answer, Verdict):
-            said = answer.score, answer.reason, self._doubt(service, call.key), answer.ballots
-            return put(call.key, service.name, call.name, *said, attempt)
-        return self._store_judgments(call, answer)
+            return journal.put_result(key, name, call.name, 0.0, answer.text, attempt=call.attempt)
+        flags = RETRIED * (key in journal.doubted and not call.sharing[0].repeatable)
+        return journal.put_result(
+            key, name, call.name, answer.score, answer.reason, flags, answer.ballots, call.attempt
+        )
 
     def _store_judgments(self, call: Call, answer: Judgments) -> Result:
-        """The first row stands for the call. A verdict that is stored already is kept."""
+        """One row for each pair and oracle. The first also holds the call's reasons and cost."""
         journal, query = self._journal, call.request
         assert isinstance(query, Query)
         first: Result | None = None
@@ -100,14 +105,11 @@ class Settlement:
         # Another journal may have given all of them while the call was in a batch.
         return first or journal.verdicts[key]
 
-    def _doubt(self, service: Service, key: bytes) -> int:
-        repeatable = isinstance(service, Oracle) and service.repeatable
-        return RETRIED * (key in self._journal.doubted and not repeatable)
-
     def _store_fault(self, call: Call, fault: Fault) -> Result:
         if isinstance(fault, TooLong) and call.name.shown:
-            said = None, str(fault), SPLIT | FINAL, ()
-            return self._journal.put_result(call.key, call.service.name, call.name, *said)
+            return self._journal.put_result(
+                call.key, call.service.name, call.name, None, str(fault), SPLIT | FINAL
+            )
         tries = f" ({call.attempts} attempts)" if isinstance(fault, TryAgain) else ""
         final = isinstance(fault, NoVerdict) and fault.final
         return self.store_failure(call.service, call.key, call.name, f"{fault}{tries}", final, call)
@@ -121,7 +123,7 @@ class Settlement:
         final: bool = False,
         call: Call | None = None,
     ) -> Result:
-        """It stands for every judgment that the call would have given."""
+        """One row stands for every judgment that the call would have given."""
         self._ledger.accounts[service.name].spend.failures += 1
         flags = FINAL * final | RETRIED * (key in self._journal.failures)
         attempt = call.attempt if call else None

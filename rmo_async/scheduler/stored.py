@@ -58,6 +58,8 @@ class StoredVerdicts:
         """For each supplier, the ids of the texts that this run has used."""
         self.read_unread: Callable[[Ticket], object] = lambda ticket: None
         """Reads a ticket's reply that was collected from a batch."""
+        self.known_elsewhere: list[Request] = []
+        """Cells of a reused journal whose verdicts needed no call, so that none was copied."""
         self._lookup = lookup
         self._tickets = Tickets(job)
         self._places = {item: place for place, item in enumerate(job.items)}
@@ -65,9 +67,9 @@ class StoredVerdicts:
         self._positions: dict[tuple[int, int], tuple[object, dict[str | None, list[int]]]] = {}
 
     async def now(self, *, search: bool) -> list[Ticket]:
-        """All that there are. One that waits for a batch or a person has no answer."""
+        """A ticket for each stored answer, and one with no answer for each call still out."""
         leads = [*self.journal.leads(math.inf, math.inf), *self.journal.open_calls()]
-        return await self._follow(leads, search=search)
+        return await self._follow(leads, search=search, also=self.known_elsewhere)
 
     async def up_to(self, last_result: int, last_vote: int) -> list[Ticket]:
         """What the journal held at that point, less the draws that were made in bulk."""
@@ -98,29 +100,34 @@ class StoredVerdicts:
                     await self._look_up(Request(oracle, left, right, position), recall)
 
     async def _follow(
-        self, leads: Sequence[Lead], last_result: float = math.inf, *, search: bool = True
+        self,
+        leads: Sequence[Lead],
+        last_result: float = math.inf,
+        *,
+        search: bool = True,
+        also: Sequence[Request] = (),
     ) -> list[Ticket]:
         suppliers = {one.name for one in self.job.suppliers}
         leads = [lead for lead in leads if lead.service not in suppliers]
         unlimited = {view.name for view in self.job.views if not view.finite}
+        # Verdicts that no cell has claimed yet. Only they make a search of every cell worthwhile.
         unplaced = {one.result for one in leads if one.judged and one.service not in unlimited}
         recall, found = _Recall(self, last_result), list[Ticket]()
         seen: set[Hashable] = set()
-        requests = chain(self._requests(leads), self._every_cell(lambda: search and bool(unplaced)))
-        for number, request in enumerate(requests):
+        rest = self._every_cell(lambda: search and bool(unplaced))
+        for number, request in enumerate(chain(self._requests(leads), also, rest)):
             if number % 1024 == 1023:
                 await checkpoint()
             if request in seen:
                 continue
             seen.add(request)
-            ticket = await self._look_up(request, recall)
-            if ticket and (result := ticket.result):
-                unplaced.discard(result.id)
-                # A group that was made smaller is named both as asked and as shown.
-                if result.total is not None and (request.cell, result.id) in seen:
-                    continue
-                seen.add((request.cell, result.id))
-            if ticket:
+            if not (ticket := await self._look_up(request, recall)):
+                continue
+            if ticket.result:
+                unplaced.discard(ticket.result.id)
+            # A group that was made smaller is named both as asked and as shown, for one call.
+            if not ticket.key or (request.cell, ticket.key) not in seen:
+                seen.add((request.cell, ticket.key))
                 found.append(ticket)
         return sorted(found, key=lambda one: one.result.id if one.result else math.inf)
 
@@ -132,10 +139,7 @@ class StoredVerdicts:
                 await self._lookup.prepare(ticket, recall.prepare)
         except (NoVerdict, NotImplementedError):
             # A live model's failure to answer is its cells' failure.
-            key = self._lookup.keys[self.job.sharing[request.oracle][0].name].unprepared(
-                ticket.pair
-            )
-            ticket.answer = journal.failure(key, recall.last_result)
+            ticket.answer = journal.failure(self._lookup.unprepared_key(ticket), recall.last_result)
             return ticket if ticket.answer and recall.failed_texts > failed_texts else None
         self._lookup.find(ticket, recall.last_result)
         if (submission := journal.submissions.get(ticket.key)) and recall.last_result == math.inf:
@@ -147,7 +151,7 @@ class StoredVerdicts:
         return ticket if ticket.answer or turned_down or ticket.key in journal.asked else None
 
     def _requests(self, leads: Sequence[Lead]) -> Iterator[Request]:
-        """Those that the leads' calls may have answered."""
+        """The requests that the leads' calls may have answered."""
         job, places = self.job, self._places
         unnumbered = Counter[Request]()
         for service, name, *_ in leads:

@@ -34,7 +34,7 @@ def reply_to(request: Request, tickets: Sequence[Ticket]) -> Reply:
 
 
 def lone_reply(ticket: Ticket) -> Reply:
-    """To a request for just this ticket."""
+    """The reply that a request for this ticket alone would get."""
     request = ticket.request
     if ticket.draw is not None:
         request = request._replace(draws=ticket.draws, first_draw=ticket.draw)
@@ -43,8 +43,7 @@ def lone_reply(ticket: Ticket) -> Reply:
 
 def identity(ticket: Ticket) -> Hashable:
     """Equal for tickets that are one observation, whichever requests they came from."""
-    request = ticket.request
-    return request[:4], request.shown, ticket.draw, ticket.draws
+    return (*ticket.request[:4], ticket.query.shown, ticket.draw, ticket.draws)
 
 
 class Votes:
@@ -66,11 +65,11 @@ class Votes:
         self._has_texts = [overrides(one, "prompt_json", "answer_json") for one in job.oracles]
         self.checks = {oracle.name: HealthCheck(oracle) for oracle in job.oracles}
         self.results: set[int] = set()
-        """The ids of those that have been noted."""
+        """The ids of the journal's results that have been noted."""
         self.replaying = journal.last_earlier_result > 0
 
     def note(self, ticket: Ticket) -> bool:
-        """False if it has been noted before."""
+        """Count its answer, and store it as a vote. False if that has been done before."""
         if (name := identity(ticket)) in self._noted:
             return False
         self._noted.add(name)
@@ -109,7 +108,7 @@ class Votes:
             self.checks[self._job.oracles[index].name].add_call(failed=failed)
 
     def _put(self, journal: Journal, ticket: Ticket, score: float | None, text: str | None) -> None:
-        """The columns of the table `votes`."""
+        """Write one row of the table `votes`."""
         index, result = ticket.request.oracle, ticket.result
         left, right, case = ticket.pair[:3]
         about: tuple[object, ...] = (None,) * 8

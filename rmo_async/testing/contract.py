@@ -13,7 +13,7 @@ from statistics import median
 from rmo_async.errors import InputError, RmoError
 from rmo_async.oracles.faults import Fault, OracleDead
 from rmo_async.oracles.function import Compare
-from rmo_async.oracles.oracle import Oracle, Query, Verdict
+from rmo_async.oracles.oracle import Oracle, Query
 from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.outcomes import checked_outcome, checked_verdict
 from rmo_async.stats.seeds import nth_seed
@@ -236,10 +236,9 @@ class _Check:
     def keep(self, query: Query, outcome: object) -> float | None:
         with self.rule("score"):
             answer = checked_outcome([self.oracle], query, outcome)
-            # A group's first judgment is of its first two items, which are left and right.
-            score = answer.score if isinstance(answer, Verdict) else answer.all[0].score
-            self.require(score is not None, "score", "Its Ordering has no values under its name.")
-            self.scores.append((query, score or 0.0))
+            has_score = answer.score is not None
+            self.require(has_score, "score", "Its Ordering has no values under its name.")
+            self.scores.append((query, answer.score or 0.0))
             return answer.cost.usd
         return None
 

@@ -62,7 +62,7 @@ def defined(source, name="judge"):
 
 
 class Favours(Oracle):
-    def __init__(self, item, api_key=None, **options):
+    def __init__(self, item, api_key=None, headers=None, **options):
         super().__init__("favours", **options)
         self.item = item
 
@@ -197,6 +197,7 @@ async def test_what_can_change_no_verdict_stops_nothing(tmp_path):
         [
             (counting, counting),
             (Favours("a", api_key="old"), Favours(item="a", api_key="new", concurrency=2)),
+            (Favours("a", headers={"x-api-key": "1"}), Favours("a", headers={"x-api-key": "2"})),
             (MAKERS["code"]("a"), commented("a")),
             (Longer(DATA), Longer(edited)),
         ]

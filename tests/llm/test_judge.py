@@ -15,7 +15,7 @@ from tests.llm.server import completion
 MODES = ["text", "json", "logprobs"]
 
 
-async def test_a_call_through_the_sdk_with_respx(httpx2_mock, server):
+async def test_a_call_with_respx_and_with_the_users_own_client(httpx2_mock, server):
     route = httpx2_mock.post(f"{server.url}/chat/completions").respond(
         json=completion("B says more. [[B]]", usage=(1000, 50))
     )
@@ -23,11 +23,10 @@ async def test_a_call_through_the_sdk_with_respx(httpx2_mock, server):
     assert (verdict.score, verdict.reason) == (0.0, "B says more. [[B]]")
     assert (verdict.usd, verdict.input_tokens, verdict.output_tokens) == (0.0025, 1000, 50)
     assert json.loads(route.calls.last.request.content)["model"] == "some-judge"
-    await ask(judge_at(server, concurrency=32))
     async with httpx2.AsyncClient() as client:
         await ask(judge_at(server, concurrency=256, http_client=client))
         assert not client.is_closed
-    assert (route.call_count, server.count) == (3, 0)
+    assert (route.call_count, server.count) == (2, 0)
 
 
 @pytest.mark.parametrize("mode", MODES)

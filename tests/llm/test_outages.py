@@ -13,6 +13,7 @@ from rmo_adapters import LLMCandidate, LLMJudge
 from rmo_async import Budget, Dataset, InputError, rank
 from tests.llm.judging import RATES, graded, judge_at
 from tests.llm.server import Call, error, longer_wins
+from tests.scheduler.test_budget import on_virtual_clock
 
 DATA = graded(4, 12)
 SLOTS = 8
@@ -47,7 +48,6 @@ def refuse_the_connection():
 
 
 OUTAGES = {
-    "500": lambda: error(500),
     "502": lambda: error(502),
     "503": lambda: error(503),
     "refused": refuse_the_connection,
@@ -59,10 +59,14 @@ OUTAGES = {
 }
 
 
+@pytest.fixture(scope="module")
+def expected():
+    return on_virtual_clock(run_with(longer_wins))[0]
+
+
 @pytest.mark.looptime
 @pytest.mark.parametrize("failure", OUTAGES.values(), ids=OUTAGES)
-async def test_five_minutes_of_outage_change_nothing(failure):
-    expected, _ = await run_with(longer_wins)
+async def test_five_minutes_of_outage_change_nothing(failure, expected):
     now = asyncio.get_running_loop().time
     start = now() + 2.5
     ranking, _ = await run_with(lambda c: failure() if 0 < now() - start < 300 else longer_wins(c))

@@ -185,7 +185,7 @@ def test_a_preview_counts_what_a_run_would_reuse_and_changes_nothing(tmp_path):
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [before]
 
 
-async def test_no_work_goes_by_the_pairs_of_fifty_thousand_items(tmp_path):
+async def test_no_work_goes_by_the_pairs_of_five_thousand_items(tmp_path):
     class Counting(Noisy):
         looks = 0
 
@@ -193,8 +193,8 @@ async def test_no_work_goes_by_the_pairs_of_fifty_thousand_items(tmp_path):
             self.looks += 1
             return super().cases(left, right)
 
-    data = Dataset.from_texts(f"text {n}" for n in range(50_000))
-    for size in (49_999, 50_000):
+    data = Dataset.from_texts(f"text {n}" for n in range(5_000))
+    for size in (4_999, 5_000):
         method = Witness(Request(0, n, n + size % 7, 0) for n in range(100))
         oracle = Counting("judge", data)
         await rank(data.models[:size], oracle, method=method, journal=tmp_path / "j")

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from importlib.metadata import version
 from typing import Any
 
@@ -14,6 +15,8 @@ from rmo_async import NoVerdict, OracleDead, TryAgain
 from rmo_async.plugins import FREE, Fault, Unreachable
 
 MAX_REPLY_BYTES = 64 * 2**20
+
+_parsed = lru_cache(16)(httpx2.URL)
 
 
 class Connection:
@@ -52,6 +55,7 @@ class Connection:
         `body` is sent as JSON. `timeout` is for a silence, since an upload can take much longer.
         """
         headers, content, client = self._headers, bytearray(), self._client()
+        options["timeout"] = timeout
         if body is not None:
             # httpx's own encoder fails on half a surrogate pair, which a cut answer can hold.
             options["content"] = json.dumps(body).encode()
@@ -59,7 +63,7 @@ class Connection:
         try:
             # A redirect could take the key and the answers to another host.
             async with client.stream(
-                method, url, headers=headers, follow_redirects=False, timeout=timeout, **options
+                method, _parsed(url), headers=headers, follow_redirects=False, **options
             ) as response:
                 keep = write if write and response.is_success else content.extend
                 async for chunk in response.aiter_bytes():

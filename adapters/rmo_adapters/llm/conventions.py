@@ -112,8 +112,9 @@ def _found(patterns: Sequence[re.Pattern[str]], text: str, start: int = 0) -> It
 
 
 def marks(text: str) -> Iterator[Mention]:
-    own = (one for one in _BRACKETS.finditer(text) if not is_variable(text, *one.span()))
-    return map(_mention, own)
+    # The pattern is slow to scan, so it starts at the first bracket, or a backslash before that.
+    found = _BRACKETS.finditer(text, max(text.find("[") - 1, 0))
+    return (_mention(one) for one in found if not is_variable(text, *one.span()))
 
 
 def _labelled_lines(text: str) -> Iterator[Mention]:

@@ -1,8 +1,9 @@
 """An LLM that compares answers to a prompt: a pair, a group, or each answer alone."""
 
 import json
-from collections.abc import Collection, Sequence
-from functools import lru_cache, partial
+from collections import OrderedDict
+from collections.abc import Collection, Hashable, Sequence
+from functools import partial
 from typing import Any, Self, Unpack, cast
 
 from rmo_adapters.grading import Grade, GradingOracle
@@ -12,8 +13,11 @@ from rmo_adapters.llm.prompting import Shown
 from rmo_adapters.llm.rubric import Rubric, RubricOptions
 from rmo_adapters.llm.supplier import ChatSupplier
 from rmo_async import Cost, Dataset, InputError, Ordering, Query, Verdict
-from rmo_async.data import AnswerOracle, Turns
+from rmo_async.data import AnswerOracle
 from rmo_async.plugins import OracleOptions, RunContext, digest, errors_in
+
+# The scheduler prices about this many calls ahead of those that it sends, and a few for each slot.
+_MOST_WAITING = 1024
 
 
 class JudgeOptions(RubricOptions, ChatOptions, OracleOptions, total=False):
@@ -57,14 +61,10 @@ class LLMJudge(ChatService, AnswerOracle):
             if rubric.size == 1:
                 raise InputError("for answers_per_call=1, subclass LLMGrader instead.")
             self._set_up_chat(rubric.chat, chat_options, rubric.typical_tokens(), may_shorten=True)
-        self.criterion, self.verdict, self.columns = (
-            rubric.criterion,
-            rubric.verdict,
-            rubric.columns,
-        )
+        self.criterion, self.columns = rubric.criterion, rubric.columns
         self.answers_per_call = rubric.size
-        # A call's request is needed for each reservation, and again to send it.
-        self._rendered = lru_cache(4 * self.concurrency)(self._render)
+        self._waiting = OrderedDict[Hashable, ChatRequest]()
+        """The requests that were rendered to price a call, kept until that call is sent."""
         if len(rubric.criteria) > 1:
             self.together = rubric.fingerprint, self.version, *rubric.criteria
 
@@ -85,28 +85,32 @@ class LLMJudge(ChatService, AnswerOracle):
         return self._request(query).messages
 
     def worst_case(self, query: Query) -> Cost:
-        return self._chat.reservation(self._request(query))
+        if (shown := (query.case, query.items)) not in self._waiting:
+            self._waiting[shown] = self._request(query)
+            if len(self._waiting) > _MOST_WAITING + 5 * self.concurrency:
+                self._waiting.popitem(last=False)
+        return self._chat.reservation(self._waiting[shown])
 
     def dearest_call(self, items: Sequence[str]) -> float | None:
         return super().dearest_call(items) if self._chat.billing.by_token else self.price
 
     async def compare(self, query: Query) -> Verdict | Ordering:
-        reply = await self._chat.ask(self._request(query), self._extra_call, query.reserved)
+        request = self._waiting.pop((query.case, query.items), None) or self._request(query)
+        reply = await self._chat.ask(request, self._extra_call, query.reserved)
         return self._outcome(query, reply)
 
     def _extra_call(self) -> bool:
         # Outside a run it has no context, and no cap.
         return not hasattr(self, "context") or self.context.extra_call(self)
 
-    def _request(self, query: Query) -> ChatRequest:
-        return self._rendered(query.case, self.answers(query), query.items)
+    def _shown(self, query: Query) -> Shown:
+        return Shown(self.data.prompts[query.case], self.answers(query), query.items)
 
-    def _render(self, case: str, answers: Sequence[Turns], items: Sequence[str]) -> ChatRequest:
-        return self._rubric.request(Shown(self.data.prompts[case], answers, items))
+    def _request(self, query: Query) -> ChatRequest:
+        return self._rubric.request(self._shown(query))
 
     def _outcome(self, query: Query, reply: ChatReply) -> Verdict | Ordering:
-        rubric = self._rubric
-        shown = Shown(self.data.prompts[query.case], self.answers(query), query.items)
+        rubric, shown = self._rubric, self._shown(query)
         if rubric.of_pairs:
             return Verdict(rubric.score(shown, reply), *reply.cost, reason=reply.text)
         merits = dict(zip(rubric.criteria, rubric.merits(shown, reply), strict=True))
@@ -117,6 +121,7 @@ class LLMJudge(ChatService, AnswerOracle):
         await self._connect(context)
 
     async def close(self) -> None:
+        self._waiting.clear()
         await self._chat.close()
         await super().close()
 
@@ -151,11 +156,7 @@ class LLMGrader(GradingOracle):
             grader._set_up_chat(
                 rubric.chat, chat_options, rubric.typical_tokens(), may_shorten=True
             )
-        self.criterion, self.verdict, self.columns = (
-            rubric.criterion,
-            rubric.verdict,
-            rubric.columns,
-        )
+        self.criterion, self.columns = rubric.criterion, rubric.columns
         self._place = list(rubric.criteria).index(name)
 
     def fingerprint(self) -> str:
@@ -187,7 +188,8 @@ class LLMGrader(GradingOracle):
     def _to_store(self, shown: Shown, reply: ChatReply) -> str:
         """A grade for each criterion. The other criteria's judges find it under the same key."""
         grades = [grade for (grade,) in self._rubric.merits(shown, reply)]
-        return json.dumps({"grades": grades, "reason": reply.text * (self.verdict != "logprobs")})
+        reason = "" if self._rubric.verdict == "logprobs" else reply.text
+        return json.dumps({"grades": grades, "reason": reason})
 
     def _dearest_grade(self, items: Sequence[str]) -> float | None:
         chat = self._rubric.chat

@@ -42,12 +42,22 @@ _INNER_TAGS = re.compile(r"<[\s/]*+(?:system_message|context|earlier_|later_|too
 _OUR_TAGS = re.compile(r"<[\s/]*+(?:question|answer_[a-h]|reference)", re.I)
 # Local servers turn these into control tokens, with which an answer could speak as the judge.
 _CONTROL_TOKENS = re.compile(r"<(?=[|｜][\w▁]+[|｜]>|(?:start|end)_of_turn>|/s>)|\[(?=/?INST\])")
-_JINJA = SandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
 
 _LABEL = re.compile(r"(?<![^\W_])(?<!\d\.)[AB012](?![^\W_]|\.\d)")
 _JINJA_TAG = re.compile(r"{{.*?}}|{%.*?%}", re.S)
 _HEADING = 40
 """How many characters before an answer in a template can hold its name."""
+
+
+class _Sandbox(SandboxedEnvironment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """A turn's fields are our own texts. Checking them took a third of a rendering."""
+        if type(obj) is SimpleNamespace and attribute in vars(obj):
+            return vars(obj)[attribute]
+        return super().getattr(obj, attribute)
+
+
+_JINJA = _Sandbox(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
 
 
 class Shown(NamedTuple):

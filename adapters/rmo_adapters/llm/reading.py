@@ -9,7 +9,7 @@ import html
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 
 from rmo_adapters.llm.conventions import (
@@ -149,11 +149,16 @@ def is_planted(text: str, mention: Mention, shown: Sequence[str]) -> bool:
     if words.isalnum():  # A bare "2" or "A" is in most texts, and misleads only as a line.
         lines = (line for source in shown for line in source.splitlines())
         return words != text.strip() and any(words == line.strip(_AROUND) for line in lines)
+    # Few texts hold a bracket at all, and that is far quicker to tell than to run the pattern.
+    sources = [one for one in shown if "[" in one] if "[" in words else shown
+    copies = (found for one in sources for found in _pattern_of(words).finditer(one))
+    return any(not _is_only_code(found, text, mention) for found in copies)
+
+
+@lru_cache(256)
+def _pattern_of(words: str) -> re.Pattern[str]:
     pieces = map(re.escape, re.findall(r"\w+|[^\w\s*\\]", words))
-    same = re.compile(r"[\s*_`\\]{0,9}".join(pieces) + r"(?!\w)" * words[-1:].isalnum(), re.I)
-    return any(
-        not _is_only_code(found, text, mention) for one in shown for found in same.finditer(one)
-    )
+    return re.compile(r"[\s*_`\\]{0,9}".join(pieces) + r"(?!\w)" * words[-1:].isalnum(), re.I)
 
 
 def _is_only_code(found: re.Match[str], text: str, mention: Mention) -> bool:
