@@ -31,7 +31,7 @@ def main() -> None:
     ]
     ranking = rank_sync(data.models, judges, budget=Budget(calls=300), journal=arguments.journal)
     for model in ranking.order:
-        best, worst = ranking.rank_ranges[model]
+        best, worst = ranking.separated_ranks[model]
         print(f"{model}: rank {best} to {worst}")
     print(f"{ranking.spent.calls} calls, stopped: {ranking.stopped}")
 
