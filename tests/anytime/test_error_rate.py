@@ -17,11 +17,9 @@ from rmo_async.methods.anytime.sharpness import Sharpness
 from rmo_async.methods.anytime.table import Bursts, PairTable
 from rmo_async.protocol import OracleView, Problem, Request
 from rmo_async.testing.simulation import simulate
+from tests.error_rates import errs_too_often
 
 DELTA = 0.3
-# Intact rules err in under 20% of the runs, and broken ones in over 60%. At these counts both are
-# about three standard errors from δ, or more, so other rounding should not flip the answer.
-RUNS, BROKEN_RUNS = 100, 25
 
 
 def be_reckless(patch):
@@ -70,11 +68,11 @@ def deal_cells_in_table_order(patch):
 
 
 def sorted_tied_table():
-    return errors.tied_tables(size=3, winner=lambda prompt: prompt < 30)
+    return errors.tied_tables(size=3, prompts=16, winner=lambda prompt: prompt < 8)
 
 
 CASES = {
-    "the bank": (errors.equal(8), {"tolerance": 0, "budget": Budget(calls=1_200)}, forgive_debts),
+    "the bank": (errors.equal(6), {"tolerance": 0, "budget": Budget(calls=500)}, forgive_debts),
     "top-K": (
         partial(errors.tied_leaders, size=3),
         {"top": 1, "tolerance": 0.1},
@@ -95,13 +93,14 @@ def test_false_claims_stay_within_delta_unless_the_rule_is_broken(case, monkeypa
     instance, options, sabotage = CASES[case]
     be_reckless(monkeypatch)
 
-    def error_rate(runs):
+    def errs(seed):
         unaudited = RmoAnytime(audit=False)
-        return simulate(unaudited, instance, seeds=runs, delta=DELTA, **options).error_rate
+        return simulate(unaudited, instance, seeds=[seed], delta=DELTA, **options).error_rate
 
-    assert error_rate(RUNS) <= DELTA
+    # Intact rules err in under 20% of the runs, so the line between the two lies at about δ.
+    assert not errs_too_often(errs, allowed=0.2, broken=0.4)
     sabotage(monkeypatch)
-    assert error_rate(BROKEN_RUNS) > DELTA
+    assert errs_too_often(errs, allowed=DELTA, broken=0.6)
 
 
 @pytest.mark.parametrize("gap", [0, 0.3])

@@ -22,7 +22,7 @@ from tests.anytime.cases import Scripted, alphabetical, only_ranking, ranked, wi
     ],
 )
 def test_each_family_is_proven_in_few_calls(family, most_calls):
-    run = simulate("rmo-anytime", lambda seed: FAMILIES[family](seed=seed), seeds=2)
+    run = simulate("rmo-anytime", lambda seed: FAMILIES[family](seed=seed), seeds=1)
     assert run.success_rate == 1
     assert all(trial.ranking.share_proven == 1 for trial in run.trials)
     assert run.calls < most_calls

@@ -39,10 +39,10 @@ def test_a_stop_on_the_way_claims_nothing():
 def test_a_budget_too_small_for_a_proof_still_finds_the_best():
     run = simulate(
         "rmo-anytime",
-        lambda seed: families.uniform_noise(128, seed=seed),
+        lambda seed: families.uniform_noise(48, seed=seed),
         seeds=10,
         top=1,
-        budget=Budget(calls=3_750),
+        budget=Budget(calls=1_400),
     )
     assert run.success_rate >= 0.8
 

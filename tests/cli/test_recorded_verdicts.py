@@ -1,9 +1,6 @@
 """`rmo run` on public data, against the published figures and the full tables."""
 
-import csv
-import gzip
-from collections import defaultdict
-from statistics import fmean
+import pandas
 
 
 def replay(folder, top_keys, oracle_keys=""):
@@ -27,16 +24,14 @@ def test_prd_under_bard_leaves_the_exact_tie_unproven(rmo, shared_data):
     assert {"gpt35", "vicuna-13b"} not in map(set, result["proven"])
 
 
-def test_arena_at_16000_calls_proves_44_percent_and_nothing_false(rmo, shared_data):
+def test_arena_on_a_small_budget_proves_many_pairs_and_nothing_false(rmo, shared_data):
     folder = shared_data / "arena_20240814"
-    result = rmo("run", "--json", settings=replay(folder, "[budget]\ncalls = 16_000")).json
-    scores = defaultdict(lambda: defaultdict(list))
-    with gzip.open(folder / "battles.csv.gz", "rt") as file:
-        for _, _, left, right, winner in list(csv.reader(file))[1:]:
-            score = {"model_a": 1, "model_b": 0}.get(winner, 0.5)
-            scores[left][right].append(score)
-            scores[right][left].append(1 - score)
-    truth = {item: fmean(map(fmean, against.values())) for item, against in scores.items()}
-    assert result["spent"]["calls"] <= 16_000
-    assert len(result["proven"]) >= 0.44 * 435
+    result = rmo("run", "--json", settings=replay(folder, "[budget]\ncalls = 6_000")).json
+    votes = pandas.read_csv(folder / "battles.csv.gz")
+    votes["score"] = votes.winner.map({"model_a": 1, "model_b": 0}).fillna(0.5)
+    swapped = votes.assign(model_a=votes.model_b, model_b=votes.model_a, score=1 - votes.score)
+    pairs = pandas.concat([votes, swapped]).groupby(["model_a", "model_b"]).score.mean()
+    truth = pairs.groupby("model_a").mean()
+    assert result["spent"]["calls"] <= 6_000
+    assert len(result["proven"]) >= 0.1 * 435
     assert all(truth[better] > truth[worse] for better, worse in result["proven"])

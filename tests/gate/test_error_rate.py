@@ -21,39 +21,47 @@ from benchmarks.gate import (
 from rmo_adapters import Bernoulli
 from rmo_async import Budget, Oracle, TryAgain
 from rmo_async.stats.seeds import nth_uniform
+from tests.error_rates import errs_too_often
 
 DELTA = 0.2
 
 
-def ceiling(runs):
-    """The gate uses nearly all of delta, so allow for two standard errors of sampling."""
-    return DELTA + 2 * (DELTA * (1 - DELTA) / runs) ** 0.5
-
-
 @pytest.mark.parametrize("world", WORLDS)
 def test_an_equal_candidate_gets_a_decision_in_at_most_delta_of_the_runs(world):
-    found = [ranking for ranking, _ in trials(world, 0.5, 30, range(200), delta=DELTA)]
-    assert fmean(ranking.decision == "better" for ranking in found) <= DELTA
-    assert fmean(ranking.decision != "undecided" for ranking in found) <= ceiling(200)
-    assert fmean(not covers(ranking, 0.5) for ranking in found) <= ceiling(200)
+    def errs(seed):
+        [(ranking, _)] = trials(world, 0.5, 30, [seed], delta=DELTA)
+        return ranking.decision != "undecided" or not covers(ranking, 0.5)
+
+    assert not errs_too_often(errs, allowed=DELTA, broken=0.32)
 
 
 @pytest.mark.parametrize("trap", TRAPS)
 def test_clusters_missing_answers_and_panels_fool_only_a_gate_that_is_not_told(trap):
-    assert share_decided(trap, range(60), delta=DELTA) <= ceiling(60)
-    assert share_decided(trap, range(30), delta=DELTA, told=False) > ceiling(60)
+    def fooled(told):
+        def errs(seed):
+            return share_decided(trap, [seed], delta=DELTA, told=told)
+
+        return errs_too_often(errs, allowed=DELTA, broken=0.42)
+
+    assert not fooled(told=True) and fooled(told=False)
 
 
 def test_a_candidate_at_the_margin_passes_in_at_most_delta_of_the_runs():
-    found = trials(noisy, 0.4, 30, range(300), delta=DELTA, margin=0.1)
-    assert fmean(ranking.decision == "better" for ranking, _ in found) <= ceiling(300)
+    def errs(seed):
+        [(ranking, _)] = trials(noisy, 0.4, 30, [seed], delta=DELTA, margin=0.1)
+        return ranking.decision == "better"
+
+    assert not errs_too_often(errs, allowed=DELTA, broken=0.3)
 
 
 def test_an_unlimited_judge_that_favours_the_first_answer_fools_no_one():
     judge = Bernoulli("judge", PAIR, [[0.5, 0.5], [0.5, 0.5]], position_bias=0.5)
-    budget = Budget(calls=100)
-    found = [decide([judge], budget=budget, delta=DELTA, seed=seed) for seed in range(100)]
-    assert fmean(ranking.decision != "undecided" for ranking in found) <= DELTA
+
+    def errs(seed):
+        ranking = decide([judge], budget=Budget(calls=100), delta=DELTA, seed=seed)
+        return ranking.decision != "undecided"
+
+    assert not errs_too_often(errs, allowed=0.15, broken=0.3)
 
 
 def test_it_finds_a_small_gap_twice_as_often_as_kelly_stakes():
@@ -70,12 +78,14 @@ def test_the_interval_holds_after_an_early_stop_and_agrees_with_the_decision():
 
 
 def test_adding_prompts_until_it_decides_is_one_test_unless_it_forgets():
-    def share_decided(runs, **options):
-        found = [growing(0.5, range(10, 61, 10), x, delta=DELTA, **options) for x in range(runs)]
-        return fmean(ranking.decision != "undecided" for ranking in found)
+    def fooled(remember):
+        def errs(seed):
+            ranking = growing(0.5, range(10, 61, 10), seed, delta=DELTA, remember=remember)
+            return ranking.decision != "undecided"
 
-    assert share_decided(100) <= ceiling(100)
-    assert share_decided(50, remember=False) > ceiling(50)
+        return errs_too_often(errs, allowed=DELTA, broken=0.38)
+
+    assert not fooled(remember=True) and fooled(remember=False)
 
 
 def test_the_forecast_of_prompts_is_enough_to_decide_a_gap_that_holds():

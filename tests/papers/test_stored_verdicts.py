@@ -1,8 +1,10 @@
 """What the head-to-head methods make of verdicts that their own tests never read."""
 
+import shutil
+
 import pytest
 
-from rmo_async import Budget, FunctionOracle, rank
+from rmo_async import Budget, FunctionOracle, rank, rank_sync
 from rmo_async.methods.registry import METHODS
 from rmo_async.methods.unread import UnreadVerdicts
 from rmo_async.protocol import OracleView, Problem, Reply, Request
@@ -12,15 +14,19 @@ def alphabetical(query):
     return query.left < query.right
 
 
-@pytest.mark.parametrize("cases", [range(4), None])
+@pytest.fixture(scope="module", params=[range(4), None])
+def earlier_run(request, tmp_path_factory):
+    judge = FunctionOracle(alphabetical, cases=request.param)
+    journal = tmp_path_factory.mktemp("earlier") / "run.db"
+    rank_sync(list("dbec"), [judge], method="copeland", budget=Budget(calls=48), journal=journal)
+    return judge, journal
+
+
 @pytest.mark.parametrize("method", [name for name in METHODS if name != "win-rate"])
 async def test_an_item_added_with_no_budget_is_unranked_and_the_rest_keep_their_order(
-    method, cases, tmp_path
+    method, earlier_run, tmp_path
 ):
-    judge, journal = FunctionOracle(alphabetical, cases=cases), tmp_path / "run.db"
-    await rank(
-        ["d", "b", "e", "c"], [judge], method="copeland", budget=Budget(calls=48), journal=journal
-    )
+    judge, journal = earlier_run[0], shutil.copy(earlier_run[1], tmp_path)
     broke = Budget(calls=0, per="run")
     ranking = await rank(
         ["d", "a", "b", "e", "c"], [judge], method=method, budget=broke, journal=journal
