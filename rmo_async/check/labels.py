@@ -75,37 +75,20 @@ def read_labels(
     if labellers:
         votes = _by_labellers(votes, labellers)
     notes, names, prompts = list(votes.notes), votes.items, [*votes.prompts, None]
-    judges, voters = (
-        votes.judges_present,
-        [votes.voters[x] for x in np.unique(votes.voter) if x >= 0],
-    )
-    if several := [name for names in (judges, voters) if len(names) > 1 for name in names]:
-        notes.append(f"The labels are the votes of {some(several)}. --labeller picks among them.")
+    if len(judges := votes.judges_present) > 1:
+        notes.append(f"The labels are the votes of {some(judges)}. --labeller picks among them.")
+    # Notes go into files that may be published, so voters are only counted.
+    if (voters := len(np.unique(votes.voter[votes.voter >= 0]))) > 1:
+        notes.append(f"The labels are the votes of {voters:,} voters. --labeller picks among them.")
     named = len(judges) > 1 or votes.voter.max() >= 0
     chosen = bool((votes.sampling_weight != 1).any())
-    arrays = (
-        votes.prompt,
-        votes.left,
-        votes.right,
-        votes.score,
-        votes.count,
-        votes.judge,
-        votes.voter,
-    )
-    return [
-        Label(
-            prompts[prompt],
-            names[left],
-            names[right],
-            score,
-            count,
-            (judge, voter) if named else None,
-            chosen,
-        )
-        for prompt, left, right, score, count, judge, voter in zip(
-            *(array.tolist() for array in arrays), strict=True
-        )
-    ], notes
+    labels = []
+    for row in range(len(votes.score)):
+        left, right = names[votes.left[row]], names[votes.right[row]]
+        score, count = votes.score.item(row), votes.count.item(row)
+        voter = (votes.judge.item(row), votes.voter.item(row)) if named else None
+        labels.append(Label(prompts[votes.prompt[row]], left, right, score, count, voter, chosen))
+    return labels, notes
 
 
 def _by_labellers(votes: Votes, labellers: Sequence[str]) -> Votes:

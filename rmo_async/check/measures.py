@@ -7,7 +7,6 @@ from itertools import combinations
 import numpy as np
 
 from rmo_async.results.check import Agreement, Comparison, JudgeAgreement
-from rmo_async.results.findings import Interval
 from rmo_async.stats.agreement import agreement, kappa, kappa_gap, share, share_gap
 from rmo_async.stats.arrays import Codes, Floats
 
@@ -108,8 +107,6 @@ def compare_judges(
         common = (verdicts[one].sum(axis=2) * verdicts[other].sum(axis=2))[..., None]
         ours, theirs = (evidence.confusion(verdicts[judge] * common) for judge in (one, other))
         if gap := kappa_gap(ours, theirs, error=delta / len(pairs)):
-            flipped = Comparison(
-                names[other], names[one], Interval(-gap.value, -gap.high, -gap.low)
-            )
-            found.append(Comparison(names[one], names[other], gap) if gap.value >= 0 else flipped)
+            ahead, behind, lead = (one, other, gap) if gap.value >= 0 else (other, one, -gap)
+            found.append(Comparison(names[ahead], names[behind], lead))
     return found

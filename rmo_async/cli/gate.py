@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
         for name in ("gate.json", "gate.md"):
             (out / name).unlink(missing_ok=True)
     gate = Gate(args.candidate, args.baseline, args.margin)
-    plan = load_plan(args.settings)
+    plan = load_plan(args.settings, for_one_pair=True)
     pair = [gate.candidate, gate.baseline]
     known = {*plan.job.items, *plan.data.models}.union(*(x.items for x in plan.job.oracles))
     for item in pair:

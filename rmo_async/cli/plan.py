@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,9 +30,18 @@ class Plan:
     reuse: Sequence[Path]
 
 
-def load_plan(path: Path) -> Plan:
+def load_plan(path: Path, *, for_one_pair: bool = False) -> Plan:
     with errors_in(path), redirect_stdout(sys.stderr):
-        return make_plan(parse_config(read_text(path), path.parent))
+        config = parse_config(read_text(path), path.parent)
+        return make_plan(_keeping_prompts(config) if for_one_pair else config)
+
+
+def _keeping_prompts(config: Config) -> Config:
+    """A third model often fails on the hardest prompts, so a pair must not lose those with it."""
+    if not (data := config.keys.data) or data.missing != "drop":
+        return config
+    data = data.model_copy(update={"missing": "keep"})
+    return replace(config, keys=config.keys.model_copy(update={"data": data}))
 
 
 def make_plan(config: Config) -> Plan:

@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from rmo_async.cli.printing import print_result, tell
     from rmo_async.journal.reader import list_runs, read_run, read_spend, read_votes
-    from rmo_async.ranking import GateDecision, Ranking
+    from rmo_async.ranking import Ranking
     from rmo_async.report.outputs import with_prompt_texts, write_result
     from rmo_async.report.spending import bill
 
@@ -60,11 +60,10 @@ def run(args: argparse.Namespace) -> int:
                 f"The files will lack the verdicts of run {args.number}. Journals of formats 1 "
                 "and 2 listed only those of their last run."
             )
-    if isinstance(result, GateDecision):
-        result = with_prompt_texts(result, journal, args.number)
     if isinstance(result, Ranking):
         write_files(folder, result, journal, args.number)
     else:
+        result = with_prompt_texts(result, journal, args.number)
         write_result(folder, result)
     print_result(result, args)
     return Exit.OK

@@ -3,10 +3,9 @@
 import argparse
 from contextlib import suppress
 
-from rmo_async.cli.arguments import add_folder_argument
+from rmo_async.cli.arguments import add_folder_argument, existing_journal
 from rmo_async.cli.exit_codes import Exit
 from rmo_async.errors import InputError
-from rmo_async.journal import JOURNAL
 
 PORT = 8642
 
@@ -25,12 +24,9 @@ def run(args: argparse.Namespace) -> int:
     from rmo_async.view.site import Viewer
     from rmo_async.web import WebServer, listen
 
-    journal = args.folder if args.folder.is_file() else args.folder / JOURNAL
-    if not journal.is_file():
-        raise InputError(f"There is no {journal}. Name the output folder of an `rmo run`.")
     if not 0 <= args.port < 2**16:
         raise InputError(f"--port must be from 0 to 65535, not {args.port}.")
-    viewer = Viewer(journal)
+    viewer = Viewer(existing_journal(args.folder))
     with listen("127.0.0.1", args.port, who="rmo view", advice="Try --port 0.") as listener:
         viewer.read_ahead()
         print(f"http://127.0.0.1:{listener.getsockname()[1]}/{viewer.secret}/", flush=True)

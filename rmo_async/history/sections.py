@@ -6,20 +6,19 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader
-from markupsafe import Markup
-
 from rmo_async.history.comparison import compare
 from rmo_async.history.inputs import judge_changes
 from rmo_async.history.runs import leaderboards_before
 from rmo_async.journal.reader import list_runs
 from rmo_async.journal.records import RunSummary
 from rmo_async.journal.timeline import read_fields
+from rmo_async.report.charts import Trend, round_ticks
 from rmo_async.report.document import Footnote
 from rmo_async.report.sections import PageBlock, Section
 from rmo_async.text import short_names
 
-_MOST_RUNS, _MOST_LINES, _MOST_TICKS, _MOST_DATES = 52, 24, 5, 3
+_MOST_RUNS, _MOST_LINES, _MOST_DATES = 52, 24, 3
+_STEPS = 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000
 
 
 def history_sections(journal: Path, run: int) -> list[Section]:
@@ -53,7 +52,7 @@ def _trend(journal: Path, runs: Sequence[RunSummary]) -> Iterator[PageBlock]:
             value = row["rating"]["value"] if rated else 100 * row["win_rate"]["value"]
             series[item].append((one.run, value))
     shown, unit = list(series.items())[:_MOST_LINES], "" if rated else "%"
-    ticks = _ticks([value for _, values in shown for _, value in values])
+    ticks = round_ticks([value for _, values in shown for _, value in values], _STEPS)
 
     def point(run: int, value: float) -> tuple[float, float, str]:
         height = 100 * (value - ticks[0]) / (ticks[-1] - ticks[0])
@@ -67,8 +66,7 @@ def _trend(journal: Path, runs: Sequence[RunSummary]) -> Iterator[PageBlock]:
         or old.settings.get("style_control", False) != new.settings.get("style_control", False)
     ]
     names = short_names((item for item, _ in shown), 40)
-    templates = Environment(loader=PackageLoader("rmo_async.report"), autoescape=True)
-    chart = templates.get_template("trend.html").render(
+    yield Trend(
         title=f"Rating by run, with {names.get(baseline, 'the baseline')} at 1000"
         if rated
         else "Win rate by run",
@@ -77,7 +75,6 @@ def _trend(journal: Path, runs: Sequence[RunSummary]) -> Iterator[PageBlock]:
         lines=[(names[item], [point(*one) for one in values]) for item, values in shown],
         breaks=breaks,
     )
-    yield Markup(chart)
     scale = (
         "The baseline keeps the scale in place, so a checkpoint that has left can be read against "
         "a later one."
@@ -87,12 +84,3 @@ def _trend(journal: Path, runs: Sequence[RunSummary]) -> Iterator[PageBlock]:
     dashes = " A dashed line marks a change of the judging or of style control." * bool(breaks)
     cut = f" It shows {len(shown)} of {len(series):,} items." * (len(series) > len(shown))
     yield Footnote(f"{scale} The dots are estimates, so a small step may be noise.{dashes}{cut}")
-
-
-def _ticks(values: Sequence[float]) -> range:
-    """The finest round steps that are few enough."""
-    for step in (2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000):
-        first, last = math.floor(min(values) / step), math.ceil(max(values) / step)
-        if last - first <= _MOST_TICKS:
-            break
-    return range(first * step, max(last, first + 1) * step + 1, step)

@@ -36,8 +36,11 @@ class NamedBoard:
 
     @property
     def target(self) -> Target:
+        # A board's name has its kind before it only if another board has taken the plain name.
         kind = self.board.kind
-        return Target(**{kind: self.name.removeprefix(f"{kind} ")})
+        plain = self.name.removeprefix(f"{kind} ")
+        other = self.whole.boards.get(plain)
+        return Target(**{kind: plain if other and other.kind != kind else self.name})
 
     @cached_property
     def ranking(self) -> Ranking:

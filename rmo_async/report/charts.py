@@ -50,6 +50,27 @@ class Scatter(NamedTuple):
     dots: list[Dot]
 
 
+class Trend(NamedTuple):
+    title: str
+    x_ticks: list[tuple[float, int, str]]
+    """Each with its run and its day."""
+    y_ticks: list[str]
+    lines: list[tuple[str, list[tuple[float, float, str]]]]
+    """Each item's points, newest first, with their figures."""
+    breaks: list[float]
+
+
+def round_ticks(values: Sequence[float], steps: Sequence[int]) -> range:
+    """They cover the values, by the finest of these steps that gives few enough for a phone."""
+    for step in steps:
+        first, last = math.floor(min(values) / step), math.ceil(max(values) / step)
+        if last - first <= _MOST_TICKS:
+            break
+    if first == last:
+        first, last = (first - 1, last) if last > 0 else (first, last + 1)
+    return range(first * step, last * step + 1, step)
+
+
 def scatter(
     title: str, rows: Sequence[Row], prices: Mapping[str, float], shown: Callable[[float], str]
 ) -> Scatter | None:
@@ -98,16 +119,10 @@ def bars(rows: Sequence[Row], size: int) -> Bars:
         return Bars(["last", "first"], ranked)
     intervals = have_intervals(rows)
     spans = [_span(row, intervals) for row in rows]
-    ends = [end for span in spans for end in span or ()]
-    # The finest round step that gives few enough ticks for a phone.
-    for step in (2, 5, 10, 20, 25):
-        first, last = math.floor(min(ends) / step), math.ceil(max(ends) / step)
-        if last - first <= _MOST_TICKS:
-            break
-    first = min(first, last - 1) if last else 0
-    start, width = first * step, max(last - first, 1) * step
+    ticks = round_ticks([end for span in spans for end in span or ()], (2, 5, 10, 20, 25))
+    start, width = ticks[0], ticks[-1] - ticks[0]
     return Bars(
-        [f"{tick}%" for tick in range(start, start + width + 1, step)],
+        [f"{tick}%" for tick in ticks],
         [span and Bar._make(100 * (x - start) / width for x in span) for span in spans],
     )
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from rmo_async.report.document import Alert, Block, Footnote, Heading, Linked, Table, Target
 from rmo_async.report.spending import bill
 from rmo_async.report.table import share
-from rmo_async.results.check import CheckResult, Disagreement, JudgeAgreement, PairLabels
+from rmo_async.results.check import CheckResult, Disagreement, JudgeAgreement
 from rmo_async.results.findings import Interval
 from rmo_async.text import counted, dollars, listed, percent, shortened
 
-MOST_DISAGREEMENTS = 10
+_MOST_DISAGREEMENTS = 10
 _SMALL_GAP = 0.15
 """In kappa. A judge that is surely no further below its reference is said to match it."""
 _LABELLERS = "(the labellers)"
@@ -21,7 +21,7 @@ def check_document(result: CheckResult) -> list[Block]:
     labels, against = f"{counted(round(result.labels), 'label')} on ", "one label"
     if result.references:
         labels, against = "", f"what {_reference(result)} says with the two answers swapped"
-    blocks: list[Block] = [
+    return [
         *_answer(result),
         *_alerts(result),
         Table(
@@ -54,7 +54,6 @@ def check_document(result: CheckResult) -> list[Block]:
             "times in pairs, twice in groups, and once to be graded alone."
         ),
     ]
-    return blocks
 
 
 def _answer(result: CheckResult) -> Iterator[Block]:
@@ -129,11 +128,10 @@ def _answer_without_labels(result: CheckResult) -> Iterator[Block]:
 def _gaps_to_references(result: CheckResult) -> Iterator[tuple[str, str, Interval]]:
     """Each other judge, its reference, and how far its kappa is above that one's."""
     for one in result.comparisons:
-        gap = one.kappa_gap
         if one.other in result.references and one.judge not in result.references:
-            yield one.judge, one.other, gap
+            yield one.judge, one.other, one.kappa_gap
         elif one.judge in result.references and one.other not in result.references:
-            yield one.other, one.judge, Interval(-gap.value, -gap.high, -gap.low)
+            yield one.other, one.judge, -one.kappa_gap
 
 
 def _reference(result: CheckResult) -> str:
@@ -193,15 +191,12 @@ def _disagreements(result: CheckResult) -> Iterator[Block]:
         )
         rows = [
             [
-                Linked(
-                    shortened(str(x.question_id), 40),
-                    _target(x, result.labelled[x.pair]),
-                ),
+                Linked(shortened(str(x.question_id), 40), behind(x, result)),
                 x.labels_prefer,
                 x.judge_prefers,
                 f"{x.labels:,g}",
             ]
-            for x in found[:MOST_DISAGREEMENTS]
+            for x in found[:_MOST_DISAGREEMENTS]
         ]
         headings = ["Prompt", "Labels prefer", "Judge prefers", "Labels"]
         if result.references:
@@ -209,7 +204,8 @@ def _disagreements(result: CheckResult) -> Iterator[Block]:
         yield Table(headings, rows, (0, 1, 2))
 
 
-def _target(one: Disagreement, pair: PairLabels) -> Target:
+def behind(one: Disagreement, result: CheckResult) -> Target:
+    pair = result.labelled[one.pair]
     texts = (pair.text_ids or ())[:: 1 if pair.model_a == one.labels_prefer else -1]
     where = {"prompt": one.prompt_key or "", "sample": "-".join(map(str, texts))}
     return Target(one.labels_prefer, one.judge_prefers, **where)

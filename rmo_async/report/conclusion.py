@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import NamedTuple
 
 from rmo_async.ranking import Ranking
@@ -95,9 +96,8 @@ def _about_rivals(ranking: Ranking, leader: str, rivals: list[str]) -> Conclusio
     if len(rivals) > 1 and len(named) > _LONGEST_LIST_IN_A_HEADLINE:
         named = f"{len(rivals):,} others"
     pair = f"{names[leader]} from {named}"
-    if _goes_by_position(ranking):
-        who = "A judge that goes" if len(ranking.health) == 1 else "Judges that go"
-        headline = f"{who} mostly by position can't tell {pair}"
+    if judges := _judges_by_position(ranking):
+        headline = f"{judges.capitalize()} can't tell {pair}"
     elif ranking.stopped != "done":
         headline = f"The verdicts so far can't tell {pair}"
     elif ranking.prompts == 1:
@@ -160,24 +160,26 @@ def _cheapest(ranking: Ranking, leader: str, rivals: list[str]) -> tuple[str, st
         f"An answer costs {dollars(usd[cheapest])} from {names[cheapest]}, "
         f"and {dollars(usd[other])} from {names[other]}."
     )
-    if len(priced) <= len(rivals):
-        return f", and {names[cheapest]} is the cheapest of them with a known cost", prices
-    return (
-        f", and {names[cheapest]} is {'the cheapest of them' if rivals[1:] else 'cheaper'}",
-        prices,
-    )
+    how = "the cheapest of them" if len(rivals) > 1 else "cheaper"
+    known = " with a known cost" * (len(priced) <= len(rivals))
+    return f", and {names[cheapest]} is {how}{known}", prices
 
 
 def _beats_the_leader(ranking: Ranking, leader: str) -> str | None:
-    """The item that the leader loses to most, if by over two standard errors of a coin."""
+    """The item that the leader loses to most, if that is more than luck.
+
+    No score varies more than a fair coin, and each rival gets an equal share of delta. So among
+    equal items, the chance of naming one is at most about delta.
+    """
     scores = ranking.head_to_head.get(leader)
     if not scores or ranking.basis != "win-rate" or table.is_estimated(ranking):
         return None
     verdicts = sum(health.verdicts for health in ranking.health.values())
     observations = ranking.prompts or verdicts / pairs_among(ranking)
     stronger = min(scores, key=scores.__getitem__)
-    clear = 0.5 - scores[stronger] > max(1 / math.sqrt(max(observations, 1)), _LEAST_LOSS)
-    return stronger if clear else None
+    quantile = -NormalDist().inv_cdf(ranking.delta / max(len(scores), 2))
+    luck = quantile * 0.5 / math.sqrt(max(observations, 1))
+    return stronger if 0.5 - scores[stronger] > max(luck, _LEAST_LOSS) else None
 
 
 def _head_to_head_loss(ranking: Ranking, leader: str) -> str:
@@ -273,10 +275,9 @@ def _of_those_judged(ranking: Ranking) -> str:
 
 
 def _so_far(ranking: Ranking) -> str:
-    """What is lacking may be a better judge, or after an early stop calls, and not prompts."""
-    if _goes_by_position(ranking):
-        who = "a judge that goes" if len(ranking.health) == 1 else "judges that go"
-        return f"by {who} mostly by position"
+    """Ends the sentence "They can't be told apart", and so says what is lacking."""
+    if judges := _judges_by_position(ranking):
+        return f"by {judges}"
     if ranking.stopped != "done":
         return "yet"
     return f"on {counted(ranking.prompts, 'prompt')}" if ranking.prompts else "on these votes"
@@ -288,6 +289,11 @@ def _goes_by_position(ranking: Ranking) -> bool:
         x.verdicts > x.ties and leans(x, SEVERE_LEAN * x.verdicts / (x.verdicts - x.ties))
         for x in ranking.health.values()
     )
+
+
+def _judges_by_position(ranking: Ranking) -> str:
+    who = "a judge that goes" if len(ranking.health) == 1 else "judges that go"
+    return f"{who} mostly by position" if _goes_by_position(ranking) else ""
 
 
 def _what_would_tell(ranking: Ranking, leader: str, rivals: Sequence[str]) -> str:

@@ -38,11 +38,13 @@ class Target(NamedTuple):
     judge: str = ""
     criterion: str = ""
     prompt: str = ""
-    """As `Vote.prompt` has it."""
+    """Its key, as `Vote.prompt` has it, or its id in the user's files."""
     sample: str = ""
     """With several answers to that prompt, the ids of the two texts, as "model's-opponent's"."""
     outcome: str = ""
-    """Only the verdicts that "failed", "flipped" with the order, or "disagreed" with labels."""
+    """The model "lost", "tied" or "won"; or the verdict "failed", "flipped" with the order, or
+    "disagreed" with the labels."""
+    search: str = ""
 
 
 EVERY_VERDICT = Target()

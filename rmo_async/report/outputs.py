@@ -22,7 +22,7 @@ from rmo_async.report.grids import items_shown
 from rmo_async.report.page import render
 from rmo_async.report.sampling_weights import SamplingWeights
 from rmo_async.report.table import records
-from rmo_async.report.voters import Aliases, anonymous
+from rmo_async.report.voters import Aliases, R, anonymous
 from rmo_async.text import printable
 
 _LONGEST_INDENTED_LIST = 1_000
@@ -59,9 +59,9 @@ def write_outputs(folder: Path, journal: Path | None = None, number: int | None 
         file.write(render(run, gatherer.evidence(texts), history_sections(journal, run.run)))
 
 
-def with_prompt_texts(result: GateDecision, journal: Path, run: int | None = None) -> GateDecision:
-    """A method knows its worst prompts only by their keys, which can be hashes."""
-    if not (result.gate and result.gate.worst_prompts):
+def with_prompt_texts(result: R, journal: Path, run: int | None = None) -> R:
+    """A gate knows its worst prompts only by their keys, which can be hashes."""
+    if not (isinstance(result, GateDecision) and result.gate and result.gate.worst_prompts):
         return result
     keys = {one.prompt for one in result.gate.worst_prompts}
     every = read_votes(journal, kind="gate", run=run)

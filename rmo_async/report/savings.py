@@ -40,6 +40,8 @@ def savings(ranking: Ranking) -> Savings:
         spent = bill(judging + grading)
         reason = "No saving is claimed, since answers that are graded alone compare for nothing."
         return Savings(None, [f"Judging took {spent}.", reason, *besides])
+    if judging.usd and not judging.calls:
+        return Savings(None, [f"Judging took {bill(judging)}.", *besides])
     if not (ranking.cells and judging.calls):
         return Savings(None, ["No verdict was bought for this ranking.", *besides])
     share = judging.calls / ranking.cells

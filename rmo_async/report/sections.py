@@ -1,14 +1,14 @@
 """What the report and the viewer's front page hold, section by section.
 
 A section holds a document's blocks, and figures that only a page can draw. The template
-`blocks.html` draws each by the name of its class. `Markup` is put in as it is.
+`blocks.html` draws each by the name of its class.
 """
 
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from rmo_async.journal.records import Vote
-from rmo_async.report.charts import Bars, Curve, Scatter
+from rmo_async.report.charts import Bars, Curve, Scatter, Trend
 from rmo_async.report.document import Block, Table
 from rmo_async.report.grids import Panel
 from rmo_async.report.table import Row
@@ -55,7 +55,7 @@ class Folded(NamedTuple):
     blocks: Sequence["PageBlock"]
 
 
-Figure: TypeAlias = Standings | Panel | Curve | Scatter | Meter | Sample
+Figure: TypeAlias = Standings | Panel | Curve | Scatter | Trend | Meter | Sample
 PageBlock: TypeAlias = Block | Figure | Bullets | Definitions | Columns | Folded
 
 

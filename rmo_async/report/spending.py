@@ -8,7 +8,11 @@ from rmo_async.text import counted, dollars, listed
 
 
 def bill(spent: Spend) -> str:
-    return " and ".join(filter(None, [counted(spent.calls, "call"), _money(spent)]))
+    calls = counted(spent.calls, "call")
+    if not (money := _money(spent)):
+        return calls
+    # A task that still lacks some of its votes has cost money, but is not yet counted as a call.
+    return f"{calls} and {money}" if spent.calls else money
 
 
 def _money(spent: Spend) -> str:

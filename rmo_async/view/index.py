@@ -6,7 +6,6 @@ answers that they gave to that prompt, or to a copy of it.
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -16,6 +15,7 @@ from numpy.typing import NDArray
 
 from rmo_async.journal.reader import read_texts, read_votes_after, read_votes_at
 from rmo_async.journal.records import Vote
+from rmo_async.report.document import Target
 from rmo_async.report.evidence import Evidence, EvidenceGatherer, prompt_label
 from rmo_async.stats.arrays import Codes, Floats, Mask
 from rmo_async.view.scores import Groups, Verdicts, changed_with_order, grouped, mean_scores
@@ -31,21 +31,6 @@ _COLUMNS = [*((name, "i4") for name in _CODES), ("score", "f8"), ("draws", "f8")
 
 Columns: TypeAlias = dict[str, NDArray[Any]]
 Dimension: TypeAlias = Literal["model", "opponent", "task", "judge", "criterion"]
-
-
-@dataclass(frozen=True)
-class Filters:
-    """An empty one lets all through."""
-
-    model: str = ""
-    opponent: str = ""
-    task: str = ""
-    judge: str = ""
-    criterion: str = ""
-    prompt: str = ""
-    """Its key, as `Vote.prompt` has it, or its id in the user's files."""
-    outcome: str = ""
-    search: str = ""
 
 
 class Judge(NamedTuple):
@@ -154,7 +139,7 @@ class VoteIndex:
     def of_call(self, call: int) -> list[Vote]:
         return self._read(self._votes["row"][self._votes["call"] == call])
 
-    def matches(self, filters: Filters, page: slice) -> tuple[list[Match], int]:
+    def matches(self, filters: Target, page: slice) -> tuple[list[Match], int]:
         """A page of them, and how many there are in all. The clearest outcome comes first.
 
         With no model chosen, each is seen from its loser's side.
@@ -198,7 +183,7 @@ class VoteIndex:
             )
         return listed, len(found)
 
-    def outcomes(self, filters: Filters, by: Dimension) -> dict[str, Outcomes]:
+    def outcomes(self, filters: Target, by: Dimension) -> dict[str, Outcomes]:
         """What `matches` would count for each name of that dimension, if it were a filter too."""
         votes = self._seen_by(filters, self._chosen(filters))
         if by == "model" and not filters.opponent:
@@ -216,7 +201,7 @@ class VoteIndex:
         return {x: Outcomes(*row) for x, row in zip(names, counts, strict=True) if x and any(row)}
 
     def samples(
-        self, filters: Filters, first: tuple[int, ...], page: slice
+        self, filters: Target, first: tuple[int, ...], page: slice
     ) -> tuple[list[Sample], Match | None, int]:
         """A page of one match's votes by sample, the match as a whole, and its number of votes.
 
@@ -253,7 +238,7 @@ class VoteIndex:
         weights = np.array([self.judge[name].weight for name in self.judges], float)
         return mean_scores(groups, _verdicts(votes), weights)
 
-    def _chosen(self, filters: Filters) -> Mask:
+    def _chosen(self, filters: Target) -> Mask:
         votes = self._votes
         chosen = np.full(len(votes["row"]), not filters.model or filters.model != filters.opponent)
         for name in filter(None, (filters.model, filters.opponent)):
@@ -275,7 +260,7 @@ class VoteIndex:
             return np.asarray(prompts == self._prompts[name])
         return np.isin(prompts, prompts[self._votes["id"] == self._ids.get(name, -1)])
 
-    def _seen_by(self, filters: Filters, chosen: Mask) -> Columns:
+    def _seen_by(self, filters: Target, chosen: Mask) -> Columns:
         """The chosen votes from the model's side, or else from that of the earlier item."""
         votes = {name: column[chosen] for name, column in self._votes.items()}
         first = votes["left"] < votes["right"]

@@ -3,14 +3,12 @@
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, fields, replace
 from typing import Any, TypeAlias
 
 from rmo_async.report import page as report
-from rmo_async.report.document import Target
+from rmo_async.report.document import EVERY_VERDICT, Target
 from rmo_async.results.check import CheckResult
 from rmo_async.view.breakdowns import breakdowns
-from rmo_async.view.index import Filters
 from rmo_async.view.match import shown_samples
 from rmo_async.view.runs import OpenRun
 
@@ -50,18 +48,18 @@ def front(run: OpenRun, query: Parameters, link: Link) -> dict[str, Any]:
 
 
 def prompts(run: OpenRun, query: Parameters, link: Link) -> dict[str, Any]:
-    filters, (number, page) = _filters(query), _page(query)
+    filters, (number, page) = _filters(query)._replace(sample=""), _page(query)
     matches, total = run.index.matches(filters, page)
     # The tables describe all these prompts, and their counts lead to each outcome's.
-    whole, rates = replace(filters, outcome=""), run.win_rates
+    whole, rates = filters._replace(outcome=""), run.win_rates
     described = number == 1 and not (filters.search or filters.outcome in ("flipped", "failed"))
     return {
-        "filters": asdict(filters),
+        "filters": filters._asdict(),
         "outcomes": _OUTCOMES,
         "rates": rates,
         "win_rate": rates.get(whole) if total or not filters.opponent else None,
         "breakdowns": breakdowns(run.index, whole, rates)
-        if described and whole != Filters()
+        if described and whole != EVERY_VERDICT
         else [],
         "matches": matches,
         "prompts": run.index.prompts_of(one.vote for one in matches),
@@ -71,12 +69,12 @@ def prompts(run: OpenRun, query: Parameters, link: Link) -> dict[str, Any]:
 
 
 def match(run: OpenRun, query: Parameters, link: Link) -> dict[str, Any]:
-    filters, (number, page) = replace(_filters(query), outcome="", search=""), _page(query)
-    first = tuple(map(int, re.findall(r"[0-9]{1,9}", query.get("sample", ""))))
+    filters, (number, page) = _filters(query)._replace(outcome="", search=""), _page(query)
+    first = tuple(map(int, re.findall(r"[0-9]{1,9}", filters.sample)))
     samples, whole, total = run.index.samples(filters, first, page)
     plain = bool(query.get("plain"))
     return {
-        "filters": asdict(filters) | {"sample": query.get("sample"), "plain": query.get("plain")},
+        "filters": filters._asdict() | {"plain": query.get("plain")},
         "match": whole,
         "samples": shown_samples(run.index, samples, filters.model, plain=plain),
         "labels": run.labels,
@@ -97,8 +95,8 @@ def disagreements(run: OpenRun, query: Parameters, link: Link) -> dict[str, Any]
     }
 
 
-def _filters(query: Parameters) -> Filters:
-    return Filters(*(query.get(field.name, "") for field in fields(Filters)))
+def _filters(query: Parameters) -> Target:
+    return Target._make(query.get(name, "") for name in Target._fields)
 
 
 def _page(query: Parameters) -> tuple[int, slice]:

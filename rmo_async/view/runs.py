@@ -8,7 +8,8 @@ from pathlib import Path
 from rmo_async.history.sections import history_sections
 from rmo_async.journal.reader import list_runs, read_run
 from rmo_async.journal.records import RunRecord, RunSummary
-from rmo_async.ranking import GateDecision, RunResult
+from rmo_async.ranking import RunResult
+from rmo_async.report.outputs import with_prompt_texts
 from rmo_async.report.sections import Section
 from rmo_async.view.breakdowns import WinRates
 from rmo_async.view.index import Judge, VoteIndex
@@ -58,19 +59,15 @@ class Runs:
         if not run or summary.state == "live" or summary != run.summary:
             index = run.index if run else self._index(summary)
             index.catch_up()
-            run = OpenRun(summary, index, self._record(index) if summary.has_result else None)
+            run = OpenRun(summary, index, self._record(index.run) if summary.has_result else None)
         self._open[summary.uid] = run
         if len(self._open) > _KEPT_IN_MEMORY:
             self._open.popitem(last=False)
         return run
 
-    def _record(self, index: VoteIndex) -> RunRecord:
-        record = read_run(self.journal, run=index.run)
-        if not (isinstance(result := record.ranking, GateDecision) and (gate := result.gate)):
-            return record
-        labels = index.prompt_labels(one.prompt for one in gate.worst_prompts)
-        worst = [replace(one, text=labels.get(one.prompt)) for one in gate.worst_prompts]
-        return replace(record, ranking=replace(result, gate=replace(gate, worst_prompts=worst)))
+    def _record(self, run: int) -> RunRecord:
+        record = read_run(self.journal, run=run)
+        return replace(record, ranking=with_prompt_texts(record.ranking, self.journal, run))
 
     def _index(self, summary: RunSummary) -> VoteIndex:
         judges = {

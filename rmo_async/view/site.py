@@ -25,6 +25,7 @@ from starlette.routing import BaseRoute, Mount, Route
 from rmo_async.errors import InputError, JournalError
 from rmo_async.journal.reader import read_image
 from rmo_async.journal.records import RunSummary
+from rmo_async.report.check import behind
 from rmo_async.report.page import stylesheet
 from rmo_async.report.stored_texts import prompt_summary
 from rmo_async.report.table import interval
@@ -46,7 +47,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals.update(label_counts=label_counts, text_ids=text_ids)
+_TEMPLATES.globals.update(behind=behind, label_counts=label_counts, text_ids=text_ids)
 _TEMPLATES.filters.update(
     rendered=lambda text, plain: Markup(text_html(text, plain=plain)),
     name=lambda text: shortened(printable(str(text)), 120),

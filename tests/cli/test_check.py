@@ -174,6 +174,6 @@ def test_labels_from_a_run_count_while_the_answers_stay_the_same(rmo, server):
 def test_a_labeller_may_be_a_voter(rmo, server):
     everyone, ben = rmo(*CHECK, "--json").json, rmo(*CHECK, "--json", "--labeller", "ben").json
     assert (everyone["labels"], ben["labels"]) == (40, 20)
-    assert "votes of 'ana', 'ben'" in str(everyone["notes"]).replace('"', "'")
+    assert "votes of 2 voters" in str(everyone["notes"]) and "'ana'" not in str(everyone)
     assert ben["judges"]["large"]["agreement"]["value"] == 19 / 20
     assert "Did you mean 'ben'" in rmo(*CHECK, "--labeller", "benn").err

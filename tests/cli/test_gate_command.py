@@ -132,3 +132,21 @@ def test_a_gate_that_judged_every_prompt_speaks_of_no_early_stop(rmo):
     rmo("run", settings='method = "mine:ask_everything"\n' + settings)
     out = gate(rmo, "new", "old", settings=settings).out
     assert "on 40 prompts" in out and "stops" not in out and "the rest" not in out
+
+
+def test_a_third_models_missing_answers_do_not_hide_the_prompts_that_the_candidate_loses(rmo):
+    rows = ["prompt,model,response"]
+    for n in range(60):
+        easy = n < 15
+        rows += [f"Q{n},new,{'right' if easy else 'no'}", f"Q{n},old,{'no' if easy else 'right'}"]
+        rows += [f"Q{n},third,perhaps"] * easy
+    Path("answers.csv").write_text("\n".join(rows))
+    Path("mine.py").write_text(
+        "from rmo_async.data import AnswerOracle\n"
+        "class Judge(AnswerOracle):\n"
+        "    async def compare(self, query):\n"
+        "        return float(self.answers(query)[0] == ('right',))"
+    )
+    settings = '[data]\nanswers = "answers.csv"\nmissing = "drop"\n[[oracles]]\ntype = "mine:Judge"'
+    result = gate(rmo, "new", "old", "--json", settings=settings).json
+    assert (result["decision"], result["gate"]["available"]) == ("worse", 60)

@@ -180,3 +180,40 @@ def test_recorded_votes_on_one_question_about_two_images_are_two_prompts(write):
     [oracle] = Replay.from_file(write("votes.jsonl", votes))
     seen = {oracle.prompt(case): oracle.images(case)[0].read() for case in oracle.cases("x", "y")}
     assert seen == {"1": picture(1), "2": picture(2)}
+
+
+def promptfoo_result(**response):
+    """Its template puts the variable `photo` into a data URL."""
+    content = [{"type": "text", "text": "What?"}, PARTS[0]]
+    return {
+        "testIdx": 0,
+        "promptIdx": 0,
+        "provider": {"id": "x"},
+        "prompt": {"raw": json.dumps([{"role": "user", "content": content}])},
+        "testCase": {"vars": {"photo": encoded(CAT)}},
+        "response": response,
+    }
+
+
+@pytest.mark.parametrize(("output", "text"), [("A dog.", "A dog."), (URL, "")])
+def test_promptfoos_images_are_read_from_the_prompt_and_from_the_answer(output, text):
+    dog = picture(1)
+    images = [{"data": f"data:image/png;base64,{encoded(dog)}"}]
+    data = load_dataset([promptfoo_result(output=output, images=images)])
+    [answer] = data.answers["x"].values()
+    assert [image.read() for image in only_prompt(data).images] == [CAT]
+    assert [image.read() for image in answer_images(answer)] == [dog]
+    assert "".join(x for x in parts_of(answer[0]) if isinstance(x, str)).strip() == text
+    assert not data.columns
+
+
+@pytest.mark.parametrize(
+    ("response", "cause"),
+    [
+        ({"output": "", "images": [{"blobRef": {"hash": "0"}}]}, "promptfoo's own store"),
+        ({"output": encoded(CAT), "isBase64": True}, "binary data"),
+    ],
+)
+def test_an_image_that_promptfoo_does_not_give_whole_is_refused(response, cause):
+    with pytest.raises(InputError, match=cause):
+        load_dataset([promptfoo_result(**response)])

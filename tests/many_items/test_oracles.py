@@ -47,8 +47,12 @@ def test_each_criterion_and_judge_has_a_board_from_its_own_verdicts():
     judges = [Table(scores, "a", weight=2), Table(1 - scores, "b")]
     judges[0].criterion, judges[1].criterion = "clear", "brief"
     boards = run(scores, oracles=judges).boards
-    assert [board.kind for board in boards.values()] == ["criterion"] * 2 + ["judge"] * 2
+    assert [board.kind for board in boards.values()] == ["criterion"] * 2
     assert boards["clear"].order[0] in "01" and boards["brief"].order[0] in "67"
+    judges[1].criterion = "clear"
+    boards = run(scores, oracles=judges).boards
+    assert [board.kind for board in boards.values()] == ["judge"] * 2
+    assert boards["a"].order[0] in "01" and boards["b"].order[0] in "67"
 
 
 def test_criteria_that_share_a_call_cost_what_one_does():

@@ -2,6 +2,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,6 +11,7 @@ from markdown_it import MarkdownIt
 from rmo_async.budget import Spend, TotalSpend
 from rmo_async.ranking import Health, Ranking
 from rmo_async.report import table
+from rmo_async.report.boards import boards_of
 from rmo_async.report.conclusion import conclusion
 from rmo_async.results.findings import Board, Conflict, Interval
 from rmo_async.text import dollars, percent, rounded_up, short_names
@@ -241,6 +243,35 @@ def test_a_winner_that_clearly_loses_head_to_head_is_not_just_called_best(score,
     loses = "a has the best win rate, but loses to b head to head"
     assert headline == (loses if said else "a is best")
     assert ("b scores 68% against a" in detail) == said
+
+
+@pytest.mark.parametrize("size", [3, 20])
+def test_among_equal_models_a_loss_head_to_head_is_told_in_at_most_delta_of_the_runs(size):
+    """Each pair tosses one coin on each of 80 prompts, which is as noisy as verdicts can be."""
+    items, random = [f"model-{n}" for n in range(size)], np.random.default_rng(0)
+    ranking, told = on_new_prompts(items), 0
+    for _ in range(400):
+        leads = np.triu(random.binomial(80, 0.5, (size, size)) / 80 - 0.5, 1)
+        scores = 0.5 + leads - leads.T
+        leader = scores.sum(axis=1).argmax()
+        against = np.delete(scores[leader], leader)
+        ranking.head_to_head[items[0]] = dict(zip(items[1:], against, strict=True))
+        told += "head to head" in conclusion(ranking).headline
+    assert told <= 0.05 * 400
+
+
+def test_a_board_leads_to_its_own_verdicts_whatever_its_name():
+    kinds = {"task 1": "task", "math": "task", "judge math": "judge", "judge b": "judge"}
+    ranking = on_new_prompts(ITEMS, boards={x: board_of(kind, ITEMS) for x, kind in kinds.items()})
+    assert [board.target.task for board in boards_of(ranking, "task")] == ["task 1", "math"]
+    assert [board.target.judge for board in boards_of(ranking, "judge")] == ["math", "judge b"]
+
+
+def test_votes_on_unfinished_tasks_show_their_dollars(shown):
+    spent = TotalSpend.of({"judge": Spend(usd=12)})
+    text = shown(on_new_prompts(ITEMS, spent=spent, spent_in_journal=spent, cells=960))
+    text = text.replace("\\$", "$")
+    assert "pairs told apart, for $12.00." in text and "No verdict was bought" not in text
 
 
 def test_a_leader_that_is_not_separated_also_has_its_loss_told():

@@ -1,5 +1,4 @@
 import math
-from dataclasses import replace
 
 import pytest
 
@@ -8,7 +7,7 @@ from rmo_async import Dataset, rank_sync
 from rmo_async.cli.main import main
 from rmo_async.data import Answer, Message, Prompt, ToolCall
 from rmo_async.errors import InputError
-from rmo_async.view.index import Filters
+from rmo_async.report.document import Target
 from tests.view.runs import MODELS, newest, small_run, weighted_judges
 
 ALL = slice(0, 999)
@@ -28,17 +27,17 @@ def weighted(tmp_path_factory):
 
 
 def listed(index, **filters):
-    matches, total = index.matches(Filters(**filters), ALL)
+    matches, total = index.matches(Target(**filters), ALL)
     assert total == len(matches)
     return [(one.vote.source_id, one.model, one.opponent) for one in matches]
 
 
 def test_worst_losses_come_first_and_pages_follow_on(index):
-    matches, total = index.matches(Filters("good"), slice(0, 5))
+    matches, total = index.matches(Target("good"), slice(0, 5))
     found = [(one.vote.source_id, one.score, one.verdicts) for one in matches[:4]]
     assert found == [(0, 0, 2), (0, 0, 2), (1, 0.5, 2), (1, 0.5, 2)]
-    assert total == 20 and index.matches(Filters("good"), slice(2, 5))[0] == matches[2:]
-    assert math.isnan(index.matches(Filters("good"), ALL)[0][-1].score)
+    assert total == 20 and index.matches(Target("good"), slice(2, 5))[0] == matches[2:]
+    assert math.isnan(index.matches(Target("good"), ALL)[0][-1].score)
 
 
 def test_each_filter(index):
@@ -52,7 +51,7 @@ def test_each_filter(index):
     unknown = [{name: "x"} for name in ("model", "judge", "task", "criterion", "prompt")]
     for nothing in (*unknown, {"model": "good", "opponent": "good"}):
         assert not listed(index, **nothing) and not listed(index, **nothing, outcome="flipped")
-        assert not index.outcomes(Filters(**nothing), "task")
+        assert not index.outcomes(Target(**nothing), "task")
 
 
 def test_with_no_model_the_loser_is_named_first(index):
@@ -89,26 +88,26 @@ def test_search_finds_a_tools_name_and_puts_a_prompts_id_first(tmp_path):
 
 
 def test_outcomes_follow_the_judges_weights(weighted):
-    pair = Filters("good", "poor")
+    pair = Target("good", "poor")
     assert [one.score for one in weighted.matches(pair, ALL)[0]] == [0.25] * 4 + [0.75] * 8
     assert weighted.outcomes(pair, "criterion") == {"accuracy": (4, 0, 8), "tone": (12, 0, 0)}
 
 
 @pytest.mark.parametrize("by", ["model", "opponent", "task", "judge", "criterion"])
 def test_each_count_is_the_length_of_the_list_behind_it(weighted, by):
-    filters = Filters(task="math") if by == "model" else Filters("fair")
+    filters = Target(task="math") if by == "model" else Target("fair")
     outcomes = weighted.outcomes(filters, by)
     assert len(outcomes) > 1
     for name, counts in outcomes.items():
         for outcome, count in counts._asdict().items():
             assert (
-                weighted.matches(replace(filters, outcome=outcome, **{by: name}), ALL)[1] == count
+                weighted.matches(filters._replace(outcome=outcome, **{by: name}), ALL)[1] == count
             )
 
 
 def test_a_loss_opens_on_a_lost_sample_and_a_win_on_a_won_one(weighted):
     def scores(model, opponent, first=()):
-        samples, whole, _ = weighted.samples(Filters(model, opponent, prompt="q3"), first, ALL)
+        samples, whole, _ = weighted.samples(Target(model, opponent, prompt="q3"), first, ALL)
         return samples, whole.score, [sample.score for sample in samples]
 
     samples, *lost = scores("good", "poor")

@@ -5,7 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.view.runs import client_of, small_run
+from rmo_async.report.document import Target
+from rmo_async.view.breakdowns import WinRates
+from tests.report.rankings import board_of, on_new_prompts, with_style
+from tests.view.runs import MODELS, client_of, small_run
 
 
 @pytest.fixture(scope="module")
@@ -64,3 +67,10 @@ def test_a_released_journal_opens_and_is_left_as_it_was(tmp_path, name):
         match = min(link for link in links(client.get("prompts").text) if link.startswith("match"))
         assert 'class="card verdict"' in client.get(match).text
     assert journal.read_bytes() == released.read_bytes()
+
+
+def test_under_style_control_a_tasks_plain_win_rate_is_not_called_controlled():
+    boards = {"math": board_of("task", MODELS)}
+    rates = WinRates(with_style(on_new_prompts(MODELS), MODELS, style_control=True, boards=boards))
+    assert rates.get(Target("good")).title == "Controlled win rate"
+    assert rates.get(Target("good", task="math")).title == "Plain win rate"

@@ -8,7 +8,7 @@ noise and the pairs that were not judged. The loop in `run` has four steps:
 3. Stop if judging the rest would hardly change the answer.
 4. Otherwise ask about the pairs or groups that would tell the most (`choice`).
 
-An oracle that grades each text alone needs none of that (`grades`). Time and memory follow the
+An oracle that grades each text alone needs none of that (`graded`). Time and memory follow the
 items and the calls, never the pairs. See docs/many-items.md.
 """
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import starmap
 from typing import Literal
 
 import numpy as np
@@ -13,6 +12,7 @@ from rmo_async.methods.win_rate.many.cells import Cells
 from rmo_async.methods.win_rate.many.compared import Compared
 from rmo_async.methods.win_rate.many.graded import Graded
 from rmo_async.methods.win_rate.many.win_rates import WinRates, shrunk, weighted_mean
+from rmo_async.methods.win_rate.standings import intervals
 from rmo_async.methods.win_rate.table import criteria
 from rmo_async.protocol import Problem, Reply
 from rmo_async.results.findings import Board, Interval, Standing
@@ -57,7 +57,7 @@ class Leaderboard:
             scores = [part.against(baseline, quantile) for part in self._parts]
             means = np.average(scores, axis=0, weights=self._weights)
             means[:, baseline] = 0.5
-            against = _intervals(means[:, rows])
+            against = intervals(means[:, rows])
         # Among few items, what one loses the others gain.
         low, high = rates.bounds(quantile * problem.size / (problem.size - 1))
         descending = np.sort(-rates.level)
@@ -75,8 +75,8 @@ class Leaderboard:
             )
             for item, rate, rating, chance, score in zip(
                 rows,
-                _intervals(win_rates[:, rows]),
-                _intervals(ELO_MEAN + ratings[:, rows]),
+                intervals(win_rates[:, rows]),
+                intervals(ELO_MEAN + ratings[:, rows]),
                 chances,
                 against,
                 strict=True,
@@ -93,7 +93,9 @@ def boards(problem: Problem, cells: Cells, replies: Sequence[Reply]) -> dict[str
         if (own := [oracle for oracle in judges if weights[oracle]])
     ]
     if 1 < len(judges) <= MOST_JUDGE_BOARDS:
-        scopes += [("judge", views[oracle].name, [oracle]) for oracle in judges]
+        # A criterion's only judge has that board already.
+        shown = [oracles for _, _, oracles in scopes]
+        scopes += [("judge", views[x].name, [x]) for x in judges if [x] not in shown]
     found: dict[str, Board] = {}
     for kind, name, oracles in scopes:
         board = Leaderboard(replace(problem, top=None), cells, oracles)
@@ -111,7 +113,3 @@ def _relative_to(ratings: Floats, baseline: int) -> Floats:
     gaps = gaps + [[0], [-1], [1]] * np.hypot(reach, reach[[0, 2, 1], baseline, None])
     gaps[:, baseline] = 0
     return np.asarray(gaps)
-
-
-def _intervals(columns: Floats) -> list[Interval]:
-    return list(starmap(Interval, columns.T.tolist()))
