@@ -43,6 +43,8 @@ class Health:
     """If people gave the verdicts."""
     recovered: int = 0
     """Verdicts that came after a failure or a time-out. `errors` keeps the failures' causes."""
+    free_ties: int = 0
+    """The ties that needed no call, as between identical answers."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -84,15 +86,22 @@ class RunResult(RunFindings):
 
     @property
     def nothing_judged(self) -> bool:
-        """Whether the run ended without a single verdict."""
-        return bool(self.stopped) and not any(one.verdicts for one in self.health.values())
+        """Whether the run ended without a single verdict.
+
+        Ties between identical answers count only if there was nothing else to judge.
+        """
+        oracles = self.health.values()
+        unjudged = self.stopped != "done" or any(one.failures for one in oracles)
+        verdicts = sum(one.verdicts - one.free_ties * unjudged for one in oracles)
+        return bool(self.stopped) and not verdicts
 
     def to_dict(self) -> dict[str, Any]:
         """JSON values, as in `leaderboard.json`, `gate.json` or `check.json`."""
         from pydantic_core import to_jsonable_python
 
         values = {
-            name: sorted(value) if isinstance(value, set) else value
+            # Strings sort several times faster than tuples, and there can be a million pairs.
+            name: sorted(value, key="\0".join) if isinstance(value, set) else value
             for name, value in vars(self).items()
         }
         # The answer comes first, and the record of the run after it.

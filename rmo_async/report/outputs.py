@@ -104,7 +104,7 @@ def _write_csv(ranking: Ranking, file: TextIO) -> None:
 
 
 def _write_lines(records: Iterable[object], file: TextIO) -> None:
-    encode = json.JSONEncoder().encode
+    encode = json.JSONEncoder(check_circular=False).encode
     file.writelines(encode(record) + "\n" for record in records)
 
 

@@ -170,7 +170,7 @@ def how_sure(ranking: Ranking) -> str:
             f"{table.confidence(ranking)} confidence in each interval, and in all ranges together."
         )
     if table.is_estimated(ranking):
-        return "Intervals, likely ranks and chances are a model's estimates, not proofs."
+        return "Intervals, likely ranks and chances are statistical estimates, not proofs."
     if not ranking.proven:
         return "No pair is proven: the order is an estimate."
     scope = "these oracles" if ranking.cells is None else "these prompts and oracles, not new ones"

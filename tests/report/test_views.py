@@ -260,6 +260,16 @@ def test_among_equal_models_a_loss_head_to_head_is_told_in_at_most_delta_of_the_
     assert told <= 0.05 * 400
 
 
+@pytest.mark.parametrize(
+    ("stopped", "failures", "nothing"),
+    [("interrupted", 0, True), ("done", 9, True), ("done", 0, False)],
+)
+def test_ties_between_identical_answers_alone_make_no_ranking(stopped, failures, nothing):
+    health = {"judge": Health(6, 6, failures, None, None, {}, free_ties=6)}
+    ranking = on_new_prompts(ITEMS, health=health, stopped=stopped)
+    assert (conclusion(ranking).headline == "No verdicts, so no ranking") == nothing
+
+
 def test_a_board_leads_to_its_own_verdicts_whatever_its_name():
     kinds = {"task 1": "task", "math": "task", "judge math": "judge", "judge b": "judge"}
     ranking = on_new_prompts(ITEMS, boards={x: board_of(kind, ITEMS) for x, kind in kinds.items()})

@@ -177,8 +177,7 @@ def _read_file(path: Path, known: Headings) -> Iterator[Chunk]:
         try:
             from rmo_async.data.readers.parquet_file import read_parquet
         except ImportError:
-            advice = 'pip install "rmo-async[parquet]"'
-            raise InputError(f"Reading {path} needs DuckDB. Install it with: {advice}") from None
+            raise InputError(f"Reading {path} needs DuckDB: pip install duckdb") from None
         yield from read_parquet(path, known)
         return
     if kind == ".eval":

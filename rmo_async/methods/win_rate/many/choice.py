@@ -45,8 +45,8 @@ def choose_calls(
     information *= random.uniform(0.99, 1, information.shape)
 
     first_values = information * (worth[seekers, None] + worth[opponents])[:, None]
-    best = np.sort(first_values.reshape(len(seekers), -1))[:, 1 - width :].sum(axis=1)
-    heap = list(zip((-best).tolist(), range(len(seekers)), strict=True))
+    totals = np.sort(first_values.reshape(len(seekers), -1))[:, 1 - width :].sum(axis=1)
+    heap = list(zip((-totals).tolist(), range(len(seekers)), strict=True))
     heapify(heap)
     requests: list[Request] = []
     least = 0.0
@@ -54,7 +54,8 @@ def choose_calls(
         row = heappop(heap)[1]
         seeker = seekers.item(row)
         values = (information[row] * (worth[seeker] + worth[opponents[row]])).ravel()
-        picks = [x for x in values.argsort()[1 - width :].tolist() if values[x] > 0]
+        best = [int(values.argmax())] if width == 2 else values.argsort()[1 - width :].tolist()
+        picks = [x for x in best if values.item(x) > 0]
         if (value := sum(map(values.item, picks))) <= least:
             continue
         # Its value may have fallen since it was queued. If not by much, it is still good enough.

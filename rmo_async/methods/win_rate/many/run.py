@@ -27,6 +27,8 @@ from rmo_async.stats.seeds import hash_seed
 # the simulated tables of benchmarks/many_items, for round trips against calls.
 _AHEAD, _AHEAD_IN_BATCHES = 1 / 10, 0.3
 _LEAST_AHEAD, _MOST_AHEAD = 32, 20_000
+# A round of batches can take a day. Later rounds would only work on near-ties at the edge.
+_MOST_ROUNDS = 12
 _SWEEPS = 3
 # An item is given up after this many failed calls with no verdict.
 _MOST_FAILURES = 6
@@ -39,8 +41,9 @@ _LITTLE_NOISE = 0.05
 _LIVE_ROWS = 200
 
 _GUARANTEE = (
-    "Nothing is proven. The win rates, intervals, ranks and chances are a model's estimates of how "
-    "these oracles judge these items, and allow for their noise. They say nothing of other prompts."
+    "Nothing is proven. The win rates, intervals, ranks and chances are statistical estimates of "
+    "how these oracles judge these items, and allow for their noise. They say nothing of other "
+    "prompts."
 )
 
 
@@ -91,6 +94,11 @@ class ManyItems:
         tolerance = max(problem.tolerance_or_default, 1e-6)
         times = max(_TIMES_LIKELY_CALLS * (DEFAULT_TOLERANCE / tolerance) ** 2, 1)
         self._most_calls = max(times * _pairs_afresh(problem), earlier + _pairs_afresh(problem))
+        self._rounds = len(problem.memos)
+        """Of batches, with those of this job's earlier runs."""
+        # A finer tolerance takes more rounds, and so does a job that fills each one to its limit.
+        scale = max(times / _TIMES_LIKELY_CALLS, _pairs_afresh(problem) / (5 * _MOST_AHEAD), 1)
+        self._most_rounds = _MOST_ROUNDS * scale
 
     def play(self) -> Routine[Estimate]:
         self._problem.publish(lambda: self._estimate(final=False))
@@ -117,7 +125,10 @@ class ManyItems:
         self._count(self._in_flight, ask, 1)
         older, self._outstanding = self._outstanding, self._outstanding + len(ask)
         wait = self._outstanding if self._slow else older or math.ceil(len(ask) / 2)
-        replies = yield Step(ask, wait, patient=self._slow, has_more=bool(ask))
+        new_round = self._slow and bool(ask) and ask is not self._unfinished
+        self._rounds += new_round
+        memo = f"round {self._rounds}" if new_round else ""
+        replies = yield Step(ask, wait, patient=self._slow, has_more=bool(ask), memo=memo)
         self._count(self._in_flight, [reply.request for reply in replies], -1)
         self._outstanding -= len(replies)
         self._learn(replies, SWEEPS_AFRESH if self._slow else _SWEEPS)
@@ -127,9 +138,13 @@ class ManyItems:
         """A group counts as the pairs that would show as many items."""
         return float((self._answered + self._failed).sum() / 2)
 
+    @property
+    def _gives_up(self) -> bool:
+        return self._calls >= self._most_calls or (self._slow and self._rounds >= self._most_rounds)
+
     def _next_requests(self) -> list[Request]:
         cells, compared, size = self._cells, self._board.compared, self._problem.size
-        if not compared or self._calls >= self._most_calls:
+        if not compared or self._gives_up:
             return []
         importance, excess = self._uncertainty()
         if excess <= 1:
@@ -238,10 +253,13 @@ class ManyItems:
 
     def _notes(self) -> list[str]:
         notes = []
-        if self._calls >= self._most_calls and self._uncertainty()[1] > 1:
+        if self._gives_up and self._board.compared and self._uncertainty()[1] > 1:
+            why = "the judge barely tells the closest items apart"
+            if self._calls < self._most_calls:
+                why = f"it had taken {self._rounds} rounds of batches"
             notes.append(
-                "It stopped before the result was steady, because the judge barely tells the "
-                "closest items apart. A smaller tolerance makes it go on."
+                f"It stopped before the result was steady, because {why}. "
+                "A smaller tolerance makes it go on."
             )
         if self._board.rates.rise.any() or self._board.rates.fall.any():
             notes.append(
