@@ -2,10 +2,12 @@
 
 import json
 
+import httpx2
 import pytest
 from aiohttp import web
 
 from rmo_async import Retry
+from tests.llm.batch_server import BatchServer
 from tests.llm.batching import CELLS, assert_bought_once, run, server
 from tests.llm.judging import graded
 from tests.llm.server import error
@@ -110,3 +112,28 @@ async def test_a_request_that_no_queue_could_hold_fails_alone(run, server):
     server.queue_limit = 3000
     health = (await run(data)).health["judge"]
     assert (health.verdicts, health.failures) == (CELLS - 4, 4)
+
+
+async def test_openais_variables_reach_no_other_host_and_no_header_is_logged(
+    run, server, monkeypatch, caplog
+):
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", "only-for-openai")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Team: only-for-openai")
+    caplog.set_level("DEBUG")
+    sent = []
+    server.trouble = lambda route: sent.append(server.last_request.headers)
+    assert_bought_once(server, await run(headers={"X-Gateway": "the-gateways-key"}))
+    assert all(one["X-Gateway"] == "the-gateways-key" for one in sent) and sent
+    assert not any("Authorization" in one or "only-for-openai" in one.values() for one in sent)
+    assert "the-gateways-key" not in caplog.text
+
+
+async def test_a_redirect_is_not_followed_even_by_the_users_own_client(run, server):
+    with BatchServer() as other:
+        moved = {"location": f"{other.url}/files"}
+        server.trouble = lambda route: error(307, headers=moved)
+        async with httpx2.AsyncClient(follow_redirects=True) as client:
+            assert "redirects" in (await run(http_client=client)).cause
+            assert client.follow_redirects
+    assert not hasattr(other, "last_request")

@@ -1,23 +1,27 @@
-"""The requests of OpenAI's Batch API, as OpenAI, Azure and Groq answer them."""
+"""The requests of OpenAI's Batch API, sent with its SDK. Import this late: that is slow to load.
 
-from collections.abc import AsyncIterator, Mapping
+Replies are read raw, since Azure's and Groq's differ from the SDK's types.
+"""
+
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
-from typing import IO, TYPE_CHECKING, Any, TypeVar
-from urllib.parse import quote
+from typing import IO, Any, TypeVar
 
 import anyio
+import httpx2
+import openai
 from pydantic import BaseModel, ValidationError
 
 from rmo_adapters.llm.completion import OrNone
+from rmo_adapters.llm.connection import Connection, read, refusal_in
 from rmo_adapters.llm.endpoint import Endpoint
 from rmo_adapters.llm.http_faults import Refusal, evident_fault
 from rmo_async import TryAgain
 from rmo_async.plugins import Fault
 
-if TYPE_CHECKING:
-    from rmo_adapters.llm.connection import Connection
-
 Model = TypeVar("Model", bound=BaseModel)
+Send = Callable[..., Any]
+"""One of the SDK's methods for files or batches, with a streamed reply."""
 
 URL = "/v1/chat/completions"
 _TOKEN = "rmo_token"
@@ -66,37 +70,50 @@ class Refused(Exception):
 class BatchApi:
     """An error that waiting may mend raises `TryAgain`. Any other raises `Refused`."""
 
-    def __init__(self, connection: "Connection", endpoint: Endpoint, timeout: float | None) -> None:
+    def __init__(self, connection: Connection, endpoint: Endpoint, timeout: float | None) -> None:
         self._connection = connection
         self._endpoint = endpoint
-        self._timeout = timeout
+        sdk = connection.sdk
+        self._files = sdk.files.with_streaming_response
+        self._batches = sdk.batches.with_streaming_response
+        # The SDK adds headers from OpenAI's environment variables, which may not go to this host.
+        added = {"authorization", *map(str.lower, sdk.default_headers)} - {"accept", "content-type"}
+        headers = dict.fromkeys(added, openai.omit) | connection.headers
+        self._options = {"extra_headers": headers, "timeout": timeout}
 
     async def _request(
-        self, method: str, *path: str, query: Mapping[str, Any] = {}, **options: Any
+        self, send: Send, *id: str, to: IO[bytes] | None = None, **arguments: Any
     ) -> bytes:
-        endpoint = self._endpoint
-        url = "/".join([endpoint.root, *(quote(part, safe="") for part in path)])
-        dated = {"api-version": endpoint.api_version} if endpoint.api_version else {}
-        outcome = await self._connection.request(
-            method, url, params={**query, **dated}, timeout=self._timeout, **options
-        )
-        if not isinstance(outcome, Refusal):
-            return outcome[0]
-        fault = evident_fault(outcome, endpoint)
-        passing = isinstance(fault, TryAgain) and outcome.status not in _NO_SUCH_PATH
-        raise fault if fault and passing and not outcome.says_queue_is_full else Refused(outcome)
-
-    async def _read(self, kind: type[Model], method: str, *path: str, **options: Any) -> Model:
+        """The reply's content. With `to`, it is written there instead."""
         try:
-            return kind.model_validate_json(await self._request(method, *path, **options))
+            async with send(*id, **arguments, **self._options) as reply:
+                if to is None:
+                    return await read(reply.http_response)
+                async for chunk in reply.iter_bytes():
+                    to.write(chunk)
+                return b""
+        except openai.APIStatusError as error:
+            refusal = refusal_in(error.response, error.response.content)
+        except openai.APIConnectionError as error:
+            # From nothing, so that no traceback leads to the request and its key.
+            raise self._connection.fault(error.__cause__ or error) from None
+        except httpx2.HTTPError as error:
+            raise self._connection.fault(error) from None
+        fault = evident_fault(refusal, self._endpoint)
+        passing = isinstance(fault, TryAgain) and refusal.status not in _NO_SUCH_PATH
+        raise fault if fault and passing and not refusal.says_queue_is_full else Refused(refusal)
+
+    async def _read(self, kind: type[Model], send: Send, *id: str, **arguments: Any) -> Model:
+        try:
+            return kind.model_validate_json(await self._request(send, *id, **arguments))
         except ValidationError:
-            raise TryAgain(f"The Batch API sent something else for /{path[0]}.") from None
+            raise TryAgain("The Batch API sent a reply that is not in its format.") from None
 
     async def is_missing(self) -> bool:
         """Whether the server lacks this API. Other trouble is left for the first batch to meet."""
         try:
-            for path in ("batches", "files"):
-                await self._request("GET", path, query={"limit": 1})
+            for send in (self._batches.list, self._files.list):
+                await self._request(send, limit=1)
         except Refused as refused:
             return refused.refusal.status in _NO_SUCH_PATH
         except Fault:
@@ -104,27 +121,28 @@ class BatchApi:
         return False
 
     async def upload(self, token: str, lines: IO[bytes], poll_seconds: float) -> str:
-        form = {"file": (_file_name(token), lines, "application/jsonl")}
-        file = await self._read(_File, "POST", "files", files=form, data={"purpose": "batch"})
+        upload = _file_name(token), lines, "application/jsonl"
+        file = await self._read(_File, self._files.create, file=upload, purpose="batch")
         while file.status in ("pending", "running"):  # Azure checks a file first.
             await anyio.sleep(min(poll_seconds, _FILE_CHECK_SECONDS))
-            file = await self._read(_File, "GET", "files", file.id)
+            file = await self._read(_File, self._files.retrieve, file.id)
         return file.id
 
     async def create(self, token: str, file_id: str, metadata: Mapping[str, str]) -> Batch:
-        body = {
-            "input_file_id": file_id,
-            "endpoint": URL,
-            "completion_window": "24h",
-            "metadata": {_TOKEN: token, **metadata},
-        }
-        return await self._read(Batch, "POST", "batches", body=body)
+        return await self._read(
+            Batch,
+            self._batches.create,
+            input_file_id=file_id,
+            endpoint=URL,
+            completion_window="24h",
+            metadata={_TOKEN: token, **metadata},
+        )
 
     async def find(self, token: str) -> str | None:
         """The API takes no idempotency key, so the list is searched for the token."""
         if id := await self._batch_with(token):
             return id
-        async for file in self._listed("files", purpose="batch"):
+        async for file in self._listed(self._files.list, purpose="batch"):
             if file.get("filename") == _file_name(token):
                 await self.delete_file(file["id"])
                 break
@@ -132,15 +150,15 @@ class BatchApi:
         return await self._batch_with(token)
 
     async def _batch_with(self, token: str) -> str | None:
-        async for batch in self._listed("batches", limit=100):
+        async for batch in self._listed(self._batches.list, limit=100):
             if (batch.get("metadata") or {}).get(_TOKEN) == token:
                 return str(batch["id"])
         return None
 
-    async def _listed(self, path: str, **query: object) -> AsyncIterator[dict[str, Any]]:
+    async def _listed(self, send: Send, **query: object) -> AsyncIterator[dict[str, Any]]:
         onward: dict[str, Any] = {}
         while True:
-            page = await self._read(_Page, "GET", path, query=query | onward)
+            page = await self._read(_Page, send, extra_query=query | onward)
             for entry in page.data:
                 yield entry
             before = onward
@@ -151,18 +169,18 @@ class BatchApi:
             else:
                 return
             if onward == before:
-                raise TryAgain(f"The Batch API sends the same page of /{path} again and again.")
+                raise TryAgain("The Batch API sends the same page of a list again and again.")
 
     async def retrieve(self, id: str) -> Batch:
-        return await self._read(Batch, "GET", "batches", id)
+        return await self._read(Batch, self._batches.retrieve, id)
 
     async def download(self, id: str, to: IO[bytes]) -> None:
-        await self._request("GET", "files", id, "content", write=to.write)
+        await self._request(self._files.content, id, to=to)
 
     async def delete_file(self, id: str) -> None:
         """One that is gone, or that this key may not delete, is no reason to stop."""
         with suppress(Refused):
-            await self._request("DELETE", "files", id)
+            await self._request(self._files.delete, id)
 
 
 def _file_name(token: str) -> str:

@@ -285,7 +285,7 @@ class Chat:
         return await self._post(unlimited, worst_case)
 
     async def _post(self, body: object, worst_case: Cost) -> tuple[Completion, Cost] | Refusal:
-        outcome = await self.connect().request("POST", self.endpoint.url, body=body)
+        outcome = await self.connect().post(self.endpoint.url, body)
         return outcome if isinstance(outcome, Refusal) else self.priced(*outcome, worst_case)
 
     def priced(

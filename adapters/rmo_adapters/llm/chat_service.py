@@ -1,13 +1,15 @@
 """What the scheduler needs to know of a judge and of a live candidate alike."""
 
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
-from rmo_adapters.llm.batches import ChatBatcher
 from rmo_adapters.llm.chat import Chat, ChatOptions, ChatReply, ChatRequest
 from rmo_adapters.llm.token_bounds import CHARACTERS_PER_TOKEN
 from rmo_async import InputError, Ordering, Verdict
 from rmo_async.plugins import RunContext, Service, check_amount, errors_in
+
+if TYPE_CHECKING:
+    from rmo_adapters.llm.batches import ChatBatcher
 
 
 class ChatService(Service):
@@ -37,6 +39,8 @@ class ChatService(Service):
         if not isinstance(batch := options.get("batch", False), bool):
             raise InputError(f"batch must be true or false, not {batch!r}.")
         if batch:
+            from rmo_adapters.llm.batches import ChatBatcher
+
             self.batcher = ChatBatcher(chat, self._request, self._outcome, self.timeout)
             self.batcher.poll_seconds = poll_seconds or self.batcher.poll_seconds
 
@@ -69,8 +73,8 @@ class ChatService(Service):
     async def _connect(self, context: RunContext | None = None) -> None:
         with errors_in(self.name):
             self._chat.connect()
-            if isinstance(self.batcher, ChatBatcher):
-                await self.batcher.check_server()
+            if self.batcher:
+                await cast("ChatBatcher", self.batcher).check_server()
         if context:
             self._join(context)
 

@@ -1,11 +1,12 @@
 """HTTP requests to one endpoint. Import this late, since httpx is slow to load."""
 
+import copy
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING
 
 import httpx2
 
@@ -13,6 +14,9 @@ from rmo_adapters.llm.endpoint import Endpoint
 from rmo_adapters.llm.http_faults import Refusal
 from rmo_async import NoVerdict, OracleDead, TryAgain
 from rmo_async.plugins import FREE, Fault, Unreachable
+
+if TYPE_CHECKING:
+    from openai import AsyncOpenAI
 
 MAX_REPLY_BYTES = 64 * 2**20
 
@@ -24,7 +28,7 @@ class Connection:
 
     def __init__(self, endpoint: Endpoint, http_client: httpx2.AsyncClient | None) -> None:
         self._endpoint = endpoint
-        self._headers = {"user-agent": f"rmo-async/{version('rmo-async')}", **endpoint.headers()}
+        self.headers = {"user-agent": f"rmo-async/{version('rmo-async')}", **endpoint.headers()}
         self._users_client = http_client
         # Loading certificates is slow, and plain HTTP on loopback needs none.
         plain = endpoint.local and endpoint.origin.startswith("http:")
@@ -40,50 +44,46 @@ class Connection:
         self._owned.append(httpx2.AsyncClient(verify=self._tls, trust_env=not self._endpoint.local))
         return self._owned[-1]
 
-    async def request(
-        self,
-        method: str,
-        url: str,
-        *,
-        body: object = None,
-        write: Callable[[bytes], object] | None = None,
-        timeout: float | None = None,
-        **options: Any,
-    ) -> tuple[bytes, Mapping[str, str]] | Refusal:
-        """The reply's content and headers. With `write`, the content goes there instead.
-
-        `body` is sent as JSON. `timeout` is for a silence, since an upload can take much longer.
-        """
-        headers, content, client = self._headers, bytearray(), self._client()
-        options["timeout"] = timeout
-        if body is not None:
-            # httpx's own encoder fails on half a surrogate pair, which a cut answer can hold.
-            options["content"] = json.dumps(body).encode()
-            headers = {**headers, "content-type": "application/json"}
+    async def post(self, url: str, body: object) -> tuple[bytes, Mapping[str, str]] | Refusal:
+        """A chat call, which gives the reply's content and headers. The scheduler times it."""
+        # httpx's own encoder fails on half a surrogate pair, which a cut answer can hold.
+        content, client = json.dumps(body).encode(), self._client()
+        headers = {**self.headers, "content-type": "application/json"}
         try:
             # A redirect could take the key and the answers to another host.
             async with client.stream(
-                method, _parsed(url), headers=headers, follow_redirects=False, **options
+                "POST",
+                _parsed(url),
+                content=content,
+                headers=headers,
+                follow_redirects=False,
+                timeout=None,
             ) as response:
-                keep = write if write and response.is_success else content.extend
-                async for chunk in response.aiter_bytes():
-                    keep(chunk)
-                    if len(content) > MAX_REPLY_BYTES:
-                        limit = MAX_REPLY_BYTES // 2**20
-                        raise NoVerdict(f"The reply is over the limit of {limit} MB.")
+                reply = await read(response)
         except httpx2.HTTPError as error:
             # From nothing, so that no traceback leads to the request and its key.
-            raise self._fault(error) from None
+            raise self.fault(error) from None
         finally:
             self._idle.append(client)
-        if response.is_success:
-            return bytes(content), response.headers
-        said = content.decode(errors="replace").strip()
-        with suppress(ValueError, RecursionError):
-            said = json.loads(said)
-        return Refusal.of(response.status_code, said, response.headers)
+        return (reply, response.headers) if response.is_success else refusal_in(response, reply)
 
-    def _fault(self, error: httpx2.HTTPError) -> Fault:
+    @cached_property
+    def sdk(self) -> "AsyncOpenAI":
+        """For files and batches. Chat calls go without it, since it doubles their CPU time."""
+        from openai import AsyncOpenAI
+
+        client = copy.copy(self._client())  # The user's own client keeps its settings.
+        client.follow_redirects = False
+        version = self._endpoint.api_version
+        return AsyncOpenAI(
+            base_url=self._endpoint.root,
+            api_key="unused",  # Each request carries `headers` instead.
+            default_query={"api-version": version} if version else None,
+            max_retries=0,
+            http_client=client,
+        )
+
+    def fault(self, error: BaseException) -> Fault:
         said = self._endpoint.redact(str(error) or type(error).__name__)[:200]
         origin = self._endpoint.origin
         if not isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
@@ -96,3 +96,19 @@ class Connection:
     async def close(self) -> None:
         for client in self._owned:
             await client.aclose()
+
+
+async def read(response: httpx2.Response) -> bytes:
+    content = bytearray()
+    async for chunk in response.aiter_bytes():
+        content += chunk
+        if len(content) > MAX_REPLY_BYTES:
+            raise NoVerdict(f"The reply is over the limit of {MAX_REPLY_BYTES // 2**20} MB.")
+    return bytes(content)
+
+
+def refusal_in(response: httpx2.Response, content: bytes) -> Refusal:
+    said = content.decode(errors="replace").strip()
+    with suppress(ValueError, RecursionError):
+        said = json.loads(said)
+    return Refusal.of(response.status_code, said, response.headers)

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import zip_longest
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from jinja2 import StrictUndefined, TemplateSyntaxError, meta
+from jinja2 import StrictUndefined, Template, TemplateSyntaxError, meta
 from jinja2.sandbox import SandboxedEnvironment
 
 from rmo_async import Dataset, InputError
@@ -58,6 +59,20 @@ class _Sandbox(SandboxedEnvironment):
 
 
 _JINJA = _Sandbox(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+
+
+@lru_cache(32)
+def _variables_in(source: str) -> frozenset[str]:
+    return frozenset(meta.find_undeclared_variables(_JINJA.parse(source)))
+
+
+@lru_cache(32)
+def _compiled(source: str) -> Template:
+    """A panel's judges share one template, which is slow to compile."""
+    template = _JINJA.from_string(source)
+    # Each rendering copies these, which is slow from the ChainMap that they start as.
+    template.globals = dict(template.globals)
+    return template
 
 
 class Shown(NamedTuple):
@@ -164,7 +179,7 @@ class JudgePrompt:
         for role, source in self.sources.items():
             where = self._where if role == "user" else "system"
             try:
-                used = meta.find_undeclared_variables(_JINJA.parse(source))
+                used = _variables_in(source)
             except TemplateSyntaxError as error:
                 raise InputError(f"{where}, line {error.lineno}: {error.message}") from None
             for name in sorted(used - known):
@@ -180,10 +195,7 @@ class JudgePrompt:
                         f"{self._where} uses {column}, which differs by model on prompt {id!r}. "
                         f"Write {column}_a and {column}_b."
                     )
-        self._templates = [(r, _JINJA.from_string(text)) for r, text in self.sources.items()]
-        for _, compiled in self._templates:
-            # Each rendering copies these, which is slow from the ChainMap that they start as.
-            compiled.globals = dict(compiled.globals)
+        self._templates = [(r, _compiled(text)) for r, text in self.sources.items()]
 
     def render(self, shown: Shown, wording: Mapping[str, str]) -> list[tuple[str, str]]:
         """Roles and their texts. `wording` holds `criterion` and `instructions`."""
