@@ -69,7 +69,7 @@ class Connection:
 
     @cached_property
     def sdk(self) -> "AsyncOpenAI":
-        """For files and batches. Chat calls go without it, since it doubles their CPU time."""
+        """For files and batches. Chat calls go without it, since it adds to their CPU time."""
         from openai import AsyncOpenAI
 
         client = copy.copy(self._client())  # The user's own client keeps its settings.
