@@ -25,8 +25,8 @@ COMMANDS = {
     "check": "measure the judges against labels that you trust",
     "fit": "make a leaderboard from recorded votes alone",
 }
-# With hundreds of calls in flight, Python's default of 700 spent a quarter of all CPU time on
-# collections: their objects outlive a few of the young, and then set off full ones.
+# New objects between two garbage collections. With Python's default of 700 and hundreds of calls
+# in flight, a quarter of all CPU time went on collecting.
 _YOUNG_OBJECTS = 50_000
 
 

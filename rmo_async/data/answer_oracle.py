@@ -69,14 +69,13 @@ class AnswerOracle(Oracle):
         self._count_style = cache(count_style)
         self._digests: dict[Turns, str] = {}
         self._prompts = {**data.prompts, **{prompt.id: prompt for prompt, _ in data.dropped}}
-        gaps = [(model, id) for model, ids in self._missing.items() for id in sorted(ids)]
-        gaps += [
+        self._gaps = [(model, id) for model, ids in self._missing.items() for id in sorted(ids)]
+        self._gaps += [
             (model, prompt.id)
             for prompt, models in data.dropped
             if not tasks or prompt.task in tasks
             for model in models
         ]
-        self._gaps = gaps
         self._check_images()
 
     def _check_images(self) -> None:
@@ -215,10 +214,8 @@ class AnswerOracle(Oracle):
         texts = prompt.content, prompt.reference or (), *self.answers(query)
         key = " ".join(map(self.digest, texts))
         if self.columns:
-            key += (
-                " "
-                + digest([self._column_values(query.case, model) for model in query[:2]], 16).hex()
-            )
+            values = [self._column_values(query.case, model) for model in query[:2]]
+            key += f" {digest(values, 16).hex()}"
         return key
 
     def _column_values(self, prompt_id: str, model: str | None = None) -> list[Any]:
@@ -228,9 +225,8 @@ class AnswerOracle(Oracle):
         left, right = self.answers(query)
         if left != right:
             return None
-        if self._column_values(query.case, query.left) != self._column_values(
-            query.case, query.right
-        ):
+        ours, theirs = (self._column_values(query.case, model) for model in query[:2])
+        if ours != theirs:
             return None
         return Verdict(0.5, usd=0.0, reason="The answers are identical.")
 

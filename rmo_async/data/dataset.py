@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from rmo_async.data.columns import COST, LATENCY
 from rmo_async.data.messages import Message, Turns, answer_messages, blocks, messages_from_json
-from rmo_async.data.parts import Image, ImageStore, images_in, joined, text_from_json, text_to_json
+from rmo_async.data.parts import Image, images_in, joined, text_from_json, text_to_json
 from rmo_async.oracles.oracle import RunContext
 from rmo_async.oracles.service import Service
 
@@ -82,21 +82,14 @@ class Prompt:
         return {"turns": turns} | {name: one for name, one in fields.items() if one}
 
     @classmethod
-    def from_json(
-        cls,
-        id: str,
-        fields: Mapping[str, Any],
-        task: str | None = None,
-        store: ImageStore | None = None,
-    ) -> "Prompt":
+    def from_json(cls, id: str, fields: Mapping[str, Any]) -> "Prompt":
         return cls(
             id,
-            tuple(text_from_json(turn, store) for turn in fields["turns"]),
-            task,
-            tuple(text_from_json(turn, store) for turn in fields.get("reference", ())) or None,
-            system=text_from_json(fields.get("system", ""), store),
-            context=text_from_json(fields.get("context", ""), store),
-            history=messages_from_json(fields.get("history", ()), store),
+            tuple(map(text_from_json, fields["turns"])),
+            reference=tuple(map(text_from_json, fields.get("reference", ()))) or None,
+            system=text_from_json(fields.get("system", "")),
+            context=text_from_json(fields.get("context", "")),
+            history=messages_from_json(fields.get("history", ())),
         )
 
 

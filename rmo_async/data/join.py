@@ -115,10 +115,7 @@ class Join:
         """From here on, answers add no prompt."""
         for id, group, text in self._groups(self._without_repeated_requests(rows)):
             for row in group:
-                if not row.model and (_system(row), row.context) != (
-                    _system(group[0]),
-                    group[0].context,
-                ):
+                if not row.model and any(x(row) != x(group[0]) for x in (_system, _context)):
                     raise row.error(f"prompt {shown(id)} has another context here than before.")
             self._add_prompt(id, group, text)
             for row in group:

@@ -11,7 +11,6 @@ from typing import Any, Literal, NamedTuple, Self, TypeAlias
 from rmo_async.data.parts import (
     Illustrated,
     Image,
-    ImageStore,
     Part,
     ToolCall,
     images_in,
@@ -168,15 +167,13 @@ def answer_to_json(answer: Turns) -> list[Any]:
     return list(answer)
 
 
-def answer_from_json(turns: Sequence[Any], store: ImageStore | None = None) -> Turns:
+def answer_from_json(turns: Sequence[Any]) -> Turns:
     if all(isinstance(turn, str) for turn in turns):
         return tuple(turns)
-    return answer_of([messages_from_json(turn, store) for turn in turns])
+    return answer_of([messages_from_json(turn) for turn in turns])
 
 
-def messages_from_json(
-    messages: Iterable[Mapping[str, Any]], store: ImageStore | None = None
-) -> tuple[Message, ...]:
+def messages_from_json(messages: Iterable[Mapping[str, Any]]) -> tuple[Message, ...]:
     """The inverse of `Message.to_json`. Users' files go through `chat_formats`."""
     calls: dict[str | None, ToolCall] = {}
     read = []
@@ -184,9 +181,7 @@ def messages_from_json(
         own = [ToolCall(**one["function"], id=one["id"]) for one in fields.get("tool_calls", ())]
         calls |= {call.id: call for call in own}
         answers = calls.get(fields.get("tool_call_id"))
-        read.append(
-            Message(fields["role"], (text_from_json(fields["content"], store), *own), answers)
-        )
+        read.append(Message(fields["role"], (text_from_json(fields["content"]), *own), answers))
     return tuple(read)
 
 

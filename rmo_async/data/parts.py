@@ -9,13 +9,9 @@ import base64
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Self, TypeAlias
 
 _MARKER = re.compile(r"(\[image [0-9a-f]{16}\])")
-
-ImageStore: TypeAlias = Callable[[str], bytes]
-"""Gives the bytes of the image with this digest."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,18 +115,17 @@ def text_to_json(text: str) -> str | list[dict[str, Any]]:
     return [{"type": "text", "text": x} if isinstance(x, str) else x.to_json() for x in text.parts]
 
 
-def text_from_json(value: str | Sequence[Mapping[str, Any]], store: ImageStore | None) -> str:
-    """The inverse of `text_to_json`. With no `store`, the images cannot be read."""
+def text_from_json(value: str | Sequence[Mapping[str, Any]]) -> str:
+    """The inverse of `text_to_json`. Its images can't be read, since their bytes are not there."""
     if isinstance(value, str):
         return value
 
     def image(part: Mapping[str, Any]) -> Image:
-        read = partial(store or _no_store, part["digest"])
         fields = {name: value for name, value in part.items() if name != "type"}
-        return Image(**fields, read=read)
+        return Image(**fields, read=_not_loaded)
 
     return joined((image(one) if one["type"] == "image" else one["text"] for one in value), "")
 
 
-def _no_store(digest: str) -> bytes:
-    raise LookupError(f"The bytes of image {digest} were not loaded.")
+def _not_loaded() -> bytes:
+    raise LookupError("This image's bytes are in the journal, and were not loaded.")

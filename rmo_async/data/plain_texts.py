@@ -47,10 +47,8 @@ def load_texts(source: Source, *, prompt: str = "", columns: OwnColumns | None =
                 characters += len(cell) if isinstance(cell, str) else 0
             characters += len(text) + len(context)
             if len(texts) > limits.MAX_TEXTS or characters > limits.MAX_DATASET_CHARACTERS:
-                most = (
-                    f"{limits.MAX_TEXTS:,} texts, or {limits.MAX_DATASET_CHARACTERS:,} characters"
-                )
-                raise row_error(chunk.source, row, f"it passes the limit of {most}.")
+                most = f"{limits.MAX_TEXTS:,} texts, or {limits.MAX_DATASET_CHARACTERS:,}"
+                raise row_error(chunk.source, row, f"it passes the limit of {most} characters.")
     headings.check_all_found()
     notes = (f"Repeated rows, each ranked once: {repeats:,}.",) if repeats else ()
     # Sorted, so that the order of the rows plays no part.

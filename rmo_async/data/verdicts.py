@@ -170,9 +170,8 @@ class _Reader:
         elif chunk.has("g1_winner", "g2_winner"):
             self._add_games(shared, left, right, mt_bench.games(chunk))
         elif wins := next((pair for pair in columns.WINS if chunk.has(*pair)), None):
-            for name, score in (
-                {wins[0]: 1.0, wins[1]: 0.0} | dict.fromkeys(columns.TIES, 0.5)
-            ).items():
+            scores_by_column = {wins[0]: 1.0, wins[1]: 0.0} | dict.fromkeys(columns.TIES, 0.5)
+            for name, score in scores_by_column.items():
                 if chunk.has(name):
                     count = self._array(chunk, name, cells.count)
                     self._add_votes(shared, left, right, np.full(len(left), score), count=count)

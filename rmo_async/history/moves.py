@@ -72,7 +72,7 @@ def moves(old: Ranking, new: Ranking, answers_changed: Mapping[str, int]) -> lis
 
 
 def _standings(ranking: Ranking) -> dict[str, Standing]:
-    """Style control gives no rates head to head, so moves are measured without it."""
+    """Moves are measured in plain win rates, so that runs with and without control compare."""
     return ranking.style.plain if ranking.style_control and ranking.style else ranking.standings
 
 

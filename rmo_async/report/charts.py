@@ -153,12 +153,8 @@ def curves(checkpoints: Sequence[Checkpoint], *, proofs: bool) -> list[Curve]:
     if proofs and any(point.share_proven for point in points):
         found.append(curve("Pairs proven, by calls", "calls", "share_proven", 1, ("100%", calls)))
     if usd := max(point.usd for point in points):
-        return [
-            *found,
-            curve(
-                "Dollars spent or reserved, over time", "seconds", "usd", usd, (dollars(usd), time)
-            ),
-        ]
+        title = "Dollars spent or reserved, over time"
+        return [*found, curve(title, "seconds", "usd", usd, (dollars(usd), time))]
     return [*found, curve("Calls, over time", "seconds", "calls", last.calls, (calls, time))]
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from rmo_async.data.messages import Answer
 from rmo_async.data.parts import images_in
-from rmo_async.errors import JournalError, RmoError
+from rmo_async.errors import JournalError
 from rmo_async.journal import journal_at
 from rmo_async.journal.reader import read_run, read_texts, read_votes
 from rmo_async.journal.records import Vote
@@ -17,6 +17,7 @@ from rmo_async.oracles.style import count_style
 from rmo_async.ranking import Kind
 from rmo_async.report.sampling_weights import SamplingWeights
 from rmo_async.report.stored_texts import stored_answer, stored_prompt
+from rmo_async.report.table import data_frame
 
 _AnswerId: TypeAlias = tuple[str | int | None, str, int]
 """The prompt's id, the item, and the id of the answer's text."""
@@ -97,10 +98,6 @@ def verdicts_frame(folder: str | PathLike[str], *, gate: bool = False) -> Any:
 
     With `gate`, they are the last gate's verdicts.
     """
-    try:
-        import pandas
-    except ImportError:
-        raise RmoError("verdicts_frame() needs pandas: pip install pandas") from None
     journal = journal_at(folder)
     kind: Kind = "gate" if gate else "leaderboard"
     # The votes are read first, so that during a run each finds its texts.
@@ -109,9 +106,7 @@ def verdicts_frame(folder: str | PathLike[str], *, gate: bool = False) -> Any:
         run = read_run(journal, kind=kind)
     except JournalError:  # No run has ended yet.
         run = None
-    return pandas.DataFrame(
-        Exports(read_texts(journal)).battles(votes, SamplingWeights(run, votes))
-    )
+    return data_frame(Exports(read_texts(journal)).battles(votes, SamplingWeights(run, votes)))
 
 
 def _about_the_call(vote: Vote) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from importlib.resources import files
 from typing import Any, TypeAlias
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -41,10 +40,6 @@ def render(run: RunRecord, evidence: Evidence, history: Sequence[Section] = ()) 
 
 def title(run: RunRecord) -> str:
     return f"{run.ranking.kind.capitalize()}: {_opening(run)[0]}"
-
-
-def stylesheet() -> str:
-    return (files(__package__) / "templates" / "report.css").read_text("utf-8")
 
 
 def body(

@@ -75,9 +75,8 @@ def _boards(ranking: Ranking, kind: str, items: Sequence[str], cut: str) -> Iter
     counts = "Under each name is its number of prompts." * any(board.prompts for board in found)
     if any(0 < (board.prompts or 0) < grids.FEW_VERDICTS for board in found):
         counts += f" With fewer than {grids.FEW_VERDICTS}, much is luck, so there is no colour."
-    more = f"Further {boards.KINDS[kind]} are in leaderboard.json." * (
-        len(found) > grids.MOST_BOARDS
-    )
+    too_many = len(found) > grids.MOST_BOARDS
+    more = f"Further {boards.KINDS[kind]} are in leaderboard.json." * too_many
     yield Footnote(
         f"Estimated win rates in percent{which}. Each column's highest is in bold. "
         f"{counts} {cut} {_scrolls(items)} {more}"
@@ -131,12 +130,11 @@ def _quality_against_cost(ranking: Ranking, items: Sequence[str], cut: str) -> I
         return
     unknown = [row.item for row in rows if by_cost and row.item not in ranking.usd_per_answer]
     names = short_names(unknown, wording.NAME_LENGTH)
+    unpriced = f"The cost of {listed([*names.values()])} is unknown." if unknown else ""
     yield Footnote(
         "Each dot shows a model's rank, and its line is the interval of its win rate. Higher is "
         "better, and further left is cheaper or faster. A dot is filled if nothing ranked above "
-        f"it lies further left. {cut}"
-        + f" The cost of {listed([*names.values()])} is unknown."
-        * bool(unknown)
+        f"it lies further left. {cut} {unpriced}"
     )
     yield Columns(found)
 

@@ -4,10 +4,11 @@ A row has one win rate, one interval and one range of ranks. They are about new 
 the verdicts at hand, as `Ranking.leads_with` says.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
+from rmo_async.errors import RmoError
 from rmo_async.ranking import Ranking
 from rmo_async.report.document import EVERY_VERDICT, Linked, Table, Target
 from rmo_async.results.findings import Interval, Standing
@@ -135,6 +136,14 @@ def records(ranking: Ranking) -> tuple[list[str], list[dict[str, Any]]]:
     always = ["rank", "item", "best_rank", "worst_rank"]
     others = [key for key in (found[0] if found else ()) if key not in always]
     return always + [key for key in others if any(one[key] is not None for one in found)], found
+
+
+def data_frame(records: Iterable[Mapping[str, Any]], columns: list[str] | None = None) -> Any:
+    try:
+        import pandas
+    except ImportError:
+        raise RmoError("A data frame needs pandas: pip install pandas") from None
+    return pandas.DataFrame(records, columns=columns)
 
 
 def _spread(name: str, interval: Interval | None) -> dict[str, float | None]:

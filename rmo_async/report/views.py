@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from rmo_async.errors import RmoError
 from rmo_async.ranking import GateDecision, Ranking, RunResult
 from rmo_async.report import boards, table, wording
 from rmo_async.report.check import check_document
@@ -71,9 +70,5 @@ def to_html(result: RunResult) -> str:
 
 
 def to_dataframe(ranking: Ranking) -> Any:
-    try:
-        import pandas
-    except ImportError:
-        raise RmoError("to_dataframe() needs pandas: pip install pandas") from None
     columns, records = table.records(ranking)
-    return pandas.DataFrame(records, columns=columns)
+    return table.data_frame(records, columns)

@@ -26,7 +26,6 @@ from rmo_async.errors import InputError, JournalError
 from rmo_async.journal.reader import read_image
 from rmo_async.journal.records import RunSummary
 from rmo_async.report.check import behind
-from rmo_async.report.page import stylesheet
 from rmo_async.report.stored_texts import prompt_summary
 from rmo_async.report.table import interval
 from rmo_async.stats.seeds import digest
@@ -75,7 +74,7 @@ class Viewer:
             Route("/disagreements", self._endpoint("disagreements.html", pages.disagreements)),
             Route("/runs", self._endpoint("runs.html", lambda run, query, link: {})),
             Route("/images/{digest}", self._image),
-            Route("/report.css", Response(stylesheet(), media_type="text/css")),
+            file_route("/report.css", "rmo_async.report", "templates/report.css"),
             file_route("/view.css", "rmo_async.view", "view.css"),
             file_route("/refresh.js", "rmo_async.view", "refresh.js"),
             stylesheet_route(),

@@ -9,7 +9,8 @@ import pytest
 
 from rmo_adapters import Replay
 from rmo_async import Dataset, InputError, Query, fit, load_dataset
-from rmo_async.data import AnswerOracle, Image, Prompt, answer_from_json, joined, parts_of
+from rmo_async.data import AnswerOracle, Image, Prompt, joined, parts_of
+from rmo_async.data.messages import answer_from_json
 
 
 class Looking(AnswerOracle):
@@ -42,10 +43,10 @@ def test_a_typed_marker_is_no_image():
 
 def test_images_come_back_from_json_and_from_a_pickle():
     data = illustrated()
-    oracle, store = Looking("judge", data), {image(b"cat").digest: b"cat"}.__getitem__
-    prompt = Prompt.from_json("1", json.loads(json.dumps(oracle.prompt_json("1"))), store=store)
+    oracle = Looking("judge", data)
+    prompt = Prompt.from_json("1", json.loads(json.dumps(oracle.prompt_json("1"))))
     assert prompt == data.prompts["1"] == pickle.loads(pickle.dumps(data.prompts["1"]))
-    assert prompt.images[0].data_url() == "data:image/png;base64,Y2F0"
+    assert data.prompts["1"].images[0].data_url() == "data:image/png;base64,Y2F0"
     [turn] = answer_from_json(json.loads(json.dumps(oracle.answer_json("x", "1"))))
     assert parts_of(turn) == ("This:\n", image(b"dog"))
 

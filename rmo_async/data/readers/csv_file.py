@@ -15,6 +15,8 @@ from rmo_async.data.readers.promptfoo import refuse_csv
 from rmo_async.errors import InputError
 
 _SEPARATORS = ",;\t|"
+# A line with one of these is a header. Any other name, such as "Model", could be a title.
+_ENOUGH_ALONE = {*PROMPT_ID, *PROMPT_TEXT, *OTHER_PROMPT_TEXT, "text", "image"}
 _BLOCK = 2**16
 _MOST_UNPARSED = MAX_ROW_CHARACTERS + 2 * _BLOCK
 _FIELD_LIMIT_IN_USE = threading.Lock()
@@ -106,11 +108,7 @@ def _find_header(source: str, lines: Iterator[str], known: Headings) -> tuple[in
             for separator, cells in splits.items()
         }
         separator, names = max(found.items(), key=lambda one: len(one[1]))
-        # One known name is enough if it is the prompts' or the texts', unlike a title's "Model".
-        alone = not {*PROMPT_ID, *PROMPT_TEXT, *OTHER_PROMPT_TEXT, "text", "image"}.isdisjoint(
-            names
-        )
-        if len(names) >= (1 if alone else 2):
+        if len(names) > 1 or _ENOUGH_ALONE.intersection(names):
             return number, line, separator
     if not top:
         raise InputError(f"{source} is empty.")

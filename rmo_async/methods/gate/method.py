@@ -34,7 +34,7 @@ _ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Gate:
-    """Is `candidate` better than `baseline` on new prompts? The answer is `Ranking.decision`.
+    """Is `candidate` better than `baseline` on new prompts? It gives a `GateDecision`.
 
     With a `margin`, "better" means that its win rate against the baseline is above ½ − margin,
     and "worse" that it is not. A margin of 0.05 is five points: the line is at 45%.
