@@ -121,5 +121,5 @@ def test_no_url_is_fetched_and_duckdb_sees_one_file(write):
 def test_parquet_without_duckdb_gives_the_command_to_install_it(write, monkeypatch):
     monkeypatch.setitem(sys.modules, "duckdb", None)
     monkeypatch.delitem(sys.modules, parquet_file.__name__)
-    with pytest.raises(InputError, match=r'pip install "rmo-async\[parquet\]"'):
+    with pytest.raises(InputError, match="pip install duckdb"):
         fit(write("v.parquet", ""))
