@@ -70,7 +70,7 @@ SABOTAGE = {
 
 @contextmanager
 def sabotaged(spoil):
-    """Every prediction that leaves the model is spoiled, for unseen cells and held-out ones alike."""
+    """Every prediction that leaves the model is spoiled, for unseen and held-out cells alike."""
     (factor, shift, noise), random = spoil, np.random.default_rng(0)
     leads, held_out, predict = Model.leads, Model.held_out, Model.predict
 

@@ -17,4 +17,5 @@ def row(*cells: object) -> None:
 
 def mean_and_error(values: Iterable[float], digits: int = 2, scale: float = 1) -> str:
     runs = scale * np.array(list(values), float)
+    runs = runs[~np.isnan(runs)]
     return f"{runs.mean():.{digits}f} ± {runs.std() / np.sqrt(max(len(runs) - 1, 1)):.{digits}f}"

@@ -50,7 +50,11 @@ def trial(world: Population, prompts, seed, failing=0.0, budget=None, **options)
 
     rows = {int(item): row for item, row in ranking.standings.items()}
     covered = {i: x.new_prompts.low <= truth[i] <= x.new_prompts.high for i, x in rows.items()}
-    error = np.mean([(x.win_rate.value - sample.win_rates[i]) ** 2 for i, x in rows.items()])
+    # A budget can end a run before it ranks anything.
+    covered = covered or {-1: True}
+    error = np.mean(
+        [(x.win_rate.value - sample.win_rates[i]) ** 2 for i, x in rows.items()] or [np.nan]
+    )
     helped = ranking.spent.oracles["helper"].calls if "helper" in ranking.spent.oracles else 0
     calls, leader = ranking.spent.calls - helped, int(ranking.order[0])
     problem = Job.checked(oracles[0].items, oracles).problem(None)
@@ -81,7 +85,7 @@ def in_random_world(seed, **fixed) -> Trial:
 
 
 def mean_of(trials) -> Trial:
-    return Trial(*np.mean(list(trials), axis=0))
+    return Trial(*np.nanmean(list(trials), axis=0))
 
 
 def any_false(ranking: Ranking, truth) -> bool:

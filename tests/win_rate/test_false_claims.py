@@ -24,7 +24,7 @@ def test_false_claims_are_within_delta_and_runs_end(name):
 
 def test_a_threshold_for_one_claim_would_be_caught(monkeypatch):
     monkeypatch.setattr(proofs, "Bets", lambda size, delta, gap: Bets(size, delta * 12, gap))
-    assert false_claims("equal items") > DELTA * RUNS
+    assert false_claims("equal items", 3 * RUNS) > DELTA * 3 * RUNS
 
 
 def test_leaving_failures_out_of_the_bets_would_be_caught(monkeypatch):

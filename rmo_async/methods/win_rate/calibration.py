@@ -73,8 +73,10 @@ def calibrate(
 
     # Each pair's effect is integrated out, which leaves only a few columns for each item.
     precision, pull = sums[0, 0], sums[0, -1]
-    spread = (pull**2 - precision).sum() / ((precision**2).sum() + 2 / _PAIR_EFFECT**4)
-    pair_variance = 1 / (precision + 1 / max(spread, _PAIR_EFFECT**2))
+    # Their variance is a moment estimate, and is never taken to be below its own standard error.
+    information = (precision**2).sum() + 2 / _PAIR_EFFECT**4
+    spread = max((pull**2 - precision).sum() / information, np.sqrt(2 / information))
+    pair_variance = 1 / (precision + 1 / spread)
     taken_up = pair_variance * sums[0]
     wins, covariance = _regress(
         sums - sums[:, :1] * taken_up, unseen - unseen[0] * taken_up[:-1], _COLUMNS

@@ -7,7 +7,7 @@ from scipy.special import ndtr, ndtri, stdtrit
 
 from rmo_async.methods.win_rate.calibration import laplacian
 from rmo_async.methods.win_rate.filled import FilledTable
-from rmo_async.stats.arrays import Floats, Mask
+from rmo_async.stats.arrays import Floats, Mask, sums_at
 from rmo_async.stats.separation import gap_variances, range_level
 
 # The variance that unseen cells may add, as a share of that which the choice of prompts gives: on
@@ -20,6 +20,9 @@ more precise than `ON_AVERAGE` that may make a run."""
 _LEEWAY = 1.35
 """A finished job only just meets these aims. Without leeway, any change to it, even a model that
 leaves, would buy more calls for all the others."""
+_TWINS, _USUAL_VERDICTS = 0.6, 6
+"""Twins' verdicts lie nearer to a tie than predicted: their squares sum to under this share. Each
+pair starts with a few usual verdicts, so that a short run of ties makes no twins."""
 _LEAST_NEED = 0.05
 _RANDOM_SHARE, _RANDOM_SHARE_TO_PROVE = 0.1, 0.6
 
@@ -94,17 +97,37 @@ def best_few(filled: FilledTable, edge: Mask, delta: float) -> Goal | None:
 
 
 def _neighbours_aim(filled: FilledTable, of_gaps: Floats, usual: float, delta: float) -> Floats:
-    """One over the error that is allowed, for each two neighbours that are not clearly apart."""
+    """One over the error that is allowed, for neighbours and twins that are not clearly apart."""
     field = np.flatnonzero(filled.scope.field)
     ranked = field[np.argsort(-filled.win_rates[field], kind="stable")]
     neighbours = np.zeros_like(filled.scope.opponents)
     neighbours[ranked[:-1], ranked[1:]] = True
-    hoped = _gaps(filled) + np.sqrt(gap_variances(filled.error))
+    # Twins share their luck, so the full table knows their gap far better than the model expects.
+    unlike = _unlikeness(filled)
+    neighbours |= np.triu((unlike < 1) & filled.scope.opponents & ~neighbours.T)
+    of_gaps = np.minimum(of_gaps, np.where(unlike < 1, 2 * usual * unlike, np.inf))
+
+    hoped = _gaps(filled) + np.sqrt(gap_variances(filled.error) / unlike)
     decisive = hoped > _threshold(filled, delta) * np.sqrt(of_gaps)
-    allowed = _FOR_A_DECISIVE_GAP * of_gaps, _FOR_A_GAP * np.maximum(of_gaps, 2 * usual)
+    allowed = _FOR_A_DECISIVE_GAP * of_gaps * unlike, _FOR_A_GAP * np.maximum(of_gaps, 2 * usual)
     return np.asarray(
         (neighbours & _unclear(filled, of_gaps, delta)) / np.where(decisive, *allowed)
     )
+
+
+def _unlikeness(filled: FilledTable) -> Floats:
+    """For twins, their verdicts' squared distance from a tie, over the predicted. Otherwise 1."""
+    counted, size = (filled.weight > 0) & ~np.isnan(filled.rows.score), filled.table.size
+    rows, (mean, variance, _) = filled.rows.take(counted), filled.held_out
+    predicted = (variance + (mean - 0.5) ** 2)[counted]
+    usual = predicted.sum() / max(len(predicted), 1) + 1e-12
+    # The model has partly learnt the twins' ties, so its predictions are trusted only halfway.
+    found, expected = (
+        sums_at(rows.left * size + rows.right, squares / usual, (size, size))
+        for squares in ((rows.score - 0.5) ** 2, (predicted + usual) / 2)
+    )
+    share = (found + found.T + _USUAL_VERDICTS) / (expected + expected.T + _USUAL_VERDICTS)
+    return np.where(share < _TWINS, share, 1)
 
 
 def _power_aim(filled: FilledTable, of_gaps: Floats, overall: float, delta: float) -> Floats:

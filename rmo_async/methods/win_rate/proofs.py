@@ -32,8 +32,8 @@ class Draws(BaseModel):
 
     amended: bool
     """Whether the job began with another's verdicts."""
-    outside: list[int]
-    """The items that were not in the field."""
+    about: list[int]
+    """As `Scope.identity`. Win rates of another scope are other quantities."""
     cells: list[Cell]
     predictions: list[float]
     scales: list[float]
@@ -71,7 +71,7 @@ class Draws(BaseModel):
         wins = predicted.sum(axis=1) + (unasked - predicted).sum(axis=0)
         return cls(
             amended=amended,
-            outside=np.flatnonzero(~filled.scope.field).tolist(),
+            about=filled.scope.identity,
             cells=cells,
             predictions=predictions.tolist(),
             scales=[scales[cell[:3]] for cell in cells],

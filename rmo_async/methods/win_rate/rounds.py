@@ -65,7 +65,8 @@ class Rounds:
         wanted = round(most * (1 - share))
         slots = slots.take(slice(wanted))
         # Draws take a share of the cost. They also replace any cells that could not be chosen.
-        price = self.prices[slots.oracle].mean() if len(slots.oracle) else 1
+        begun = len(slots.oracle) and filled.sample.observations[filled.scope.field].all()
+        price = self.prices[slots.oracle].mean() if begun else 1
         return slots, most * share * price + wanted - len(slots.oracle)
 
     def draw_rates(self, filled: FilledTable, need: Floats, count: float) -> Floats:

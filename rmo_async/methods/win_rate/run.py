@@ -91,9 +91,8 @@ class Run:
             self._field = field
             boards = [None, *criteria(table.views).values()]
             scopes = [Scope(table, one, opponents=np.outer(field, field)) for one in boards]
-            # Win rates against another field are other quantities, with bets of their own.
-            outside = np.flatnonzero(~field).tolist()
-            self._wealth = Wealth(self._problem, [x for x in self._draws if x.outside == outside])
+            about = scopes[0].identity
+            self._wealth = Wealth(self._problem, [x for x in self._draws if x.about == about])
         elif self._filled[0].rows is self._verdicts.rows:
             return
         self._wealth.settle(self._verdicts)

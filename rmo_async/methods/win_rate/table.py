@@ -20,9 +20,9 @@ NONE = -1
 """In place of a task or an observation."""
 
 _CELLS_IN_A_BLOCK = 2**16
-# A sheet costs time for every pair, judged or not. So in a large table whose prompts each hold
-# very few of the pairs, such as an arena's, all are pooled.
-_LARGE_TABLE, _MOST_SLOTS_FOR_A_CELL = 10**7, 50
+# A sheet costs time for every pair, judged or not, and helps only where verdicts share answers. So
+# a large table is pooled if its prompts hold very few of the pairs, or the budget buys very few.
+_LARGE_TABLE, _MOST_SLOTS_FOR_A_CELL, _MOST_SLOTS_FOR_A_CALL = 10**7, 50, 1_000
 
 
 class Table:
@@ -43,7 +43,10 @@ class Table:
         """For each item."""
         self._number_sheets(lists, by_prompt=True)
         slots = len(self.pooled) * self.size**2
-        if slots > max(_LARGE_TABLE, _MOST_SLOTS_FOR_A_CELL * lengths[self._list].sum()):
+        most = _MOST_SLOTS_FOR_A_CELL * lengths[self._list].sum()
+        if problem.planned_calls is not None and not problem.style_control:
+            most = min(most, _MOST_SLOTS_FOR_A_CALL * (problem.planned_calls + len(problem.stored)))
+        if slots > max(_LARGE_TABLE, most):
             self._number_sheets(lists, by_prompt=False)
 
         places = np.concatenate(self._sheets), np.repeat(np.arange(len(lists)), lengths)
@@ -195,6 +198,11 @@ class Scope:
     @property
     def field(self) -> Mask:
         return np.asarray(self.opponents.any(axis=1))
+
+    @property
+    def identity(self) -> list[int]:
+        """All that can change the win rates' meaning within a job: pooling, and who is left out."""
+        return [len(self.sheets), *np.flatnonzero(~self.field).tolist()]
 
     def cells(self, sheets: Ints) -> tuple[Floats, Floats]:
         """[sheet, oracle, left, right]: the count of cells, and one's weight in a win rate."""
