@@ -1,4 +1,4 @@
-"""Short runs of the traps. `python -m benchmarks.win_rate proofs` runs each 300 times."""
+"""Short runs of the traps. `python -m benchmarks.win_rate proofs` runs each many more times."""
 
 import numpy as np
 import pytest

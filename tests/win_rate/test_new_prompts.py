@@ -35,7 +35,7 @@ def test_false_pairs_are_within_delta():
         name: sum(bool(trap(10 * number + run, 20, delta=DELTA).separated) for run in range(4))
         for number, (name, trap) in enumerate(SAMPLED_TRAPS.items())
     }
-    # The rule may use all of delta, so allow two standard errors. The benchmark runs each 200 times.
+    # The rule may use all of delta, so allow two standard errors. The benchmark has more runs.
     runs = 4 * len(false)
     assert sum(false.values()) <= DELTA * runs + 2 * (DELTA * runs) ** 0.5
     assert max(false.values()) < 4, false

@@ -105,7 +105,7 @@ class Table:
 
     def sheets(self, oracle: int, left: int, right: int) -> Ints:
         """The sheet of each of the pair's cases."""
-        return self._sheets[self._list[oracle, left, right]]
+        return self._sheets[int(self._list[oracle, left, right])]
 
     def positions(self, sheet: int, oracle: int, left: int, right: int) -> Ints:
         """Those of the pair's cases that lie on the sheet."""
