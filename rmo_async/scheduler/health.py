@@ -21,6 +21,7 @@ class HealthCheck:
     def __init__(self, oracle: Oracle) -> None:
         self._oracle = oracle
         self._verdicts = self._ties = self._recovered = 0
+        self.free_ties = 0
         self._failures = Counter[str]()
         self._first: defaultdict[tuple[int, int], list[float]] = defaultdict(lambda: [0.0, 0])
         self._longer = [0.0, 0]
@@ -88,6 +89,7 @@ class HealthCheck:
             dict(self._failures.most_common(_ERRORS_SHOWN)),
             self._oracle.voters(),
             self._recovered,
+            self.free_ties,
         )
 
     def _longer_wins(self, result: RunResult, whole: bool) -> Interval | None:

@@ -80,6 +80,7 @@ class Votes:
         total: float | None
         if isinstance(answer, Verdict):
             total, text, retried = answer.score * draws, answer.reason, False
+            check.free_ties += draws * (answer.score == 0.5)
         else:
             total, retried = answer.total, bool(answer.flags & RETRIED)
             text = self._journal.text(answer) if total is None else None

@@ -23,6 +23,16 @@ async def test_replies_come_in_the_order_asked_though_the_last_finishes_first():
 
 
 @pytest.mark.looptime
+@pytest.mark.parametrize("budget", [None, Budget(usd=15.1)])
+async def test_calls_leave_in_the_order_asked(budget):
+    """A provider caches a prompt's opening only briefly, so methods ask its cells together."""
+    price = 0.01 if budget else 0
+    oracle = Probe(cases=range(2000), delay=lambda query: query.seed % 7, usd_per_call=price)
+    await rank(PAIR, oracle, method=cells(2000), budget=budget)
+    assert [query.case for query in oracle.queries] == list(range(1510 if budget else 2000))
+
+
+@pytest.mark.looptime
 @pytest.mark.parametrize("method", ["win-rate", "rmo-anytime"])
 @pytest.mark.parametrize("budget", [None, Budget(calls=150)])
 async def test_latency_and_concurrency_do_not_change_the_ranking(method, budget):
