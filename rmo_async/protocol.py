@@ -1,6 +1,6 @@
 """The generator protocol: a method yields steps, is sent replies, and returns an estimate.
 
-Items, oracles and cases go by position. Unless a step is not patient, replies come in the order
+A method refers to items, oracles and cases by their index. By default, replies come in the order
 asked, so everything that a method sees is a function of its inputs and the seed.
 
 A method may have two attributes. `kind` is "gate" or "check" if it gives no leaderboard. `replays`

@@ -53,7 +53,7 @@ class JobHistory:
         return self._journal.rows(f"SELECT {columns} FROM runs WHERE {chosen}", self._hashes)
 
     def start(self, planned_calls: int | None, timed: bool) -> Start:
-        """That of the job's first run that paid for a call or finished, or else of this one."""
+        """How the job began: in its first run that paid for a call or finished, or else now."""
         journal = self._journal
         first = self._runs(
             "id, planned_calls, timed, last_result",
@@ -195,8 +195,8 @@ class JobHistory:
         scores = zlib.compress(json.dumps(answer_scores).encode(), 1) if answer_scores else None
         self.put_standings(result)
         with journal.transaction() as database:
-            # It was down, or badly set up. Nothing was learned from it, so starting afresh
-            # biases nothing, and these failures would count against its claims for good.
+            # An oracle that gave no verdict at all was down or badly set up. Its failures would
+            # count against its claims for good, and forgetting them biases nothing.
             for name in silent if result.stopped == "oracle-failed" else ():
                 database.execute(
                     "DELETE FROM results WHERE service = ? AND total IS NULL AND id > ?",
@@ -229,5 +229,5 @@ class JobHistory:
 
 
 def _alike(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
-    """How a call is paid for mends no failure, and nor does a setting that only one records."""
+    """Whether two oracles' settings would fail alike. Prices and batching make no difference."""
     return all(old[key] == new[key] for key in (old.keys() & new.keys()) - {"price", "batch"})

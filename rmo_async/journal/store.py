@@ -49,7 +49,8 @@ _REBUILT = {"vote", "used", "standings", "text"}
 
 # The next run rebuilds the votes, so they can wait until they fill whole pages or a reader is due.
 _VOTES_IN_A_GROUP, _SECONDS_FOR_VOTES = 2048, 2.0
-# With a commit counted as 32 rows, this keeps the log to a few megabytes.
+# The log is moved into the main file after this many rows, which keeps it to a few megabytes.
+# A commit counts as 32 rows.
 _ROWS_IN_THE_LOG = 20_000
 _BYTES_IN_A_ROW = 200
 
@@ -70,7 +71,7 @@ class Batch(NamedTuple):
 
 
 class Lead(NamedTuple):
-    """Where to look for a stored answer."""
+    """The names under which a call was stored. They say which of a job's cells to look up."""
 
     service: str
     name: CallName
@@ -86,7 +87,7 @@ class Journal(Results):
         self.path = path
         self.commits = 0
         self.started = ""
-        """When this run did."""
+        """When this run began."""
         self._database = database
         self._log: WriteAheadLog | None = None
         self._rows_in_log = 0
@@ -127,7 +128,7 @@ class Journal(Results):
     @classmethod
     @contextmanager
     def read(cls, path: Path) -> Iterator["Journal"]:
-        """One moment of it, with no lock. It must not be committed."""
+        """A read-only snapshot, which takes no lock."""
         with reading(path) as database:
             journal = cls(database, path)
             journal._load()
@@ -136,7 +137,7 @@ class Journal(Results):
     @classmethod
     @contextmanager
     def scratch_copy(cls, path: Path) -> Iterator["Journal"]:
-        """A temporary one, which can be changed. It is empty if there is no such file."""
+        """A temporary copy, which can be changed. It is empty if there is no such file."""
         with closing(sqlite3.connect("")) as copy:
             if path.exists():
                 with reading(path) as database:
@@ -238,7 +239,7 @@ class Journal(Results):
         return calls + [Lead(row[0], CallName.from_columns(*row[1:]), None, False) for row in free]
 
     def leads_to(self, results: Iterable[int]) -> list[Lead]:
-        """The calls that gave these results."""
+        """The leads of the calls that gave these results."""
         chosen = (
             "SELECT coalesce(call, id) FROM results WHERE id IN (SELECT value FROM json_each(?))"
         )
@@ -384,7 +385,7 @@ class Journal(Results):
 
     @cached_property
     def _earlier_votes(self) -> dict[int, int]:
-        """Each one's id, by the hash of its other columns."""
+        """The id of each vote that an earlier run wrote, by the hash of its other columns."""
         with explained(self.path):
             rows = self._database.execute("SELECT * FROM votes")
             return {hash(_without_last_nulls(row[1:])): row[0] for row in rows}
@@ -410,7 +411,7 @@ class Journal(Results):
         self._changes.append((change, row))
 
     def rows(self, query: str, *parameters: object) -> list[Row]:
-        """What is committed."""
+        """Run a query. It sees only the rows that have been committed."""
         with explained(self.path):
             return self._database.execute(query, parameters).fetchall()
 

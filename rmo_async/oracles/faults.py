@@ -1,4 +1,4 @@
-"""The ways in which a call can fail, by whose trouble it is. Raise them from `compare`."""
+"""The ways in which a call can fail. Raise them from `compare`."""
 
 from rmo_async.budget import FREE, Cost
 
@@ -32,7 +32,7 @@ class TooLong(NoVerdict):
 class TryAgain(Fault):
     """This attempt failed, and may have hidden a verdict. The same call may work later.
 
-    `after` is the server's own delay in seconds, which makes it the endpoint's trouble.
+    `after` is the server's own delay in seconds, which pauses every call to that endpoint.
     """
 
     def __init__(

@@ -76,11 +76,11 @@ class Keys(Cases):
     """When a stored verdict is still valid. `Service.identity` guards what the keys leave out."""
 
     def fingerprint(self) -> str:
-        """All about the oracle, besides its version, that could change a verdict."""
+        """Everything about the oracle, besides its version, that could change a verdict."""
         return self.name
 
     def key(self, query: Query) -> str:
-        """All about the query that could change its verdict. A fresh draw's seed is added."""
+        """Everything about the query that could change its verdict, but for a draw's seed."""
         # A numpy scalar prints differently from the plain value that it equals.
         case = query.case.item() if isinstance(query.case, np.generic) else query.case
         return repr((query.left, query.right, case))

@@ -153,7 +153,7 @@ class Service:
         return bool(self.price)
 
     def identity(self) -> dict[str, object]:
-        """What could change its results, and yet is in none of its keys. It is never stored.
+        """What could change its results but is not in its keys. Only hashes of it are stored.
 
         If any of it changes under one version, the run stops before it reuses or spends anything.
         For your own class, this is its code, under "code", and its constructor's arguments.

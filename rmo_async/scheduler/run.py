@@ -77,9 +77,11 @@ class Run:
         )
         settlement = Settlement(resumption.lookup.keys, journal, ledger)
         self._caller = caller = Caller(job, journal, ledger, settlement, self._events, ending)
-        choices = {"wait": wait, "retry_failed": resumption.retry_failed}
+        retry_failed = resumption.retry_failed
         self._batches = {
-            name: BatchQueue(one, caller, journal, ledger, ending, **choices)
+            name: BatchQueue(
+                one, caller, journal, ledger, ending, wait=wait, retry_failed=retry_failed
+            )
             for name, one in batched.items()
         }
         self._votes = Votes(job, journal, ledger, partial(ending.stop, "oracle-failed"))

@@ -112,26 +112,24 @@ class Votes:
         """Write one row of the table `votes`."""
         index, result = ticket.request.oracle, ticket.result
         left, right, case = ticket.pair[:3]
-        about: tuple[object, ...] = (None,) * 8
-        grades: tuple[float | None, ...] = ()
+        names, task, cluster = (None,) * 4, None, None
+        left_text = right_text = left_grade = right_grade = None
         if case is not None:
-            *names, task, cluster = self._about_case(journal, index, case)
-            texts, grades = zip(
-                self._about_answer(journal, index, left, case),
-                self._about_answer(journal, index, right, case),
-                strict=True,
-            )
-            about = (*names, *texts, task, cluster)
+            names, task, cluster = self._about_case(journal, index, case)
+            left_text, left_grade = self._about_answer(journal, index, left, case)
+            right_text, right_grade = self._about_answer(journal, index, right, case)
             if score is not None:
                 self._judged.add(ticket.request[:4])
+        # A paid verdict's reasons and group are in its row of `results`.
         shown = ticket.query.shown if score is None or not result else ()
-        rest = text and storable(text), json.dumps(shown) if shown else None
-        who = self._job.oracles[index].name, left, right
-        grades = () if None in grades else grades
-        journal.put_vote((*who, score, ticket.draws, result and result.id, *about, *rest, *grades))
+        verdict = self._job.oracles[index].name, left, right, score, ticket.draws
+        about = *names, left_text, right_text, task, cluster
+        notes = text and storable(text), json.dumps(shown) if shown else None
+        grades = () if None in (left_grade, right_grade) else (left_grade, right_grade)
+        journal.put_vote((*verdict, result and result.id, *about, *notes, *grades))
 
     def _about_case(self, journal: Journal, index: int, case: Any) -> tuple[Any, ...]:
-        """Its id, its prompt, its id in the user's files, its text's id, task and cluster."""
+        """Its names (id, prompt, id in the user's files, and text's id), task and cluster."""
         if (index, case) not in self._cases:
             oracle = self._job.oracles[index]
             task, source = oracle.task(case), oracle.source_id(case)
@@ -142,7 +140,7 @@ class Votes:
             names = storable(str(case)), prompt_name(oracle, case), source
             text = journal.put_text(oracle.prompt_json(case))
             labels = (None if x is None else storable(str(x)) for x in (task, oracle.cluster(case)))
-            self._cases[index, case] = *names, text, *labels
+            self._cases[index, case] = (*names, text), *labels
         return self._cases[index, case]
 
     def _about_answer(

@@ -54,7 +54,7 @@ class ChatBatcher(Batcher):
         timeout: float | None,
     ) -> None:
         self._chat = self._sender = chat
-        """The sender has the model and the prices that a batch was sent with."""
+        """`_sender` has the model and prices that a batch was sent with, which may be old ones."""
         self._request_of = request_of
         self._outcome_of = outcome_of
         self._timeout = timeout
@@ -200,7 +200,7 @@ class ChatBatcher(Batcher):
         return self._refused(Refusal.of(400, errors or "no cause given"), batch.metadata or {})
 
     def _refused(self, refusal: Refusal, metadata: Mapping[str, str]) -> Fault:
-        """For a whole batch, none of which ran."""
+        """The fault for a batch that was refused whole, so that none of it ran."""
         if not refusal.says_queue_is_full:
             return OracleDead(str(self._account_fault(refusal)), cost=FREE)
         message = f"The provider's queue has no room ({refusal.said(self._chat.endpoint)})"

@@ -101,7 +101,7 @@ class Billing:
         return {name: self._headroom * rate for name, rate in most.items()}
 
     def cost(self, completion: Completion) -> Cost:
-        """A cost that the server reports is believed. Above a guessed price, it is learnt from."""
+        """The server's own figure, if any. One above a guessed price raises later worst cases."""
         usage, usd, reported = completion.usage, self._flat, completion.reported_usd
         if self.unpriced and not reported:
             usd = None

@@ -54,9 +54,9 @@ Messages = Sequence[tuple[str, str]]
 class ChatRequest(NamedTuple):
     messages: Messages
     typed: Sequence[Mapping[str, Any]] = ()
-    """Sent in place of `messages`, which then spell it out for the bounds."""
+    """Messages as JSON, such as tool calls. If given, these are sent, and `messages` is priced."""
     needs: Mapping[str, Any] | None = None
-    """In place of the chat's own, for this request. They must be no longer than those."""
+    """Parameters that replace the chat's `needs`. They must not be longer, as those are priced."""
 
     @property
     def texts(self) -> list[str]:
@@ -203,7 +203,7 @@ class Chat:
         return texts + images + self._parameter_tokens
 
     def worst_case(self, request: ChatRequest) -> Cost:
-        """With the full limit on output."""
+        """The most that the request can cost, with the full limit on output."""
         return self.billing.worst_case(self.most_input_tokens(request), self.limit or 0)
 
     def reservation(self, request: ChatRequest) -> Cost:
@@ -215,7 +215,7 @@ class Chat:
         return full if limit == self.limit else self.billing.worst_case(full.input_tokens, limit)
 
     def body(self, request: ChatRequest, worst_case: Cost) -> dict[str, Any]:
-        """Its limit on output is the worst case's."""
+        """The request's JSON. Its limit on output is `worst_case.output_tokens`."""
         max_price = self.billing.max_price(worst_case.input_tokens)
         sent = self.parameters.sent(worst_case.output_tokens, max_price)
         sent |= {k: v for k, v in (request.needs or {}).items() if k not in self._users_parameters}
@@ -291,10 +291,10 @@ class Chat:
     def priced(
         self, raw: str | bytes, headers: Mapping[str, str], worst_case: Cost
     ) -> tuple[Completion, Cost] | Refusal:
-        """A reply of status 200, which may hold an error all the same."""
+        """Parse and price a reply of status 200, which may hold an error all the same."""
         completion, limited = Completion.parse(raw, headers), self.billing.by_token
         cost = self.billing.cost(completion)
-        # The call that shows a server to be paid had no limit, and is all that is known of it.
+        # A call that has just shown the server to be paid was sent with no limit, so it is excused.
         if limited == self.billing.by_token:
             self._check_cost(cost, worst_case)
         if not completion.error or completion.choices:
@@ -319,14 +319,14 @@ class Chat:
             )
 
     def check_bill(self) -> None:
-        """A reply that no cap could bound is paid for, so it is kept. The next call is refused."""
+        """Refuse to send more after a call that cost more than any cap could have allowed for."""
         if self._unbounded:
             raise OracleDead(self._unbounded, cost=FREE)
 
     def fault(
         self, refusal: Refusal, body: Mapping[str, Any], prompt_usd: float | None = 0.0
     ) -> Fault | None:
-        """None if it doesn't say whose trouble it is. `prompt_usd` bounds the input's cost."""
+        """None if the refusal's cause is unclear. `prompt_usd` is the most that the input costs."""
         if self.parameters.amend(refusal, body):
             said = refusal.said(self.endpoint)
             return Unavailable(f"The request will be reworded ({said})", cost=FREE, after=0.0)
@@ -340,7 +340,10 @@ class Chat:
     async def _diagnose(
         self, request: ChatRequest, refusal: Refusal, limit: int, extra_call: Callable[[], bool]
     ) -> Fault:
-        """Tell the cell's trouble from the account's. The unused reservation pays for it."""
+        """Send a trivial prompt, to see whether the server refuses all prompts or just this one.
+
+        The refused call's reservation pays for it.
+        """
         if refusal.billed:
             return self.refused(refusal, refusal.billed)
         probes = [_TRIVIAL_IMAGE, _TRIVIAL] if request.images else [_TRIVIAL]
@@ -361,7 +364,7 @@ class Chat:
         return settings_fault(refusal, self.endpoint, _parameters_in(body))
 
     async def _recount(self, request: ChatRequest, worst_case: Cost, cost: Cost) -> Cost:
-        """A prompt was cut if a longer one counts the same. That holds in any language."""
+        """Send a longer prompt. If it counts as many tokens, the server cut both of them short."""
         last = "user", joined([request.texts[-1], _PADDING], "")
         padded = ChatRequest([*request.messages[:-1], last])
         try:

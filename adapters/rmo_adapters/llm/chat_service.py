@@ -18,7 +18,7 @@ class ChatService(Service):
     ) -> None:
         """`typical` is a call's tokens, in and out. For `may_shorten`, see `OutputLimit`."""
         self._chat = chat
-        self._joined: RunContext | None = None
+        self._watched: RunContext | None = None
         self.endpoint = chat.endpoint.identity()
         self.price_is_a_guess = chat.billing.guessed
         self.refunds_tokens = not (chat.endpoint.serves_openai or chat.by_openai)
@@ -63,10 +63,10 @@ class ChatService(Service):
         """The verdict or the answer in a reply, however it was bought."""
         raise NotImplementedError
 
-    def _join(self, context: RunContext) -> None:
+    def _watch_caps(self, context: RunContext) -> None:
         """Let the chat see what the run's caps allow, and how long earlier replies were."""
-        if context is not self._joined:
-            self._joined, limit = context, self._chat.output_limit
+        if context is not self._watched:
+            self._watched, limit = context, self._chat.output_limit
             self._chat.usd_left = partial(context.usd_left, self)
             limit.longest_reply = max(limit.longest_reply, context.longest_reply(self))
 
@@ -76,7 +76,7 @@ class ChatService(Service):
             if self.batcher:
                 await cast("ChatBatcher", self.batcher).check_server()
         if context:
-            self._join(context)
+            self._watch_caps(context)
 
     @property
     def price(self) -> float | None:

@@ -1,4 +1,4 @@
-"""Say whose trouble a server's refusal is: the cell's, the endpoint's or the account's.
+"""Tells whether a server's refusal is about one prompt, an outage, or the account.
 
 Providers disagree on statuses, so the error's own words come first. A refusal that neither
 explains is not guessed at: `Chat` sends a trivial prompt, and sees whether that is refused too.
@@ -117,7 +117,7 @@ class Refusal(NamedTuple):
 def evident_fault(
     refusal: Refusal, endpoint: Endpoint, parameters: Collection[str] = (), prompt: Cost = FREE
 ) -> Fault | None:
-    """None if it doesn't say whose trouble it is. `prompt` bounds the cost of the input alone."""
+    """None if the refusal's cause is unclear. `prompt` is the most that the input alone costs."""
     status, words, delay, cost = refusal.status, refusal.words, refusal.delay, refusal.cost
     said = refusal.said(endpoint)
     if _NO_IMAGES.search(words):  # llama.cpp says so with status 500, which is no outage.

@@ -122,7 +122,7 @@ class Rubric:
             raise InputError("pattern and labels work only for pairs, judged by one criterion.")
 
     def _stated_criterion(self, name: str, model: str) -> str | None:
-        """What its results may be said to be about. None if only the template knows."""
+        """The criterion that reports name. None if the user's template has its own wording."""
         given, several = self._options.get("criterion"), len(self.criteria) > 1
         if "criterion" not in self.variables:
             if several or given not in (None, name.partition("/")[0]):
@@ -233,7 +233,7 @@ class Rubric:
         return merits
 
     def _own_words(self, shown: Shown, reply: ChatReply) -> tuple[ChatReply, Sequence[str]]:
-        """The reply, and the texts that it may be quoting. Signed marks quote nothing."""
+        """The reply, and the texts that it may be quoting. If it has signed marks, only those."""
         if reply.refusal:
             said = reply.refusal[:_SHOWN_OF_A_REPLY]
             raise NoVerdict(f"The judge refused: {said}", cost=reply.cost)

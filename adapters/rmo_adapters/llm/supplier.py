@@ -21,7 +21,7 @@ class _Purchase:
     reserved: Cost | None = None
 
     def worst_case(self) -> Cost:
-        self.supplier._join(self.context)
+        self.supplier._watch_caps(self.context)
         self.reserved = self.supplier._chat.reservation(self.request)
         return self.reserved
 
