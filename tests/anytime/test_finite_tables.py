@@ -1,6 +1,5 @@
 """Real tables have cycles and failures, and every method's claims must survive both."""
 
-from statistics import fmean
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ from rmo_async.methods.anytime import RmoAnytime, bets
 from rmo_async.methods.anytime.table import FAILED
 from rmo_async.stats.seeds import nth_uniform
 from tests.anytime.cases import Scripted, ranked
+from tests.error_rates import errs_too_often
 
 HEAD_TO_HEAD = [RmoAnytime(audit=False), "rmo-wst", "rmo-sst", "binary-search", "probe-rank", "iir"]
 
@@ -39,8 +39,11 @@ def test_the_best_few_of_a_tied_table_have_false_wins_within_delta():
     """With no true ranking to lean on, all items' losses must share delta."""
     judge = Scripted(lambda query: query.case % 2, cases=lambda *_: range(400))
     options = {"top": 1, "delta": 0.3, "tolerance": 0.25, "budget": Budget(calls=600)}
-    runs = [ranked("abcdefghijklmnop", judge, seed=seed, **options) for seed in range(20)]
-    assert fmean(bool(ranking.proven) for ranking in runs) <= 0.3
+
+    def errs(seed):
+        return ranked("abcdefghijklmnop", judge, seed=seed, **options).proven
+
+    assert not errs_too_often(errs, allowed=0.15, broken=0.55)
 
 
 def test_a_recorded_judge_never_contradicts_what_it_proved(shared_data):
@@ -76,16 +79,14 @@ def test_failures_make_no_pair_too_close(monkeypatch):
             raise NoVerdict("a hidden win")
         return float((luck < 0.61) == (query.left == "a"))
 
-    def share_too_close():
-        options = {"tolerance": 0.1, "delta": 0.1}
-        runs = [ranked("ab", Scripted(score), seed=seed, **options) for seed in range(25)]
-        return fmean(bool(ranking.too_close) for ranking in runs)
+    def errs(seed):
+        return ranked("ab", Scripted(score), seed=seed, tolerance=0.1, delta=0.1).too_close
 
-    assert share_too_close() <= 0.1
+    assert not errs_too_often(errs, allowed=0.03, broken=0.25)
     lenient = bets._PAYOFFS.copy()
     lenient[FAILED, 2:4] = 1
     monkeypatch.setattr(bets, "_PAYOFFS", lenient)
-    assert share_too_close() > 0.1
+    assert errs_too_often(errs, allowed=0.03, broken=0.25)
 
 
 def test_equal_items_with_a_few_failures_are_still_too_close():

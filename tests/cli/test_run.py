@@ -228,3 +228,17 @@ def test_an_output_folder_that_cannot_be_written_is_refused_at_once(rmo, monkeyp
     monkeypatch.setattr("os.access", lambda *_: False)
     code, _, err = rmo("run", *dry)
     assert code == 2 and "Cannot write to" in err and not Path("rmo-out").exists()
+
+
+def test_identical_answers_make_no_leaderboard_if_every_real_call_failed(rmo):
+    Path("answers.csv").write_text("prompt,model,response\nP,a,Same\nP,b,Same\nQ,a,Yes\nQ,b,No\n")
+    Path("mine.py").write_text(
+        "from rmo_async import NoVerdict\n"
+        "from rmo_async.data import AnswerOracle\n"
+        "class Judge(AnswerOracle):\n"
+        "    async def compare(self, query):\n"
+        "        raise NoVerdict('unreadable')"
+    )
+    settings = '[data]\nanswers = "answers.csv"\n[[oracles]]\ntype = "mine:Judge"'
+    code, out, err = rmo("run", settings=settings)
+    assert (code, out) == (3, "") and "Nothing could be judged" in err and "unreadable" in err
