@@ -1,6 +1,5 @@
 """Real tables have cycles and failures, and every method's claims must survive both."""
 
-
 import numpy as np
 import pytest
 
