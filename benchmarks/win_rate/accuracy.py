@@ -31,7 +31,7 @@ WHOLE_ORDER = {
 }
 TOP_3 = {
     "ja_mtbench": Plan((2_000,), 4),
-    "qlora_oasst, pooled": Plan((4_000,), 1),
+    "qlora_oasst, pooled": Plan((4_000,), 5),
     "arena_20240814": Plan((2_000,), 10),
 }
 

@@ -31,7 +31,8 @@ def _report(name, runs) -> None:
         name, len(runs), f"{mean.calls_an_answer:.2f}",
         mean_and_error(one.extra_variance for one in runs),
         *(f"{x:.1%}" for x in (mean.covered, mean.leader_covered, mean.false_pair)),
-        f"{mean.wrong_winner:.1%}", f"{power:.0%}", f"{mean.forecast_close:.0%}",
+        f"{mean.wrong_winner:.1%}", "" if np.isnan(power) else f"{power:.0%}",
+        f"{mean.forecast_close:.0%}",
     )  # fmt: skip
 
 
@@ -113,7 +114,14 @@ def twins(seeds: range) -> None:
     for seed in range(seeds.start, seeds.start + 10 * len(seeds)):
         sample = population(draw_features(seed, **fixed), seed).sample(80, seed)
         ranking, none = ranked(sample.oracles(), seed), np.zeros(8)
-        test = Separation(sample.win_rates, [sample.covariance / 80], none + 80, (none, none), 0.05)
+        test = Separation(
+            sample.win_rates,
+            [sample.covariance / 80],
+            none + 80,
+            (none, none),
+            0.05,
+            sample.influence,
+        )
         ours = ("1", "0") in ranking.separated
         found.append((ours, test.separated[1, 0], separable(sample)[1, 0]))
     header("Runs", "A default run", "Our test on the full table", "The paired test")

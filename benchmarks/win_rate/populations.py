@@ -85,9 +85,13 @@ class Population:
         return self._summary[0]
 
     @property
+    def influence(self) -> np.ndarray:
+        return self._summary[1]
+
+    @property
     def covariance(self) -> np.ndarray:
         """Of one cluster's win rates."""
-        parts = self._summary[1]
+        parts = self.influence
         return parts.T @ parts * len(parts) ** 2 / max(len(parts) - 1, 1)
 
     @cached_property

@@ -25,10 +25,11 @@ class Separation:
         observations: Floats,
         slack: tuple[Floats, Floats],
         delta: float,
+        influence: Floats | None = None,
     ) -> None:
         """Of several estimates of the covariance, each mean and gap takes the largest.
         `observations` counts each item's. `slack` is how far missing data could lower each mean,
-        and how far it could raise it."""
+        and how far it could raise it. `influence[observation, item]` tells of any skew."""
         self.means, self.observations, self.slack, self._delta = means, observations, slack, delta
         self.covariance: Floats = max(covariances, key=np.trace)
         self._variances = np.max([np.diag(one) for one in covariances], axis=0).clip(0)
@@ -40,7 +41,9 @@ class Separation:
         # As in a score test, the variance is that which the pair would have with no gap.
         variances = np.max(list(map(gap_variances, covariances)), axis=0) + 1e-24
         room = np.maximum(1 - self._gaps**2, 4 * np.sqrt(variances))
-        self.errors: Floats = np.sqrt(variances / np.minimum(room, 1))
+        self._skews, skews = _skews(np.zeros((1, len(means))) if influence is None else influence)
+        tilted = variances - skews * self._gaps
+        self.errors: Floats = np.sqrt(np.maximum(variances / np.minimum(room, 1), tilted))
 
         steady = (self._gaps > self._blurs + self.errors) & (self._counts > 1.5)
         steady[steady] = self._is_significant(np.nonzero(steady))
@@ -55,19 +58,19 @@ class Separation:
 
     def intervals(self) -> Floats:
         """The low and high ends for each mean alone: Wilson's, at the count that gives its
-        variance. They also allow for rare prompts that the sample has missed."""
+        variance. They also allow for skew, and for rare prompts that the sample has missed."""
         count, (falls, rises), means = np.maximum(self.observations, 1), self.slack, self.means
         variances = self._variances + 0.25 / count**2
         # Near 0 or 1, the mean is too uncertain to tell how much variance a prompt could have.
         spread = variances / np.clip(means * (1 - means), np.sqrt(variances), 0.25)
-        pull = spread * stdtrit(np.maximum(count - 1, 1), 1 - self._delta / 2) ** 2
+        square = stdtrit(np.maximum(count - 1, 1), 1 - self._delta / 2) ** 2
+        pull = spread * square
         reach = np.sqrt(means * (1 - means) * pull + pull**2 / 4)
         low, high = (means + pull / 2 + np.outer((-1, 1), reach)) / (1 + pull)
-        rare = unseen_share(count, self._delta)
-        low, high = (
-            np.minimum(low, means * (1 - rare)),
-            np.maximum(high, means + (1 - means) * rare),
-        )
+        tilt, rare = square * self._skews / 2, unseen_share(count, self._delta)
+        reach = np.sqrt(square * self._variances + tilt**2)
+        low = np.min([low, means + tilt - reach, means * (1 - rare)], axis=0)
+        high = np.max([high, means + tilt + reach, means + (1 - means) * rare], axis=0)
         return np.asarray(np.clip((low - falls, high + rises), 0, 1))
 
     def top_chances(self, top: int) -> Floats:
@@ -119,6 +122,18 @@ class Separation:
         level = min(self._delta, np.sqrt(self._delta / len(self.means)))
         rare = unseen_share(self._counts[pairs] * growth, level)
         return np.asarray((self._gaps[pairs] - self._blurs[pairs] - less) * (1 - rare) > rare)
+
+
+def _skews(influence: Floats) -> tuple[Floats, Floats]:
+    """How fast the variance of each mean, and of each gap, grows with its true value.
+
+    A sample that is short of routs has both too high a lead and too low a variance. The slope is
+    the third moment over the second, and Johnson's (1978) correction to t takes two thirds of it.
+    """
+    squares, thirds = influence.T @ influence, 2 / 3 * (influence**2).T @ influence
+    own = np.diag(thirds)
+    of_gaps = own[:, None] - own - 3 * (thirds - thirds.T)
+    return own / (np.diag(squares) + 1e-12), of_gaps / (gap_variances(squares) + 1e-12)
 
 
 def unseen_share(count: Floats, chance: float) -> Floats:

@@ -46,9 +46,9 @@ def error_rate(size, count, draw, slack=0.0, runs=1_000):
     random, errors = np.random.default_rng(0), 0
     for _ in range(runs):
         scores = draw(random, (count, size))
-        blur = np.full(size, slack)
+        blur, means, counts = np.full(size, slack), scores.mean(0), np.full(size, count)
         test = separation.Separation(
-            scores.mean(0), [np.cov(scores.T) / count], np.full(size, count), (blur, blur), 0.05
+            means, [np.cov(scores.T) / count], counts, (blur, blur), 0.05, (scores - means) / count
         )
         errors += test.separated.any()
     return errors / runs
@@ -61,6 +61,7 @@ def uniform(random, shape):
 def rare_routs(random, shape):
     scores = np.full(shape, 0.5)
     scores[:, 0] = np.where(random.random(shape[0]) < 0.05, 1, 0.5 - 0.5 / 19)
+    scores[:, 1] = 1 - scores[:, 0]
     return scores
 
 
@@ -75,6 +76,8 @@ def tilted_by_failures(random, shape):
         (3, 5, uniform, 0),
         (2, 20, rare_routs, 0),
         (2, 60, rare_routs, 0),
+        (2, 80, rare_routs, 0),
+        (2, 200, rare_routs, 0),
         (2, 400, tilted_by_failures, 0.02),
         (6, 400, tilted_by_failures, 0.02),
     ],
@@ -87,6 +90,11 @@ def test_the_rule_errs_within_delta(size, count, draw, slack):
 def test_a_level_for_one_pair_would_be_caught(monkeypatch):
     monkeypatch.setattr(separation, "range_level", lambda size, delta: delta / 2)
     assert error_rate(8, 200, uniform) > 0.1
+
+
+def test_leaving_out_the_skew_would_be_caught(monkeypatch):
+    monkeypatch.setattr(separation, "_skews", lambda influence: (np.zeros(2), np.zeros((2, 2))))
+    assert error_rate(2, 80, rare_routs) > 0.05 + 0.014
 
 
 def test_leaving_out_the_slack_would_be_caught():

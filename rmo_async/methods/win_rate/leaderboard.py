@@ -100,6 +100,7 @@ def _test(filled: FilledTable, delta: float, items: Ints | None = None) -> Separ
         filled.sample.observations[items],
         (falls[items], rises[items]),
         delta,
+        filled.sample.influence[:, items],
     )
 
 

@@ -31,6 +31,8 @@ class Sample(NamedTuple):
     covariances: tuple[Floats, Floats]
     """Two estimates of our own win rates' covariance. The first is the sandwich, which holds under
     a wrong model. The second is the model's, which is steadier with few verdicts."""
+    influence: Floats
+    """[observation, item]: how far each observation moves each win rate."""
 
 
 def sample_of(filled: "FilledTable") -> Sample:
@@ -87,7 +89,7 @@ def sample_of(filled: "FilledTable") -> Sample:
     overfit = 1 + _OVERFIT * predicted * (size + 3) / max(counts[0].sum(), size + 3)
     covariances = covariances[0] * overfit, covariances[1] * overfit
     prompts = None if alone.any() else int(judged.any(axis=1).sum())
-    return Sample(prompts, observations, of_prompts, covariances)
+    return Sample(prompts, observations, of_prompts, covariances, influence)
 
 
 def _observations_of(table: Table, rows: Rows) -> Ints:

@@ -211,7 +211,8 @@ def _controlled(problem: Problem, filled: FilledTable, field: Ints, games: Games
     error_ratio = np.sqrt(np.maximum(np.diag(of_win_rates) / np.maximum(plain, 1e-12), 1))
     falls, rises = (error_ratio * x[field] for x in filled.slack())
     counts = filled.sample.observations[field]
-    test = Separation(win_rates, [of_win_rates], counts, (falls, rises), problem.delta)
+    influence = filled.sample.influence[:, field]
+    test = Separation(win_rates, [of_win_rates], counts, (falls, rises), problem.delta, influence)
 
     reach = ELO_PER_LOGIT * np.sqrt(np.diag(covariance).clip(0))
     reach *= stdtrit(np.maximum(counts - 1, 1), 1 - problem.delta / 2)
