@@ -24,6 +24,7 @@ class OpenRun:
     index: VoteIndex
     record: RunRecord | None
     """None until the run has saved a result."""
+    history: list[Section]
 
     @property
     def result(self) -> RunResult | None:
@@ -32,10 +33,6 @@ class OpenRun:
     @cached_property
     def win_rates(self) -> WinRates:
         return WinRates(self.result)
-
-    @cached_property
-    def history(self) -> list[Section]:
-        return history_sections(self.index.journal, self.summary.run)
 
     @cached_property
     def labels(self) -> Labels:
@@ -59,7 +56,9 @@ class Runs:
         if not run or summary.state == "live" or summary != run.summary:
             index = run.index if run else self._index(summary)
             index.catch_up()
-            run = OpenRun(summary, index, self._record(index.run) if summary.has_result else None)
+            record = self._record(index.run) if summary.has_result else None
+            history = history_sections(self.journal, summary.run) if record else []
+            run = OpenRun(summary, index, record, history)
         self._open[summary.uid] = run
         if len(self._open) > _KEPT_IN_MEMORY:
             self._open.popitem(last=False)
