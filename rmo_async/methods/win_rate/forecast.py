@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
+from rmo_async.methods.win_rate.boards import criteria
 from rmo_async.methods.win_rate.groups import orders_groups
-from rmo_async.methods.win_rate.table import Table, criteria
+from rmo_async.methods.win_rate.table import Table
 from rmo_async.protocol import Problem
 from rmo_async.stats.arrays import Floats
 from rmo_async.stats.separation import range_level

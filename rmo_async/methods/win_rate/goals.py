@@ -7,6 +7,7 @@ from scipy.special import ndtr, ndtri, stdtrit
 
 from rmo_async.methods.win_rate.calibration import laplacian
 from rmo_async.methods.win_rate.filled import FilledTable
+from rmo_async.methods.win_rate.scale import density
 from rmo_async.stats.arrays import Floats, Mask, sums_at
 from rmo_async.stats.separation import gap_variances, range_level
 
@@ -135,9 +136,9 @@ def _power_aim(filled: FilledTable, of_gaps: Floats, overall: float, delta: floa
     threshold = _threshold(filled, delta)
     # Each gap, in the full table's standard errors, is taken as known to about a half.
     distance = 2 * (_gaps(filled) / np.sqrt(of_gaps) - threshold)
-    density = filled.scope.opponents * np.exp(-(distance**2) / 2) / np.sqrt(2 * np.pi)
+    at_threshold = filled.scope.opponents * density(distance)
     # One pair, counted both ways, is added so that the loss allowed is never zero.
-    aim = density * threshold / (_LOST_PAIRS * (ndtr(distance).sum() + 2) * of_gaps)
+    aim = at_threshold * threshold / (_LOST_PAIRS * (ndtr(distance).sum() + 2) * of_gaps)
     # Where many pairs lie near the threshold, saving them would take most of the table. So this aim
     # may ask for only a little more precision, and fades away where that would fall far short.
     asked = max((aim * gap_variances(filled.error)).sum() / max(overall, 1e-100), 1e-9)

@@ -2,10 +2,10 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
-from typing import Literal
 
 import numpy as np
 
+from rmo_async.methods.win_rate.boards import BoardKind, board_scopes
 from rmo_async.methods.win_rate.filled import FilledTable
 from rmo_async.methods.win_rate.proofs import Proofs
 from rmo_async.methods.win_rate.standings import (
@@ -16,18 +16,15 @@ from rmo_async.methods.win_rate.standings import (
     with_new_prompts,
 )
 from rmo_async.methods.win_rate.style_control import with_style
-from rmo_async.methods.win_rate.table import Scope, criteria
+from rmo_async.methods.win_rate.table import Scope
 from rmo_async.methods.win_rate.verdicts import MOST_FAILURES
 from rmo_async.protocol import Estimate, Problem
 from rmo_async.results.findings import Board, Interval, Standing
-from rmo_async.stats.arrays import Floats, Ints
+from rmo_async.stats.arrays import Floats, Ints, sums_at
 from rmo_async.stats.bradley_terry import ELO_MEAN
 from rmo_async.stats.closure import pairs_of
 from rmo_async.stats.separation import Separation
 from rmo_async.text import counted
-
-MOST_JUDGE_BOARDS = 32
-"""Each takes a pass over the whole table. Those with the most verdicts get one."""
 
 
 def lone_estimate(problem: Problem) -> Estimate:
@@ -129,34 +126,22 @@ def _with_baseline(
 
 
 def _boards(problem: Problem, filled: FilledTable) -> dict[str, Board]:
-    table, weights, boards = filled.table, filled.scope.oracles, dict[str, Board]()
-
-    def add(kind: Literal["criterion", "judge", "task"], name: str, board: Board) -> None:
-        boards[f"{kind} {name}" if name in boards else name] = replace(board, kind=kind)
-
-    for name in sorted(table.tasks):
-        add("task", name, _board(problem, filled, weights, name))
-    for name, own in criteria(table.views).items():
-        add("criterion", name, _board(problem, filled, own))
-    verdicts = np.bincount(filled.rows.oracle, filled.weight > 0, len(weights))
-    judges = np.flatnonzero(weights)
-    busiest = judges[np.argsort(-verdicts[judges], kind="stable")[:MOST_JUDGE_BOARDS]]
-    for oracle in np.sort(busiest).tolist() if len(judges) > 1 else ():
-        own = weights * (np.arange(len(weights)) == oracle)
-        # A criterion's only judge has that board already.
-        if not any((own == one).all() for one in criteria(table.views).values()):
-            add("judge", table.views[oracle].name, _board(problem, filled, own))
-    return boards
+    table = filled.table
+    verdicts = sums_at(filled.rows.oracle, filled.weight > 0, (len(table.views),))
+    scopes = board_scopes(table.views, verdicts, table.tasks)
+    return {name: _board(problem, filled, *scope) for name, scope in scopes.items()}
 
 
-def _board(problem: Problem, whole: FilledTable, weights: Floats, task: str | None = None) -> Board:
+def _board(
+    problem: Problem, whole: FilledTable, kind: BoardKind, weights: Floats, task: str | None
+) -> Board:
     rows, table = whole.rows, whole.table
     counted = ~np.isnan(rows.score) & (weights[rows.oracle] > 0)
     if task is not None:
         counted &= table.task[rows.sheet] == table.tasks[task]
     field = np.unique(np.append(rows.left[counted], rows.right[counted]))
     if not len(field):
-        return Board(kind="task")
+        return Board(kind=kind)
     judged = np.isin(np.arange(table.size), field)
     scope = Scope(table, weights, task, np.outer(judged, judged))
     filled = whole.of(scope, None if task is None else whole.model.for_task(rows, scope.sheets))
@@ -169,7 +154,7 @@ def _board(problem: Problem, whole: FilledTable, weights: Floats, task: str | No
     if problem.baseline in field:
         estimate = _with_baseline(problem, estimate, filled, test)
     return Board(
-        kind="task",
+        kind=kind,
         order=list(ranked),
         standings=estimate.standings,
         separated=[(problem.items[i], problem.items[j]) for i, j in estimate.separated],

@@ -7,6 +7,7 @@ from itertools import chain
 import numpy as np
 
 from rmo_async.methods.win_rate import goals
+from rmo_async.methods.win_rate.boards import criteria
 from rmo_async.methods.win_rate.choice import at_random, joined
 from rmo_async.methods.win_rate.filled import FilledTable
 from rmo_async.methods.win_rate.goals import Goal
@@ -16,7 +17,7 @@ from rmo_async.methods.win_rate.model import Model
 from rmo_async.methods.win_rate.proofs import Draws, Proofs, Wealth, tolerance_of
 from rmo_async.methods.win_rate.rounds import BATCH_ROUNDS, Rounds
 from rmo_async.methods.win_rate.style_control import check_style_control
-from rmo_async.methods.win_rate.table import Scope, Table, criteria
+from rmo_async.methods.win_rate.table import Scope, Table
 from rmo_async.methods.win_rate.verdicts import MOST_FAILURES, Cell, Verdicts, cell_of, request_for
 from rmo_async.protocol import Estimate, Problem, Reply, Routine, RunEnded, Step
 from rmo_async.stats.arrays import Floats, Mask

@@ -66,7 +66,7 @@ class Scale:
         # Half a verdict on either side keeps a cut finite when all fall on one side of it.
         found = (np.cumsum(counts[::-1])[::-1][used] + 0.5) * len(lead) / (len(lead) + 1)
         excess = (ndtr(up) + ndtr(down)).sum(axis=1) - found
-        moved = cuts + np.clip(excess / ((_density(up) + _density(down)) @ inverse + 1), -0.3, 0.3)
+        moved = cuts + np.clip(excess / ((density(up) + density(down)) @ inverse + 1), -0.3, 0.3)
         gaps = _LEAST_GAP * np.arange(1, len(used) + 1)
         cuts[:] = np.maximum.accumulate(np.maximum(moved - gaps, 0)) + gaps
         self._cuts = cuts
@@ -82,11 +82,12 @@ class Scale:
         low, high = np.where(mirrored, -high, low), np.where(mirrored, -low, high)
         beyond = np.maximum(low - _MOST_SURPRISE, 0)
         low, high = low - beyond, high - beyond
-        chance, at_low, at_high = ndtr(-low) - ndtr(-high), _density(low), _density(high)
+        chance, at_low, at_high = ndtr(-low) - ndtr(-high), density(low), density(high)
         slope = (at_low - at_high) / chance
         curvature = np.clip(slope**2 + (high * at_high - low * at_low) / chance, 0, 1)
         return np.where(mirrored, -sign, sign) * slope * inverse, curvature / variance
 
 
-def _density(x: Floats) -> Floats:
+def density(x: Floats) -> Floats:
+    """Of the standard normal distribution."""
     return np.asarray(np.exp(-0.5 * x * x) * (2 * np.pi) ** -0.5)

@@ -248,16 +248,6 @@ def _identity(cases: Sequence[Hashable]) -> Hashable:
     return cases if isinstance(cases, range) else id(cases)
 
 
-def criteria(views: Sequence[OracleView]) -> dict[str, Floats]:
-    """If there are several criteria, the oracles' weights on the board of each."""
-    names = dict.fromkeys(view.criterion for view in views if view.weight)
-    return {
-        name: np.array([view.weight * (view.criterion == name) for view in views])
-        for name in names
-        if name is not None and len(names) > 1
-    }
-
-
 def _number_equal_rows(counts: csr_array, pooled: Mask) -> Ints:
     first: dict[tuple[bytes, bytes, bool], int] = {}
     spans = map(slice, counts.indptr[:-1].tolist(), counts.indptr[1:].tolist())

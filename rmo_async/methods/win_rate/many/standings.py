@@ -7,13 +7,12 @@ from typing import Literal
 import numpy as np
 from scipy.special import logit, ndtr, ndtri
 
-from rmo_async.methods.win_rate.leaderboard import MOST_JUDGE_BOARDS
+from rmo_async.methods.win_rate.boards import MOST_JUDGE_BOARDS, criteria
 from rmo_async.methods.win_rate.many.cells import Cells
 from rmo_async.methods.win_rate.many.compared import Compared
 from rmo_async.methods.win_rate.many.graded import Graded
 from rmo_async.methods.win_rate.many.win_rates import WinRates, shrunk, weighted_mean
 from rmo_async.methods.win_rate.standings import intervals
-from rmo_async.methods.win_rate.table import criteria
 from rmo_async.protocol import Problem, Reply
 from rmo_async.results.findings import Board, Interval, Standing
 from rmo_async.stats.arrays import Floats, Mask
