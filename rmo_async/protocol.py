@@ -72,6 +72,11 @@ class Reply(NamedTuple):
         """Whether any draw gave one, at the first attempt or after a retry."""
         return bool(self.verdicts or self.retried)
 
+    def with_retried(self) -> "Reply":
+        """The same reply, with the verdicts that came after a retry counted as ordinary ones."""
+        total, verdicts = self.total + self.retried_total, self.verdicts + self.retried
+        return Reply(self.request, total, verdicts, self.failed - self.retried)
+
 
 class Step(NamedTuple):
     """Send `ask`, and resume the method with the `wait` oldest replies that it hasn't seen."""
@@ -205,6 +210,8 @@ class Problem:
     """The memos of the steps that earlier runs of this same job took, oldest first."""
     baseline: int | None = None
     """The item that is rated 1000."""
+    next_memo: str = field(default="", init=False)
+    """Set it to leave a later job its `memo`. It is stored when the run ends."""
     best_so_far: Callable[[], Conclusion] | None = field(default=None, init=False)
     final_answer: Callable[[Sequence[Reply]], Conclusion] | None = field(default=None, init=False)
 

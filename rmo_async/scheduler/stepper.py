@@ -12,7 +12,7 @@ from rmo_async.scheduler.claims import ranking_of
 
 class MethodStepper:
     def __init__(self, method: Method, problem: Problem, name: str) -> None:
-        self._problem = problem
+        self.problem = problem
         self._name = name
         self._routine = method(problem)
         if not isinstance(self._routine, Generator):
@@ -58,14 +58,14 @@ class MethodStepper:
     @property
     def takes_every_verdict(self) -> bool:
         """Whether the answer rests on `Problem.stored` and on what `conclude` is given."""
-        problem = self._problem
+        problem = self.problem
         return bool(problem.final_answer or not (self._final or problem.best_so_far))
 
     def conclude(self, late: Sequence[Reply]) -> None:
-        if final_answer := self._problem.final_answer:
+        if final_answer := self.problem.final_answer:
             self._final = self._returned(final_answer(late))
         else:
-            stored = [one for one in self._problem.stored if one.request.cell not in self._tallied]
+            stored = [one for one in self.problem.stored if one.request.cell not in self._tallied]
             self._tally([*stored, *late])
 
     @property
@@ -75,15 +75,14 @@ class MethodStepper:
 
     def result(self) -> RunResult:
         """The final answer, or else the best so far, by name and with no word of spending."""
-        problem = self._problem
+        problem = self.problem
         estimate = self._final or self._returned((problem.best_so_far or self._by_mean_score)())
         return ranking_of(estimate, problem, self._name)
 
     def _tally(self, replies: Sequence[Reply]) -> None:
         """For a method that publishes no order of its own."""
-        for reply in () if self._problem.best_so_far else replies:
-            request, total = reply.request, reply.total + reply.retried_total
-            verdicts = reply.verdicts + reply.retried
+        for reply in () if self.problem.best_so_far else replies:
+            request, total, verdicts, *_ = reply.with_retried()
             for item, won in ((request.left, total), (request.right, verdicts - total)):
                 self._won[item] += won
                 self._played[item] += verdicts
@@ -104,8 +103,8 @@ class MethodStepper:
         estimate = Estimate(value) if isinstance(value, list | tuple | range) else value
         if not isinstance(estimate, Estimate):
             raise MethodError(f"Method {self._name!r} returned {value!r:.80}, not an Estimate.")
-        ranked, size = set(estimate.order), self._problem.size
-        complete = len(ranked) >= (self._problem.top or 1 if size else 0)
+        ranked, size = set(estimate.order), self.problem.size
+        complete = len(ranked) >= (self.problem.top or 1 if size else 0)
         if len(ranked) < len(estimate.order) or not complete or not ranked <= set(range(size)):
             raise MethodError(
                 f"Method {self._name!r} must order the items' positions, each at most once."
