@@ -23,6 +23,21 @@ UPDATE runs SET
         old.ranking, '$.kind', iif(old.method = 'gate', 'gate', 'leaderboard')
     ))
     FROM old_runs AS old WHERE old.id = runs.id;
+-- Where there are boards now, a result had only each task's or judge's win rates.
+UPDATE runs SET result = json_set(result, '$.boards', (
+    SELECT json_group_object(
+        board.key, json_object('kind', iif(judge.key IS NULL, 'task', 'judge'))
+    )
+    FROM json_each(result, '$.tasks') AS board
+    LEFT JOIN json_each(result, '$.health') AS judge
+        ON board.key IN (judge.key, 'oracle ' || judge.key)
+)) WHERE kind = 'leaderboard' AND result NOT NULL;
+-- A setting that was added later gets the value by which those runs went.
+UPDATE runs SET settings = json_insert(
+    json_remove(settings, '$.arithmetic'),
+    '$.until', 'proven', '$.style_control', json('false'),
+    '$.baseline', NULL, '$.sources', json('{}')
+);
 -- Format 1 kept no identities. A row with no keys marks each service that it used.
 INSERT INTO identities SELECT DISTINCT service, '', '{}' FROM attempts
     WHERE run IN (SELECT id FROM runs WHERE job IS NULL);

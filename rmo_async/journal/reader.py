@@ -70,8 +70,12 @@ def read_run(
     *,
     kind: Kind = "leaderboard",
     run: int | None = None,
+    spend_to_date: bool = True,
 ) -> RunRecord:
-    """The last run of a kind, and one that was killed, show the journal's spend as it is now."""
+    """The last run of a kind, and one that was killed, show the journal's spend as it is now.
+
+    That reads every attempt, so turn `spend_to_date` off if the spend is not needed.
+    """
     with reading(Path(path)) as database:
         row = database.execute(
             "SELECT id, kind, started, settings, result FROM runs WHERE id = ?",
@@ -87,13 +91,14 @@ def read_run(
             (run, kind),
         )
         result = result_of(saved, Path(path))
-        # A live run's standings have its spend already, and the sums read every attempt.
-        if run == _last_run(database, kind) or not (result.stopped or is_locked(Path(path))):
+        killed = not (result.stopped or is_locked(Path(path)))
+        if spend_to_date and (killed or run == _last_run(database, kind)):
             then = result.spent_in_journal.oracles
             now = {name: Spend(reused=spend.reused) for name, spend in then.items()}
-            for name, spend in spend_by_service(database).items():
+            for name, spend in (in_journal := spend_by_service(database)).items():
                 now[name] = now.get(name, Spend()) + spend
-            on_kind = TotalSpend.of(spend_by_service(database, kind))
+            mixed = database.execute("SELECT 1 FROM runs WHERE kind != ?", (kind,)).fetchone()
+            on_kind = TotalSpend.of(spend_by_service(database, kind) if mixed else in_journal)
             result = replace(result, spent_in_journal=TotalSpend.of(now), spent_on_kind=on_kind)
         moments = list(map(Checkpoint._make, checkpoints))
         return RunRecord(row[0], started, json.loads(settings), result, moments)

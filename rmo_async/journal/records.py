@@ -77,8 +77,7 @@ class RunRecord:
     started: str
     """In UTC, as ISO 8601."""
     settings: dict[str, Any]
-    """version, method, method_options, items, top, delta, tolerance, seed, budget and oracles.
-    Runs of older versions may lack until, style_control, baseline and sources."""
+    """version, method, method_options, sources, and the fields of `Job`."""
     ranking: RunResult
     """The best so far, if the run has not ended."""
     checkpoints: list[Checkpoint]

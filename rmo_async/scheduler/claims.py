@@ -9,7 +9,7 @@ import numpy as np
 
 from rmo_async.protocol import Estimate, Pair, Problem
 from rmo_async.ranking import GateDecision, Ranking, RunResult
-from rmo_async.results.findings import LeaderboardFindings, RunFindings
+from rmo_async.results.findings import Board, LeaderboardFindings, RunFindings
 from rmo_async.results.ranks import rank_ranges
 
 
@@ -47,7 +47,9 @@ def _leaderboard(estimate: Estimate, problem: Problem) -> Ranking:
         name: {item: board.standings[item].win_rate.value for item in board.order}
         for name, board in estimate.boards.items()
     }
-    estimate = replace(estimate, tasks=estimate.tasks or tasks)
+    # A user's method may give only the win rates.
+    boards = estimate.boards or {name: Board(kind="task") for name in estimate.tasks}
+    estimate = replace(estimate, tasks=estimate.tasks or tasks, boards=boards)
 
     def still_open(pairs: Collection[Pair]) -> set[tuple[str, str]]:
         return {

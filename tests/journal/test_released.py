@@ -93,6 +93,19 @@ async def test_a_journal_of_format_2_opens_whole(copy_of):
     assert ranking.spent.reused == spend.calls == 4 * spend.usd > 10
 
 
+@pytest.mark.parametrize("name", ["format-1-llm.db", "format-2-llm.db"])
+def test_an_old_run_is_read_in_todays_shape(copy_of, name):
+    with closing(sqlite3.connect(path := copy_of(name))) as database, database:
+        (judge,) = read_run(path).ranking.health
+        tasks = json.dumps({"maths": {"a": 0.6}, judge: {"a": 0.5}})
+        database.execute("UPDATE runs SET ranking = json_set(ranking, '$.tasks', json(?))", [tasks])
+    run = read_run(path)
+    kinds = {name: board.kind for name, board in run.ranking.boards.items()}
+    assert kinds == {"maths": "task", judge: "judge"}
+    assert run.settings.keys() >= {"until", "style_control", "baseline", "sources"}
+    assert "arithmetic" not in run.settings
+
+
 async def test_a_finished_job_of_format_2_is_the_same_job_today(copy_of):
     """It holds `released.llm_run`. Whatever changes a job's hash makes users' finished jobs run."""
     path = copy_of("format-2-llm.db")
