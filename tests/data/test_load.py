@@ -225,3 +225,14 @@ def test_numbers_from_pandas_join_as_ids_and_pick_models(write):
     path = write("answers.csv", "prompt_id,model,response\n1.0,7,a\n1.0,13,b\n1.0,70,c")
     data = load_dataset(path, prompts=[{"id": 1, "prompt": "?"}], models=[7, 13])
     assert data.answers == {"13": {"1": ("b",)}, "7": {"1": ("a",)}}
+
+
+def test_a_spreadsheet_in_a_folder_is_refused_until_it_is_exported(write):
+    folder = write("x.csv", "prompt,response\np,a").parent
+    for name in ("y.xlsx", "~$y.xlsx"):
+        write(name, b"PK")
+    with pytest.raises(InputError, match=r"y\.xlsx is a spreadsheet\. Save the sheet as y\.csv"):
+        load_dataset(folder)
+    assert load_dataset(folder / "*.csv").models == ["x"]
+    write("y.csv", "prompt,response\np,b")
+    assert load_dataset(folder).models == ["x", "y"]

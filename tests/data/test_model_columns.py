@@ -26,6 +26,7 @@ def sheet(write, heading, extra=None):
         ("prompt,category,A1 (Output),b (output),C (Output),b (Status)", ["A1", "C", "b"]),
         ("prompt,response,response_time,response_length", ["a"]),
         ("prompt,gpt4,llama_output", ["gpt4", "llama"]),
+        ("prompt,Baseline,fine-tuned", ["Baseline", "fine-tuned"]),
     ],
 )
 def test_a_table_with_one_reading_is_read(write, heading, models):
@@ -40,6 +41,8 @@ def test_a_table_with_one_reading_is_read(write, heading, models):
         ("prompt,x_response,y_response,response_time", None, ["x", "y"]),
         ("prompt,response_x,response_y,response_z", ["1.5", "2", "3", "4"], ["x", "y"]),
         ("prompt,x_output,y_output,output_style", None, ["style", "x", "y"]),
+        ("prompt,summary,critique", None, ["critique", "summary"]),
+        ("prompt,gpt4,remarks", None, ["gpt4", "remarks"]),
         ("prompt,x,y,notes", None, ["x", "y"]),
         ("prompt,x_answer,y_answer,expected_answer", None, ["x", "y"]),
         ("prompt,answer,x_response,y_response", None, ["x", "y"]),

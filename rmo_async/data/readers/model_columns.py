@@ -24,6 +24,13 @@ _DOUBTFUL = re.compile(
     r"|time|seconds|length|count|format|key|source|best|preferred|chosen)"
 )
 """Words in a heading that may well be no model's. They never decide: they only cause a refusal."""
+_LIKE_A_MODEL = re.compile(
+    r".*\d.*|.|model|llm|bot|agent|base|baseline|candidate|control|treatment|old|new|before|after"
+    r"|current|prod|production|ours|theirs|(fine)?tuned|sft|dpo|rag|human|small|large|mini"
+    r"|alpha|beta|(chat)?gpt|openai|claude|opus|sonnet|haiku|gemini|gemma|llama|mi[sx]tral"
+    r"|qwen|deepseek|grok|phi"
+)
+"""Words in a heading that mark it as a model's. Without one, it may head any other text."""
 _LETTERS = re.compile(r"[^\W\d]")
 _COSTS = (*columns.COST, *columns.LATENCY)
 _FIGURES = (*_COSTS, "tokens", "score", "status", "error", "finish_reason")
@@ -54,12 +61,15 @@ def model_columns(
     likely = _likely(chunk, rest)
     if len(free) < 2 or (answer and len(set(likely) & set(marked.values())) < 2):
         return {}
-    # Two columns can only be two models, since a ranking needs two. A third could be anything,
-    # unless all are headed alike, as `a_output`, `b_output` and `c_output` are.
+    # A third column could be anything, unless all are headed alike, as `a_output`, `b_output` and
+    # `c_output` are. So could two such as `summary` and `critique`.
     patterns = {_pattern(label(chunk.heading(name))) for name in rest.values()}
-    certain = len(rest) == 2 or (len(rest) > 2 and len(patterns) == 1 and "" not in patterns)
+    headed_alike = len(rest) > 1 and len(patterns) == 1 and "" not in patterns
+    two_models = len(rest) == 2 and all(
+        model in marked or any(map(_LIKE_A_MODEL.fullmatch, _words(model))) for model in rest
+    )
     doubtful = any(_DOUBTFUL.fullmatch(word) for model in rest for word in _words(model))
-    if certain and len(likely) == len(rest) and not (answer or doubtful):
+    if (headed_alike or two_models) and len(likely) == len(rest) and not (answer or doubtful):
         return rest
     listed = [str(chunk.heading(name)) for name in likely or rest.values()]
     unclear = [str(chunk.heading(name)) for name in (answer, *rest.values()) if name]

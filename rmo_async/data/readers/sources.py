@@ -160,8 +160,16 @@ def _files_under(top: Path) -> Iterator[Path]:
             if not (name.startswith((".", "__MACOSX")) or Path(folder, name, JOURNAL).exists())
         ]
         skipped = _INSPECT_LISTINGS if any(name.endswith(".eval") for name in names) else ()
-        for name in names:
-            if not name.startswith(".") and name not in skipped and is_table_name(name):
+        # Excel's lock files start with "~$".
+        visible = [
+            name for name in names if not name.startswith((".", "~$")) and name not in skipped
+        ]
+        tables = list(filter(is_table_name, visible))
+        yield from (Path(folder, name) for name in tables)
+        # A spreadsheet may hold a model's answers, so it is refused, unless it has been exported.
+        exported = set(map(file_stem, tables))
+        for name in visible:
+            if _format(Path(name)) in _SPREADSHEETS and file_stem(name) not in exported:
                 yield Path(folder, name)
 
 
@@ -172,7 +180,10 @@ def _format(path: Path) -> str:
 def _read_file(path: Path, known: Headings) -> Iterator[Chunk]:
     kind = _format(path)
     if kind in _SPREADSHEETS:
-        raise InputError(f"{path} is a spreadsheet. Save the sheet as CSV, in UTF-8.")
+        raise InputError(
+            f"{path} is a spreadsheet. Save the sheet as {file_stem(path.name)}.csv, in UTF-8. "
+            "To leave it out of a folder, give a pattern such as *.csv."
+        )
     if kind == ".parquet":
         try:
             from rmo_async.data.readers.parquet_file import read_parquet
