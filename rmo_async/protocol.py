@@ -177,6 +177,8 @@ class OracleView:
     missing: Collection[tuple[int, Hashable]] = ()
     """(item, prompt) for each answer that an item failed to give. It has no cells there, and the
     prompt may have been dropped for every item. Claims must count these against themselves."""
+    missing_outside: Collection[Hashable] = ()
+    """The prompts that an item outside the run failed to answer. They too may have been dropped."""
 
 
 @dataclass

@@ -325,6 +325,7 @@ def _view_of(oracle: Oracle, items: Sequence[str]) -> OracleView:
         part=oracle.part,
         grades=grades and Grades(lambda item, case: grades.of(items[item], case), grades.verdicts),
         missing=[(places[item], prompt) for item, prompt in oracle.missing if item in places],
+        missing_outside=[prompt for item, prompt in oracle.missing if item not in places],
     )
 
 
