@@ -17,11 +17,21 @@ from rmo_async.errors import JournalError
 from rmo_async.journal.errors import damaged
 from rmo_async.journal.files import is_locked, reading
 from rmo_async.journal.format import SAME_CALL, SPLIT
-from rmo_async.journal.records import Checkpoint, RunRecord, RunSummary, Vote
+from rmo_async.journal.records import Checkpoint, PairTotal, RunRecord, RunSummary, Vote
 from rmo_async.oracles.oracle import Ballot
 from rmo_async.ranking import Kind, RunResult
 
 VOTES_OF_A_RUN = "used CROSS JOIN votes AS v ON v.id BETWEEN first AND last"
+# A run's votes from row :first to row :last, each with its call's reply.
+_VOTES_IN_ROWS = """
+    used CROSS JOIN votes AS v ON v.id
+        BETWEEN first + max(:first - position, 0) AND min(last, first + :last - position)
+    LEFT JOIN results AS own ON own.id = result AND score IS NOT NULL
+    LEFT JOIN results AS whole ON whole.id = coalesce(own.call, own.id)
+    WHERE run = :run AND position BETWEEN
+        (SELECT max(position) FROM used WHERE run = :run AND position <= :first) AND :last
+    ORDER BY position, v.id
+"""
 
 _NONE_FINISHED: dict[Kind, str] = {
     "leaderboard": "leaderboard (a gate makes none). `rmo run` makes or resumes one.",
@@ -130,6 +140,39 @@ def read_votes_after(path: str | PathLike[str], run: int, row: int, most: int) -
         return dict(_votes(database, run, row + 1, row + most))
 
 
+def read_vote_columns(
+    path: str | PathLike[str], run: int, row: int, most: int
+) -> dict[str, tuple[Any, ...]]:
+    """The votes after that row, as a column for each main field of `Vote`. Empty if none follow.
+
+    A run's votes are numbered from 1, and keep their numbers. A number that is missing reads as 0,
+    and a name as "". The score of a failure is None.
+    """
+    query = f"""
+        SELECT position + v.id - first AS row, oracle, v.left_item AS left, v.right_item AS right,
+            ifnull(v.prompt, '') AS prompt, ifnull(task, '') AS task, score, v.draws,
+            coalesce(v.text, whole.text) AS text, ifnull(coalesce(whole.id, result), 0) AS call,
+            CAST(coalesce(source_id, v.prompt, '') AS TEXT) AS source_id,
+            ifnull(prompt_text, 0) AS prompt_text, ifnull(left_text, 0) AS left_text,
+            ifnull(right_text, 0) AS right_text
+        FROM {_VOTES_IN_ROWS}
+    """
+    with reading(Path(path)) as database:
+        rows = database.execute(query, {"run": run, "first": row + 1, "last": row + most})
+        names = [name for name, *_ in rows.description]
+        return dict(zip(names, zip(*rows, strict=True), strict=False))
+
+
+def read_pair_totals(path: str | PathLike[str], run: int) -> list[PairTotal]:
+    query = (
+        "SELECT oracle, left_item, right_item, prompt NOT NULL, count(*), "
+        "sum(draws * (score NOT NULL)), total(draws * score), total(draws * score * score) "
+        f"FROM {VOTES_OF_A_RUN} WHERE run = ? GROUP BY 1, 2, 3, 4"
+    )
+    with reading(Path(path)) as database:
+        return list(map(PairTotal._make, database.execute(query, (run,))))
+
+
 def read_votes_at(path: str | PathLike[str], run: int, rows: list[int]) -> dict[int, Vote]:
     with reading(Path(path)) as database:
         criteria = _criteria(database, run)
@@ -147,18 +190,12 @@ def _votes(
 ) -> Iterator[tuple[int, Vote]]:
     criteria = _criteria(database, run) if criteria is None else criteria
     rows = database.execute(
-        """
+        f"""
         SELECT position + v.id - first, oracle, v.left_item, v.right_item, v.prompt, task, score,
             v.draws, coalesce(v.text, whole.text), coalesce(source_id, v.prompt), prompt_text,
             left_text, right_text, own.ballots, case_id, coalesce(whole.id, result),
             coalesce(whole.shown, v.shown), left_grade, right_grade, cluster
-        FROM used CROSS JOIN votes AS v ON v.id
-            BETWEEN first + max(:first - position, 0) AND min(last, first + :last - position)
-        LEFT JOIN results AS own ON own.id = result AND score IS NOT NULL
-        LEFT JOIN results AS whole ON whole.id = coalesce(own.call, own.id)
-        WHERE run = :run AND position BETWEEN
-            (SELECT max(position) FROM used WHERE run = :run AND position <= :first) AND :last
-        ORDER BY position, v.id
+        FROM {_VOTES_IN_ROWS}
         """,
         {"run": run, "first": first_row, "last": last_row},
     )

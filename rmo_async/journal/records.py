@@ -41,6 +41,23 @@ class Vote(NamedTuple):
     cluster: str | None = None
 
 
+class PairTotal(NamedTuple):
+    """The sum of one oracle's votes in a run on two items, shown in this order."""
+
+    oracle: str
+    left: str
+    right: str
+    on_prompts: bool
+    """Votes that name no prompt are added up apart."""
+    votes: int
+    """Failures included."""
+    verdicts: int
+    score: float
+    """The sum of the left item's scores."""
+    squares: float
+    """The sum of their squares."""
+
+
 class Checkpoint(NamedTuple):
     """A moment in a run. `calls` and `usd` count the journal's whole life up to then."""
 

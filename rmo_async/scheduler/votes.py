@@ -7,7 +7,7 @@ from typing import Any
 from rmo_async.journal.format import RETRIED, SAME_CALL
 from rmo_async.journal.results import Result, Results
 from rmo_async.journal.store import Journal
-from rmo_async.oracles.oracle import Verdict, overrides
+from rmo_async.oracles.oracle import Oracle, Verdict, overrides
 from rmo_async.protocol import CellId, Reply, Request
 from rmo_async.scheduler.health import HealthCheck
 from rmo_async.scheduler.job import Job
@@ -80,7 +80,8 @@ class Votes:
         total: float | None
         if isinstance(answer, Verdict):
             total, text, retried = answer.score * draws, answer.reason, False
-            check.free_ties += draws * (answer.score == 0.5)
+            if answer.score == 0.5 and not _was_graded(oracle, *ticket.pair[:3]):
+                check.free_ties += draws
         else:
             total, retried = answer.total, bool(answer.flags & RETRIED)
             text = self._journal.text(answer) if total is None else None
@@ -174,3 +175,9 @@ class Votes:
         for index, item, case in answers:
             if (score := score_of(index, item, case)) is not None:
                 yield job.oracles[index].name, job.items[item], storable(str(case)), float(score)
+
+
+def _was_graded(oracle: Oracle, left: str, right: str, case: Any) -> bool:
+    """A tie between two grades needs no call of its own, but it is a judge's verdict."""
+    grades = oracle.grades
+    return grades is not None and None not in (grades.of(left, case), grades.of(right, case))

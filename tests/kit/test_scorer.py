@@ -106,6 +106,13 @@ async def test_equal_scores_tie_and_identical_answers_are_not_scored():
     assert (ranking.spent.calls, ranking.health["reward"].ties) == (6, 8)
 
 
+async def test_ties_between_scores_are_verdicts_even_if_the_run_stops_early():
+    data = dataset(3, 10)
+    ranking = await run(data, lambda batch: [1] * len(batch), budget=Budget(calls=12))
+    assert ranking.stopped == "budget" and ranking.health["reward"].ties
+    assert not ranking.nothing_judged
+
+
 async def test_an_answer_with_no_score_fails_only_its_own_cells():
     def score(batch):
         return [None if pair == ("question 3", "1") else float(pair[1]) for pair in batch]
