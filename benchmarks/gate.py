@@ -20,7 +20,8 @@ from benchmarks.shared_data import SHARED_DATA
 from rmo_async import Budget, NoVerdict, Oracle, Query, Ranking
 from rmo_async.methods.gate import Gate
 from rmo_async.methods.gate.bets import LineBets
-from rmo_async.protocol import Estimate, Problem, Routine
+from rmo_async.protocol import Problem, Routine
+from rmo_async.ranking import GateDecision
 from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.offline import run_offline
 
@@ -181,12 +182,12 @@ def growing(
     """A team that adds prompts, and runs the gate again, for as long as it is undecided."""
     [scores], memo = noisy(np.random.default_rng(seed), mean, sizes[-1]), ""
 
-    def gate(problem: Problem) -> Routine[Estimate]:
+    def gate(problem: Problem) -> Routine[GateDecision]:
         nonlocal memo
         problem.memo = memo * remember
-        estimate = yield from Gate("new", "old")(problem)
-        memo = estimate.memo
-        return estimate
+        decision = yield from Gate("new", "old")(problem)
+        memo = problem.next_memo
+        return decision
 
     for size in sizes:
         job = Job.checked(PAIR, [Table("judge", scores[:size])], seed=seed, **settings)

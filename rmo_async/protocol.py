@@ -13,7 +13,7 @@ from typing import Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 from rmo_async.oracles.style import Style
 from rmo_async.ranking import RunResult
-from rmo_async.results.findings import Findings
+from rmo_async.results.findings import LeaderboardFindings, RunFindings
 from rmo_async.stats.arrays import Floats
 
 Pair: TypeAlias = tuple[int, int]
@@ -107,7 +107,7 @@ class RunEnded(Exception):
 
 
 @dataclass(frozen=True)
-class Estimate(Findings):
+class Estimate(LeaderboardFindings, RunFindings):
     order: Sequence[int]
     """Best first. With `Problem.top`, only the first `top` count."""
     proven: Collection[Pair] = ()
@@ -119,8 +119,6 @@ class Estimate(Findings):
     """Unproven pairs that failures or missing cells leave open for good."""
     separated: Collection[Pair] = ()
     """(better, worse) on new prompts. If every oracle is unlimited, the driver uses `proven`."""
-    memo: str = ""
-    """Kept in the journal for a later job's `Problem.memo`. It is no part of the result."""
     answer_score: Callable[[int, int, Hashable], float | None] | None = None
     """Given an oracle, an item and a case, that answer's estimated win rate on its own prompt."""
 

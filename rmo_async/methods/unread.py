@@ -13,7 +13,7 @@ class UnreadVerdicts:
         self._weights = [view.weight for view in problem.oracles]
         self._sent: list[Reply] = []
         self._stored: dict[CellId, Reply] = {}
-        for reply in map(with_retried, problem.stored):
+        for reply in map(Reply.with_retried, problem.stored):
             earlier = self._stored.get(reply.request.cell)
             self._stored[reply.request.cell] = _plus(earlier, reply, 1) if earlier else reply
 
@@ -21,23 +21,17 @@ class UnreadVerdicts:
         """Call this with every reply that the method is sent."""
         for reply in replies:
             if not read:
-                self._sent.append(with_retried(reply))
+                self._sent.append(reply.with_retried())
             elif reply.retried:
                 self._sent.append(Reply(reply.request, reply.retried_total, reply.retried, 0))
             # An unlimited oracle's stored draws are the first that the method is sent.
             if self._stored and (stored := self._stored.get(reply.request.cell)):
-                self._stored[reply.request.cell] = _plus(stored, with_retried(reply), -1)
+                self._stored[reply.request.cell] = _plus(stored, reply.with_retried(), -1)
 
     def replies(self, late: Sequence[Reply]) -> list[Reply]:
         """Each has a verdict, by an oracle that counts. `late` is what `final_answer` is given."""
-        every = (*self._stored.values(), *self._sent, *map(with_retried, late))
+        every = (*self._stored.values(), *self._sent, *map(Reply.with_retried, late))
         return [one for one in every if one.verdicts > 0 and self._weights[one.request.oracle]]
-
-
-def with_retried(reply: Reply) -> Reply:
-    """As an estimate should read it: a verdict that came from a retry is a verdict."""
-    total, verdicts = reply.total + reply.retried_total, reply.verdicts + reply.retried
-    return Reply(reply.request, total, verdicts, reply.failed - reply.retried)
 
 
 def with_unranked(estimate: Estimate, problem: Problem, judged: Collection[int]) -> Estimate:

@@ -193,12 +193,3 @@ class LeaderboardFindings:
     """True if the order, the standings and `separated` are the controlled ones."""
     insights: dict[str, OracleInsight] = field(default_factory=dict)
     conflicts: list[Conflict] = field(default_factory=list)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Findings(LeaderboardFindings, RunFindings):
-    """All that an `Estimate` can hold. With a `decision`, the result is a `GateDecision`."""
-
-    decision: Decision | None = None
-    """A gate's answer about its candidate."""
-    gate: GateResult | None = None

@@ -8,29 +8,15 @@ from typing import Any
 import numpy as np
 
 from rmo_async.protocol import Estimate, Pair, Problem
-from rmo_async.ranking import GateDecision, Ranking, RunResult
+from rmo_async.ranking import Ranking, RunResult
 from rmo_async.results.findings import Board, LeaderboardFindings, RunFindings
 from rmo_async.results.ranks import rank_ranges
 
 
 def ranking_of(value: Estimate | RunResult, problem: Problem, method: str) -> RunResult:
     if isinstance(value, Estimate):
-        value = _decision(value, problem) if value.decision else _leaderboard(value, problem)
+        value = _leaderboard(value, problem)
     return replace(value, method=method, delta=problem.delta)
-
-
-def _decision(estimate: Estimate, problem: Problem) -> GateDecision:
-    names = problem.items
-    return GateDecision(
-        **_fields(estimate, RunFindings),
-        decision=estimate.decision or "undecided",
-        gate=estimate.gate,
-        order=[names[item] for item in estimate.order],
-        proven={(names[i], names[j]) for i, j in estimate.proven},
-        prompts=estimate.prompts,
-        prompts_needed=estimate.prompts_needed,
-        guarantee=estimate.guarantee,
-    )
 
 
 def _leaderboard(estimate: Estimate, problem: Problem) -> Ranking:

@@ -437,8 +437,7 @@ class Run:
         scores = await self._step(
             lambda: [*self._votes.answer_scores(score_of)] if score_of else []
         )
-        memo = stepper.problem.next_memo or (estimate.memo if estimate else "")
-        self._history.end_run(result, memo, scores)
+        self._history.end_run(result, stepper.problem.next_memo, scores)
         return result
 
     def _count_open_votes(self) -> None:

@@ -31,7 +31,8 @@ class Witness:
 
         def final_answer(late):
             self.late = late
-            return Estimate(range(problem.size), memo=self.memo)
+            problem.next_memo = self.memo
+            return Estimate(range(problem.size))
 
         problem.conclude_with(final_answer)
         try:

@@ -107,7 +107,7 @@ def _notes(conflicts: list[Conflict], undecidable: int) -> list[str]:
             f"The assumptions of rmo-anytime are false here: {what}"
             + (f" ({more:,} more in `conflicts`). " if more else ". ")
             + "The claims that rest on those pairs are withdrawn, and the rest may hold for some "
-            'oracles only. Use method="win-rate", which assumes nothing about the oracles.'
+            'oracles only. Use method="win-rate", which allows for cycles and disagreement.'
         )
     if undecidable:
         notes.append(

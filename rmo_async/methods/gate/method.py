@@ -14,22 +14,12 @@ from rmo_async.methods.gate.history import Stage, earlier_stages, memo_of
 from rmo_async.methods.gate.observations import Observation, Observations
 from rmo_async.methods.gate.position import PositionBias
 from rmo_async.methods.gate.scores import MeanScores
+from rmo_async.methods.limits import ROUNDING
 from rmo_async.methods.unread import UnreadVerdicts
-from rmo_async.protocol import (
-    CellId,
-    Estimate,
-    Pair,
-    Problem,
-    Reply,
-    Request,
-    Routine,
-    RunEnded,
-    Step,
-)
+from rmo_async.protocol import CellId, Pair, Problem, Reply, Request, Routine, RunEnded, Step
+from rmo_async.ranking import GateDecision
 from rmo_async.results.findings import GateResult, Interval
 from rmo_async.text import counted
-
-_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -56,7 +46,7 @@ class Gate:
                 f"rate, not {self.margin!r}."
             )
 
-    def __call__(self, problem: Problem) -> Routine[Estimate]:
+    def __call__(self, problem: Problem) -> Routine[GateDecision]:
         for item in (self.candidate, self.baseline):
             if item not in problem.items:
                 raise InputError(f"There is no item {item!r}. {suggest(item, problem.items)}")
@@ -72,7 +62,7 @@ class _VerdictsChanged(Exception):
 
 class _GateRun:
     def __init__(self, gate: Gate, problem: Problem, pair: Pair) -> None:
-        self._gate, self._problem, self._pair = gate, problem, pair
+        self._gate, self._problem, self._candidate = gate, problem, pair[0]
         self._observations = Observations(problem, *pair)
         self._scores = MeanScores(problem, self._observations)
         self._unread = UnreadVerdicts(problem)
@@ -86,11 +76,11 @@ class _GateRun:
         self._earlier, self._abandoned = earlier or [], earlier is None
         self._stages: list[Stage] = []
         self._test = SequentialTest(self._gate.margin, self._problem.delta, self._problem.tolerance)
-        self._position = PositionBias(self._pair[0])
+        self._position = PositionBias(self._candidate)
         self._verdicts = self._failed = 0
 
-    def play(self) -> Routine[Estimate]:
-        self._problem.publish(self._estimate)
+    def play(self) -> Routine[GateDecision]:
+        self._problem.publish(self._decision)
         self._problem.conclude_with(self._final_answer)
         try:
             try:
@@ -104,7 +94,7 @@ class _GateRun:
                 yield from self._run_stages()
         except RunEnded as ended:
             self._note(ended.replies)
-        return self._estimate(final=True)
+        return self._final_decision()
 
     def _run_stages(self) -> Routine[None]:
         for horizon, seen in self._earlier:
@@ -165,7 +155,7 @@ class _GateRun:
         self._note(replies)
         cluster, _ = self._asked.popleft()
         observation = self._observations.read(cluster, replies)
-        if math.dist(expected.get(cluster, observation), observation) > _ROUNDING:
+        if math.dist(expected.get(cluster, observation), observation) > ROUNDING:
             raise _VerdictsChanged
         self._test.add(observation)
         self._position.add(replies)
@@ -178,24 +168,32 @@ class _GateRun:
         self._scores.add(replies)
         self._unread.note(replies)
 
-    def _final_answer(self, late: Sequence[Reply]) -> Estimate:
+    def _final_answer(self, late: Sequence[Reply]) -> GateDecision:
         self._scores.add_unread(self._unread.replies(late), self._ever_asked)
-        return self._estimate(final=True)
+        return self._final_decision()
 
-    def _estimate(self, *, final: bool = False) -> Estimate:
+    def _final_decision(self) -> GateDecision:
+        """It also leaves the test for a later run to continue."""
+        problem, test = self._problem, self._test
+        problem.next_memo = problem.memo
+        if len(self._stages) > len(self._earlier):
+            over = test.decision != "undecided" or test.within_tolerance
+            problem.next_memo = memo_of(problem, self._observations, self._stages, finished=over)
+        return self._decision()
+
+    def _decision(self) -> GateDecision:
         gate, test, by_position = self._gate, self._test, self._position_hides_worse()
         decision = "undecided" if by_position else test.decision
         mean, judged, tasks, worst_prompts = self._scores.summary()
         strictly = decision == "worse" or (decision == "better" and not gate.margin)
         leads = decision == "better" if strictly else mean is not None and mean > 0.5
-        order = self._pair if leads else (self._pair[1], self._pair[0])
+        leader, rival = (gate.candidate, gate.baseline)[:: 1 if leads else -1]
         low, high = test.bounds()
         available = len(self._observations.prompts) or None
         forecast = available and test.seen and decision == "undecided" and not by_position
-        rival = gate.baseline if leads else gate.candidate
-        return Estimate(
-            order,
-            proven=[order] if strictly else [],
+        return GateDecision(
+            order=[leader, rival],
+            proven={(leader, rival)} if strictly else set(),
             prompts=self._prompts_in(self._stages) if available else None,
             prompts_needed={rival: self._prompts_needed()} if forecast else {},
             decision=decision,
@@ -210,12 +208,11 @@ class _GateRun:
                 tasks=tasks,
                 worst_prompts=worst_prompts,
             ),
-            guarantee="The decision is about new prompts, drawn as these were: whether the "
-            f"candidate's win rate against the baseline is above {100 * test.line:.4g}%, "
-            "under these judges. The chance of a wrong decision is at most "
+            guarantee="The gate tests whether these judges would give the candidate a win rate "
+            f"above {100 * test.line:.4g}% against the baseline, on new prompts like these. "
+            "The chance of a wrong decision is at most "
             f"{100 * self._problem.delta:.4g}%.",
             notes=self._notes(by_position),
-            memo=self._memo() if final else self._problem.memo,
         )
 
     def _prompts_in(self, stages: Sequence[Stage]) -> int:
@@ -231,13 +228,6 @@ class _GateRun:
         test = self._test
         within_margin = test.decision == "better" and test.line < 0.5 and test.bounds()[0] < 0.5
         return (within_margin or test.decision == "undecided") and self._position.rules_every_oracle
-
-    def _memo(self) -> str:
-        test = self._test
-        if len(self._stages) <= len(self._earlier):
-            return self._problem.memo
-        finished = test.decision != "undecided" or test.within_tolerance
-        return memo_of(self._problem, self._observations, self._stages, finished=finished)
 
     def _notes(self, by_position: bool) -> list[str]:
         test, observations, notes = self._test, self._observations, []
