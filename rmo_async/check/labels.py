@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rmo_async.data.answer_oracle import AnswerOracle
-from rmo_async.data.cells import id_of_text, prompt_id, shown, some
+from rmo_async.data.cells import id_of_text, prompt_id, quoted, quoted_list
 from rmo_async.data.columns import OwnColumns
 from rmo_async.data.dataset import Dataset
 from rmo_async.data.limits import MAX_NAME_CHARACTERS
@@ -76,7 +76,9 @@ def read_labels(
         votes = _by_labellers(votes, labellers)
     notes, names, prompts = list(votes.notes), votes.items, [*votes.prompts, None]
     if len(judges := votes.judges_present) > 1:
-        notes.append(f"The labels are the votes of {some(judges)}. --labeller picks among them.")
+        notes.append(
+            f"The labels are the votes of {quoted_list(judges)}. --labeller picks among them."
+        )
     # Notes go into files that may be published, so voters are only counted.
     if (voters := len(np.unique(votes.voter[votes.voter >= 0]))) > 1:
         notes.append(f"The labels are the votes of {voters:,} voters. --labeller picks among them.")
@@ -161,7 +163,7 @@ def labelled_pairs(labels: Sequence[Label], job: Job) -> tuple[list[LabelledPair
         requests = [cells.both_orders(judge, prompt, a, b) for judge in range(len(job.oracles))]
         pair = LabelledPair(a, b, [], requests)
         if unknown := {a, b} - cells.items.keys():
-            lost[f"the settings have no model {shown(min(unknown))}"] += len(own)
+            lost[f"the settings have no model {quoted(min(unknown))}"] += len(own)
         elif any(request.case == _AMBIGUOUS for request in pair.asked):
             lost["their prompt has several answers by one model"] += len(own)
         elif not pair.asked:
@@ -171,7 +173,7 @@ def labelled_pairs(labels: Sequence[Label], job: Job) -> tuple[list[LabelledPair
             pairs.setdefault(tuple(requests), pair).labels.extend(own)
     notes = [f"Labels left out because {why}: {count:,}." for why, count in lost.most_common(10)]
     if not pairs:
-        example = [f"The first is on prompt {shown(one.prompt)}." for one in labels[:1]]
+        example = [f"The first is on prompt {quoted(one.prompt)}." for one in labels[:1]]
         raise InputError(" ".join(["No label can be checked.", *notes, *example]))
     found = [pairs[key] for key in sorted(pairs, key=repr)]
     random.Random(job.seed).shuffle(found)

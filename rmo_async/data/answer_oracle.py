@@ -7,7 +7,7 @@ from functools import cache, cached_property
 from statistics import fmean
 from typing import Any, Unpack
 
-from rmo_async.data.cells import some, words_of
+from rmo_async.data.cells import quoted_list, words_of
 from rmo_async.data.clusters import merged_clusters
 from rmo_async.data.dataset import AnswerCost, Dataset, Prompt
 from rmo_async.data.messages import Turns, answer_images, answer_to_json
@@ -101,7 +101,7 @@ class AnswerOracle(Oracle):
         unseen = [name for name in self.data.unshown_columns if name not in self.columns]
         if not unseen:
             return self.data.notes
-        names = some(unseen, _COLUMNS_NAMED)
+        names = quoted_list(unseen, _COLUMNS_NAMED)
         return [
             *self.data.notes,
             f"Columns that {self.name} will not see: {names}. To show one, give it in `columns` as "

@@ -15,7 +15,7 @@ import numpy as np
 
 from rmo_async.data.limits import MAX_COUNT, MAX_NAME_CHARACTERS
 from rmo_async.errors import InputError
-from rmo_async.text import storable
+from rmo_async.text import listed, storable
 
 _WORDS = dict.fromkeys(("", "na", "n/a", "#n/a", "nan", "null", "none"), math.nan)
 _WORDS |= {"true": 1.0, "false": 0.0}
@@ -27,14 +27,13 @@ _NAME_SEPARATORS = re.compile(r"(?<=[^\W\d])[ _-]|[ _-](?=[^\W\d])")
 
 _brief = reprlib.Repr()
 _brief.maxstring, _brief.maxlevel = 80, 2
-shown = _brief.repr
+quoted = _brief.repr
 """A value for a message: short, and with control characters escaped."""
 
 
-def some(names: Sequence[str], most: int = 3) -> str:
-    """Names for a message. Past `most`, they are only counted."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(shown, names[:most])) + more
+def quoted_list(names: Sequence[str], most: int = 4) -> str:
+    """`listed`, with the names that it prints in quotes."""
+    return listed([*map(quoted, names[:most]), *names[most:]], most)
 
 
 class BadCell(Exception):
@@ -74,7 +73,7 @@ def optional_label(cell: object) -> str | None:
         return str(int(cell))
     if isinstance(cell, Real | Decimal | UUID):
         return str(cell)
-    raise BadCell(f"must be text or a number, not {shown(cell)}.")
+    raise BadCell(f"must be text or a number, not {quoted(cell)}.")
 
 
 def label(cell: object) -> str:
@@ -111,10 +110,10 @@ def check_spellings(names: Iterable[str], cases: Callable[[str], set[Any]]) -> l
             continue
         if not cases(name) & cases(other):
             raise InputError(
-                f"{shown(other)} and {shown(name)} never meet, and look like one model typed in "
+                f"{quoted(other)} and {quoted(name)} never meet, and look like one model typed in "
                 "two ways. Spell them alike, or if they are two, give them more distinct names."
             )
-        notes.append(f"{shown(other)} and {shown(name)} are taken as two models.")
+        notes.append(f"{quoted(other)} and {quoted(name)} are taken as two models.")
     return notes
 
 
@@ -145,7 +144,7 @@ def optional_number(cell: object) -> float:
         if text in _WORDS:
             return _WORDS[text]
         if len(text) > 100 or not _NUMBER.fullmatch(text):
-            raise BadCell(f"must be a number, not {shown(cell)}.")
+            raise BadCell(f"must be a number, not {quoted(cell)}.")
         if "," in text and _MAYBE_THOUSANDS.fullmatch(text):
             raise _ambiguous(cell)
         value = float(text.replace(",", "."))
@@ -154,9 +153,9 @@ def optional_number(cell: object) -> float:
     elif isinstance(cell, Real | Decimal):
         value = float(cell)
     else:
-        raise BadCell(f"must be a number, not {shown(cell)}.")
+        raise BadCell(f"must be a number, not {quoted(cell)}.")
     if math.isinf(value):
-        raise BadCell(f"must be finite, not {shown(cell)}.")
+        raise BadCell(f"must be finite, not {quoted(cell)}.")
     return value
 
 
@@ -184,7 +183,7 @@ class ScoreColumn:
     def check(self) -> None:
         """After the last cell."""
         if self.doubtful and (other := self._comma or (not self._point and self._large)):
-            raise BadCell(f"has {shown(other)} elsewhere, and here {_ambiguous(self.doubtful)}")
+            raise BadCell(f"has {quoted(other)} elsewhere, and here {_ambiguous(self.doubtful)}")
 
 
 def count(cell: object) -> float:
@@ -192,7 +191,7 @@ def count(cell: object) -> float:
         raise _ambiguous(cell)
     value = optional_number(cell)
     if not 0 <= value <= MAX_COUNT:
-        raise BadCell(f"must be a count from 0 to {MAX_COUNT:,}, not {shown(cell)}.")
+        raise BadCell(f"must be a count from 0 to {MAX_COUNT:,}, not {quoted(cell)}.")
     return value
 
 
@@ -200,13 +199,13 @@ def flag(cell: object) -> float:
     """1 if it is set. A blank is not."""
     value = optional_number(cell)
     if value not in (0, 1) and not math.isnan(value):
-        raise BadCell(f"must be true, false, 1 or 0, not {shown(cell)}.")
+        raise BadCell(f"must be true, false, 1 or 0, not {quoted(cell)}.")
     return float(value == 1)
 
 
 def _ambiguous(cell: object) -> BadCell:
     return BadCell(
-        f"is {shown(cell)}, which could be thousands or a decimal. "
+        f"is {quoted(cell)}, which could be thousands or a decimal. "
         "Save it with a decimal point and no thousands separator."
     )
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from rmo_async.data.cells import BadCell, shown
+from rmo_async.data.cells import BadCell, quoted, quoted_list
 from rmo_async.errors import InputError
 
 T = TypeVar("T")
@@ -104,7 +104,7 @@ class Chunk:
         if set(map(type, records)) != {dict}:
             for row, record in zip(rows, records, strict=True):
                 if not isinstance(record, Mapping):
-                    raise row_error(source, row, f"expected named fields, not {shown(record)}.")
+                    raise row_error(source, row, f"expected named fields, not {quoted(record)}.")
         keys = dict.fromkeys(chain.from_iterable(records))
         headings = zip(keys, keys, strict=True)
         chunk = cls(source, rows, headings, lambda key: [record.get(key) for record in records])
@@ -197,7 +197,7 @@ class Chunk:
 
     def lacks(self, wanted: str, *keys: str) -> InputError:
         """`keys` are our names for the columns that it lacks."""
-        found = ", ".join(map(shown, self.names[:20])) or "none"
+        found = quoted_list(self.names, 20) or "none"
         setting = ", ".join(f'{key} = "HEADING"' for key in keys)
         return InputError(
             f"{self.source}: expected {wanted}. Its columns are: {found}. "

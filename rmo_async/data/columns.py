@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import TypeAlias
 
-from rmo_async.data.cells import shown
+from rmo_async.data.cells import quoted
 from rmo_async.data.chunk import Chunk, column_name, dig
 from rmo_async.errors import InputError, suggest
 
@@ -122,7 +122,7 @@ class Headings:
                 self.answers = list(map(column_name, headings))
                 self._not_found |= dict.fromkeys(headings, name)
             elif len(headings) != 1:
-                raise InputError(f"columns takes one heading for {key}, not {shown(given)}.")
+                raise InputError(f"columns takes one heading for {key}, not {quoted(given)}.")
             else:
                 self._own[name], self._not_found[headings[0]] = headings[0], name
         self._roots = {column_name(path.split(".")[0]): name for name, path in self._own.items()}
@@ -171,4 +171,4 @@ class Headings:
     def check_all_found(self) -> None:
         """After the last table. A misspelt heading must not let another column stand in."""
         for heading, name in self._not_found.items():
-            raise InputError(f"columns gives {shown(heading)} for {name}, but no file has it.")
+            raise InputError(f"columns gives {quoted(heading)} for {name}, but no file has it.")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rmo_async.budget import check_amount
-from rmo_async.data.cells import some
+from rmo_async.data.cells import quoted_list
 from rmo_async.data.clusters import cluster_note
 from rmo_async.data.columns import OwnColumns
 from rmo_async.data.readers import judged_answers
@@ -117,7 +117,7 @@ def _plain_fit(recorded: Votes | Scores, prior: float, confidence: float) -> Fit
     if recorded.clusters:
         notes.append(cluster_note(recorded.clusters))
     if len(judges) > 1:
-        notes.append(f"The votes of {len(judges):,} judges are pooled: {some(judges)}.")
+        notes.append(f"The votes of {len(judges):,} judges are pooled: {quoted_list(judges)}.")
     return Fit(
         _ratings(items, strengths, widths, games.sum(axis=1), groups),
         round(float(wins.sum()), 3),
@@ -218,7 +218,7 @@ def _groups(met: Mask) -> list[Mask]:
 
 
 def _names(items: Sequence[str], chosen: Mask) -> str:
-    return some([items[at] for at in np.flatnonzero(chosen).tolist()])
+    return quoted_list([items[at] for at in np.flatnonzero(chosen).tolist()])
 
 
 def _split(items: Sequence[str], groups: list[Mask]) -> str:

@@ -8,7 +8,7 @@ from itertools import count
 from typing import Any, TypeAlias
 
 from rmo_async.data import limits
-from rmo_async.data.cells import given_id, id_of_text, shown, some, words_of
+from rmo_async.data.cells import given_id, id_of_text, quoted, quoted_list, words_of
 from rmo_async.data.dataset import AnswerCost, Prompt
 from rmo_async.data.messages import Turns, answer_messages, answer_of, with_context
 from rmo_async.data.parts import images_in, parts_of
@@ -116,7 +116,7 @@ class Join:
         for id, group, text in self._groups(self._without_repeated_requests(rows)):
             for row in group:
                 if not row.model and any(x(row) != x(group[0]) for x in (_system, _context)):
-                    raise row.error(f"prompt {shown(id)} has another context here than before.")
+                    raise row.error(f"prompt {quoted(id)} has another context here than before.")
             self._add_prompt(id, group, text)
             for row in group:
                 for name, cell in row.others.items():
@@ -158,7 +158,7 @@ class Join:
             if (answer := row.answers[0]) is not None and (id := self.find(row)) is not None:
                 self._checked(row, self.prompts[id])
                 if given.setdefault(id, answer) != answer and not row.appended:
-                    raise row.error(f"prompt {shown(id)} has another reference before this one.")
+                    raise row.error(f"prompt {quoted(id)} has another reference before this one.")
                 self.prompts[id] = self._with_reference(row, self.prompts[id], answer)
         if not given:
             raise InputError("None of the references belongs to one of the prompts.")
@@ -223,7 +223,7 @@ class Join:
             questions = [row.bare or _NO_QUESTION for row in asking]
             if not all(one.turns for one in questions) or self._disagreeing_row(asking, questions):
                 raise odd.error(
-                    f"prompt {shown(id)} has another text here than before. If each model had its "
+                    f"prompt {quoted(id)} has another text here than before. If each model had its "
                     "own template, give a file of prompts."
                 )
             for row in asking:
@@ -246,12 +246,12 @@ class Join:
         task, cluster = prompt.task, prompt.cluster
         for row in group:
             if row.cluster and cluster and row.cluster != cluster:
-                both = f"{shown(row.cluster)} here and {shown(cluster)} before"
-                raise row.error(f"prompt {shown(prompt.id)} has the cluster {both}.")
+                both = f"{quoted(row.cluster)} here and {quoted(cluster)} before"
+                raise row.error(f"prompt {quoted(prompt.id)} has the cluster {both}.")
             cluster = cluster or row.cluster
             if row.task and task and row.task != task and not self._listed:
-                tasks = f"{shown(row.task)} here and {shown(task)} before"
-                raise row.error(f"prompt {shown(prompt.id)} has the task {tasks}.")
+                tasks = f"{quoted(row.task)} here and {quoted(task)} before"
+                raise row.error(f"prompt {quoted(prompt.id)} has the task {tasks}.")
             task = task or row.task
             if row.reference and not prompt.reference:
                 prompt = self._with_reference(row, prompt, row.reference)
@@ -289,7 +289,9 @@ class Join:
             own = words_of((_system(row), row.context))
             alike = [one for one in ids if self._has_parts(self.prompts[one], own)]
             if len(alike) != 1:
-                raise row.error(f"prompts {some(ids)} have this text. Add a prompt_id column.")
+                raise row.error(
+                    f"prompts {quoted_list(ids)} have this text. Add a prompt_id column."
+                )
             return alike[0]
         # A column named prompt may hold ids.
         return ids[0] if ids else text if not id and text in self.prompts else None
@@ -306,7 +308,7 @@ class Join:
         by_id = row.id or row.possible_id == prompt.id
         if by_id and row.question and row.prompt and not _agree(row.question, prompt):
             if not (_wraps(row, prompt) or (row.bare and _agree(row.bare, prompt))):
-                raise row.error(f"prompt {shown(prompt.id)} has another text here than before.")
+                raise row.error(f"prompt {quoted(prompt.id)} has another text here than before.")
             self._count(_TEMPLATED, row.model)
         return row
 
@@ -357,11 +359,11 @@ class Join:
             if not row.appended or earlier.source != row.source:
                 unlike = [name for name, x in row.others.items() if x != earlier.others.get(name)]
                 hint = (
-                    f" The rows differ in {some(unlike)}: a column that is part of the task, or "
-                    "names the model, goes in `columns` as context or model."
+                    f" The rows differ in {quoted_list(unlike)}: a column that is part of the "
+                    "task, or names the model, goes in `columns` as context or model."
                 )
                 raise row.error(
-                    f"{shown(row.model)} has another answer to prompt {shown(id)} in "
+                    f"{quoted(row.model)} has another answer to prompt {quoted(id)} in "
                     f"{earlier.source}, row {earlier.row}. Keep one, give each its own model name, "
                     f"or number them in a column named sample.{hint if unlike else ''}"
                 )
@@ -399,4 +401,4 @@ def _wraps(row: TextRow, prompt: Prompt) -> bool:
 
 def _check_turns(row: TextRow, turns: Turns, prompt: Prompt) -> None:
     if len(turns) > (asked := len(prompt.turns)):
-        raise row.error(f"it has {len(turns)} turns, and prompt {shown(prompt.id)} has {asked}.")
+        raise row.error(f"it has {len(turns)} turns, and prompt {quoted(prompt.id)} has {asked}.")

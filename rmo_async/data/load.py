@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias, get_args
 
 from rmo_async.data import limits
-from rmo_async.data.cells import check_spellings, given_names, shown, some
+from rmo_async.data.cells import check_spellings, given_names, quoted, quoted_list
 from rmo_async.data.clusters import cluster_note
 from rmo_async.data.columns import ANSWERS, OwnColumns
 from rmo_async.data.dataset import Candidate, Dataset, Prompt
@@ -66,7 +66,7 @@ def load_dataset(
     _keep_whole_answers(join, cases)
     notes = [*_notes(join), *reader.notes, *spellings]
     for source, count in reader.unattributed.items():
-        notes.append(f"The file {shown(source)} has {count:,} failed requests, of no known model.")
+        notes.append(f"The file {quoted(source)} has {count:,} failed requests, of no known model.")
     if _all_alike(join.answers):
         notes.append(_same_answers(join, reader))
     if rows and not live and [*join.answers] == [file_stem(rows[0].source)]:
@@ -184,24 +184,24 @@ def _keep_whole_answers(join: Join, prompts: Mapping[str, Prompt]) -> None:
         elif short:
             turns = f"{len(answers[short[0]])} of the {len(prompts[short[0]].turns)} turns"
             raise InputError(
-                f"{shown(model)} finishes no conversation: it answers {turns} of prompt "
-                f"{shown(short[0])}."
+                f"{quoted(model)} finishes no conversation: it answers {turns} of prompt "
+                f"{quoted(short[0])}."
             )
         elif unlisted := join.unlisted.get(model):
-            name = shown(unlisted[0].id or (unlisted[0].prompt or [""])[0])
+            name = quoted(unlisted[0].id or (unlisted[0].prompt or [""])[0])
             raise unlisted[0].error(
-                f"{shown(model)} answers none of the listed prompts ({some([*prompts])}). "
+                f"{quoted(model)} answers none of the listed prompts ({quoted_list([*prompts])}). "
                 f"This row is about {name}."
             )
         else:
-            said = f"Every answer of {shown(model)} is blank or failed."
+            said = f"Every answer of {quoted(model)} is blank or failed."
             raise InputError(" ".join([said, *_counted(join.failures)]))
 
 
 def _counted(counts: Mapping[str, Mapping[str, int]]) -> list[str]:
     """A sentence for each thing that happened to some models' answers."""
     return [
-        f"{what}: {sum(by_model.values()):,} (of {some(models)})."
+        f"{what}: {sum(by_model.values()):,} (of {quoted_list(models)})."
         for what, by_model in counts.items()
         if (models := sorted(model for model, count in by_model.items() if count))
     ]
@@ -241,7 +241,7 @@ def _same_answers(join: Join, reader: TextReader) -> str:
     for name, cells in join.columns.items():
         if any(model and isinstance(cell, str) for (model, _), cell in cells.items()):
             raise InputError(
-                f"{said} They differ in the column {shown(name)}. If that holds their answers, "
+                f"{said} They differ in the column {quoted(name)}. If that holds their answers, "
                 f'set: columns = {{ response = "{name}" }}. If not, list it there under ignore.'
             )
     return said
@@ -261,7 +261,7 @@ def _settle_gaps(
     parts = []
     for model in list(gaps)[:10]:
         ids = [id for id in prompts if id not in gaps[model]]
-        parts.append(f"{shown(model)} lacks {len(ids):,} ({some(ids)})")
+        parts.append(f"{quoted(model)} lacks {len(ids):,} ({quoted_list(ids)})")
     parts += [f"and {len(gaps) - 10} more models"] * (len(gaps) > 10)
     said = f"Missing or failed answers, of {len(prompts):,} prompts: {'; '.join(parts)}."
     said = " ".join([said, *causes])

@@ -3,7 +3,7 @@
 from typing import Any
 
 from rmo_async.data import limits
-from rmo_async.data.cells import BadCell, label, shown, words_of
+from rmo_async.data.cells import BadCell, label, quoted, words_of
 from rmo_async.data.chunk import Chunk, row_error
 from rmo_async.data.columns import Headings, OwnColumns
 from rmo_async.data.dataset import Dataset, Prompt
@@ -38,7 +38,7 @@ def load_texts(source: Source, *, prompt: str = "", columns: OwnColumns | None =
             if name in texts:
                 repeats += 1
                 if words_of(texts[name]) != words_of((text, context)):
-                    cause = f"{shown(name)} had another text or context before."
+                    cause = f"{quoted(name)} had another text or context before."
                     raise row_error(chunk.source, row, cause)
                 continue
             texts[name] = text, context
@@ -66,8 +66,9 @@ def _only_prompt(chunk: Chunk, known: str) -> str:
             raise row_error(
                 chunk.source,
                 row,
-                f"{column} is {shown(prompt)} here and {shown(known)} before, but texts are ranked "
-                "for one prompt. Split the file, or list the column in `columns` under ignore.",
+                f"{column} is {quoted(prompt)} here and {quoted(known)} before, but texts are "
+                "ranked for one prompt. Split the file, or list the column in `columns` under "
+                "ignore.",
             )
         known = known or prompt
     return known

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
-from rmo_async.data.cells import shown
+from rmo_async.data.cells import quoted
 from rmo_async.data.dataset import Candidate, Dataset
 from rmo_async.data.limits import MAX_TEXT_CHARACTERS
 from rmo_async.data.load import Missing, load_dataset
@@ -72,7 +72,7 @@ def _checked_texts(texts: list[str] | dict[str, str], prompt: str) -> Dataset:
         )
     for name, count in Counter(iter(texts)).items():
         if count > 1:
-            raise InputError(f"[data] texts holds {shown(name)} {count} times.")
+            raise InputError(f"[data] texts holds {quoted(name)} {count} times.")
     if any(
         len(text) > MAX_TEXT_CHARACTERS
         for text in (texts.values() if isinstance(texts, dict) else texts)

@@ -8,7 +8,7 @@ from zlib import crc32
 import numpy as np
 
 from rmo_async.data import cells, columns, limits
-from rmo_async.data.cells import LabelCodes, ScoreColumn, shown
+from rmo_async.data.cells import LabelCodes, ScoreColumn, quoted
 from rmo_async.data.chunk import ArrayReader, Chunk, row_error
 from rmo_async.data.columns import Headings, OwnColumns
 from rmo_async.data.readers import alpaca_eval, arena_hard, judged_answers, mt_bench, verdict_words
@@ -269,7 +269,7 @@ class _Reader:
                 cause = "That could be a side or a model. Write model_a or model_b."
             if unknown.any():
                 at = unknown.argmax()
-                cause = f"{self._winner_column} is {shown(words[word[at]])}. {cause}"
+                cause = f"{self._winner_column} is {quoted(words[word[at]])}. {cause}"
                 raise row_error(self._source, rows[at], cause)
         self._votes.append({**table, "score": score})
 

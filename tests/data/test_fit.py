@@ -111,7 +111,7 @@ def test_two_groups_that_never_met():
     result = fit(table)
     assert_finite_and_inside(result)
     assert [one.group for one in result.ratings.values()] == [1, 1, 1, 2, 2]
-    assert "never met, such as ('x', 'y', 'z') and ('a', 'b')" in result.notes[0]
+    assert "never met, such as ('x', 'y' and 'z') and ('a' and 'b')" in result.notes[0]
     with pytest.raises(InputError, match="never met"):
         fit(table, prior=0)
 

@@ -88,7 +88,7 @@ def test_half_an_emoji_cannot_break_a_later_request(write):
 
 
 def test_missing_and_failed_answers_stop_the_run_by_default():
-    with pytest.raises(InputError, match=r"of 3 prompts: 'y' lacks 2 \('2', '3'\).*missing = "):
+    with pytest.raises(InputError, match=r"of 3 prompts: 'y' lacks 2 \('2' and '3'\).*missing = "):
         load_dataset(GAPPY, prompts=QUESTIONS)
     with pytest.raises(InputError, match=r"'y' lacks 1 \('3'\)"):
         load_dataset([*GAPPY, answer("y", 2), answer("y", 3, "one turn")], prompts=QUESTIONS)

@@ -128,7 +128,7 @@ BAD = {
     "cut.jsonl": (json.dumps(RECORDS[0]) + '\n\n{"judge": "j', "row 3: not valid JSON"),
     "scalars.json": ("[1, 2]", "row 1: expected named fields"),
     "nested.jsonl": ([{**RECORDS[0], "model_a": ["x"]}], "row 1: model_a must be text"),
-    "book.xlsx": (b"PK", "Save the sheet as CSV"),
+    "book.xlsx": (b"PK", "Save the sheet as book.csv"),
     "text.parquet": (CLEAN, "as Parquet"),
     "thousands.csv": ("left;right;wins_a;wins_b\nx;y;1.200;3\n", "row 2: .*thousands"),
     "negative.csv": ("left,right,wins_a,wins_b\nx,y,-1,3\n", "row 2: wins_a must be a count"),

@@ -206,9 +206,9 @@ async def test_other_columns_are_named_before_any_call_and_a_template_can_use_th
             table(f"p x a {rubric} {seconds} 7", f"p y b {rubric} 5 8", heading=heading)
         )
 
-    assert "will not see: 'rubric', 'seconds'." in judge_at(shared_server, data()).notes[0]
+    assert "will not see: 'rubric' and 'seconds'." in judge_at(shared_server, data()).notes[0]
     ranking = await rank(["x", "y"], judge_at(shared_server, data()))
-    assert "will not see: 'rubric', 'seconds'." in ranking.notes[0]
+    assert "will not see: 'rubric' and 'seconds'." in ranking.notes[0]
     template = "{{ rubric }}: {{ answer_a }} in {{ seconds_a }}, {{ answer_b }}"
     assert not judge_at(shared_server, data(), template=template).notes
     calls = await bought(data(), template=template)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rmo_async.data.cells import BadCell, optional_number, shown
+from rmo_async.data.cells import BadCell, optional_number, quoted
 from rmo_async.data.chunk import Chunk, row_error
 from rmo_async.data.readers.verdict_words import Game
 
@@ -27,7 +27,7 @@ def _preference(cell: object) -> float:
     preference = optional_number(cell)
     if preference != 0 and (preference < 1 or preference > 2):
         raise BadCell(
-            f"is {shown(cell)}. Expected AlpacaEval's scale: from 1 (the first model wins) to 2. "
+            f"is {quoted(cell)}. Expected AlpacaEval's scale: from 1 (the first model wins) to 2. "
             "For another scale, write a column named winner."
         )
     return preference

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rmo_async.data.cells import BadCell, as_list, shown
+from rmo_async.data.cells import BadCell, as_list, quoted
 from rmo_async.data.chunk import Chunk, dig
 from rmo_async.data.readers.verdict_words import Game
 
@@ -30,12 +30,12 @@ def games(chunk: Chunk) -> list[Game]:
 def _scores(cell: object) -> list[float]:
     """The score of whichever answer was A, in each of the two games."""
     if not isinstance(cell, list | tuple | np.ndarray) or len(cell) > 2:
-        raise BadCell(f"must be a list of up to two games, not {shown(cell)}.")
+        raise BadCell(f"must be a list of up to two games, not {quoted(cell)}.")
     scores = [math.nan, math.nan]
     for position, game in enumerate(cell):
         word = game.get("score", game) if isinstance(game, Mapping) else game
         if isinstance(word, Mapping):
-            raise BadCell(f"must hold a score for each game, not {shown(word)}.")
+            raise BadCell(f"must hold a score for each game, not {quoted(word)}.")
         # The tool records whatever the judge put in brackets.
         scores[position] = ARENA_HARD_LABELS.get(str(word).strip().upper(), math.nan)
     return scores

@@ -8,7 +8,7 @@ from contextlib import suppress
 from numbers import Real
 from typing import Any, NamedTuple, TypeAlias
 
-from rmo_async.data.cells import BadCell, as_list, is_absent, shown
+from rmo_async.data.cells import BadCell, as_list, is_absent, quoted
 from rmo_async.data.chunk import dig
 from rmo_async.data.limits import MAX_NESTING, MAX_ROW_CHARACTERS
 from rmo_async.data.messages import Message, Role
@@ -73,14 +73,14 @@ def as_json(value: object) -> str:
     try:
         return storable(json.dumps(value, ensure_ascii=False, default=str))
     except (TypeError, ValueError, RecursionError):
-        raise BadCell(f"cannot be written as text: {shown(value)}.") from None
+        raise BadCell(f"cannot be written as text: {quoted(value)}.") from None
 
 
 def read_messages(cell: Any, role: Role, read_image: ReadImage) -> list[Message]:
     """Parts with no message around them are `role`'s. A failed call's message has no parts."""
     entries = as_list(cell)
     if not all(isinstance(entry, Mapping) for entry in entries):
-        raise BadCell(f"must be a list of objects with role and content, not {shown(cell)}.")
+        raise BadCell(f"must be a list of objects with role and content, not {quoted(cell)}.")
     if entries and not any(_first(entry, "role", "from") for entry in entries):
         entries = [{"role": role, "content": entries}]
     conversation = _Conversation(read_image)
@@ -118,7 +118,9 @@ class _Conversation:
                 return []
             given, entry = "assistant", {"content": [entry]}
         if (role := _ROLES.get(str(given).strip().casefold())) is None:
-            raise BadCell(f"has the role {shown(given)}. Expected system, user, assistant or tool.")
+            raise BadCell(
+                f"has the role {quoted(given)}. Expected system, user, assistant or tool."
+            )
         if role == "tool":
             return [self._result(entry)]
         messages: list[Message] = []
@@ -145,10 +147,10 @@ class _Conversation:
             if isinstance(part, str | Real):
                 yield storable(str(part))
             elif not isinstance(part, Mapping):
-                raise BadCell(f"must hold text, not {shown(part)}.")
+                raise BadCell(f"must hold text, not {quoted(part)}.")
             elif (kind := _kind(part)) == "text":
                 if (text := _first(part, "text", "content", "answer", "refusal")) is None:
-                    raise BadCell(f"must hold text, not {shown(part)}.")
+                    raise BadCell(f"must hold text, not {quoted(part)}.")
                 yield from self._parts(text, depth + 1)
             elif kind == "image":
                 yield self._read_image(_image_place(part))
@@ -160,15 +162,15 @@ class _Conversation:
                     yield self._result(part, depth + 1)
             elif kind is None:
                 cause = "Only text and images can be judged."
-                raise BadCell(f"holds a part of type {shown(part['type'])}. {cause}")
+                raise BadCell(f"holds a part of type {quoted(part['type'])}. {cause}")
 
     def _call(self, fields: Any) -> ToolCall:
         if not isinstance(fields, Mapping):
-            raise BadCell(f"must hold tool calls with a name and arguments, not {shown(fields)}.")
+            raise BadCell(f"must hold tool calls with a name and arguments, not {quoted(fields)}.")
         id = str(_first(fields, "call_id", "id") or "")
         fields = fields["function"] if isinstance(fields.get("function"), Mapping) else fields
         if not isinstance(name := _first(fields, "name", "function", "type"), str):
-            raise BadCell(f"holds a tool call with no name: {shown(fields)}.")
+            raise BadCell(f"holds a tool call with no name: {quoted(fields)}.")
         arguments: Any = _first(fields, *_ARGUMENT_KEYS) or {}
         # Written again, so that the spacing of one format or another never changes a key.
         with suppress(ValueError, TypeError, RecursionError):

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from itertools import repeat
 
 from rmo_async.data import columns
-from rmo_async.data.cells import BadCell, ScoreColumn, shown
+from rmo_async.data.cells import BadCell, ScoreColumn, quoted
 from rmo_async.data.chunk import Chunk, row_error
 from rmo_async.data.dataset import AnswerCost
 
@@ -41,7 +41,7 @@ def _amounts(
             cell, unit = match[2], units[given]
         try:
             if (value := numbers.read(cell)) < 0:
-                raise BadCell(f"cannot be negative, as {shown(cell)} is.")
+                raise BadCell(f"cannot be negative, as {quoted(cell)} is.")
             if row == chunk.rows[-1]:
                 numbers.check()
         except BadCell as error:

@@ -7,7 +7,7 @@ from io import StringIO
 from itertools import chain, pairwise
 from typing import TextIO
 
-from rmo_async.data.cells import shown
+from rmo_async.data.cells import quoted
 from rmo_async.data.chunk import Chunk, row_error
 from rmo_async.data.columns import OTHER_PROMPT_TEXT, PROMPT_ID, PROMPT_TEXT, Headings
 from rmo_async.data.limits import MAX_COLUMNS, MAX_ROW_CHARACTERS, MAX_ROWS, MAX_TITLE_ROWS
@@ -114,7 +114,7 @@ def _find_header(source: str, lines: Iterator[str], known: Headings) -> tuple[in
         raise InputError(f"{source} is empty.")
     raise InputError(
         f"{source}: no header in the first {MAX_TITLE_ROWS} rows. The file starts with "
-        f"{shown(top)}. A header has names such as {', '.join(one[0] for one in known.fields)}. "
+        f"{quoted(top)}. A header has names such as {', '.join(one[0] for one in known.fields)}. "
         "To use other headings, give them in `columns`."
     )
 

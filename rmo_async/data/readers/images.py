@@ -14,7 +14,7 @@ from tempfile import TemporaryFile
 from typing import Any
 
 from rmo_async.data import limits
-from rmo_async.data.cells import BadCell, as_list, is_filled, shown
+from rmo_async.data.cells import BadCell, as_list, is_filled, quoted
 from rmo_async.data.parts import Image
 from rmo_async.data.readers.chat_formats import parsed
 from rmo_async.errors import InputError
@@ -36,7 +36,7 @@ class ImageReader:
         if isinstance(cell, bytes):
             return self._from_bytes(cell)
         if not isinstance(cell, str | os.PathLike):
-            raise BadCell(f"must give an image's path or a data URL, not {shown(cell)}.")
+            raise BadCell(f"must give an image's path or a data URL, not {quoted(cell)}.")
         place = os.fspath(cell).strip()
         if place.startswith("data:"):
             return self._from_bytes(_decoded(place))
@@ -48,7 +48,7 @@ class ImageReader:
             return self._from_file(folder, place)
         except (OSError, ValueError, RuntimeError) as error:
             cause = getattr(error, "strerror", None) or error
-            raise BadCell(f"names {shown(place)}, which cannot be read: {cause}.") from None
+            raise BadCell(f"names {quoted(place)}, which cannot be read: {cause}.") from None
 
     def read_all(self, folder: Path, cell: object) -> list[Image]:
         """A cell with none, one, or a list, which a CSV file holds as text."""
@@ -59,13 +59,13 @@ class ImageReader:
         path = (folder / place).resolve()
         if not any(map(path.is_relative_to, (folder, *self._allowed))):
             raise BadCell(
-                f"names {shown(place)}, which is outside {folder}. "
+                f"names {quoted(place)}, which is outside {folder}. "
                 "To allow another folder, list it in `image_folders`."
             )
         if path not in self._files:
             content = _file_bytes(path)
             digest = sha256(content).hexdigest()
-            described = _checked(content, f"names {shown(place)}, which")
+            described = _checked(content, f"names {quoted(place)}, which")
             self._files[path] = Image(digest, *described, partial(_read_again, path, digest))
         return self._files[path]
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rmo_async.data import cells, columns, limits
-from rmo_async.data.cells import BadCell, shown
+from rmo_async.data.cells import BadCell, quoted
 from rmo_async.data.chunk import Chunk
 from rmo_async.data.messages import Turns
 from rmo_async.data.readers.text_cells import said_by
@@ -96,7 +96,7 @@ def _arena_counts(side: str, cell: object) -> tuple[float, ...]:
     if cells.is_absent(cell):
         return UNKNOWN
     if not isinstance(cell, Mapping):
-        raise BadCell(f"must be an object of counts, not {shown(cell)}.")
+        raise BadCell(f"must be an object of counts, not {quoted(cell)}.")
 
     def totals() -> Iterator[float]:
         yield _count(cell.get(f"sum_assistant{side}_tokens"))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rmo_async.data import cells, columns, limits
-from rmo_async.data.cells import BadCell, LabelCodes, shown
+from rmo_async.data.cells import BadCell, LabelCodes, quoted
 from rmo_async.data.chunk import ArrayReader, Chunk, row_error
 from rmo_async.data.clusters import merged_clusters
 from rmo_async.data.dataset import Prompt
@@ -122,7 +122,7 @@ class JudgedPrompts:
                     self._texts[id] = row.as_prompt(id)
                     self._note_text(id, row.content)
         if not matched:
-            example = f", such as {shown(self._codes.names[0])}" if known else ""
+            example = f", such as {quoted(self._codes.names[0])}" if known else ""
             raise InputError(f"The file of prompts has none of the verdicts' prompts{example}.")
 
     def fields(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import product
 
 from rmo_async.data import columns
-from rmo_async.data.cells import is_filled, label, some
+from rmo_async.data.cells import is_filled, label, quoted_list
 from rmo_async.data.chunk import Chunk, column_name
 from rmo_async.data.columns import Headings
 from rmo_async.errors import InputError
@@ -76,7 +76,7 @@ def model_columns(
     given = json.dumps(listed, ensure_ascii=False)
     raise InputError(
         f"{chunk.source} has no column named model, and it is not clear which of "
-        f"{some(unclear, 20)} hold "
+        f"{quoted_list(unclear, 20)} hold "
         f"models' answers. Check this list of them, and set: columns = {{ response = {given} }}"
     )
 

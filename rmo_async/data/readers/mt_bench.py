@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from rmo_async.data.cells import BadCell, label, shown
+from rmo_async.data.cells import BadCell, label, quoted
 from rmo_async.data.chunk import Chunk
 from rmo_async.data.readers.verdict_words import Game, winner_word
 
@@ -22,5 +22,5 @@ def _score(cell: object) -> float:
     word = label(cell)
     score = winner_word(word)
     if math.isnan(score) and word.casefold() != "error":
-        raise BadCell(f"is {shown(cell)}. Expected model_1, model_2, tie or error.")
+        raise BadCell(f"is {quoted(cell)}. Expected model_1, model_2, tie or error.")
     return score

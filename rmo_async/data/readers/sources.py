@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from rmo_async.data import limits
-from rmo_async.data.cells import BadCell, shown
+from rmo_async.data.cells import BadCell, quoted
 from rmo_async.data.chunk import Chunk, row_error
 from rmo_async.data.columns import Headings
 from rmo_async.data.readers import inspect_ai, lm_eval, openai_batch, promptfoo
@@ -126,12 +126,12 @@ def _tables(source: Source, known: Headings, seen: set[Path]) -> Iterator[tuple[
         else:
             yield "The list", partial(_read_list, "The list", parts, len(parts))
     else:
-        raise InputError(f"Expected a path, a DataFrame or a list of dicts, not {shown(source)}.")
+        raise InputError(f"Expected a path, a DataFrame or a list of dicts, not {quoted(source)}.")
 
 
 def _paths(source: str | os.PathLike[str]) -> list[Path]:
     if "://" in str(source):
-        raise InputError(f"{shown(str(source))} is a URL. Download it, and give the file's path.")
+        raise InputError(f"{quoted(str(source))} is a URL. Download it, and give the file's path.")
     path = Path(source).expanduser()
     try:
         if path.is_dir():
@@ -145,7 +145,7 @@ def _paths(source: str | os.PathLike[str]) -> list[Path]:
             matches = glob.glob(str(path.relative_to(folder)), root_dir=folder, recursive=True)  # noqa: PTH207
             found = [folder / match for match in matches]
     except OSError as error:
-        raise InputError(f"Cannot read {shown(str(path))}: {error.strerror}.") from None
+        raise InputError(f"Cannot read {quoted(str(path))}: {error.strerror}.") from None
     if not (files := sorted(one for one in found if one.is_file())):
         raise InputError(f"No file found at {path}.")
     return files
@@ -161,12 +161,10 @@ def _files_under(top: Path) -> Iterator[Path]:
         ]
         skipped = _INSPECT_LISTINGS if any(name.endswith(".eval") for name in names) else ()
         # Excel's lock files start with "~$".
-        visible = [
-            name for name in names if not name.startswith((".", "~$")) and name not in skipped
-        ]
+        visible = {name for name in names if not name.startswith((".", "~$"))}.difference(skipped)
         tables = list(filter(is_table_name, visible))
         yield from (Path(folder, name) for name in tables)
-        # A spreadsheet may hold a model's answers, so it is refused, unless it has been exported.
+        # A spreadsheet may hold a model's answers, so it is refused until it has been exported.
         exported = set(map(file_stem, tables))
         for name in visible:
             if _format(Path(name)) in _SPREADSHEETS and file_stem(name) not in exported:
@@ -181,7 +179,7 @@ def _read_file(path: Path, known: Headings) -> Iterator[Chunk]:
     kind = _format(path)
     if kind in _SPREADSHEETS:
         raise InputError(
-            f"{path} is a spreadsheet. Save the sheet as {file_stem(path.name)}.csv, in UTF-8. "
+            f"{path} is a spreadsheet. Save the sheet as {path.stem}.csv, in UTF-8. "
             "To leave it out of a folder, give a pattern such as *.csv."
         )
     if kind == ".parquet":

@@ -5,7 +5,7 @@ from dataclasses import replace
 from numbers import Real
 
 from rmo_async.data import limits
-from rmo_async.data.cells import BadCell, as_list, is_absent, shown
+from rmo_async.data.cells import BadCell, as_list, is_absent, quoted
 from rmo_async.data.messages import Message, Turns, answer_of
 from rmo_async.data.parts import images_in, joined, with_images
 from rmo_async.data.readers.chat_formats import (
@@ -50,7 +50,7 @@ def _turn(cell: object) -> str | None:
         return None
     if isinstance(cell, Real):
         return str(cell)
-    raise BadCell(f"must be text, not {shown(cell)}.")
+    raise BadCell(f"must be text, not {quoted(cell)}.")
 
 
 def read_turns(cell: object) -> Turns | None:
@@ -150,7 +150,7 @@ def read_samples(read_image: ReadImage, cell: object) -> list[Turns | None]:
 def read_choices(read_image: ReadImage, cell: object) -> list[Turns | None]:
     """Texts here would be the options of a question, and no model's answers."""
     if not all(isinstance(one, Mapping) or is_absent(one) for one in as_list(cell)):
-        raise BadCell(f"must be a list of objects with turns, not {shown(cell)}.")
+        raise BadCell(f"must be a list of objects with turns, not {quoted(cell)}.")
     return read_samples(read_image, cell)
 
 

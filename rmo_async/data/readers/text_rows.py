@@ -11,7 +11,15 @@ from types import MappingProxyType
 from typing import Any, TypeAlias
 
 from rmo_async.data import columns, limits
-from rmo_async.data.cells import BadCell, as_list, is_filled, label, optional_label, prompt_id, some
+from rmo_async.data.cells import (
+    BadCell,
+    as_list,
+    is_filled,
+    label,
+    optional_label,
+    prompt_id,
+    quoted_list,
+)
 from rmo_async.data.chunk import Chunk, row_error
 from rmo_async.data.columns import Headings, OwnColumns
 from rmo_async.data.dataset import AnswerCost, Prompt
@@ -132,7 +140,9 @@ class TextReader:
             if (layout := (chunk.source, *chunk.names)) not in layouts:
                 layouts[layout] = model_columns(chunk, self.headings, _answer_column(chunk), picked)
             if models := layouts[layout]:
-                self.notes[f"These columns are read as models: {some([*models], 20)}."] = None
+                self.notes[f"These columns are read as models: {quoted_list([*models], 20)}."] = (
+                    None
+                )
             for table in table_of_each(chunk, models) if models else [chunk]:
                 yield from self._picked_rows(table, picked, listed)
 

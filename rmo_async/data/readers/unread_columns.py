@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from itertools import compress
 
-from rmo_async.data.cells import is_absent, shown
+from rmo_async.data.cells import is_absent, quoted
 from rmo_async.data.chunk import Chunk, row_error
 from rmo_async.data.readers.verdict_words import winner_word
 
@@ -84,5 +84,5 @@ def check_unread(chunk: Chunk, decided: Callable[[], Iterable[object]], counted:
             for row, cell in compress(zip(chunk.rows, chunk.column(name), strict=True), decided()):
                 if matters(cell):
                     advice = "If not, list the column in `columns` under ignore."
-                    cause = f"{name} is {shown(cell)}, which may {may}. {advice}"
+                    cause = f"{name} is {quoted(cell)}, which may {may}. {advice}"
                     raise row_error(chunk.source, row, cause)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from rmo_async.data.cells import BadCell, flag, optional_number, shown
+from rmo_async.data.cells import BadCell, flag, optional_number, quoted
 from rmo_async.data.chunk import column_name
 from rmo_async.stats.arrays import Floats
 
@@ -47,5 +47,5 @@ def tie_flag(cell: object) -> float:
 def soft_score(cell: object) -> float:
     score = optional_number(cell)
     if not 0 <= score <= 1:
-        raise BadCell(f"is {shown(cell)}. Expected a number from 0 to 1.")
+        raise BadCell(f"is {quoted(cell)}. Expected a number from 0 to 1.")
     return score
