@@ -28,8 +28,8 @@ from rmo_async.results.progress import Progress
 from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.overlap import BLOCKED_THREAD, shared_caps, turn_at
 from rmo_async.scheduler.resumption import Resumption
-from rmo_async.scheduler.run import Run
-from rmo_async.scheduler.stopping import Interrupt
+from rmo_async.scheduler.run import Runner
+from rmo_async.scheduler.signals import Interrupt
 from rmo_async.scheduler.votes import lone_reply
 
 P = ParamSpec("P")
@@ -111,15 +111,17 @@ async def rank(
                     resumption = Resumption(job, resolved, *describe(resolved), store, sources)
                     await resumption.pick_up(others, retry_failed=retry_failed)
                     await resumption.begin_run()
-                    run = Run(resumption, on_progress, shared_caps=caps, wait=wait)
+                    runner = Runner(resumption, on_progress, shared_caps=caps, wait=wait)
                     # A gate or a check gives the result of its own kind.
-                    return cast(Ranking, await _keeping_verdicts(run, resumption, notes))
+                    return cast(Ranking, await _keeping_verdicts(runner, resumption, notes))
 
 
-async def _keeping_verdicts(run: Run, resumption: Resumption, notes: Sequence[str]) -> RunResult:
+async def _keeping_verdicts(
+    runner: Runner, resumption: Resumption, notes: Sequence[str]
+) -> RunResult:
     interrupt = _INTERRUPT.get() or Interrupt()
     try:
-        result = await run.rank(interrupt, [*notes, *resumption.stranded_batches()])
+        result = await runner.rank(interrupt, [*notes, *resumption.stranded_batches()])
     except Exception as error:
         if kept := _keep_verdicts(resumption):
             if isinstance(error, RmoError):
@@ -168,7 +170,7 @@ def preview(
         return Preview(
             problem,
             sum(one.draws for one in held if one.answer and lone_reply(one).has_verdict),
-            {name: len(texts) for name, texts in stored.texts.items()},
+            {name: len(texts) for name, texts in stored.texts_used.items()},
             finished,
             resumption.stranded_batches(),
         )

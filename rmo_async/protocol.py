@@ -54,6 +54,12 @@ class Request(NamedTuple):
 
 
 class Reply(NamedTuple):
+    """The answer to one request.
+
+    A group is cut down if it is too long or lacks a live answer, so two groups can end in one call.
+    Its verdict is then given only for the first, and the other's reply has no verdict or failure.
+    """
+
     request: Request
     total: float
     """The sum of the left item's scores."""

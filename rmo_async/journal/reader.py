@@ -80,12 +80,8 @@ def read_run(
     *,
     kind: Kind = "leaderboard",
     run: int | None = None,
-    spend_to_date: bool = True,
 ) -> RunRecord:
-    """The last run of a kind, and one that was killed, show the journal's spend as it is now.
-
-    That reads every attempt, so turn `spend_to_date` off if the spend is not needed.
-    """
+    """The last run of a kind, and one that was killed, show the journal's spend as it is now."""
     with reading(Path(path)) as database:
         row = database.execute(
             "SELECT id, kind, started, settings, result FROM runs WHERE id = ?",
@@ -102,7 +98,10 @@ def read_run(
         )
         result = result_of(saved, Path(path))
         killed = not (result.stopped or is_locked(Path(path)))
-        if spend_to_date and (killed or run == _last_run(database, kind)):
+        # The sums read every attempt, and are not needed if nothing was spent after it saved them.
+        later = database.execute("SELECT 1 FROM runs WHERE id > ?", (run,)).fetchone()
+        outdated = later or not result.spent_on_kind
+        if killed or (outdated and run == _last_run(database, kind)):
             then = result.spent_in_journal.oracles
             now = {name: Spend(reused=spend.reused) for name, spend in then.items()}
             for name, spend in (in_journal := spend_by_service(database)).items():

@@ -11,7 +11,7 @@ from rmo_async.journal.format import FINAL
 from rmo_async.oracles.oracle import Ballot
 
 
-class Result(NamedTuple):
+class StoredResult(NamedTuple):
     id: int
     epoch: int
     total: float | None
@@ -58,7 +58,7 @@ class Attempt:
     price: float | None = None
 
 
-class Results:
+class MemoryJournal:
     """`simulate` uses this alone. `Journal` also writes everything down."""
 
     def __init__(self) -> None:
@@ -69,36 +69,36 @@ class Results:
         """Failures from earlier epochs are due for a retry, unless they are final."""
         self.faults = Counter[bytes]()
         """How many attempts in batches have counted against a call, over all runs."""
-        self.doubted: set[bytes] = set()
+        self.failed_before: set[bytes] = set()
         """The keys at which an attempt, in any run, may have hidden a verdict."""
-        self.verdicts: dict[bytes, Result] = {}
-        self.failures: dict[bytes, list[Result]] = {}
+        self.verdicts: dict[bytes, StoredResult] = {}
+        self.failures: dict[bytes, list[StoredResult]] = {}
         self._failure_texts: dict[int, str] = {}
 
-    def find(self, key: bytes) -> Result | None:
+    def find(self, key: bytes) -> StoredResult | None:
         """The verdict, or else a failure that is not due for a retry."""
         found = self.verdicts.get(key) or self.failure(key)
         return None if found and self.is_due(found) else found
 
-    def failure(self, key: bytes, last_result: float = float("inf")) -> Result | None:
+    def failure(self, key: bytes, last_result: float = float("inf")) -> StoredResult | None:
         """The last one, as things stood after `last_result`."""
         for failure in reversed(self.failures.get(key, ())):
             if failure.id <= last_result:
                 return failure
         return None
 
-    def latest(self, key: bytes, last_result: float = float("inf")) -> Result | None:
+    def latest(self, key: bytes, last_result: float = float("inf")) -> StoredResult | None:
         """The verdict, or else the failure, as things stood after `last_result`."""
         verdict = self.verdicts.get(key)
         return verdict if verdict and verdict.id <= last_result else self.failure(key, last_result)
 
-    def is_due(self, result: Result) -> bool:
+    def is_due(self, result: StoredResult) -> bool:
         return result.total is None and result.epoch < self.epoch and not result.flags & FINAL
 
-    def text(self, result: Result) -> str:
+    def text(self, result: StoredResult) -> str:
         return self._failure_texts.get(result.id, "")
 
-    def ballots(self, result: Result) -> Sequence[Ballot]:
+    def ballots(self, result: StoredResult) -> Sequence[Ballot]:
         return ()
 
     def put_result(
@@ -111,21 +111,21 @@ class Results:
         flags: int = 0,
         ballots: Sequence[Ballot] = (),
         attempt: Attempt | None = None,
-    ) -> Result:
+    ) -> StoredResult:
         result = self._add(key, total, flags)
         if total is None and text:
             self._failure_texts[result.id] = text
         return result
 
-    def _add(self, key: bytes, total: float | None, flags: int) -> Result:
+    def _add(self, key: bytes, total: float | None, flags: int) -> StoredResult:
         self.last_result += 1
-        self._remember(key, result := Result(self.last_result, self.epoch, total, flags))
+        self._remember(key, result := StoredResult(self.last_result, self.epoch, total, flags))
         return result
 
-    def _remember(self, key: bytes, result: Result) -> None:
+    def _remember(self, key: bytes, result: StoredResult) -> None:
         if result.total is None:
             self.failures.setdefault(key, []).append(result)
-            self.doubted.add(key)
+            self.failed_before.add(key)
         else:
             self.verdicts[key] = result
 
@@ -143,7 +143,7 @@ class Results:
     def put_fault(self, key: bytes, service: str, count: int, *, hid: bool) -> None:
         self.faults[key] = count
         if hid:
-            self.doubted.add(key)
+            self.failed_before.add(key)
 
     def end_submission(self, key: bytes) -> None:
         """Neither a batch nor a person holds the call any more."""

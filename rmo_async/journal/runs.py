@@ -14,7 +14,7 @@ from rmo_async.ranking import Kind, RunResult
 from rmo_async.text import storable
 
 
-class Start(NamedTuple):
+class JobStart(NamedTuple):
     """What a job's first run knew. A method that replays is told the same in later runs."""
 
     planned_calls: int | None
@@ -24,7 +24,7 @@ class Start(NamedTuple):
     memo: str
 
 
-class Finished(NamedTuple):
+class FinishedRun(NamedTuple):
     run: int
     result: RunResult
     settings: dict[str, Any]
@@ -52,7 +52,7 @@ class JobHistory:
         chosen = f"job IN (SELECT value FROM json_each(?)) AND {condition}"
         return self._journal.rows(f"SELECT {columns} FROM runs WHERE {chosen}", self._hashes)
 
-    def start(self, planned_calls: int | None, timed: bool) -> Start:
+    def start(self, planned_calls: int | None, timed: bool) -> JobStart:
         """How the job began: in its first run that paid for a call or finished, or else now."""
         journal = self._journal
         first = self._runs(
@@ -69,7 +69,7 @@ class JobHistory:
             json.dumps(self._settings["method_options"], default=repr),
         )
         last_vote = journal.value("SELECT max(last) FROM used WHERE run < ?", run)
-        return Start(planned_calls, bool(timed), last_result, last_vote or 0, memo or "")
+        return JobStart(planned_calls, bool(timed), last_result, last_vote or 0, memo or "")
 
     def has_votes(self) -> bool:
         """Whether a run of this very job has ended with any."""
@@ -84,7 +84,7 @@ class JobHistory:
         if self._journal.path:
             self._journal.put("memo", self._job, text)
 
-    def finished(self) -> Finished | None:
+    def finished(self) -> FinishedRun | None:
         """The job's last run, if that finished."""
         last = self._runs(
             "stopped, result, id, job, settings, memo, coalesce(repeats, id)",
@@ -98,7 +98,7 @@ class JobHistory:
             f"SELECT result, oracle, draws FROM {VOTES_OF_A_RUN} WHERE run = ? AND score NOT NULL",
             run,
         )
-        return Finished(
+        return FinishedRun(
             run,
             result_of(result, journal.path),
             json.loads(settings),
@@ -154,7 +154,7 @@ class JobHistory:
 
     # This run
 
-    def begin_run(self, start: Start) -> None:
+    def begin_run(self, start: JobStart) -> None:
         journal, settings = self._journal, self._settings
         journal.started = datetime.now(UTC).isoformat()
         about = self._kind, journal.started, storable(settings["method"]), self._job
@@ -191,7 +191,7 @@ class JobHistory:
         if not journal.path:
             return
         silent = [name for name, health in result.health.items() if not health.verdicts]
-        informed = result.stopped == "done" or len(silent) < len(result.health)
+        informed = result.stopped == "done" or not result.nothing_judged
         scores = zlib.compress(json.dumps(answer_scores).encode(), 1) if answer_scores else None
         self.put_standings(result)
         with journal.transaction() as database:
@@ -211,7 +211,7 @@ class JobHistory:
                 (result.stopped, informed, memo, scores, journal.run),
             )
 
-    def repeat_run(self, finished: Finished, result: RunResult) -> None:
+    def repeat_run(self, finished: FinishedRun, result: RunResult) -> None:
         """End this run with an earlier one's result, and share all else that it left."""
         self.put_standings(result)
         run, scores = self._journal.run, None if finished.repeats else finished.answer_scores

@@ -19,7 +19,7 @@ from rmo_async.journal.files import BUSY_SECONDS, ReservedSpace, WriteAheadLog, 
 from rmo_async.journal.format import SAME_CALL, Row, checksum, format_of
 from rmo_async.journal.migrations import migrate
 from rmo_async.journal.reader import ballots_of, mean_prices, spend_by_service
-from rmo_async.journal.results import Attempt, CallName, Result, Results
+from rmo_async.journal.results import Attempt, CallName, MemoryJournal, StoredResult
 from rmo_async.oracles.hooks import StoredImage
 from rmo_async.oracles.query import Ballot
 from rmo_async.stats.seeds import digest
@@ -70,7 +70,7 @@ class Batch(NamedTuple):
     terms: str
 
 
-class Lead(NamedTuple):
+class StoredCall(NamedTuple):
     """The names under which a call was stored. They say which of a job's cells to look up."""
 
     service: str
@@ -80,7 +80,7 @@ class Lead(NamedTuple):
     judged: bool
 
 
-class Journal(Results):
+class Journal(MemoryJournal):
     def __init__(self, database: sqlite3.Connection, path: Path | None) -> None:
         """Use `Journal.open`, or `Journal.read`."""
         super().__init__()
@@ -155,7 +155,7 @@ class Journal(Results):
         ):
             if not isinstance(row[7], int) or checksum(row[:6], row[7]) != row[6]:
                 raise damaged(self.path, f"row {row[0]} of results fails its checksum")
-            self._remember(row[1], Result(row[0], row[2], row[4], row[7]))
+            self._remember(row[1], StoredResult(row[0], row[2], row[4], row[7]))
             self.last_earlier_result = self.last_result = row[0]
         for row in execute("SELECT * FROM attempts ORDER BY id"):
             if checksum(row[:9]) != row[9]:
@@ -182,7 +182,7 @@ class Journal(Results):
         self.asked = {bytes.fromhex(key) for (key,) in asked}
         """The keys of the calls that are with people."""
 
-    # Results
+    # Verdicts, texts and failures
 
     def put_result(
         self,
@@ -194,7 +194,7 @@ class Journal(Results):
         flags: int = 0,
         ballots: Sequence[Ballot] = (),
         attempt: Attempt | None = None,
-    ) -> Result:
+    ) -> StoredResult:
         result = self._add(key, total, flags)
         # Adding 0.0 turns -0.0 into the 0.0 that SQLite gives back.
         total = None if total is None else total + 0.0
@@ -211,23 +211,23 @@ class Journal(Results):
         self._results.append((*row, checksum(row, flags), flags, *rest))
         return result
 
-    def text(self, result: Result) -> str:
+    def text(self, result: StoredResult) -> str:
         return self._column(result, "text", 5) or ""
 
-    def ballots(self, result: Result) -> Sequence[Ballot]:
+    def ballots(self, result: StoredResult) -> Sequence[Ballot]:
         return ballots_of(self._column(result, "ballots", 11))
 
-    def _column(self, result: Result, name: str, position: int) -> Any:
+    def _column(self, result: StoredResult, name: str, position: int) -> Any:
         if self._results and result.id >= self._results[0][0]:
             return self._results[result.id - self._results[0][0]][position]
         return self.value(f"SELECT {name} FROM results WHERE id = ?", result.id)
 
-    def leads(self, last_result: float, last_vote: float) -> list[Lead]:
+    def calls_up_to(self, last_result: float, last_vote: float) -> list[StoredCall]:
         """Every call up to that result, and then the votes that no call's name leads to.
 
         Those needed no call, or were found under other names, as when a model has been renamed.
         """
-        calls = self._leads("id <= ? AND call IS NULL", last_result)
+        calls = self._calls("id <= ? AND call IS NULL", last_result)
         free = self.rows(
             "SELECT oracle, v.left_item, v.right_item, v.prompt, NULL, v.shown "
             "FROM votes AS v LEFT JOIN results AS own ON own.id = result "
@@ -236,22 +236,24 @@ class Journal(Results):
             "IS NOT (own.left_item, own.right_item, own.prompt)",
             last_vote,
         )
-        return calls + [Lead(row[0], CallName.from_columns(*row[1:]), None, False) for row in free]
+        return calls + [
+            StoredCall(row[0], CallName.from_columns(*row[1:]), None, False) for row in free
+        ]
 
-    def leads_to(self, results: Iterable[int]) -> list[Lead]:
-        """The leads of the calls that gave these results."""
+    def calls_behind(self, results: Iterable[int]) -> list[StoredCall]:
+        """The calls that gave these results."""
         chosen = (
             "SELECT coalesce(call, id) FROM results WHERE id IN (SELECT value FROM json_each(?))"
         )
-        return self._leads(f"id IN ({chosen})", json.dumps(list(results)))
+        return self._calls(f"id IN ({chosen})", json.dumps(list(results)))
 
-    def _leads(self, condition: str, value: object) -> list[Lead]:
+    def _calls(self, condition: str, value: object) -> list[StoredCall]:
         rows = self.rows(
             "SELECT service, id, total IS NOT NULL, left_item, right_item, prompt, draw, shown, "
             f"draws FROM results WHERE {condition} ORDER BY id",
             value,
         )
-        return [Lead(row[0], CallName.from_columns(*row[3:]), row[1], row[2]) for row in rows]
+        return [StoredCall(row[0], CallName.from_columns(*row[3:]), row[1], row[2]) for row in rows]
 
     # Attempts
 
@@ -266,7 +268,7 @@ class Journal(Results):
 
     def put_fault(self, key: bytes, service: str, count: int, *, hid: bool) -> None:
         super().put_fault(key, service, count, hid=hid)
-        self.put("fault", key.hex(), service, self.run, count, key in self.doubted)
+        self.put("fault", key.hex(), service, self.run, count, key in self.failed_before)
 
     def dearest_call(self, service: str) -> int:
         """In picodollars, of those that it answered in the last run where it answered any."""
@@ -331,12 +333,12 @@ class Journal(Results):
         )
         return reply, Cost(*cost)
 
-    def open_calls(self) -> list[Lead]:
+    def open_calls(self) -> list[StoredCall]:
         rows = self.rows(
             "SELECT service, left_item, right_item, prompt, draw, shown FROM submissions "
             "ORDER BY rowid"
         )
-        return [Lead(row[0], CallName.from_columns(*row[1:]), None, False) for row in rows]
+        return [StoredCall(row[0], CallName.from_columns(*row[1:]), None, False) for row in rows]
 
     def put_handle(self, key: bytes, service: str, handle: str, name: CallName) -> None:
         self.asked.add(key)

@@ -19,17 +19,17 @@ import anyio
 from anyio.lowlevel import checkpoint
 
 from rmo_async.budget import FREE, UNITS_PER_USD, Cost, to_units
-from rmo_async.journal.store import Batch, Journal, Submission
+from rmo_async.journal.store import Batch, Submission
 from rmo_async.oracles.batcher import Batcher, BatchLine, BatchLost
 from rmo_async.oracles.faults import Fault, OracleDead, TryAgain, Unavailable
 from rmo_async.oracles.oracle import Query
 from rmo_async.oracles.service import Service
 from rmo_async.scheduler.call import RESERVED, SUBMITTED, Call, Send, was_turned_away
 from rmo_async.scheduler.caller import Caller
-from rmo_async.scheduler.money import CAPS_LOCK, Ledger
-from rmo_async.scheduler.outcomes import Text, checked_outcome
+from rmo_async.scheduler.money import CAPS_LOCK
+from rmo_async.scheduler.outcomes import bought_text, checked_outcome
+from rmo_async.scheduler.run_state import RunState
 from rmo_async.scheduler.settlement import OK, UNSENT
-from rmo_async.scheduler.stopping import Ending
 
 # Each attempt can take a day.
 _MOST_ATTEMPTS = 3
@@ -44,9 +44,7 @@ _GIVEN_UP = Unavailable("The provider lost the batch.")
 
 
 @dataclass
-class _Trouble:
-    """Failures in a row."""
-
+class _FailureStreak:
     since: float = field(default_factory=anyio.current_time)
     count: int = 0
 
@@ -64,37 +62,22 @@ class _Outstanding:
 
 
 class BatchQueue:
-    def __init__(
-        self,
-        service: Service,
-        caller: Caller,
-        journal: Journal,
-        ledger: Ledger,
-        ending: Ending,
-        *,
-        wait: bool,
-        retry_failed: bool,
-    ) -> None:
-        self._wait, self._retry_failed = wait, retry_failed
+    def __init__(self, service: Service, run: RunState, caller: Caller) -> None:
         assert service.batcher
-        self.service = service
+        self.service, self._run, self._caller = service, run, caller
         self._batcher: Batcher = service.batcher
-        self._caller = caller
-        self._journal = journal
-        self._ledger = ledger
-        self._account = ledger.accounts[service.name]
-        self._ending = ending
+        self._account = run.ledger.accounts[service.name]
         self._gathered: list[Call] = []
-        self._batches = {one.token: _Outstanding(one) for one in journal.batches(service.name)}
+        self._batches = {x.token: _Outstanding(x) for x in run.journal.batches(service.name)}
         self._flush_asked = asyncio.Event()
         self._flushing = self.working = False
         self._resting = False
         """Nothing more is submitted before the next poll."""
-        self._troubles: dict[str | None, _Trouble] = {}
+        self._streaks: dict[str | None, _FailureStreak] = {}
         """By a batch's token, and under None for submitting."""
         self._failed = False
         """Whether anything has failed since the last poll began."""
-        self._no_room: tuple[_Trouble, Fault] | None = None
+        self._no_room: tuple[_FailureStreak, Fault] | None = None
         self._room_at = 0.0
         self.refused: tuple[Call, str] | None = None
 
@@ -120,18 +103,18 @@ class BatchQueue:
 
     def begin(self, call: Call) -> None:
         """Gather the call, or pick it up where an earlier run left it."""
-        submission = self._journal.submissions.get(call.key)
+        submission = self._run.journal.submissions.get(call.key)
         if submission and submission.attempt.service != self.service.name:
             self._caller.begin(call)  # Raises, since another service has paid for it.
         self._caller.pending[call.key] = call
-        self._ending.wakeup.set()
+        self._run.wakeup.set()
         if not submission:
             self._gathered.append(call)
             return
         call.move(SUBMITTED)
         call.attempts = submission.attempt.number
         if submission.collected:
-            reply, call.cost = self._journal.unread(call.key)
+            reply, call.cost = self._run.journal.unread(call.key)
             call.attempt = submission.attempt
             self._read(call, reply, call.cost)
 
@@ -142,7 +125,7 @@ class BatchQueue:
             self._flush_asked.set()
 
     async def serve(self) -> None:
-        while not self._ending.stopped:
+        while not self._run.stopped:
             with anyio.move_on_after(self._seconds_to_next_poll()):
                 while not self._flushing:
                     await self._flush_asked.wait()
@@ -152,7 +135,7 @@ class BatchQueue:
     def _seconds_to_next_poll(self) -> float:
         """Sooner than usual after a failure."""
         retry, seconds = self.service.retry, self._batcher.poll_seconds
-        failures = min((trouble.count for trouble in self._troubles.values()), default=math.inf)
+        failures = min((streak.count for streak in self._streaks.values()), default=math.inf)
         return min(seconds, retry.first_delay * 2 ** (failures - 1)) if failures < 20 else seconds
 
     async def catch_up(self) -> None:
@@ -161,7 +144,7 @@ class BatchQueue:
         try:
             await (self._submit() if self._flushing else self._poll_all())
             # A run that does not wait has no later poll, and must not mistake an outage for a wait.
-            while self._failed and not (self._wait or self._ending.stopped):
+            while self._failed and not (self._run.waits_for_batches or self._run.stopped):
                 await anyio.sleep(self._seconds_to_next_poll())
                 await self._poll_all()
         except Exception as error:
@@ -173,7 +156,7 @@ class BatchQueue:
 
     async def _submit(self) -> None:
         self._gathered.sort(key=lambda call: call.place)
-        while self._gathered and not (self._resting or self._ending.stopped):
+        while self._gathered and not (self._resting or self._run.stopped):
             with CAPS_LOCK:
                 if not (costs := self._affordable()):
                     self._resting = True
@@ -193,11 +176,11 @@ class BatchQueue:
                     self._forget(token)
                 if not _says_no_room(fault):
                     self._resting = True
-                    self._note_trouble(None, fault)
+                    self._note_failure(None, fault)
 
     def _affordable(self) -> Sequence[Cost]:
         """The worst cases of the next batch's requests."""
-        account, ledger, self.refused = self._account, self._ledger, None
+        account, ledger, self.refused = self._account, self._run.ledger, None
         calls = min((cap.calls for cap in account.caps), default=math.inf)
         units = min((cap.units for cap in account.caps), default=math.inf)
         wanted = self._gathered[: int(max(min(calls, len(self._gathered)), 1))]
@@ -217,7 +200,7 @@ class BatchQueue:
         return planned[:fitting]
 
     def _write(self, calls: Sequence[Call], costs: Sequence[Cost]) -> str:
-        journal, name, token = self._journal, self.service.name, secrets.token_hex(16)
+        journal, name, token = self._run.journal, self.service.name, secrets.token_hex(16)
         journal.put_batch(name, batch := Batch(token, None, json.dumps(self._batcher.terms)))
         for call, cost in zip(calls, costs, strict=True):
             call.move(RESERVED)
@@ -228,7 +211,7 @@ class BatchQueue:
             self._account.submit(attempt)
             journal.put_submission(call.key, Submission(token, attempt, call.name))
             call.move(SUBMITTED)
-        self._ledger.submitted += len(calls)
+        self._run.ledger.submitted += len(calls)
         self._batches[token] = _Outstanding(batch, "uploading")
         journal.commit()
         return token
@@ -236,19 +219,19 @@ class BatchQueue:
     def _found(self, token: str, handle: str) -> None:
         batch = self._batches[token].stored._replace(handle=handle)
         self._batches[token] = _Outstanding(batch, known=True)
-        self._troubles.pop(None, None)
-        self._journal.put_batch(self.service.name, batch)
-        self._journal.commit()
+        self._streaks.pop(None, None)
+        self._run.journal.put_batch(self.service.name, batch)
+        self._run.journal.commit()
 
     async def _poll_all(self) -> None:
         self._resting, self._failed = anyio.current_time() < self._room_at, False
         for token in list(self._batches):
             try:
                 await self._poll(token)
-                self._troubles.pop(token, None)
+                self._streaks.pop(token, None)
             except Fault as fault:
                 self._batches[token].state = f"no news: {fault}"
-                self._note_trouble(token, fault)
+                self._note_failure(token, fault)
 
     async def _poll(self, token: str) -> None:
         _, handle, terms = self._batches[token].stored
@@ -270,21 +253,21 @@ class BatchQueue:
             await batcher.discard(handle)
             self._forget(token)
 
-    def _note_trouble(self, token: str | None, fault: Fault) -> None:
-        """Raises once the trouble has lasted too long."""
+    def _note_failure(self, token: str | None, fault: Fault) -> None:
+        """Raises once the failures have lasted too long."""
         if not isinstance(fault, TryAgain):
             raise fault
-        trouble, retry = self._troubles.setdefault(token, _Trouble()), self.service.retry
-        trouble.count, self._failed = trouble.count + 1, True
+        streak, retry = self._streaks.setdefault(token, _FailureStreak()), self.service.retry
+        streak.count, self._failed = streak.count + 1, True
         lost = token if isinstance(fault, BatchLost) else None
-        patient = self._wait and not (lost and not self._batches[lost].known)
-        if trouble.count < max(retry.attempts, _FEWEST_POLLS):
+        patient = self._run.waits_for_batches and not (lost and not self._batches[lost].known)
+        if streak.count < max(retry.attempts, _FEWEST_POLLS):
             return
-        if patient and trouble.seconds <= retry.longest_outage:
+        if patient and streak.seconds <= retry.longest_outage:
             return
         if not lost:
-            raise OracleDead(f"Gave up after {trouble.seconds:,.0f} seconds of outage: {fault}")
-        if not self._retry_failed:
+            raise OracleDead(f"Gave up after {streak.seconds:,.0f} seconds of outage: {fault}")
+        if not self._run.retry_failed:
             raise OracleDead(
                 f"{fault} It may have been billed, so its requests were not sent again. To give it "
                 "up and send them again, pass --retry-failed (retry_failed=True in Python)."
@@ -293,20 +276,20 @@ class BatchQueue:
         self._forget(lost)
 
     def _wait_for_room(self, fault: TryAgain) -> None:
-        trouble = self._no_room[0] if self._no_room else _Trouble()
-        self._no_room, self._room_at = (trouble, fault), anyio.current_time() + (fault.after or 0)
-        if trouble.seconds > _LONGEST_WAIT_FOR_ROOM:
-            raise OracleDead(f"Gave up after {trouble.seconds / 3600:.0f} hours: {fault}")
+        streak = self._no_room[0] if self._no_room else _FailureStreak()
+        self._no_room, self._room_at = (streak, fault), anyio.current_time() + (fault.after or 0)
+        if streak.seconds > _LONGEST_WAIT_FOR_ROOM:
+            raise OracleDead(f"Gave up after {streak.seconds / 3600:.0f} hours: {fault}")
 
     def _unsettled(self, token: str) -> list[str]:
-        submissions = self._journal.submissions.items()
+        submissions = self._run.journal.submissions.items()
         return [key.hex() for key, one in submissions if one.token == token and not one.collected]
 
     async def _collect(
         self, token: str, results: AsyncIterator[tuple[str, tuple[str, Cost] | Fault]], rest: Fault
     ) -> None:
         """Replies are settled as they come, and failures once the download has proved whole."""
-        journal, unsettled = self._journal, set(self._unsettled(token))
+        journal, unsettled = self._run.journal, set(self._unsettled(token))
         faults: list[tuple[str, Fault]] = []
         replies = 0
         async for id, outcome in results:
@@ -336,14 +319,14 @@ class BatchQueue:
         for id, fault in outcomes.items():
             call = self._take_back(id)
             if fault.cost == FREE and isinstance(fault, Unavailable | OracleDead):
-                self._caller.settlement.charge(call, FREE, UNSENT)  # It never ran.
+                self._run.settlement.charge(call, FREE, UNSENT)  # It never ran.
                 call.attempts -= 1
             # With no reply at all, the provider was down, unless these had failed before.
-            down = not any_reply and len(outcomes) > 2 and not self._journal.faults[call.key]
+            down = not any_reply and len(outcomes) > 2 and not self._run.journal.faults[call.key]
             if down and isinstance(fault, Unavailable) and not was_turned_away(fault):
                 fault = OracleDead(f"Every request of a batch failed: {fault}")
             self._fail(call, fault)
-        self._journal.commit()
+        self._run.journal.commit()
         if any_reply:
             self._no_room = None
         elif isinstance(rest, TryAgain) and _says_no_room(rest):
@@ -356,16 +339,16 @@ class BatchQueue:
 
     def _forget(self, token: str) -> None:
         del self._batches[token]
-        self._troubles.pop(token, None)
-        self._journal.end_batch(token)
-        self._journal.commit()
+        self._streaks.pop(token, None)
+        self._run.journal.end_batch(token)
+        self._run.journal.commit()
 
     def _take_back(self, id: str) -> Call:
         """The line's call, ready to be settled. Its reservation is no longer charged."""
         key = bytes.fromhex(id)
-        _, attempt, name, _ = self._journal.submissions[key]
+        _, attempt, name, _ = self._run.journal.submissions[key]
         self._account.submit(attempt, -1)
-        self._ledger.submitted -= 1
+        self._run.ledger.submitted -= 1
         call = self._caller.pending.get(key) or Call(
             self.service, key, 0, _FROM_AN_EARLIER_RUN, name, state=SUBMITTED
         )
@@ -379,7 +362,7 @@ class BatchQueue:
             answer = (
                 checked_outcome(call.sharing, request, outcome)
                 if isinstance(request, Query)
-                else Text(str(outcome), cost)
+                else bought_text(str(outcome), cost)
             )
         except Fault as fault:
             self._charge(call, cost)
@@ -395,15 +378,15 @@ class BatchQueue:
     def _charge(self, call: Call, cost: Cost) -> None:
         """What the provider billed for a reply, whatever is made of it."""
         if call.cost is None:
-            self._caller.settlement.charge(call, cost, OK)
+            self._run.settlement.charge(call, cost, OK)
 
     def _keep_unread(self, call: Call, reply: str, cost: Cost) -> None:
         """Store a paid reply as it came, for `begin` to read once its request is asked."""
         self._charge(call, cost)
-        self._journal.put_unread(call.key, reply, cost)
+        self._run.journal.put_unread(call.key, reply, cost)
 
     def _fail(self, call: Call, fault: Fault) -> None:
-        journal, service, last_try = self._journal, self.service, False
+        journal, service, last_try = self._run.journal, self.service, False
         if isinstance(fault, TryAgain) and not was_turned_away(fault):
             count = journal.faults[call.key] + 1
             last_try = count >= min(service.retry.attempts, _MOST_ATTEMPTS)
@@ -411,7 +394,7 @@ class BatchQueue:
         self._caller.settle(call, fault, last_try=last_try)
         if not call.result and call.request is not _FROM_AN_EARLIER_RUN:
             self._gathered.append(call)
-        if isinstance(fault, OracleDead) and not self._ending.stopped:
+        if isinstance(fault, OracleDead) and not self._run.stopped:
             self._caller.stop_on_error(service, fault)
 
 

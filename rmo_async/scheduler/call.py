@@ -19,7 +19,7 @@ from enum import IntEnum, auto
 from typing import TypeAlias
 
 from rmo_async.budget import FREE, Cost
-from rmo_async.journal.results import Attempt, CallName, Result
+from rmo_async.journal.results import Attempt, CallName, StoredResult
 from rmo_async.oracles.faults import Fault, OracleDead, TryAgain, Unavailable, Unreachable
 from rmo_async.oracles.oracle import Oracle, Query
 from rmo_async.oracles.service import Service
@@ -83,7 +83,7 @@ class Call:
     """The same in picodollars. An unknown cost is charged all that was reserved."""
     probe: bool = False
     """True while it goes ahead of all others, to test a paused endpoint."""
-    result: Result | None = None
+    result: StoredResult | None = None
     """Set once it is settled for good. Of several judgments, this is the first."""
     listeners: tuple[Callable[[], object], ...] = ()
     """Told when it has a result."""
@@ -134,12 +134,17 @@ def was_turned_away(fault: TryAgain) -> bool:
     return fault.after is not None or (isinstance(fault, Unavailable) and fault.cost.usd == 0)
 
 
+def retry_may_differ(service: Service) -> bool:
+    """Whether a second attempt could give another verdict than the first would have."""
+    return isinstance(service, Oracle) and not service.repeatable
+
+
 def may_hide_a_verdict(service: Service, fault: TryAgain) -> bool:
     """Whether a retry could bias the result: long replies time out more, and may favour a side."""
     outage = isinstance(fault, Unavailable) or fault.after is not None
-    return isinstance(service, Oracle) and not (outage or service.repeatable)
+    return retry_may_differ(service) and not outage
 
 
 def most_faults(service: Service, fault: TryAgain) -> int:
-    """How many fail its cell. An outage can hit a call twice before it is recognised as one."""
+    """After this many, the call has failed. It may take two to recognise an outage."""
     return max(service.retry.attempts, 3 if isinstance(fault, Unavailable) else 1)

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import anyio
@@ -9,8 +10,6 @@ import tenacity
 
 from rmo_async.budget import FREE, UNITS_PER_USD, Cost
 from rmo_async.errors import BadVerdict, InputError, JournalError
-from rmo_async.journal.results import CallName, Result
-from rmo_async.journal.store import Journal
 from rmo_async.oracles.faults import Fault, NoVerdict, OracleDead, TryAgain
 from rmo_async.oracles.oracle import Oracle, Query, overrides
 from rmo_async.oracles.service import Service
@@ -28,12 +27,9 @@ from rmo_async.scheduler.call import (
     most_faults,
 )
 from rmo_async.scheduler.endpoint import EndpointState, endpoints_by_name
-from rmo_async.scheduler.job import Job
-from rmo_async.scheduler.money import Ledger
-from rmo_async.scheduler.monitor import Events
-from rmo_async.scheduler.outcomes import Text, checked_outcome
-from rmo_async.scheduler.settlement import UNKNOWN_OUTCOME, UNSENT, Answer, Settlement
-from rmo_async.scheduler.stopping import Ending
+from rmo_async.scheduler.outcomes import CheckedOutcome, bought_text, checked_outcome
+from rmo_async.scheduler.run_state import RunState
+from rmo_async.scheduler.settlement import OK, UNKNOWN_OUTCOME, UNSENT
 
 _SECONDS_BETWEEN_LOOKS = 0.05
 
@@ -41,21 +37,8 @@ _SECONDS_BETWEEN_LOOKS = 0.05
 class Caller:
     """Once the run is stopping, a call that is not in flight waits until it is cancelled."""
 
-    def __init__(
-        self,
-        job: Job,
-        journal: Journal,
-        ledger: Ledger,
-        settlement: Settlement,
-        events: Events,
-        ending: Ending,
-    ) -> None:
-        self._job = job
-        self._journal = journal
-        self._ledger = ledger
-        self.settlement = settlement
-        self._events = events
-        self._ending = ending
+    def __init__(self, run: RunState) -> None:
+        self._run, job = run, run.job
         self._capped = {
             service.name: job.caps(service, if_it_costs=True) for service in job.services
         }
@@ -69,12 +52,9 @@ class Caller:
         self.changed = asyncio.Event()
         """Set when there is something to commit, or money may have come free."""
         self.pending: dict[bytes, Call] = {}
-        self.replay_over: anyio.Event | None = None
-        """During a replay, nothing is sent until the method needs a reply that is not stored.
-        Otherwise each rerun would buy what a finished method had asked for ahead of need."""
         self.slowest_call = 0.0
-        self.longest_replies: dict[str, int] = {}
-        """In tokens, for the services that have asked to be told."""
+        self._hold: anyio.Event | None = None
+        self._longest_replies: dict[str, int] = {}
         # Under a cap in dollars, a service may lower its worst case as the money runs low.
         self._may_ask_less = {
             one.name
@@ -84,7 +64,7 @@ class Caller:
         self._prices = {service.name: service.price for service in job.services}
         self._unbilled = {service.name for service in job.services if service.price_is_a_guess}
         for name in self._unbilled:
-            ledger.accounts[name].expect(journal.dearest_call(name), stated=False)
+            run.ledger.accounts[name].expect(run.journal.dearest_call(name), stated=False)
 
     @property
     def retrying(self) -> int:
@@ -92,11 +72,32 @@ class Caller:
 
     def count(self, state: State) -> int:
         """How many calls are in this state, not counting those in batches."""
-        return sum(call.state is state for call in self._ledger.reserved)
+        return sum(call.state is state for call in self._run.ledger.reserved)
 
     def pauses(self, least_probes: int = 0) -> dict[str, Pause]:
         every = (endpoint.pauses(least_probes) for endpoint in set(self.endpoints.values()))
         return {name: pause for pauses in every for name, pause in pauses.items()}
+
+    def longest_reply(self, service: Service) -> int:
+        """In tokens. It is tracked from the first time that it is asked for."""
+        if service.name not in self._longest_replies:
+            self.commit()
+            self._longest_replies[service.name] = self._run.journal.longest_reply(service.name)
+        return self._longest_replies[service.name]
+
+    def hold(self) -> None:
+        """Send nothing yet, since the method is being replayed from the journal.
+
+        Otherwise each rerun would buy what a finished method had asked for ahead of need.
+        """
+        self._hold = anyio.Event()
+
+    def release_if(self, needed: Callable[[Call], bool]) -> bool:
+        """End the hold if any call is `needed`. True if calls may now be sent."""
+        if self._hold and any(map(needed, self.pending.values())):
+            self._hold.set()
+            self._hold = None
+        return not self._hold
 
     def join(self, key: bytes, place: int) -> Call:
         """Share the pending call with this key. It takes the older place of the two."""
@@ -108,25 +109,25 @@ class Caller:
     def begin(self, call: Call) -> None:
         """Take a place in the queue for money. `complete` must follow."""
         name = call.service.name
-        if call.key in self._journal.submissions:
-            owner = self._journal.submissions[call.key].attempt.service
+        if call.key in self._run.journal.submissions:
+            owner = self._run.journal.submissions[call.key].attempt.service
             raise InputError(
                 f"An earlier run submitted requests of {owner!r} in a batch, and they would be "
                 f"paid for twice. Collect them first, with that name and batch = true."
             )
         call.ask_worst_case()
         if call.worst_case.usd and not self._capped[name]:
-            self._job.check_capped(call.service)
+            self._run.job.check_capped(call.service)
         self.pending[call.key] = call
-        self._ledger.queue(call)
-        if self.replay_over:
-            self._ending.wakeup.set()
+        self._run.ledger.queue(call)
+        if self._hold:
+            self._run.wakeup.set()
 
     async def complete(self, call: Call) -> None:
         """Return once `call.result` is set, to a verdict or a failure."""
         try:
-            if self.replay_over:
-                await self.replay_over.wait()
+            if self._hold:
+                await self._hold.wait()
             if fault := await self._attempt(call):
                 await self._retry(call, fault)
         except Exception as error:
@@ -142,7 +143,7 @@ class Caller:
 
         def announce(state: tenacity.RetryCallState) -> None:
             fault, name = state.outcome and state.outcome.result(), call.service.name
-            self._events.last_fault = f"{name}: {fault}"
+            self._run.last_fault = f"{name}: {fault}"
             self._log(call).warning("call_retrying", error=str(fault), delay=state.upcoming_sleep)
 
         self._retrying.add(call)
@@ -158,7 +159,7 @@ class Caller:
 
     async def _attempt(self, call: Call) -> TryAgain | None:
         """Reserve, wait for a slot, and send once. A fault is returned if it should be retried."""
-        endpoint, ledger = self.endpoints[call.service.name], self._ledger
+        endpoint, ledger = self.endpoints[call.service.name], self._run.ledger
         try:
             while True:
                 while endpoint.holds(call):
@@ -188,16 +189,16 @@ class Caller:
         if call.probe and (stand_in := endpoint.stand_in(call)):
             self._queue_for_money(stand_in)
             await self._attempt(stand_in)
-            self._ledger.withdraw(stand_in)
+            self._run.ledger.withdraw(stand_in)
 
     def _queue_for_money(self, call: Call) -> None:
         call.ask_worst_case()
-        self._ledger.queue(call)
+        self._run.ledger.queue(call)
 
     async def _send(self, call: Call) -> TryAgain | None:
-        service, journal = call.service, self._journal
+        service, journal = call.service, self._run.journal
         call.attempts += 1
-        if not (service.by_people or self._ending.stopped):
+        if not (service.by_people or self._run.stopped):
             # If the process dies from here on, the next run charges this call's worst case.
             call.attempt = journal.new_attempt(
                 service.name, call.attempts, call.draws, call.units, self._prices[service.name]
@@ -208,11 +209,11 @@ class Caller:
             await asyncio.sleep(0)
             if journal.commits == commits:
                 self.commit()
-        if self._ending.stopped:
+        if self._run.stopped:
             await anyio.sleep_forever()
         call.move(SUBMITTED if service.by_people else SENT)
         if service.by_people:
-            self.wake_the_run()
+            self._run.wakeup.set()
         started = self._loop.time()
         outcome = await self._exchange(call, math.inf if service.by_people else service.timeout)
         if call.state is ANSWERED:  # Through `RunContext.record`.
@@ -225,7 +226,7 @@ class Caller:
         self.slowest_call = max(self.slowest_call, call.seconds or 0)
         return None
 
-    async def _exchange(self, call: Call, timeout: float | None) -> Answer | Exception:
+    async def _exchange(self, call: Call, timeout: float | None) -> CheckedOutcome | Exception:
         """Run the service's own code, under its timeout."""
         request, draws = call.to_send(), call.draws
         deadline = self._loop.time() + (timeout or math.inf)
@@ -235,7 +236,7 @@ class Caller:
         try:
             with scope:
                 if not isinstance(request, Query):
-                    return Text(*await request())
+                    return bought_text(*await request())
                 oracle = call.sharing[0]
                 outcome = (
                     await oracle.compare(request)
@@ -270,13 +271,10 @@ class Caller:
                 later = min(later, deadline)
         self._set_timer(later)
 
-    def deliver(self, call: Call, answer: Answer) -> None:
+    def deliver(self, call: Call, outcome: CheckedOutcome) -> None:
         """Settle a direct call that has been answered, which also shows its service to be up."""
-        endpoint = self.endpoints[call.service.name]
-        endpoint.note_reply(call, answer.cost, answered=True)
-        if call.service.name not in endpoint.answered and call.draws == 1:
-            endpoint.answered[call.service.name] = call.request, call.price
-        self.settle(call, answer)
+        self.endpoints[call.service.name].note_reply(call, outcome.cost, answered=True)
+        self.settle(call, outcome)
 
     def _failed(self, call: Call, error: Exception) -> TryAgain | None:
         fault, service = as_fault(error), call.service
@@ -285,7 +283,7 @@ class Caller:
             if isinstance(fault, TryAgain):
                 was_paused = service.name in endpoint.pauses()
                 call.faults += endpoint.note_fault(
-                    call, fault, self._ledger.reserved, self._journal.last_attempt
+                    call, fault, self._run.ledger.reserved, self._run.journal.last_attempt
                 )
                 if not was_paused and service.name in endpoint.pauses():
                     self._log(call).warning("endpoint_paused", error=str(fault))
@@ -299,22 +297,25 @@ class Caller:
         if call.state is not WAITING:
             return None
         # Queued before the back-off, so that younger calls can't take its money meanwhile.
-        self._ledger.queue(call)
+        self._run.ledger.queue(call)
         assert isinstance(fault, TryAgain)
         return fault
 
-    def settle(self, call: Call, outcome: Answer | Fault, *, last_try: bool = False) -> None:
+    def settle(
+        self, call: Call, outcome: CheckedOutcome | Fault, *, last_try: bool = False
+    ) -> None:
         """Charge and store the outcome, and then wake the tickets that wait for the call."""
         name = call.service.name
-        self.settlement.settle(call, outcome, last_try=last_try)
-        self._after_charge(call, type(outcome).__name__ if isinstance(outcome, Fault) else "ok")
+        self._run.settlement.settle(call, outcome, last_try=last_try)
+        self._after_charge(call, type(outcome).__name__ if isinstance(outcome, Fault) else OK)
         if not call.result:
             return
         if isinstance(outcome, Fault):
-            self._events.last_fault = f"{name}: {outcome}"
+            self._run.last_fault = f"{name}: {outcome}"
             self._log(call).warning("call_failed", error=str(outcome))
-        elif name in self.longest_replies:
-            self.longest_replies[name] = max(self.longest_replies[name], outcome.cost.output_tokens)
+        elif name in self._longest_replies:
+            longest = self._longest_replies
+            longest[name] = max(longest[name], outcome.cost.output_tokens)
         self.pending.pop(call.key, None)
         # They refer back to the call, and such cycles would keep the garbage collector busy.
         listeners, call.listeners = call.listeners, ()
@@ -323,11 +324,14 @@ class Caller:
 
     def _abandon(self, call: Call) -> None:
         """End an attempt that has no outcome. One that was sent is charged its worst case."""
-        sent = call.state is SENT
-        self.settlement.charge(call, *((Cost(), UNKNOWN_OUTCOME) if sent else (FREE, UNSENT)))
-        call.move(UNKNOWN if sent else WAITING)
+        if call.state is SENT:
+            cost, how, state = Cost(), UNKNOWN_OUTCOME, UNKNOWN
+        else:
+            cost, how, state = FREE, UNSENT, WAITING
+        self._run.settlement.charge(call, cost, how)
+        call.move(state)
         call.attempt = None
-        self._after_charge(call, UNKNOWN_OUTCOME if sent else UNSENT)
+        self._after_charge(call, how)
 
     def _after_charge(self, call: Call, outcome: str) -> None:
         service, cost, units = call.service, call.cost or FREE, call.charged
@@ -338,7 +342,7 @@ class Caller:
         first_bill = units and service.name in self._unbilled and cost.input_tokens
         if (units > call.units or first_bill) and not service.batcher:
             self._reprice(call, units)
-        if self._events.every_call and outcome != UNSENT:
+        if self._run.logs_every_call and outcome != UNSENT:
             self._log(call).debug("call_ended", outcome=outcome, usd=units / UNITS_PER_USD)
 
     def _reprice(self, billed: Call, units: int) -> None:
@@ -348,23 +352,14 @@ class Caller:
         if units > billed.units > 0:
             self._log(billed).warning("worst_case_passed", usd=usd)
         if not self._capped[service.name]:
-            self._ending.fail(self._job.no_budget(f"{service.name!r} reported a cost of ${usd:g}"))
+            self._run.fail(self._run.job.no_budget(f"{service.name!r} reported a cost of ${usd:g}"))
         for call in self.pending.values():
             if call.service is service and call is not billed and call.state in (WAITING, RESERVED):
                 call.ask_worst_case()
-                if self._ledger.withdraw(call):
-                    self._ledger.queue(call)
+                if self._run.ledger.withdraw(call):
+                    self._run.ledger.queue(call)
                 elif call.state is RESERVED:
                     self._repriced.add(call)
-
-    def store_failure(self, service: Service, key: bytes, name: CallName, reason: str) -> Result:
-        """For a cell that failed before any call could be made."""
-        self._events.last_fault = f"{service.name}: {reason}"
-        self.changed.set()
-        return self.settlement.store_failure(service, key, name, reason)
-
-    def wake_the_run(self) -> None:
-        self._ending.wakeup.set()
 
     async def give_up(self, service: Service, error: Exception) -> NoReturn:
         """End the run because a service is dead or broken, and wait to be cancelled."""
@@ -374,33 +369,34 @@ class Caller:
 
     def stop_on_error(self, service: Service, error: Exception) -> None:
         if isinstance(error, BadVerdict | JournalError):
-            self._ending.fail(error)
+            self._run.fail(error)
         else:
             cause = str(error if isinstance(error, OracleDead | InputError) else as_fault(error))
-            self._ending.stop("oracle-failed", f"Oracle {service.name!r}: {cause}")
-            self._events.log.error("oracle_failed", oracle=service.name, error=cause)
+            self._run.stop("oracle-failed", f"Oracle {service.name!r}: {cause}")
+            self._run.log.error("oracle_failed", oracle=service.name, error=cause)
 
     async def commit_and_grant(self) -> None:
         """Commit and hand out money once for each turn of the event loop, not for each call."""
+        ledger = self._run.ledger
         try:
             while True:
                 await self.changed.wait()
                 self.changed.clear()
                 self.commit()
-                self._ledger.grant()
-                if self._ledger.stalled and not (self._ledger.refused or self._ledger.submitted):
+                ledger.grant()
+                if ledger.stalled and not (ledger.refused or ledger.submitted):
                     # Another run holds the shared money. It may be on another thread, so poll.
                     self._loop.call_later(_SECONDS_BETWEEN_LOOKS, self.changed.set)
-                self._ending.wakeup.set()
+                self._run.wakeup.set()
         finally:
             self._set_timer(math.inf)
 
     def commit(self) -> None:
         try:
-            self._journal.commit()
+            self._run.journal.commit()
         except JournalError as error:
-            self._ending.fail(error)
+            self._run.fail(error)
 
     def _log(self, call: Call) -> Any:
         pair = call.request[:2] if isinstance(call.request, Query) else None
-        return self._events.log.bind(oracle=call.service.name, pair=pair, attempt=call.attempts)
+        return self._run.log.bind(oracle=call.service.name, pair=pair, attempt=call.attempts)

@@ -5,10 +5,8 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any
 
 import anyio
-from anyio.abc import TaskGroup
 
 from rmo_async.budget import FREE, Cost, to_units
-from rmo_async.journal.store import Journal
 from rmo_async.oracles.batcher import Deferred
 from rmo_async.oracles.faults import NoVerdict
 from rmo_async.oracles.oracle import Oracle, Query, Verdict
@@ -17,59 +15,37 @@ from rmo_async.ranking import Stopped
 from rmo_async.scheduler.batches import BatchQueue
 from rmo_async.scheduler.call import SENT, SUBMITTED, Call, Price, Send
 from rmo_async.scheduler.caller import Caller
-from rmo_async.scheduler.demand import Demand
 from rmo_async.scheduler.health import FAILURES_AHEAD
-from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.lane import PREPARING
-from rmo_async.scheduler.money import CAPS_LOCK, Ledger
-from rmo_async.scheduler.outcomes import checked_verdict
-from rmo_async.scheduler.queries import VerdictKeys, text_key
-from rmo_async.scheduler.stopping import Ending
+from rmo_async.scheduler.money import CAPS_LOCK
+from rmo_async.scheduler.outcomes import checked_outcome
+from rmo_async.scheduler.queries import text_key
+from rmo_async.scheduler.queue import TicketQueue
+from rmo_async.scheduler.run_state import RunState
 
 
-class Context:
+class OracleContext:
     def __init__(
-        self,
-        job: Job,
-        keys: Mapping[str, VerdictKeys],
-        journal: Journal,
-        ledger: Ledger,
-        caller: Caller,
-        batches: Mapping[str, BatchQueue],
-        supplied: Mapping[str, set[int]],
-        demand: Demand,
-        ending: Ending,
-        background: TaskGroup,
+        self, run: RunState, caller: Caller, batches: Mapping[str, BatchQueue], queue: TicketQueue
     ) -> None:
-        self._job = job
-        self._keys = keys
-        self._journal = journal
-        self._ledger = ledger
-        self._caller = caller
-        self._batches = batches
-        self._ending = ending
-        self._background = background
-        self._supplied = supplied
-        self._demand = demand
-        self.oracle_failed = False
-        """Whether a run that seemed to end well will be reported as failed."""
+        self._run, self._caller, self._batches, self._queue = run, caller, batches, queue
         self._last_failure: dict[str, str] = {}
 
     @property
     def items(self) -> Sequence[str]:
-        return self._job.items
+        return self._run.job.items
 
     @property
     def stopped(self) -> Stopped | None:
-        return "oracle-failed" if self.oracle_failed else self._ending.stopped
+        return "oracle-failed" if self._run.ends_in_failure else self._run.stopped
 
     def calls_left(self, oracle: Oracle) -> int | None:
-        account, price = self._ledger.accounts[oracle.name], to_units(oracle.price)
+        account, price = self._run.ledger.accounts[oracle.name], to_units(oracle.price)
         calls = self._caller.pending.values()
         held = sum(call.service is oracle and call.state in (SENT, SUBMITTED) for call in calls)
         limits = [held + cap.calls for cap in account.caps]
         limits += [held + cap.units / price for cap in account.caps if price]
-        for one, cells in zip(self._job.oracles, self._job.cells, strict=True):
+        for one, cells in zip(self._run.job.oracles, self._run.job.cells, strict=True):
             if one.name == oracle.name and cells is not None:
                 spend = account.spend
                 limits.append(cells - spend.reused - spend.calls + spend.failures + spend.retries)
@@ -77,24 +53,20 @@ class Context:
         return None if least == math.inf else max(int(least), 0)
 
     def usd_left(self, service: Service) -> float:
-        return self._ledger.usd_left(service)
+        return self._run.ledger.usd_left(service)
 
     def longest_reply(self, service: Service) -> int:
-        known = self._caller.longest_replies
-        if service.name not in known:
-            self._caller.commit()
-            known[service.name] = self._journal.longest_reply(service.name)
-        return known[service.name]
+        return self._caller.longest_reply(service)
 
     async def ask_more(self, oracle: Oracle) -> None:
-        await self._demand.ask_more(oracle)
+        await self._queue.lanes[oracle.name].ask_more()
 
     @property
     def held_back(self) -> int:
-        return self._demand.held_back()
+        return self._queue.held_back
 
     async def buy(self, service: Service, key: str, worst_case: Price, send: Send) -> str:
-        journal, caller, place = self._journal, self._caller, PREPARING.get()
+        journal, caller, place = self._run.journal, self._caller, PREPARING.get()
         full_key, batches = text_key(service, key), self._batches.get(service.name)
         while not (found := journal.find(full_key)):
             if full_key in caller.pending:
@@ -113,23 +85,23 @@ class Context:
                 await over.wait()
         if found.total is None:
             self._last_failure[service.name] = reason = journal.text(found)
-            failures = self._ledger.accounts[service.name].spend.failures
-            if failures >= FAILURES_AHEAD and not self._supplied[service.name]:
-                self._ending.stop("oracle-failed", self.silent_supplier())
+            failures = self._run.ledger.accounts[service.name].spend.failures
+            if failures >= FAILURES_AHEAD and not self._run.texts_used[service.name]:
+                self._run.stop("oracle-failed", self.silent_supplier())
             raise NoVerdict(f"{service.name}: {reason}")
-        caller.endpoints[service.name].answered[service.name] = send, worst_case
-        self._supplied[service.name].add(found.id)
+        caller.endpoints[service.name].note_worked(service, send, worst_case)
+        self._run.texts_used[service.name].add(found.id)
         return journal.text(found)
 
     def _batches_holding(self, key: bytes) -> BatchQueue | None:
         """Suppliers can share a key, as judges that grade together do. Any may have sent it."""
-        submission = self._journal.submissions.get(key)
+        submission = self._run.journal.submissions.get(key)
         return self._batches.get(submission.attempt.service) if submission else None
 
     def silent_supplier(self) -> str | None:
         """Names a live model that has only failed. Otherwise its judge would get the blame."""
         for name, reason in self._last_failure.items():
-            if not self._supplied[name]:
+            if not self._run.texts_used[name]:
                 return f"{name!r} gave no answer at all: {reason}"
         return None
 
@@ -138,56 +110,56 @@ class Context:
     ) -> bool:
         if not (call := self._under_way(oracle, query)):
             return False
-        self._caller.deliver(call, checked_verdict(oracle, query, verdict))
+        self._caller.deliver(call, checked_outcome([oracle], query, verdict))
         self._save_all(oracle, state or {})
         return True
 
     def charge(self, oracle: Oracle, usd: float, state: Mapping[str, str]) -> None:
         units = to_units(usd)
-        self._ledger.accounts[oracle.name].charge(0, units, Cost(usd), answered=False)
-        attempt = self._journal.new_attempt(oracle.name, 0, 0, units)
-        self._journal.put_attempt(attempt, "part of a verdict", FREE)
+        self._run.ledger.accounts[oracle.name].charge(0, units, Cost(usd), answered=False)
+        attempt = self._run.journal.new_attempt(oracle.name, 0, 0, units)
+        self._run.journal.put_attempt(attempt, "part of a verdict", FREE)
         self._save_all(oracle, state)
 
     def extra_call(self, service: Service) -> bool:
-        account = self._ledger.accounts[service.name]
+        account = self._run.ledger.accounts[service.name]
         with CAPS_LOCK:
             if any(cap.calls < 1 for cap in account.caps):
                 return False
             account.charge(1, 0, FREE, answered=False)
-        attempt = self._journal.new_attempt(service.name, 0, 1, 0)
-        self._journal.put_attempt(attempt, "part of a call", FREE)
+        attempt = self._run.journal.new_attempt(service.name, 0, 1, 0)
+        self._run.journal.put_attempt(attempt, "part of a call", FREE)
         self._caller.commit()
         return True
 
     def keep_handle(self, oracle: Oracle, query: Query, handle: str) -> None:
         if call := self._under_way(oracle, query):
-            self._journal.put_handle(call.key, oracle.name, handle, call.name)
-            self._journal.commit()
+            self._run.journal.put_handle(call.key, oracle.name, handle, call.name)
+            self._run.journal.commit()
 
     def handles(self, oracle: Oracle) -> Sequence[str]:
-        return self._journal.handles(oracle.name)
+        return self._run.journal.handles(oracle.name)
 
     def _under_way(self, oracle: Oracle, query: Query) -> Call | None:
-        call = self._caller.pending.get(self._keys[oracle.name].of(query))
+        call = self._caller.pending.get(self._run.lookup.keys[oracle.name].of(query))
         return call if call and call.state in (SENT, SUBMITTED) else None
 
     def load(self, oracle: Oracle, key: str) -> str | None:
-        return self._journal.state(oracle.name, key)
+        return self._run.journal.state(oracle.name, key)
 
     def save(self, oracle: Oracle, key: str, value: str) -> None:
         self._save_all(oracle, {key: value})
 
     def _save_all(self, oracle: Oracle, state: Mapping[str, str]) -> None:
         for key, value in state.items():
-            self._journal.put_state(oracle.name, key, value)
-        self._journal.commit()
+            self._run.journal.put_state(oracle.name, key, value)
+        self._run.journal.commit()
 
     def spawn(self, task: Callable[[], Coroutine[Any, Any, object]]) -> None:
         async def guarded() -> None:
             try:
                 await task()
             except Exception as error:
-                self._ending.fail(error)
+                self._run.fail(error)
 
-        self._background.start_soon(guarded)
+        self._run.background.start_soon(guarded)

@@ -15,7 +15,7 @@ from itertools import islice
 
 import anyio
 
-from rmo_async.budget import Cost
+from rmo_async.budget import FREE, Cost
 from rmo_async.oracles.faults import OracleDead, TryAgain, Unavailable
 from rmo_async.oracles.oracle import Oracle, Query
 from rmo_async.oracles.service import Retry, Service
@@ -83,8 +83,7 @@ class EndpointState:
         requests = _strictest(one.requests_per_minute for one in services)
         tokens = _strictest(one.tokens_per_minute for one in services)
         self.limiter = RateLimiter(requests, tokens) if min(requests, tokens) < math.inf else None
-        self.answered: dict[str, tuple[Query | Send, Price]] = {}
-        """For each service, a request that has worked."""
+        self._worked: dict[str, tuple[Query | Send, Price]] = {}
         self._services = services
         self._states = {one.name: _ServiceState(one) for one in services}
         self._quiet_until: float | None = None
@@ -134,13 +133,13 @@ class EndpointState:
         """A request that has worked before, if the probe may be the cause of the trouble."""
         name = probe.service.name
         streak = self._states[name].streak
-        if not streak or streak.turned_away or name not in self.answered:
+        if not streak or streak.turned_away or name not in self._worked:
             return None
         suspect = self._probe_order(probe)[1] or streak.probes >= 3 * _PROBES_OF_A_PROMPT
         streak.repeated = suspect and not streak.repeated
         if not streak.repeated:
             return None
-        request, price = self.answered[name]
+        request, price = self._worked[name]
         stand_in = Call(
             probe.service, b"", probe.place, request, sharing=probe.sharing, price=price
         )
@@ -165,11 +164,18 @@ class EndpointState:
         suspect = state.failed_probes[_suspect(call)] >= _PROBES_OF_A_PROMPT
         return state.streak.probes if state.streak else 0, suspect, call.place
 
+    def note_worked(self, service: Service, request: Query | Send, price: Price = FREE) -> None:
+        """A request that has worked, in any run, can test the service during an outage."""
+        if service.name not in self._worked:
+            self._worked[service.name] = request, price
+
     def note_reply(self, call: Call, cost: Cost, *, answered: bool) -> None:
         """Any reply shows that the service is up, even one with no verdict."""
         state = self._states[call.service.name]
         if answered or cost.usd:
             state.price_unknown = False
+        if answered and call.draws == 1:
+            self.note_worked(call.service, call.request, call.price)
         if state.streak and call.attempt and call.attempt.id > state.streak.began_at_attempt:
             if state.paused:
                 self._next_probe = -math.inf
@@ -208,13 +214,13 @@ class EndpointState:
             state.failed_probes[_suspect(call)] += not streak.turned_away
             tried = retry.max_outage is not None or streak.probes >= _LEAST_PROBES
             if tried and (seconds := now - streak.paused_at) >= self._patience(retry):
-                hint = "" if self.answered else ", with no answer at all in this run"
+                hint = "" if self._worked else ", with no answer at all in this run"
                 raise OracleDead(f"Gave up after {seconds:,.0f} seconds of outage{hint}: {fault}")
             self._schedule_probe(call, fault, streak.probes)
         return not (call.probe or streak.turned_away)
 
     def _patience(self, retry: Retry) -> float:
-        unheard = retry.max_outage is None and not self.answered
+        unheard = retry.max_outage is None and not self._worked
         return retry.longest_outage * (_PATIENCE_IF_UNHEARD if unheard else 1)
 
     def _schedule_probe(self, call: Call, fault: TryAgain, failed: int) -> None:

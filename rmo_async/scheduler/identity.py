@@ -141,7 +141,7 @@ async def _changed_verdicts(
     async def score(ticket: Ticket) -> float:
         with anyio.fail_after(oracle.timeout):
             outcome = checked_outcome([oracle], ticket.pair, await oracle.compare(ticket.pair))
-        return outcome.score or 0.0
+        return outcome.scores[0] or 0.0
 
     now = {ticket: await score(ticket) for ticket in tickets}
     changes = {

@@ -5,7 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property, lru_cache
 from itertools import islice
 from numbers import Integral, Real
@@ -20,18 +20,20 @@ from rmo_async.protocol import MAX_ITEMS, Grades, OracleView, Problem, Until
 from rmo_async.text import storable
 
 
-@dataclass(frozen=True)
+@dataclass
 class Job:
+    """Its fields are the arguments of `rank` that have the same names."""
+
     items: Sequence[str]
     oracles: Sequence[Oracle]
-    top: int | None
-    delta: float
-    tolerance: float | None
-    budget: Budget
-    seed: int
-    until: Until
-    style_control: bool
+    top: int | None = None
+    delta: float = 0.05
+    tolerance: float | None = None
+    seed: int = 0
+    until: Until = "stable"
+    style_control: bool = False
     baseline: str | None = None
+    budget: Budget = field(default_factory=Budget)
 
     @classmethod
     def checked(
@@ -39,61 +41,53 @@ class Job:
         items: Iterable[str],
         oracles: Iterable[Oracle | Compare] | Oracle | Compare,
         *,
-        top: int | None = None,
-        delta: float = 0.05,
-        tolerance: float | None = None,
         budget: Budget | None = None,
-        seed: int = 0,
-        until: Until = "stable",
-        style_control: bool = False,
-        baseline: str | None = None,
+        **settings: Any,
     ) -> "Job":
-        check_amount("top", top, positive=True, whole=True)
-        check_amount("tolerance", tolerance)
-        if not (isinstance(delta, Real) and 0 < delta < 1):
-            raise InputError(f"delta must be between 0 and 1, not {delta!r}.")
-        if not isinstance(seed, Integral) or seed < 0:
-            raise InputError(f"seed must be a whole number of 0 or more, not {seed!r}.")
         if not isinstance(budget, Budget | None):
             raise InputError(f"budget must be a Budget, such as Budget(calls=500), not {budget!r}.")
-        if until not in get_args(Until):
-            raise InputError(f"Unknown until {until!r}. {suggest(str(until), get_args(Until))}")
-        if style_control not in (True, False):
-            raise InputError(f"style_control must be true or false, not {style_control!r}.")
         names = _checked_items(items)
-        if top is not None and top > len(names):
-            raise InputError(f"top is {top}, but there are only {len(names)} items.")
-        if baseline is not None and baseline not in names:
-            raise InputError(
-                f"The baseline {baseline!r} is not among the items. {suggest(str(baseline), names)}"
-            )
-        judges = _checked_oracles(oracles, names)
-        tolerance = None if tolerance is None else float(tolerance)
-        budget = budget or Budget()
-        job = cls(
-            names,
-            judges,
-            top and int(top),
-            float(delta),
-            tolerance,
-            budget,
-            int(seed),
-            "proven" if tolerance == 0 else until,
-            bool(style_control),
-            baseline and str.__str__(baseline),
-        )
+        job = cls(names, _checked_oracles(oracles, names), budget=budget or Budget(), **settings)
+        job._check_settings()
+        job._make_settings_plain()
         _check_names("oracles", [service.name for service in job.services])
         for oracle, view in zip(job.oracles, job.views, strict=True):
-            if style_control and oracle.weight and not overrides(oracle, "style"):
+            if job.style_control and oracle.weight and not overrides(oracle, "style"):
                 raise InputError(
                     f"style_control needs the answers' texts, and oracle {oracle.name!r} has none."
                 )
-            if tolerance == 0 and oracle.weight and not (view.finite or job.caps(oracle)):
+            if job.tolerance == 0 and oracle.weight and not (view.finite or job.caps(oracle)):
                 raise InputError(
                     f"With tolerance 0, oracle {oracle.name!r} would compare equal items for "
                     "ever. Set a budget of calls, or a tolerance above 0."
                 )
         return job
+
+    def _check_settings(self) -> None:
+        check_amount("top", self.top, positive=True, whole=True)
+        check_amount("tolerance", self.tolerance)
+        if not (isinstance(self.delta, Real) and 0 < self.delta < 1):
+            raise InputError(f"delta must be between 0 and 1, not {self.delta!r}.")
+        if not isinstance(self.seed, Integral) or self.seed < 0:
+            raise InputError(f"seed must be a whole number of 0 or more, not {self.seed!r}.")
+        if (until := self.until) not in get_args(Until):
+            raise InputError(f"Unknown until {until!r}. {suggest(str(until), get_args(Until))}")
+        if self.style_control not in (True, False):
+            raise InputError(f"style_control must be true or false, not {self.style_control!r}.")
+        if self.top is not None and self.top > len(self.items):
+            raise InputError(f"top is {self.top}, but there are only {len(self.items)} items.")
+        if self.baseline is not None and self.baseline not in self.items:
+            hint = suggest(str(self.baseline), self.items)
+            raise InputError(f"The baseline {self.baseline!r} is not among the items. {hint}")
+
+    def _make_settings_plain(self) -> None:
+        """A numpy number prints differently from Python's, and would change the job's hash."""
+        self.top, self.seed = self.top and int(self.top), int(self.seed)
+        self.delta, self.style_control = float(self.delta), bool(self.style_control)
+        self.tolerance = None if self.tolerance is None else float(self.tolerance)
+        self.baseline = self.baseline and str.__str__(self.baseline)
+        if self.tolerance == 0:
+            self.until = "proven"
 
     @property
     def notes(self) -> list[str]:
@@ -158,7 +152,7 @@ class Job:
     @property
     def arguments(self) -> dict[str, Any]:
         """The keywords with which `rank` runs this job."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {one.name: getattr(self, one.name) for one in fields(self)}
 
     @cached_property
     def suppliers(self) -> list[Service]:

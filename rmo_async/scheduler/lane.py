@@ -3,14 +3,12 @@
 import asyncio
 import math
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextvars import ContextVar
 from functools import partial
 
 import anyio
-from anyio.abc import TaskGroup
 
-from rmo_async.journal.store import Journal
 from rmo_async.oracles.batcher import Deferred
 from rmo_async.oracles.faults import NoVerdict
 from rmo_async.oracles.function import FunctionOracle
@@ -18,8 +16,8 @@ from rmo_async.oracles.oracle import Oracle
 from rmo_async.scheduler.batches import BatchQueue
 from rmo_async.scheduler.call import SUBMITTED, Call
 from rmo_async.scheduler.caller import Caller
-from rmo_async.scheduler.lookup import Lookup
 from rmo_async.scheduler.queries import Ticket
+from rmo_async.scheduler.run_state import RunState
 
 # A ticket is overdue once it has taken this many times as long as nine in ten of the recent ones.
 _TIMES_THE_USUAL, _RECENT = 1.5, 64
@@ -33,25 +31,12 @@ PREPARING: ContextVar[int] = ContextVar("place of the ticket being prepared", de
 
 class Lane:
     def __init__(
-        self,
-        oracle: Oracle,
-        lookup: Lookup,
-        journal: Journal,
-        caller: Caller,
-        batches: BatchQueue | None,
-        workers: TaskGroup,
+        self, oracle: Oracle, run: RunState, caller: Caller, batches: BatchQueue | None
     ) -> None:
-        self.oracle = oracle
+        self.oracle, self._run, self._caller, self._batches = oracle, run, caller, batches
         self.slow = any(service.batcher for service in (oracle, *oracle.suppliers()))
         self.tickets: deque[Ticket] = deque()
-        self.on_answer: Callable[[Ticket], None] = lambda ticket: None
-        self._lookup = lookup
-        self._journal = journal
-        self._caller = caller
-        self._batches = batches
-        self._workers = workers
-        self._worked = caller.endpoints[oracle.name].answered
-        """A request that has worked, in any run, can test the endpoint during an outage."""
+        """Those that wait for a worker."""
         self._clock = asyncio.get_running_loop().time
         self._durations: deque[float] = deque(maxlen=_RECENT)
         # How long a thread or a batch of scores takes depends on what else the process is doing.
@@ -59,17 +44,12 @@ class Lane:
         self._in_process = threaded or (oracle.grades is not None and not oracle.endpoint)
         self._started = 0
         self._idle: list[anyio.Event] = []
+        self._person_waits: anyio.Event | None = None
+        self._method_was_asked = False
 
     @property
     def idle(self) -> bool:
         return len(self._idle) == self._started and not self.tickets
-
-    def unsent(self) -> tuple[bool, bool]:
-        """For people: whether any ticket has yet to reach them, and whether all slots are taken."""
-        calls = self._caller.pending.values()
-        out = sum(call.service is self.oracle and call.state is SUBMITTED for call in calls)
-        busy = self._started - len(self._idle)
-        return busy > out or bool(self.tickets), out >= self.oracle.concurrency
 
     def overdue_at(self, ticket: Ticket) -> float:
         """A person is overdue from the start. A batch never is, nor a call before any has ended."""
@@ -92,19 +72,18 @@ class Lane:
                 self._idle.pop().set()
             elif self._started < self.oracle.concurrency:
                 self._started += 1
-                self._workers.start_soon(self._work)
+                self._run.workers.start_soon(self._work)
 
     def _needs_a_worker(self, ticket: Ticket) -> bool:
         """Answer it from the journal, or tie it to a call. True if a worker must send that call."""
-        oracle, caller = self.oracle, self._caller
-        self._lookup.find(ticket)
-        if self._lookup.is_settled(ticket):
-            if oracle.name not in self._worked and ticket.has_stored_verdict:
-                self._worked[oracle.name] = ticket.query, oracle.worst_case(ticket.query)
-            self.on_answer(ticket)
+        caller, lookup = self._caller, self._run.lookup
+        lookup.find(ticket)
+        if ticket.answer and lookup.is_settled(ticket):
+            if ticket.has_stored_verdict:
+                caller.endpoints[self.oracle.name].note_worked(self.oracle, ticket.query)
             return False
         if is_new := ticket.key not in caller.pending:
-            ticket.call = self._lookup.call_for(ticket)
+            ticket.call = lookup.call_for(ticket)
             (self._batches or caller).begin(ticket.call)
         else:
             ticket.call = caller.join(ticket.key, ticket.place)
@@ -113,10 +92,8 @@ class Lane:
 
     def _on_result(self, ticket: Ticket, call: Call) -> None:
         ticket.call = None
-        self._lookup.find_after(ticket, call)
-        if self._lookup.is_settled(ticket):
-            self.on_answer(ticket)
-        else:  # Its group was too long, so it needs a smaller call.
+        self._run.lookup.find_after(ticket, call)
+        if not self._run.lookup.is_settled(ticket):  # Its group was too long, and has been split.
             ticket.started = None
             self.add(ticket)
 
@@ -144,24 +121,25 @@ class Lane:
 
     async def _prepare(self, ticket: Ticket) -> bool:
         """Buy the answers that its call will show. True if there is then a call to send."""
-        oracle, caller = self.oracle, self._caller
-        key = self._lookup.unprepared_key(ticket)
+        oracle, run = self.oracle, self._run
+        key = run.lookup.unprepared_key(ticket)
         try:
-            if not (failure := self._journal.find(key)):
-                PREPARING.set(ticket.place)
-                await self._lookup.prepare(ticket, lambda one, query: one.prepare(query))
-                return self._needs_a_worker(ticket)
+            if failure := run.journal.find(key):
+                ticket.answer = failure
+                return False
+            PREPARING.set(ticket.place)
+            await run.lookup.prepare(ticket, lambda one, query: one.prepare(query))
+            return self._needs_a_worker(ticket)
         except Deferred as deferred:
             deferred.then(partial(self.add, ticket))
-            return False
         except NoVerdict as fault:
-            failure = caller.store_failure(oracle, key, ticket.call_name(oracle), str(fault))
+            name, run.last_fault = ticket.call_name(oracle), f"{oracle.name}: {fault}"
+            ticket.answer = run.settlement.store_failure(oracle, key, name, str(fault))
+            self._caller.changed.set()
         except Exception as error:
-            await caller.give_up(oracle, error)
+            await self._caller.give_up(oracle, error)
         finally:
-            caller.wake_the_run()
-        ticket.answer = failure
-        self.on_answer(ticket)
+            run.wakeup.set()
         return False
 
     def drop_all_but(self, wanted: Collection[Ticket]) -> None:
@@ -169,7 +147,30 @@ class Lane:
         keys = {ticket.key for ticket in wanted if ticket.key}
         self.tickets = deque(one for one in self.tickets if one in wanted or one.key in keys)
 
-    def read_unread(self, ticket: Ticket) -> None:
-        """Settle a call whose reply a batch has already given."""
-        if self._batches:
-            self._batches.begin(self._lookup.call_for(ticket))
+    # People who have nothing to do
+
+    async def ask_more(self) -> None:
+        """Wait until the method has asked for more of this oracle, or has nothing more to ask."""
+        if not self._run.stopped:
+            self._run.wakeup.set()
+            self._person_waits = self._person_waits or anyio.Event()
+            await self._person_waits.wait()
+
+    def should_ask_the_method(self, *, has_more: bool) -> bool:
+        """Call it when the method waits. True if it should be resumed to find people work."""
+        if not self._person_waits:
+            return False
+        calls = self._caller.pending.values()
+        out = sum(call.service is self.oracle and call.state is SUBMITTED for call in calls)
+        unsent = self._started - len(self._idle) > out or bool(self.tickets)
+        if unsent and out < self.oracle.concurrency and not self._run.ledger.short:
+            return False  # More is on its way.
+        self._method_was_asked = has_more and not (unsent or self._method_was_asked)
+        if not self._method_was_asked:
+            self.release_people()
+        return self._method_was_asked
+
+    def release_people(self) -> None:
+        if self._person_waits:
+            self._person_waits.set()
+        self._person_waits = None

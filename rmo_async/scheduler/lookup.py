@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from statistics import fmean
 
 from rmo_async.journal.format import RETRIED, SPLIT
-from rmo_async.journal.results import Result, Results
+from rmo_async.journal.results import MemoryJournal, StoredResult
 from rmo_async.oracles.batcher import Deferred
 from rmo_async.oracles.faults import NoVerdict
 from rmo_async.oracles.oracle import Ballot, Oracle, Query
@@ -16,13 +16,13 @@ from rmo_async.scheduler.queries import Ticket, VerdictKeys, judgment_key
 
 
 class Lookup:
-    def __init__(self, job: Job, keys: Mapping[str, VerdictKeys], journal: Results) -> None:
+    def __init__(self, job: Job, keys: Mapping[str, VerdictKeys], journal: MemoryJournal) -> None:
         self.keys = keys
         self._oracles, self._sharing = job.oracles, job.sharing
         self._journal = journal
-        self.turned_down: dict[bytes, tuple[Ticket, Sequence[Ballot]]] = {}
+        self.reopened: dict[bytes, tuple[Ticket, Sequence[Ballot]]] = {}
         """Stored verdicts of people whose votes no longer count, by key."""
-        self.consulted: set[int] = set()
+        self.intermediate: set[int] = set()
         """Results that led to an answer without being one: a split group's, or votes recounted."""
 
     def find(self, ticket: Ticket, last_result: float = math.inf) -> None:
@@ -32,10 +32,10 @@ class Lookup:
             ticket.answer = checked_verdict(oracle, ticket.pair, known)
             return
         while (found := self._stored(ticket, last_result)) and found.flags & SPLIT:
-            self.consulted.add(found.id)
+            self.intermediate.add(found.id)
             ticket.show(_two_thirds(ticket.query.shown, *ticket.pair[:2]))
         if oracle.by_people and found and found.total is not None:
-            self.consulted.add(found.id)
+            self.intermediate.add(found.id)
             found = self.recount(ticket, self._journal.ballots(found), found)
         ticket.answer = found
 
@@ -46,7 +46,7 @@ class Lookup:
         else:
             self.find(ticket)
 
-    def _stored(self, ticket: Ticket, last_result: float) -> Result | None:
+    def _stored(self, ticket: Ticket, last_result: float) -> StoredResult | None:
         index, query, journal = ticket.request.oracle, ticket.query, self._journal
         oracle, asked = self._oracles[index], self._sharing[index][0]
         key = ticket.key = self.keys[asked.name].of(query, ticket.draws)
@@ -62,7 +62,11 @@ class Lookup:
     def is_due(self, ticket: Ticket) -> bool:
         """Whether its answer is a failure that should be retried. A failed draw never is."""
         answer = ticket.answer
-        return isinstance(answer, Result) and self._journal.is_due(answer) and ticket.draw is None
+        return (
+            isinstance(answer, StoredResult)
+            and self._journal.is_due(answer)
+            and ticket.draw is None
+        )
 
     def is_settled(self, ticket: Ticket) -> bool:
         """Whether it has an answer. A failure that is due for a retry is cleared first."""
@@ -79,8 +83,8 @@ class Lookup:
         return Call(sharing[0], ticket.key, ticket.place, ticket.query, name, ticket.draws, sharing)
 
     def recount(
-        self, ticket: Ticket, ballots: Sequence[Ballot], stored: Result | None = None
-    ) -> Result | None:
+        self, ticket: Ticket, ballots: Sequence[Ballot], stored: StoredResult | None = None
+    ) -> StoredResult | None:
         """People's verdict by the votes that count now. If it is new, it is stored at no cost."""
         oracle = self._oracles[ticket.request.oracle]
         counted = oracle.recount(ticket.pair, ballots)
@@ -88,17 +92,18 @@ class Lookup:
             return stored
         if not counted:
             if stored:
-                self.turned_down[ticket.key] = ticket, ballots
+                self.reopened[ticket.key] = ticket, ballots
             return None
-        self.turned_down.pop(ticket.key, None)
+        self.reopened.pop(ticket.key, None)
         self._journal.end_submission(ticket.key)
+        retried = ticket.key in self._journal.failed_before and not oracle.repeatable
         return self._journal.put_result(
             ticket.key,
             oracle.name,
             ticket.call_name(oracle),
             fmean(ballot.score for ballot in counted),
             "\n".join(one.in_words for one in counted),
-            RETRIED * (ticket.key in self._journal.doubted and not oracle.repeatable),
+            RETRIED if retried else 0,
             counted,
         )
 

@@ -1,14 +1,11 @@
-"""What a run tells of itself: log events, and the best answer so far for listener and journal."""
+"""Decides when to ask the method for its best answer so far, and gives that to the journal."""
 
-import logging
 import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import anyio
-import structlog
 
 from rmo_async.journal.runs import JobHistory
 from rmo_async.ranking import RunResult
@@ -19,34 +16,6 @@ _SAVE_EVERY_SECONDS = 2.0
 _CHECKPOINT_GROWTH = 1.15
 # Looking may take this much time at first, and then this share of the run's.
 _FREE_SECONDS, _SHARE_OF_TIME = 0.25, 0.05
-
-
-_LOGGER = logging.getLogger("rmo_async")
-_LOGGER.addHandler(logging.NullHandler())
-
-
-class Events:
-    """The host's logging set-up is used as it is, and never changed."""
-
-    def __init__(self, run: int) -> None:
-        hosted = structlog.is_configured()
-        # Left unconfigured, structlog would print every event to standard output.
-        logger = (
-            structlog.get_logger("rmo_async")
-            if hosted
-            else structlog.wrap_logger(
-                _LOGGER,
-                wrapper_class=structlog.stdlib.BoundLogger,
-                processors=[
-                    structlog.stdlib.filter_by_level,
-                    structlog.processors.KeyValueRenderer(key_order=["event"]),
-                ],
-            )
-        )
-        self.log: Any = logger.bind(run=run)
-        self.every_call = hosted or _LOGGER.isEnabledFor(logging.DEBUG)
-        """Whether anyone may hear the debug event of each call, which is slow to build."""
-        self.last_fault: str | None = None
 
 
 class Monitor:

@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import replace
 
 from rmo_async.errors import RmoError
-from rmo_async.journal.results import Results
+from rmo_async.journal.results import MemoryJournal
 from rmo_async.oracles.faults import Fault, TryAgain
 from rmo_async.oracles.oracle import Query
 from rmo_async.protocol import Method, Reply, Request
@@ -14,11 +14,11 @@ from rmo_async.scheduler.health import health_of, how_it_ended
 from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.lookup import Lookup
 from rmo_async.scheduler.money import Ledger
-from rmo_async.scheduler.outcomes import checked_outcome
+from rmo_async.scheduler.outcomes import CheckedOutcome, checked_outcome
 from rmo_async.scheduler.queries import Ticket, Tickets, VerdictKeys
-from rmo_async.scheduler.settlement import Answer, Settlement
+from rmo_async.scheduler.settlement import Settlement
 from rmo_async.scheduler.stepper import MethodStepper
-from rmo_async.scheduler.votes import Votes, lone_reply, reply_to
+from rmo_async.scheduler.votes import VoteRecorder, lone_reply, reply_to
 
 # No time passes here, so an outage is measured in calls.
 _LONGEST_OUTAGE = 100
@@ -67,9 +67,12 @@ def run_offline(job: Job, method: Method, name: str) -> RunResult:
 class _Caller:
     def __init__(self, job: Job) -> None:
         # Nothing is kept, so a name will do for a fingerprint, which can be slow to make.
-        keys, results = {one.name: VerdictKeys(one, one.name) for one in job.oracles}, Results()
+        keys, results = (
+            {one.name: VerdictKeys(one, one.name) for one in job.oracles},
+            MemoryJournal(),
+        )
         self.ledger = Ledger(job.budget, job.services, {})
-        self.votes = Votes(job, results, self.ledger, self._fail)
+        self.votes = VoteRecorder(job, results, self.ledger, self._fail)
         self.new: list[Ticket] = []
         """The answers to the request under way that are new to this run."""
         self._tickets = Tickets(job)
@@ -112,7 +115,7 @@ class _Caller:
                 self._fail(f"Oracle {oracle.name!r}: {outcome}")
 
 
-def _send(call: Call) -> Answer | Fault:
+def _send(call: Call) -> CheckedOutcome | Fault:
     oracle, query, draws = call.sharing[0], call.to_send(), call.draws
     assert isinstance(query, Query)
     try:

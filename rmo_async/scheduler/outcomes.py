@@ -12,45 +12,38 @@ from rmo_async.budget import Cost, check_amount
 from rmo_async.errors import BadVerdict, InputError
 from rmo_async.oracles.oracle import Ballot, Oracle, Ordering, Query, Verdict
 
-_COMMON = {score: Verdict(score) for score in (0.0, 0.5, 1.0)}
+_UNKNOWN_COST = Cost()
 _ORDERINGS = Ordering, list, tuple, dict, np.ndarray
 
 
-class Judgment(NamedTuple):
-    oracle: Oracle
-    left: str
-    right: str
-    score: float | None
+class CheckedOutcome(NamedTuple):
+    """What one call brought: a verdict, an ordering, or a live model's text."""
 
-
-class Judgments(NamedTuple):
-    """An `Ordering`, as a verdict or a failure for each pair and each oracle."""
-
-    all: list[Judgment]
+    scores: Sequence[float | None]
+    """For each oracle that shares the call, one for each pair of the items shown, in turn.
+    None is no verdict."""
     cost: Cost
-    reason: str | None
-
-    @property
-    def score(self) -> float | None:
-        """The asked oracle's verdict on the query's `left` and `right`."""
-        return self.all[0].score
+    text: str | None = None
+    """The judge's reasons, or the text that was bought."""
+    ballots: Sequence[Ballot] = ()
 
 
-class Text(NamedTuple):
-    """What a supplier wrote."""
-
-    text: str
-    cost: Cost
+def bought_text(text: str, cost: Cost) -> CheckedOutcome:
+    """Its score only marks it as no failure."""
+    return CheckedOutcome((0.0,), cost, text)
 
 
 def checked_outcome(
     sharing: Sequence[Oracle], query: Query, outcome: Any, draws: int = 1
-) -> Verdict | Judgments:
+) -> CheckedOutcome:
     """`sharing` has the oracles that the call answers for. The first of them was asked."""
     oracle = sharing[0]
-    plain = not query.shown and len(sharing) == 1
-    if plain and not isinstance(outcome, _ORDERINGS):
-        return checked_verdict(oracle, query, outcome, draws)
+    if not query.shown and len(sharing) == 1:
+        if type(outcome) is float and 0 <= outcome <= draws:
+            return CheckedOutcome((outcome,), _UNKNOWN_COST)
+        if not isinstance(outcome, _ORDERINGS):
+            verdict = checked_verdict(oracle, query, outcome, draws)
+            return CheckedOutcome((verdict.score,), verdict.cost, verdict.reason, verdict.ballots)
     ordering = outcome if isinstance(outcome, Ordering) else Ordering(outcome)
     by_name = ordering.values
     if not isinstance(by_name, Mapping):
@@ -60,17 +53,9 @@ def checked_outcome(
                 "others, so it must return an Ordering with values for each oracle's name."
             )
         by_name = {oracle.name: by_name}
-    judgments = [
-        Judgment(one, left, right, score)
-        for one in sharing
-        for (left, right), score in zip(
-            combinations(query.items, 2),
-            _pair_scores(one, query, by_name.get(one.name)),
-            strict=True,
-        )
-    ]
+    scores = [x for one in sharing for x in _pair_scores(one, query, by_name.get(one.name))]
     reason = None if ordering.reason is None else str(ordering.reason)
-    return Judgments(judgments, _checked_cost(oracle, ordering.cost), reason)
+    return CheckedOutcome(scores, _checked_cost(oracle, ordering.cost), reason)
 
 
 def _pair_scores(oracle: Oracle, query: Query, values: Any) -> Sequence[float | None]:
@@ -95,8 +80,6 @@ def _is_number(value: Any) -> bool:
 
 
 def checked_verdict(oracle: Oracle, query: Query, outcome: object, draws: int = 1) -> Verdict:
-    if type(outcome) is float and 0 <= outcome <= draws:
-        return _COMMON.get(outcome) or Verdict(outcome)
     verdict = outcome if isinstance(outcome, Verdict) else None
     score = verdict.score if verdict else outcome
     if not (isinstance(score, Real | np.bool_) and 0 <= float(score) <= draws):

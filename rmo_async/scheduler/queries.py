@@ -1,6 +1,6 @@
 """Translates between a method's requests, an oracle's queries and the journal's keys."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from hashlib import blake2b
 from itertools import pairwise
@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from rmo_async.errors import MethodError
-from rmo_async.journal.results import CallName, Result
+from rmo_async.journal.results import CallName, StoredResult
 from rmo_async.oracles.oracle import Oracle, Query, Verdict
 from rmo_async.oracles.service import Service
 from rmo_async.protocol import Request
@@ -34,19 +34,28 @@ class Ticket:
     """In the order asked."""
     key: bytes = b""
     """The key of the call that answers it."""
-    answer: Result | Verdict | None = None
+    answer: StoredResult | Verdict | None = None
     """From the journal, or the oracle's `known_verdict`."""
     call: Call | None = None
     started: float | None = None
     """When a worker took it up."""
+    repeats_another: bool = False
+    """True if its group was cut down to a call whose verdict another request has been given."""
 
     @property
-    def result(self) -> Result | None:
-        return self.answer if isinstance(self.answer, Result) else None
+    def observation(self) -> Hashable:
+        """Equal for tickets that have one and the same verdict, whichever requests asked for it."""
+        # A draw's seed depends on the group as it was asked for, so two groups never share a draw.
+        shown = self.query.shown if self.draw is None else self.request.shown
+        return self.request[:4], shown, self.draw, self.draws
+
+    @property
+    def result(self) -> StoredResult | None:
+        return self.answer if isinstance(self.answer, StoredResult) else None
 
     @property
     def has_stored_verdict(self) -> bool:
-        return isinstance(self.answer, Result) and self.answer.total is not None
+        return isinstance(self.answer, StoredResult) and self.answer.total is not None
 
     def show(self, items: tuple[str, ...]) -> None:
         shown = items if len(items) > 2 else ()

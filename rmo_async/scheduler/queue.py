@@ -2,18 +2,20 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import repeat
 
 import anyio
 
-from rmo_async.protocol import Reply, Request
+from rmo_async.protocol import Reply, Request, Step
+from rmo_async.scheduler.batches import BatchQueue
 from rmo_async.scheduler.call import Call
-from rmo_async.scheduler.job import Job
+from rmo_async.scheduler.caller import Caller
 from rmo_async.scheduler.lane import Lane
 from rmo_async.scheduler.queries import Ticket, Tickets
-from rmo_async.scheduler.votes import Votes, reply_to
+from rmo_async.scheduler.run_state import RunState
+from rmo_async.scheduler.votes import VoteRecorder, reply_to
 
 # At most about this many tickets wait for a worker, so memory is flat however much a method asks.
 _WINDOW = 1024
@@ -30,10 +32,16 @@ class _Asked:
 
 
 class TicketQueue:
-    def __init__(self, job: Job, lanes: Sequence[Lane], votes: Votes) -> None:
-        """`lanes` has one for each oracle. Oracles that share their calls share one."""
-        self._lanes, self._distinct = lanes, set(lanes)
-        self._votes = votes
+    def __init__(
+        self, run: RunState, caller: Caller, batches: Mapping[str, BatchQueue], votes: VoteRecorder
+    ) -> None:
+        job, self._votes = run.job, votes
+        self.lanes = {
+            one.name: Lane(one, run, caller, batches.get(one.name)) for one, *_ in job.sharing
+        }
+        self._lane_of = [self.lanes[sharing[0].name] for sharing in job.sharing]
+        """For each oracle. Those that share their calls share a lane."""
+        self._patient = False
         self._make = Tickets(job)
         self._window = _WINDOW + 4 * sum(oracle.concurrency for oracle in job.oracles)
         self._requests: deque[Request] = deque()
@@ -42,20 +50,18 @@ class TicketQueue:
         self._places = 0
         self._tickets: deque[tuple[Ticket, _Asked]] = deque()
         self._ready: deque[_Asked] = deque()
-        self._arrived: list[Ticket] = []
         self._unsent: dict[Ticket, None] = {}
         """Answers that are new to this run, until the method is sent them."""
         self.passed_over: dict[Ticket, _Asked] = {}
         """Tickets that were overdue, and whose replies will come out of order."""
-        for lane in self._distinct:
-            lane.on_answer = self._on_answer
 
-    def ask(self, requests: Iterable[Request]) -> None:
-        self._requests.extend(requests)
+    def ask(self, step: Step) -> None:
+        self._patient = step.patient
+        self._requests.extend(step.ask)
 
     def admit(self) -> bool:
         """Hand tickets to the lanes. True if it stopped only to let other tasks run."""
-        queued = sum(len(lane.tickets) for lane in self._distinct)
+        queued = sum(len(lane.tickets) for lane in self.lanes.values())
         room = min(self._window - queued, _MOST_TICKETS - len(self._tickets))
         for _ in range(min(room, _WINDOW)):
             if (entry := next(self._expanding, None)) is None:
@@ -68,12 +74,8 @@ class TicketQueue:
             ticket = entry[0]
             ticket.place = self._places = self._places + 1
             self._tickets.append(entry)
-            self._lanes[ticket.request.oracle].add(ticket)
+            self._lane_of[ticket.request.oracle].add(ticket)
         return room > 0
-
-    def _on_answer(self, ticket: Ticket) -> None:
-        if ticket in self.passed_over:
-            self._arrived.append(ticket)
 
     def collect(self, pass_over_until: int = 0) -> int:
         """Take answered tickets in order, up to the first gap. Returns the replies now ready.
@@ -81,8 +83,7 @@ class TicketQueue:
         While fewer than `pass_over_until` are ready, an overdue ticket is passed over.
         """
         tickets, ready = self._tickets, self._ready
-        while self._arrived:
-            ticket = self._arrived.pop()
+        for ticket in [one for one in reversed(self.passed_over) if one.answer]:
             if self._count(ticket, asked := self.passed_over.pop(ticket)):
                 ready.appendleft(asked)
         while tickets:
@@ -110,7 +111,7 @@ class TicketQueue:
         if not self._tickets:
             return math.inf
         ticket, _ = self._tickets[0]
-        return self._lanes[ticket.request.oracle].overdue_at(ticket)
+        return self._lane_of[ticket.request.oracle].overdue_at(ticket)
 
     @property
     def only_overdue_left(self) -> bool:
@@ -118,7 +119,9 @@ class TicketQueue:
 
     @property
     def held_back(self) -> int:
-        """Answered tickets that lie behind one with no answer."""
+        """Answered tickets that the method cannot be sent, as an older one has no answer."""
+        if not self._patient:
+            return 0
         return sum(ticket.answer is not None for ticket, _ in self._tickets)
 
     def give(self, count: int) -> list[Reply]:

@@ -14,7 +14,7 @@ from typing import Any
 
 from rmo_async.errors import errors_in
 from rmo_async.journal.copying import copy_results
-from rmo_async.journal.runs import Finished, JobHistory
+from rmo_async.journal.runs import FinishedRun, JobHistory
 from rmo_async.journal.store import Journal
 from rmo_async.oracles.oracle import overrides
 from rmo_async.oracles.service import is_built_in
@@ -25,7 +25,7 @@ from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.lookup import Lookup
 from rmo_async.scheduler.queries import Ticket, hashed
 from rmo_async.scheduler.stored import StoredVerdicts
-from rmo_async.scheduler.votes import Votes, identity, lone_reply
+from rmo_async.scheduler.votes import VoteRecorder, lone_reply
 from rmo_async.text import counted
 
 
@@ -54,8 +54,8 @@ class Resumption:
         """The tickets from which `Problem.stored` was made."""
         self._due: list[Ticket] = []
         self._memos = self.history.memos()
-        self._has_copies = False
-        self._finished_elsewhere: Finished | None = None
+        self._has_copies = self.retry_failed = False
+        self._finished_elsewhere: FinishedRun | None = None
 
     async def pick_up(self, reuse: Sequence[Path], *, retry_failed: bool) -> None:
         """Decide which failures are due, take what other journals have, and fix the start."""
@@ -77,13 +77,15 @@ class Resumption:
         saved = await other.saved_result()
         found = saved[1] if saved else await other.stored_now()
         await other.stored.recall_answers()
-        results = {ticket.result.id for ticket in found if ticket.result} | other.lookup.consulted
-        texts = other.stored.texts
+        results = {
+            ticket.result.id for ticket in found if ticket.result
+        } | other.lookup.intermediate
+        texts = other.stored.texts_used
         copies = copy_results(results.union(*texts.values()), other.journal, self.journal)
         self._has_copies |= bool(copies)
         self.stored.known_elsewhere += [x.request for x in found if x.answer and not x.result]
         for supplier, ids in texts.items():
-            self.stored.texts[supplier].update(copies[id] for id in ids if id in copies)
+            self.stored.texts_used[supplier].update(copies[id] for id in ids if id in copies)
         if saved and not self._finished_elsewhere:
             self._finished_elsewhere = saved[0]._replace(has_its_votes=False, repeats=None)
         # Two runs' steps cannot be mixed, so the other's are taken only if they continue ours.
@@ -101,7 +103,7 @@ class Resumption:
         # Once a run of this job has searched for verdicts under other names, its votes name them.
         return await self.stored.now(search=self._has_copies or not self.history.has_votes())
 
-    async def saved_result(self) -> tuple[Finished, list[Ticket]] | None:
+    async def saved_result(self) -> tuple[FinishedRun, list[Ticket]] | None:
         """The job's finished run, if nothing has happened since that could change its result."""
         job, journal = self.job, self.journal
         # A user's method may have been edited, and a check's requests are no part of its job.
@@ -141,7 +143,7 @@ class Resumption:
         problem.memo, problem.memos = start.memo, self._memos
         return problem
 
-    async def late(self, never_sent: Sequence[Ticket], votes: Votes) -> list[Ticket]:
+    async def late(self, never_sent: Sequence[Ticket], votes: VoteRecorder) -> list[Ticket]:
         """Every answer on the job's cells that the method has had neither as a reply nor as stored.
 
         Besides `never_sent`, these are the other judgments of its calls, whatever other jobs have
@@ -155,8 +157,8 @@ class Resumption:
         late = [*never_sent, *filter(votes.note, [*others, *self._due])]
         for ticket in self.given:
             votes.note(ticket)
-        given = {(identity(one), one.result) for one in self.given} if late else set()
-        return [ticket for ticket in late if (identity(ticket), ticket.result) not in given]
+        given = {(one.observation, one.result) for one in self.given} if late else set()
+        return [ticket for ticket in late if (ticket.observation, ticket.result) not in given]
 
     def costs_per_answer(self) -> tuple[dict[str, float], dict[str, float]]:
         """Each item's mean dollars and seconds for an answer, where they are known."""
@@ -164,7 +166,7 @@ class Resumption:
         knowing = [oracle for oracle in job.oracles if overrides(oracle, "answer_cost")]
         for item in job.items:
             cost = knowing[0].answer_cost(item) if knowing else (None, None)
-            if texts := self.stored.texts.get(item):
+            if texts := self.stored.texts_used.get(item):
                 cost = self.journal.mean_cost(texts)
             for known, mean in zip((usd, seconds), cost, strict=True):
                 if mean is not None:
@@ -188,14 +190,7 @@ def _settings(job: Job, method: str, options: Mapping[str, Any]) -> dict[str, An
         "version": version("rmo-async"),
         "method": method,
         "method_options": options,
-        "items": job.items,
-        "top": job.top,
-        "delta": job.delta,
-        "tolerance": job.tolerance,
-        "seed": job.seed,
-        "until": job.until,
-        "style_control": job.style_control,
-        "baseline": job.baseline,
+        **job.arguments,
         "budget": asdict(job.budget),
         "oracles": {
             one.name: one.settings() | {"timeout": one.timeout, "attempts": one.retry.attempts}

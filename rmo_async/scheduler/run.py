@@ -13,11 +13,10 @@ from functools import partial
 from typing import TypeVar, cast
 
 import anyio
-from anyio.abc import TaskGroup
 from anyio.lowlevel import checkpoint
 
 from rmo_async.errors import BadVerdict
-from rmo_async.journal.runs import Finished
+from rmo_async.journal.runs import FinishedRun
 from rmo_async.oracles.faults import OracleDead
 from rmo_async.oracles.oracle import Oracle
 from rmo_async.protocol import Reply, Step
@@ -26,19 +25,17 @@ from rmo_async.results.progress import Progress
 from rmo_async.scheduler.batches import BatchQueue
 from rmo_async.scheduler.call import SENT, SUBMITTED
 from rmo_async.scheduler.caller import Caller
-from rmo_async.scheduler.context import Context
-from rmo_async.scheduler.demand import Demand
+from rmo_async.scheduler.context import OracleContext
 from rmo_async.scheduler.health import health_of, how_it_ended
-from rmo_async.scheduler.lane import Lane
-from rmo_async.scheduler.money import Cap, Ledger
-from rmo_async.scheduler.monitor import REPORT_EVERY_SECONDS, Events, Monitor
+from rmo_async.scheduler.money import Cap
+from rmo_async.scheduler.monitor import REPORT_EVERY_SECONDS, Monitor
 from rmo_async.scheduler.queries import Ticket
 from rmo_async.scheduler.queue import TicketQueue
 from rmo_async.scheduler.resumption import Resumption
-from rmo_async.scheduler.settlement import Settlement
+from rmo_async.scheduler.run_state import RunState
+from rmo_async.scheduler.signals import Interrupt
 from rmo_async.scheduler.stepper import MethodStepper
-from rmo_async.scheduler.stopping import Ending, Interrupt
-from rmo_async.scheduler.votes import Votes, lone_reply
+from rmo_async.scheduler.votes import VoteRecorder, lone_reply
 
 T = TypeVar("T")
 
@@ -52,7 +49,7 @@ _HEAVY_SECONDS, _FADING = 0.005, 0.99
 _PROBES_OF_AN_OUTAGE = 3
 
 
-class Run:
+class Runner:
     def __init__(
         self,
         resumption: Resumption,
@@ -61,37 +58,19 @@ class Run:
         shared_caps: Mapping[str | None, Cap],
         wait: bool,
     ) -> None:
-        job, journal = self._job, self._journal = resumption.job, resumption.journal
         self._resumption, self._history = resumption, resumption.history
-        self._on_progress, self._wait = on_progress, wait
-        self._ending = ending = Ending()
-        self._events = Events(journal.run)
-        batched = {one.name: one for one in job.services if one.batcher}
-        submitted = [
-            one.attempt
-            for one in journal.submissions.values()
-            if one.attempt.service in batched and not one.collected
-        ]
-        self._ledger = ledger = Ledger(
-            job.budget, job.services, journal.spent_before, submitted, shared_caps
+        self._on_progress = on_progress
+        self._run = run = RunState(resumption, shared_caps, wait=wait)
+        self._caller = caller = Caller(run)
+        self._batches = {x.name: BatchQueue(x, run, caller) for x in run.job.services if x.batcher}
+        self._votes = VoteRecorder(
+            run.job, run.journal, run.ledger, partial(run.stop, "oracle-failed")
         )
-        settlement = Settlement(resumption.lookup.keys, journal, ledger)
-        self._caller = caller = Caller(job, journal, ledger, settlement, self._events, ending)
-        retry_failed = resumption.retry_failed
-        self._batches = {
-            name: BatchQueue(
-                one, caller, journal, ledger, ending, wait=wait, retry_failed=retry_failed
-            )
-            for name, one in batched.items()
-        }
-        self._votes = Votes(job, journal, ledger, partial(ending.stop, "oracle-failed"))
-        self._patient = False
-        self._demand = Demand(
-            ending.wakeup.set, lambda: self._queue.held_back if self._patient else 0
-        )
-        self._monitor = Monitor(
-            self._history if journal.path else None, ledger, watched=bool(on_progress)
-        )
+        self._queue = TicketQueue(run, caller, self._batches, self._votes)
+        self._lanes = self._queue.lanes.values()
+        self._context = OracleContext(run, caller, self._batches, self._queue)
+        history = self._history if run.journal.path else None
+        self._monitor = Monitor(history, run.ledger, watched=bool(on_progress))
         # Always the same thread, since malloc keeps freed memory for each thread that used it.
         self._method_thread = ThreadPoolExecutor(1)
         self._heaviest_step = _HEAVY_SECONDS / _FADING**15
@@ -100,53 +79,43 @@ class Run:
         """Stored answers. They are counted a few at a time, while the first calls are out."""
 
     async def rank(self, interrupt: Interrupt, notes: Sequence[str]) -> RunResult:
-        job, ending = self._job, self._ending
-        self._events.log.info("run_started", items=len(job.items), oracles=len(job.oracles))
+        job, run = self._run.job, self._run
+        self._run.log.info("run_started", items=len(job.items), oracles=len(job.oracles))
         if saved := await self._resumption.saved_result():
             result = self._repeat(*saved, notes)
         else:
-            await self._ask_and_answer(interrupt)
+            with interrupt.stopping(run):
+                stepper = await self._ask_and_answer()
             # A bad score is the oracle's fault, and the verdicts before it still make a result.
-            if ending.error and not isinstance(ending.error, BadVerdict):
-                raise ending.error
-            result = await self._conclude(notes)
+            if run.error and not (stepper and isinstance(run.error, BadVerdict)):
+                raise run.error
+            assert stepper
+            result = await self._conclude(stepper, notes)
         spent = result.spent
         figures = {"calls": spent.calls, "usd": spent.usd, "reused": spent.reused}
-        self._events.log.info("run_ended", stopped=result.stopped, **figures)
+        self._run.log.info("run_ended", stopped=result.stopped, **figures)
         self._report(result)
-        if ending.error:
-            raise ending.error
+        if run.error:
+            raise run.error
         return result
 
-    async def _ask_and_answer(self, interrupt: Interrupt) -> None:
-        job, ending = self._job, self._ending
-        with interrupt.stopping(ending):
-            async with anyio.create_task_group() as background:
-                background.start_soon(self._enforce_deadline)
-                self._context = Context(
-                    job,
-                    self._resumption.lookup.keys,
-                    self._journal,
-                    self._ledger,
-                    self._caller,
-                    self._batches,
-                    self._resumption.stored.texts,
-                    self._demand,
-                    ending,
-                    background,
-                )
-                async with self._opened(), anyio.create_task_group() as workers:
-                    await self._drive(workers)
-                    workers.cancel_scope.cancel()
-                background.cancel_scope.cancel()
+    async def _ask_and_answer(self) -> MethodStepper | None:
+        """None if the method could not be started."""
+        async with self._run.background as background:
+            background.start_soon(self._enforce_deadline)
+            async with self._opened(), self._run.workers as workers:
+                stepper = await self._drive()
+                workers.cancel_scope.cancel()
+            background.cancel_scope.cancel()
+        return stepper
 
     def _repeat(
-        self, finished: Finished, found: Sequence[Ticket], notes: Sequence[str]
+        self, finished: FinishedRun, found: Sequence[Ticket], notes: Sequence[str]
     ) -> RunResult:
         """Return a finished job's result as it was saved."""
         if finished.has_its_votes:
             for oracle, draws in finished.verdicts:
-                self._ledger.accounts[oracle].spend.reused += draws
+                self._run.ledger.accounts[oracle].spend.reused += draws
         else:
             for ticket in found:
                 self._votes.note(ticket)
@@ -160,21 +129,22 @@ class Run:
         """An oracle that can't open stops the run before its first call."""
         async with AsyncExitStack() as stack:
             try:
-                with self._ending.opening:
-                    for oracle in self._job.oracles:
+                with self._run.opening:
+                    for oracle in self._run.job.oracles:
                         await oracle.open(self._context)
                         stack.push_async_callback(self._close, oracle)
                     for batches in self._batches.values():
                         await batches.catch_up()
             except OracleDead as fault:
-                self._ending.stop("oracle-failed", f"Oracle {oracle.name!r}: {fault}")
+                self._run.stop("oracle-failed", f"Oracle {oracle.name!r}: {fault}")
             except Exception as error:
-                self._ending.fail(error)
+                self._run.fail(error)
             try:
                 yield
             finally:
-                self._demand.end()
-                self._ending.stop("interrupted")  # If nothing else has, the caller cancelled it.
+                self._run.stop("interrupted")  # If nothing else has, the caller cancelled it.
+                for lane in self._lanes:
+                    lane.release_people()
 
     async def _close(self, oracle: Oracle) -> None:
         with anyio.move_on_after(_SECONDS_TO_CLOSE, shield=True):
@@ -182,93 +152,85 @@ class Run:
                 await oracle.close()
             except Exception as error:
                 # The result is paid for, and matters more than the tidying up.
-                self._events.log.warning("close_failed", oracle=oracle.name, error=repr(error))
+                self._run.log.warning("close_failed", oracle=oracle.name, error=repr(error))
 
     async def _enforce_deadline(self) -> None:
-        if (seconds := self._job.seconds) is None:
+        if (seconds := self._run.job.seconds) is None:
             return
         deadline, cause = self._monitor.started + seconds, f"The {seconds:g} seconds are up."
         # Sending stops a little early, since a call cut off by the deadline is paid for and lost.
         await anyio.sleep_until(deadline - seconds / 4)
         await anyio.sleep_until(deadline - self._caller.slowest_call)
-        self._ending.stop("budget", cause)
+        self._run.stop("budget", cause)
         await anyio.sleep_until(deadline)
-        self._ending.stop("budget", cause, abandon=True)
+        self._run.stop("budget", cause, abandon=True)
 
-    async def _drive(self, workers: TaskGroup) -> None:
+    async def _drive(self) -> MethodStepper | None:
         """An error is raised later. Here, the task group would cancel the calls in flight."""
-        ending, caller = self._ending, self._caller
+        run, caller, workers, stepper = self._run, self._caller, self._run.workers, None
         workers.start_soon(caller.commit_and_grant)
         for batches in self._batches.values():
             workers.start_soon(batches.serve)
         if self._on_progress:
             workers.start_soon(self._keep_reporting)
         try:
-            self._make_the_queue(workers)
-            await self._start_the_method()
-            await self._step_until_done()
+            stepper = await self._start_the_method()
+            await self._step_until_done(stepper)
         except Exception as error:
-            ending.fail(error)
-        while (caller.count(SENT) or self._batches_working) and not ending.abandoned:
-            await ending.changed()
+            run.fail(error)
+        while (caller.count(SENT) or self._batches_working) and not run.abandoned:
+            await run.changed()
         stopped, _ = self._why_it_stopped(all_proven=False)
-        self._context.oracle_failed = bool(ending.error) or stopped == "oracle-failed"
+        run.ends_in_failure = bool(run.error) or stopped == "oracle-failed"
+        return stepper
 
-    def _make_the_queue(self, workers: TaskGroup) -> None:
-        job, lookup = self._job, self._resumption.lookup
-        parts = lookup, self._journal, self._caller
-        lanes = {
-            one.name: Lane(one, *parts, self._batches.get(one.name), workers)
-            for one, *_ in job.sharing
-        }
-        self._lanes = list(lanes.values())
-        by_oracle = [lanes[one.name] for one, *_ in job.sharing]
-        self._queue = TicketQueue(job, by_oracle, self._votes)
-
-        def read_unread(ticket: Ticket) -> None:
-            by_oracle[ticket.request.oracle].read_unread(ticket)
-
-        self._resumption.stored.read_unread = read_unread
-
-    async def _start_the_method(self) -> None:
-        resumption = self._resumption
+    async def _start_the_method(self) -> MethodStepper:
+        resumption, run = self._resumption, self._run
+        for ticket in await resumption.stored.unread():
+            call = run.lookup.call_for(ticket)
+            # The pairs of a group share one reply, which the first of them reads.
+            unread = call.key in run.journal.submissions
+            if unread and (batches := self._batches.get(call.service.name)):
+                batches.begin(call)
+        run.journal.commit()
         problem = await resumption.problem()
         if not resumption.replays:
             self._uncounted.extend(resumption.given)
             self._monitor.verdicts = sum(reply.verdicts for reply in problem.stored)
-        elif self._journal.last_earlier_result:
-            self._caller.replay_over = anyio.Event()
-        self._stepper = MethodStepper(resumption.method, problem, resumption.method_name)
+        elif self._run.journal.last_earlier_result:
+            self._caller.hold()
+        return MethodStepper(resumption.method, problem, resumption.method_name)
 
     @property
     def _batches_working(self) -> bool:
         return any(one.working for one in self._batches.values())
 
-    async def _step_until_done(self) -> None:
+    async def _step_until_done(self, stepper: MethodStepper) -> None:
         replies: list[Reply] | None = []
         while replies is not None:
             self._monitor.verdicts += sum(reply.verdicts for reply in replies)
-            step = await self._step(partial(self._stepper.advance, replies))
+            step = await self._step(partial(stepper.advance, replies))
             if step is None:
                 await self._wait_for_the_overdue()
                 self._method_returned = True
-                self._ending.stop("done")
+                self._run.stop("done")
                 return
             if step.memo:
                 self._history.put_memo(step.memo)
-                self._journal.commit()
-            self._patient = step.patient
-            self._queue.ask(step.ask)
-            replies = await self._next_replies(step)
+                self._run.journal.commit()
+            self._queue.ask(step)
+            replies = await self._next_replies(stepper, step)
 
     async def _wait_for_the_overdue(self) -> None:
         """Slow verdicts may differ from fast ones, so they are counted. People may never answer."""
-        queue, ending, oracles = self._queue, self._ending, self._job.oracles
+        queue, run, oracles = self._queue, self._run, self._run.job.oracles
         late = [one for one in queue.passed_over if not oracles[one.request.oracle].by_people]
-        for lane in self._lanes if late else ():
+        if not late:
+            return
+        for lane in self._lanes:
             lane.drop_all_but(late)
-        while not (ending.stopped or self._ledger.refused or all(one.answer for one in late)):
-            await ending.changed()
+        while not (run.stopped or self._run.ledger.refused or all(one.answer for one in late)):
+            await run.changed()
 
     async def _step(self, work: Callable[[], T]) -> T:
         def timed() -> T:
@@ -284,27 +246,27 @@ class Run:
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self._method_thread, copy_context().run, timed)
 
-    async def _next_replies(self, step: Step) -> list[Reply] | None:
+    async def _next_replies(self, stepper: MethodStepper, step: Step) -> list[Reply] | None:
         """Wait for the replies that the step asks for. None if the run ends first."""
-        queue, ending, monitor = self._queue, self._ending, self._monitor
+        queue, run, monitor = self._queue, self._run, self._monitor
         while True:
             if monitor.due():
-                monitor.record(await self._step(partial(monitor.look, self._stepper.result)))
-                self._journal.commit()
-            if ending.stopped:
+                monitor.record(await self._step(partial(monitor.look, stepper.result)))
+                self._run.journal.commit()
+            if run.stopped:
                 return None
             more_to_do = queue.admit() | self._count_stored(_STORED_IN_A_TURN)
-            ready = queue.collect(0 if step.patient else step.wait)
+            # The stored answers are counted first, so that a reply that repeats one is known to.
+            ready = 0 if self._uncounted else queue.collect(0 if step.patient else step.wait)
             enough = ready >= step.wait or (not step.patient and ready and queue.only_overdue_left)
             if enough or more_to_do:
-                self._journal.commit()
+                self._run.journal.commit()
                 await checkpoint()
                 if enough:
                     return queue.give(min(ready, step.wait))
                 continue
             self._on_blocked()
-            short = self._ledger.short
-            if self._demand.should_resume(self._lanes, has_more=step.has_more, short=short):
+            if any(lane.should_ask_the_method(has_more=step.has_more) for lane in self._lanes):
                 return []
             await self._sleep(math.inf if step.patient else queue.overdue_at())
 
@@ -316,13 +278,13 @@ class Run:
 
     async def _sleep(self, until: float) -> None:
         """Until something changes, or that time comes, or the standings are to be saved."""
-        loop, ending = asyncio.get_running_loop(), self._ending
+        loop, run = asyncio.get_running_loop(), self._run
         if (save := self._monitor.next_save) > loop.time():
             until = min(until, save)
         # A little late, or a clock that rounds might never get there.
-        timer = loop.call_at(until + 0.001, ending.wakeup.set) if until < math.inf else None
+        timer = loop.call_at(until + 0.001, run.wakeup.set) if until < math.inf else None
         try:
-            await ending.changed()
+            await run.changed()
         finally:
             if timer:
                 timer.cancel()
@@ -333,41 +295,34 @@ class Run:
         The budget ends a run only here, when that reply was refused. So the method always sees
         every reply before it, however far it had asked ahead.
         """
-        queue, caller, batches = self._queue, self._caller, self._batches.values()
-        if caller.replay_over:  # The replay ends at the first reply that must be bought.
-            if not any(map(queue.needs, caller.pending.values())):
-                return
-            caller.replay_over.set()
-            caller.replay_over = None
-        for refused in (self._ledger.refused, *(one.refused for one in batches)):
+        queue, batches = self._queue, self._batches.values()
+        if not self._caller.release_if(queue.needs):  # A replay goes on until it needs a new call.
+            return
+        for refused in (self._run.ledger.refused, *(one.refused for one in batches)):
             if refused and queue.needs(refused[0]):
-                self._ending.stop("budget", refused[1])
-        if batches and not (self._batches_working or self._ending.stopped):
+                self._run.stop("budget", refused[1])
+        if batches and not (self._batches_working or self._run.stopped):
             self._submit_or_stop_for_batches()
 
     def _submit_or_stop_for_batches(self) -> None:
         """Submit once nothing more can join the round. Without `wait`, stop when all is sent."""
         batches = self._batches.values()
-        stalled = self._ledger.stalled
+        stalled = self._run.ledger.stalled
         if stalled or all(lane.idle or not lane.slow for lane in self._lanes):
             for one in batches:
                 one.flush()
-        if self._wait or not all(one.at_rest for one in batches):
+        if self._run.waits_for_batches or not all(one.at_rest for one in batches):
             return
         idle = stalled or all(lane.idle or lane.oracle.by_people for lane in self._lanes)
         if idle and (reasons := [one.waiting for one in batches if one.waiting]):
-            self._ending.stop("waiting", " ".join(dict.fromkeys(reasons)))
-
-    def _batch_ids(self) -> str:
-        ids = [id for batches in self._batches.values() for id in batches.states]
-        return f" ({', '.join(ids)})" if ids else ""
+            self._run.stop("waiting", " ".join(dict.fromkeys(reasons)))
 
     async def _keep_reporting(self) -> None:
         while True:
             await anyio.sleep(REPORT_EVERY_SECONDS)
             if latest := self._monitor.latest:
                 self._report(self._monitor.with_spend(latest))
-            self._ending.wakeup.set()
+            self._run.wakeup.set()
 
     def _report(self, result: RunResult) -> None:
         if not self._on_progress:
@@ -378,9 +333,9 @@ class Run:
             cast(Ranking, result),
             in_flight,
             caller.retrying,
-            self._events.last_fault,
+            self._run.last_fault,
             self._votes.replaying and not (in_flight or result.spent.calls),
-            stopping=bool(self._ending.stopped),
+            stopping=bool(self._run.stopped),
             paused=caller.pauses(),
             batches={
                 f"{name} {id}": state
@@ -391,10 +346,10 @@ class Run:
         try:
             self._on_progress(progress)
         except Exception as error:
-            self._ending.fail(error)
+            self._run.fail(error)
 
-    async def _conclude(self, notes: Sequence[str]) -> RunResult:
-        queue, stepper, journal = self._queue, self._stepper, self._journal
+    async def _conclude(self, stepper: MethodStepper, notes: Sequence[str]) -> RunResult:
+        queue, journal = self._queue, self._run.journal
         self._count_stored(math.inf)
         unseen = queue.collect()
         if not self._method_returned:
@@ -409,20 +364,21 @@ class Run:
             await self._step(partial(stepper.conclude, list(map(lone_reply, late))))
         result = await self._step(stepper.result)
         stopped, cause = self._why_it_stopped(all_proven=result.share_proven == 1)
-        if (submitted := self._ledger.submitted) and stopped != "waiting":
-            left = f"{submitted:,} requests are still in batches{self._batch_ids()}."
+        if (submitted := self._run.ledger.submitted) and stopped != "waiting":
+            ids = ", ".join(id for batches in self._batches.values() for id in batches.states)
+            left = f"{submitted:,} requests are still in batches ({ids})."
             left += " Run again to collect them."
-            # A run with no verdict shows only its cause.
-            cause, notes = (
-                (f"{cause} {left}", notes) if stopped == "budget" else (cause, [*notes, left])
-            )
-        cells, usd = await self._step(partial(self._job.everything, journal.mean_prices()))
+            if stopped == "budget":  # A run with no verdict shows only its cause.
+                cause = f"{cause} {left}"
+            else:
+                notes = [*notes, left]
+        cells, usd = await self._step(partial(self._run.job.everything, journal.mean_prices()))
         result = replace(
             self._with_all_spending(result),
             stopped=stopped,
             cause=cause,
             notes=[*notes, *result.notes],
-            health=health_of(self._votes.checks, result, self._job.cells),
+            health=health_of(self._votes.checks, result, self._run.job.cells),
             cells=cells,
             usd_for_all_cells=usd,
         )
@@ -442,22 +398,21 @@ class Run:
 
     def _count_open_votes(self) -> None:
         """People's tasks that never closed may have votes that should count all the same."""
-        lookup, oracles = self._resumption.lookup, self._job.oracles
+        lookup, oracles = self._run.lookup, self._run.job.oracles
         still_open = {
             ticket.key: (ticket, ())
             for ticket in self._queue.unanswered()
             if ticket.key and oracles[ticket.request.oracle].by_people
         }
-        for ticket, ballots in (still_open | lookup.turned_down).values():
+        for ticket, ballots in (still_open | lookup.reopened).values():
             lookup.recount(ticket, ballots)
             if self._method_returned:
-                self._journal.end_submission(ticket.key)
+                self._run.journal.end_submission(ticket.key)
 
     def _with_all_spending(self, result: RunResult) -> RunResult:
-        journal, supplied = self._journal, self._resumption.stored.texts
-        for name, texts in supplied.items():
-            earlier = sum(text <= journal.last_earlier_result for text in texts)
-            self._ledger.accounts[name].spend.reused = earlier
+        for name, texts in self._run.texts_used.items():
+            earlier = sum(text <= self._run.journal.last_earlier_result for text in texts)
+            self._run.ledger.accounts[name].spend.reused = earlier
         result = replace(
             self._monitor.with_spend(result), spent_on_kind=self._history.spent_on_kind()
         )
@@ -471,7 +426,7 @@ class Run:
         )
 
     def _why_it_stopped(self, *, all_proven: bool) -> tuple[Stopped | None, str | None]:
-        stopped, cause = self._ending.stopped, self._ending.cause
+        stopped, cause = self._run.stopped, self._run.cause
         if self._method_returned:
             stopped, cause = "done", None
         if stopped != "interrupted" and (complaint := self._context.silent_supplier()):

@@ -1,40 +1,51 @@
 """Settles a call. Direct calls, batches, people and `simulate` differ only in how they send it."""
 
-from collections.abc import Mapping
-from typing import TypeAlias
+from collections.abc import Mapping, Sequence
+from itertools import combinations, product
 
 from rmo_async.budget import Cost
 from rmo_async.journal.format import FINAL, RETRIED, SAME_CALL, SPLIT
-from rmo_async.journal.results import CallName, Result, Results
+from rmo_async.journal.results import CallName, MemoryJournal, StoredResult
 from rmo_async.oracles.faults import Fault, NoVerdict, TooLong, TryAgain, Unreachable
-from rmo_async.oracles.oracle import Query, Verdict
+from rmo_async.oracles.oracle import Query
 from rmo_async.oracles.service import Service
-from rmo_async.scheduler.call import ANSWERED, NO_VERDICT, WAITING, Call, may_hide_a_verdict
+from rmo_async.scheduler.call import (
+    ANSWERED,
+    NO_VERDICT,
+    WAITING,
+    Call,
+    may_hide_a_verdict,
+    retry_may_differ,
+)
 from rmo_async.scheduler.money import Ledger
-from rmo_async.scheduler.outcomes import Judgments, Text
+from rmo_async.scheduler.outcomes import CheckedOutcome
 from rmo_async.scheduler.queries import VerdictKeys, judgment_key
-
-Answer: TypeAlias = Verdict | Judgments | Text
 
 OK, UNSENT, UNKNOWN_OUTCOME = "ok", "unsent", "unknown"
 """How an attempt ended, if not by a fault whose cost is known."""
 
 
 class Settlement:
-    def __init__(self, keys: Mapping[str, VerdictKeys], journal: Results, ledger: Ledger) -> None:
+    def __init__(
+        self, keys: Mapping[str, VerdictKeys], journal: MemoryJournal, ledger: Ledger
+    ) -> None:
         self._keys = keys
         self._journal = journal
         self._ledger = ledger
 
-    def settle(self, call: Call, outcome: Answer | Fault, *, last_try: bool = False) -> None:
+    def settle(
+        self, call: Call, outcome: CheckedOutcome | Fault, *, last_try: bool = False
+    ) -> None:
         """End the attempt under way: charge it, store what it brought, and move the call on.
 
         After any fault but `NoVerdict` the call waits to be sent again, unless it was the
         `last_try` that its cell is allowed.
         """
         service, journal = call.service, self._journal
-        if call.cost is None:
+        if call.cost is None and isinstance(outcome, Fault):
             self.charge(call, *_bill(service, outcome))
+        elif call.cost is None:
+            self.charge(call, outcome.cost, OK)
         if not isinstance(outcome, Fault):
             call.move(ANSWERED)
             call.result = self._store(call, outcome) if call.key else None
@@ -63,49 +74,45 @@ class Settlement:
         if call.attempt:
             journal.put_attempt(call.attempt, how, cost, call.seconds)
 
-    def _store(self, call: Call, answer: Answer) -> Result:
-        """A stored verdict is kept. Only people's is replaced, after a voter is excluded."""
-        journal, key, name = self._journal, call.key, call.service.name
-        if isinstance(answer, Judgments):
-            return self._store_judgments(call, answer)
-        if key in journal.verdicts and not call.service.by_people:
-            return journal.verdicts[key]  # Copied from another journal while it was in a batch.
-        if isinstance(answer, Text):
-            return journal.put_result(key, name, call.name, 0.0, answer.text, attempt=call.attempt)
-        flags = RETRIED * (key in journal.doubted and not call.sharing[0].repeatable)
-        return journal.put_result(
-            key, name, call.name, answer.score, answer.reason, flags, answer.ballots, call.attempt
-        )
-
-    def _store_judgments(self, call: Call, answer: Judgments) -> Result:
+    def _store(self, call: Call, outcome: CheckedOutcome) -> StoredResult:
         """One row for each pair and oracle. The first also holds the call's reasons and cost."""
-        journal, query = self._journal, call.request
-        assert isinstance(query, Query)
-        first: Result | None = None
-        # Taken now, since a judgment that fails below may have the call's own key.
-        call_doubted = call.key in journal.doubted
-        for oracle, left, right, score in sorted(answer.all, key=lambda one: one.score is None):
-            key = judgment_key(self._keys[oracle.name].of(query), query, left, right)
-            if key in journal.verdicts:
+        journal, first = self._journal, None
+        # Read now, since a row that fails below may have the call's own key.
+        call_failed_before = call.key in journal.failed_before
+        for service, key, name, score in self._rows(call, outcome.scores):
+            # A stored verdict is kept. Only people's is replaced, after a voter is excluded.
+            if key in journal.verdicts and not service.by_people:
                 continue
-            doubted = (call_doubted or key in journal.doubted) and not oracle.repeatable
-            text = None if first else answer.reason
+            flags, text, attempt = 0, outcome.text, call.attempt
+            if first:
+                flags, text, attempt = SAME_CALL, None, None
+            if (call_failed_before or key in journal.failed_before) and retry_may_differ(service):
+                flags |= RETRIED
+            if score is None:
+                text = "The reply has no verdict for this oracle."
+                self._ledger.accounts[call.service.name].spend.failures += not first
             result = journal.put_result(
-                key,
-                oracle.name,
-                call.name._replace(left=left, right=right),
-                score,
-                "The reply has no verdict for this oracle." if score is None else text,
-                RETRIED * doubted | SAME_CALL * bool(first),
-                attempt=None if first else call.attempt,
+                key, service.name, name, score, text, flags, outcome.ballots, attempt
             )
-            if score is None and not first:
-                self._ledger.accounts[call.service.name].spend.failures += 1
             first = first or result
         # Another journal may have given all of them while the call was in a batch.
         return first or journal.verdicts[key]
 
-    def _store_fault(self, call: Call, fault: Fault) -> Result:
+    def _rows(
+        self, call: Call, scores: Sequence[float | None]
+    ) -> Sequence[tuple[Service, bytes, CallName, float | None]]:
+        """Each score with its service, key and name. Failures come last."""
+        if len(scores) == 1:
+            return [(call.service, call.key, call.name, scores[0])]
+        query, rows = call.request, []
+        assert isinstance(query, Query)
+        judgments = product(call.sharing, combinations(query.items, 2))
+        for (oracle, (left, right)), score in zip(judgments, scores, strict=True):
+            key = judgment_key(self._keys[oracle.name].of(query), query, left, right)
+            rows.append((oracle, key, call.name._replace(left=left, right=right), score))
+        return sorted(rows, key=lambda row: row[-1] is None)
+
+    def _store_fault(self, call: Call, fault: Fault) -> StoredResult:
         if isinstance(fault, TooLong) and call.name.shown:
             return self._journal.put_result(
                 call.key, call.service.name, call.name, None, str(fault), SPLIT | FINAL
@@ -122,18 +129,17 @@ class Settlement:
         reason: str,
         final: bool = False,
         call: Call | None = None,
-    ) -> Result:
+    ) -> StoredResult:
         """One row stands for every judgment that the call would have given."""
         self._ledger.accounts[service.name].spend.failures += 1
-        flags = FINAL * final | RETRIED * (key in self._journal.failures)
+        flags = (FINAL if final else 0) | (RETRIED if key in self._journal.failures else 0)
         attempt = call.attempt if call else None
         return self._journal.put_result(key, service.name, name, None, reason, flags, (), attempt)
 
 
-def _bill(service: Service, outcome: Answer | Fault) -> tuple[Cost, str]:
+def _bill(service: Service, outcome: Fault) -> tuple[Cost, str]:
+    """What a failed attempt is charged, and how it ended."""
     cost = outcome.cost
-    if not isinstance(outcome, Fault):
-        return cost, OK
     if isinstance(outcome, Unreachable):
         return cost, UNSENT
     if service.by_people and cost.usd is None:

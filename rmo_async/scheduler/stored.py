@@ -13,7 +13,7 @@ from typing import cast
 
 from anyio.lowlevel import checkpoint
 
-from rmo_async.journal.store import Journal, Lead
+from rmo_async.journal.store import Journal, StoredCall
 from rmo_async.oracles.faults import NoVerdict
 from rmo_async.oracles.oracle import Oracle, Query, RunContext
 from rmo_async.oracles.service import Service
@@ -43,7 +43,7 @@ class _Recall:
         if text.total is None:
             self.failed_texts += 1
             raise NoVerdict("It failed.")
-        self._stored.texts[service.name].add(text.id)
+        self._stored.texts_used[service.name].add(text.id)
         return journal.text(text)
 
     async def prepare(self, oracle: Oracle, query: Query) -> None:
@@ -54,10 +54,8 @@ class _Recall:
 class StoredVerdicts:
     def __init__(self, job: Job, journal: Journal, lookup: Lookup) -> None:
         self.job, self.journal = job, journal
-        self.texts: defaultdict[str, set[int]] = defaultdict(set)
+        self.texts_used: defaultdict[str, set[int]] = defaultdict(set)
         """For each supplier, the ids of the texts that this run has used."""
-        self.read_unread: Callable[[Ticket], object] = lambda ticket: None
-        """Reads a ticket's reply that was collected from a batch."""
         self.known_elsewhere: list[Request] = []
         """Cells of a reused journal whose verdicts needed no call, so that none was copied."""
         self._lookup = lookup
@@ -68,26 +66,29 @@ class StoredVerdicts:
 
     async def now(self, *, search: bool) -> list[Ticket]:
         """A ticket for each stored answer, and one with no answer for each call still out."""
-        leads = [*self.journal.leads(math.inf, math.inf), *self.journal.open_calls()]
-        return await self._follow(leads, search=search, also=self.known_elsewhere)
+        calls = [*self.journal.calls_up_to(math.inf, math.inf), *self.journal.open_calls()]
+        return await self._follow(calls, search=search, also=self.known_elsewhere)
 
     async def up_to(self, last_result: int, last_vote: int) -> list[Ticket]:
         """What the journal held at that point, less the draws that were made in bulk."""
-        leads = self.journal.leads(last_result, last_vote)
-        found = await self._follow([one for one in leads if one.name.draws == 1], last_result)
+        calls = self.journal.calls_up_to(last_result, last_vote)
+        found = await self._follow([one for one in calls if one.name.draws == 1], last_result)
         return [ticket for ticket in found if ticket.answer]
 
     async def of(self, results: Iterable[int]) -> list[Ticket]:
-        """From the calls that gave these results, and from batches' replies that are unread."""
-        journal = self.journal
-        journal.commit()
-        unread = [
-            Lead(one.attempt.service, one.name, None, False)
-            for one in journal.submissions.values()
-            if one.collected
-        ]
-        found = await self._follow(journal.leads_to(results) + unread, search=False)
+        """The tickets that were answered by the calls that gave these results."""
+        self.journal.commit()
+        found = await self._follow(self.journal.calls_behind(results), search=False)
         return [ticket for ticket in found if ticket.result]
+
+    async def unread(self) -> list[Ticket]:
+        """The tickets whose replies have been collected from a batch, but not yet read."""
+        submissions = self.journal.submissions
+        collected = {key: one for key, one in submissions.items() if one.collected}
+        calls = [
+            StoredCall(one.attempt.service, one.name, None, False) for one in collected.values()
+        ]
+        return [one for one in await self._follow(calls, search=False) if one.key in collected]
 
     async def recall_answers(self) -> None:
         """Add each live model's stored answers to `texts`, judged or not."""
@@ -101,21 +102,21 @@ class StoredVerdicts:
 
     async def _follow(
         self,
-        leads: Sequence[Lead],
+        calls: Sequence[StoredCall],
         last_result: float = math.inf,
         *,
         search: bool = True,
         also: Sequence[Request] = (),
     ) -> list[Ticket]:
         suppliers = {one.name for one in self.job.suppliers}
-        leads = [lead for lead in leads if lead.service not in suppliers]
+        calls = [call for call in calls if call.service not in suppliers]
         unlimited = {view.name for view in self.job.views if not view.finite}
         # Verdicts that no cell has claimed yet. Only they make a search of every cell worthwhile.
-        unplaced = {one.result for one in leads if one.judged and one.service not in unlimited}
+        unplaced = {one.result for one in calls if one.judged and one.service not in unlimited}
         recall, found = _Recall(self, last_result), list[Ticket]()
         seen: set[Hashable] = set()
         rest = self._every_cell(lambda: search and bool(unplaced))
-        for number, request in enumerate(chain(self._requests(leads), also, rest)):
+        for number, request in enumerate(chain(self._requests(calls), also, rest)):
             if number % 1024 == 1023:
                 await checkpoint()
             if request in seen:
@@ -142,19 +143,16 @@ class StoredVerdicts:
             ticket.answer = journal.failure(self._lookup.unprepared_key(ticket), recall.last_result)
             return ticket if ticket.answer and recall.failed_texts > failed_texts else None
         self._lookup.find(ticket, recall.last_result)
-        if (submission := journal.submissions.get(ticket.key)) and recall.last_result == math.inf:
-            if submission.collected:
-                self.read_unread(ticket)
-                self._lookup.find(ticket)
+        if ticket.key in journal.submissions and recall.last_result == math.inf:
             return ticket
-        turned_down = ticket.key in self._lookup.turned_down
-        return ticket if ticket.answer or turned_down or ticket.key in journal.asked else None
+        reopened = ticket.key in self._lookup.reopened
+        return ticket if ticket.answer or reopened or ticket.key in journal.asked else None
 
-    def _requests(self, leads: Sequence[Lead]) -> Iterator[Request]:
-        """The requests that the leads' calls may have answered."""
+    def _requests(self, calls: Sequence[StoredCall]) -> Iterator[Request]:
+        """The requests that these calls may have answered."""
         job, places = self.job, self._places
         unnumbered = Counter[Request]()
-        for service, name, *_ in leads:
+        for service, name, *_ in calls:
             items = [places.get(item or "", -1) for item in name.shown or name[:2]]
             if -1 in items:
                 continue

@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
-from rmo_async.journal.format import RETRIED, SAME_CALL
-from rmo_async.journal.results import Result, Results
+from rmo_async.journal.format import RETRIED, SAME_CALL, Row
+from rmo_async.journal.results import MemoryJournal, StoredResult
 from rmo_async.journal.store import Journal
 from rmo_async.oracles.oracle import Oracle, Verdict, overrides
 from rmo_async.protocol import CellId, Reply, Request
@@ -20,6 +20,8 @@ def reply_to(request: Request, tickets: Sequence[Ticket]) -> Reply:
     total = retried_total = 0.0
     verdicts = failed = retried = 0
     for ticket in tickets:
+        if ticket.repeats_another:
+            continue
         answer, draws = ticket.answer, ticket.draws
         if isinstance(answer, Verdict):
             total, verdicts = total + answer.score * draws, verdicts + draws
@@ -41,16 +43,11 @@ def lone_reply(ticket: Ticket) -> Reply:
     return reply_to(request, [ticket])
 
 
-def identity(ticket: Ticket) -> Hashable:
-    """Equal for tickets that are one observation, whichever requests they came from."""
-    return (*ticket.request[:4], ticket.query.shown, ticket.draw, ticket.draws)
-
-
-class Votes:
+class VoteRecorder:
     """Counts and records each answer once, however often it is asked for."""
 
     def __init__(
-        self, job: Job, journal: Results, ledger: Ledger, on_failed: Callable[[str], object]
+        self, job: Job, journal: MemoryJournal, ledger: Ledger, on_failed: Callable[[str], object]
     ) -> None:
         """`on_failed` is told the cause when an oracle's failures should end the run."""
         self._job = job
@@ -58,7 +55,8 @@ class Votes:
         self._ledger = ledger
         self._on_failed = on_failed
         self._file = journal if isinstance(journal, Journal) and journal.path else None
-        self._noted: set[Hashable] = set()
+        self._noted: dict[Hashable, tuple[int, ...]] = {}
+        """For each observation, the group in which it was first asked for."""
         self._judged: set[CellId] = set()
         self._answers: dict[tuple[object, ...], tuple[int | None, float | None]] = {}
         self._cases: dict[tuple[object, ...], tuple[Any, ...]] = {}
@@ -67,13 +65,15 @@ class Votes:
         self.results: set[int] = set()
         """The ids of the journal's results that have been noted."""
         self.replaying = journal.last_earlier_result > 0
+        """True until a result of this run has been noted."""
 
     def note(self, ticket: Ticket) -> bool:
         """Count its answer, and store it as a vote. False if that has been done before."""
-        if (name := identity(ticket)) in self._noted:
-            return False
-        self._noted.add(name)
         request, answer, draws = ticket.request, ticket.answer, ticket.draws
+        if (observation := ticket.observation) in self._noted:
+            ticket.repeats_another = request.shown != self._noted[observation]
+            return False
+        self._noted[observation] = request.shown
         oracle = self._job.oracles[request.oracle]
         check = self.checks[oracle.name]
         assert answer is not None
@@ -96,7 +96,7 @@ class Votes:
             self._put(self._file, ticket, None if total is None else total / draws, text)
         return True
 
-    def _count_call(self, ticket: Ticket, result: Result) -> None:
+    def _count_call(self, ticket: Ticket, result: StoredResult) -> None:
         index, failed = ticket.request.oracle, result.total is None
         again = result.id in self.results
         self.results.add(result.id)
@@ -113,20 +113,21 @@ class Votes:
         """Write one row of the table `votes`."""
         index, result = ticket.request.oracle, ticket.result
         left, right, case = ticket.pair[:3]
-        names, task, cluster = (None,) * 4, None, None
-        left_text = right_text = left_grade = right_grade = None
+        about: Row = (None,) * 8
+        grades: Row = ()
         if case is not None:
             names, task, cluster = self._about_case(journal, index, case)
             left_text, left_grade = self._about_answer(journal, index, left, case)
             right_text, right_grade = self._about_answer(journal, index, right, case)
+            about = *names, left_text, right_text, task, cluster
+            if left_grade is not None and right_grade is not None:
+                grades = left_grade, right_grade
             if score is not None:
-                self._judged.add(ticket.request[:4])
+                self._judged.add(ticket.request.cell)
         # A paid verdict's reasons and group are in its row of `results`.
         shown = ticket.query.shown if score is None or not result else ()
         verdict = self._job.oracles[index].name, left, right, score, ticket.draws
-        about = *names, left_text, right_text, task, cluster
         notes = text and storable(text), json.dumps(shown) if shown else None
-        grades = () if None in (left_grade, right_grade) else (left_grade, right_grade)
         journal.put_vote((*verdict, result and result.id, *about, *notes, *grades))
 
     def _about_case(self, journal: Journal, index: int, case: Any) -> tuple[Any, ...]:

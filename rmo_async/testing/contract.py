@@ -235,11 +235,11 @@ class _Check:
 
     def keep(self, query: Query, outcome: object) -> float | None:
         with self.rule("score"):
-            answer = checked_outcome([self.oracle], query, outcome)
-            has_score = answer.score is not None
-            self.require(has_score, "score", "Its Ordering has no values under its name.")
-            self.scores.append((query, answer.score or 0.0))
-            return answer.cost.usd
+            checked = checked_outcome([self.oracle], query, outcome)
+            score = checked.scores[0]
+            self.require(score is not None, "score", "Its Ordering has no values under its name.")
+            self.scores.append((query, score or 0.0))
+            return checked.cost.usd
         return None
 
     def check_key(self, query: Query) -> None:

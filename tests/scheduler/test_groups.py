@@ -102,6 +102,28 @@ async def test_a_group_that_is_too_long_is_split_and_fails_no_cell(tmp_path, fit
     assert again.spent.calls == 0 and {one.request for one in method.problem.stored} >= {*asked}
 
 
+@pytest.mark.parametrize("cases", ["pq", None])
+async def test_groups_that_are_cut_down_to_one_call_give_its_verdict_once(tmp_path, cases):
+    def act(query):
+        if query.shown:
+            raise TooLong("context")
+        return 1.0
+
+    def asked(*others):
+        return [Request(0, 0, 1, cases and 0, shown=(0, 1, other)) for other in others]
+
+    # Each fresh draw has a seed of its own, and so a call of its own.
+    later = 0 if cases else 1
+    await run(orderer(act=act, cases=cases), script := Script(asked(2, 3)), tmp_path / "j")
+    assert [(one.verdicts, one.failed) for one in script.seen] == [(1, 0), (later, 0)]
+    assert len(list(read_votes(tmp_path / "j"))) == 1 + later
+
+    script = Script(asked(4))
+    script.replays = False
+    await run(orderer(act=act, cases=cases), script, tmp_path / "j")
+    assert [(one.verdicts, one.failed) for one in script.seen] == [(later, 0)]
+
+
 async def test_one_failed_call_is_one_failure_and_taints_all_its_pairs(tmp_path):
     def act(query):
         if query.case == "p":

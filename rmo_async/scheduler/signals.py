@@ -1,4 +1,4 @@
-"""Why and how a run stops: the first reason given stands. Signals are one of them."""
+"""Stops a run in good order on Ctrl-C, SIGTERM or SIGHUP."""
 
 import asyncio
 import signal
@@ -6,41 +6,9 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-import anyio
-
-from rmo_async.ranking import Stopped
+from rmo_async.scheduler.run_state import RunState
 
 _SIGNALS = [one for one in signal.Signals if one.name in ("SIGINT", "SIGTERM", "SIGHUP")]
-
-
-class Ending:
-    def __init__(self) -> None:
-        self.wakeup = asyncio.Event()
-        """Set whenever the loop that steps the method has something to look at."""
-        self.stopped: Stopped | None = None
-        """Once this is set, nothing more is sent."""
-        self.cause: str | None = None
-        self.error: Exception | None = None
-        """Raised to the caller, once the calls in flight are stored."""
-        self.abandoned = False
-        """Don't wait for the calls in flight."""
-        self.opening = anyio.CancelScope()
-        """Around the opening of the oracles, which a stop cuts short."""
-
-    async def changed(self) -> None:
-        await self.wakeup.wait()
-        self.wakeup.clear()
-
-    def stop(self, stopped: Stopped, cause: str | None = None, *, abandon: bool = False) -> None:
-        if not self.stopped:
-            self.stopped, self.cause = stopped, cause
-        self.abandoned |= abandon
-        self.opening.cancel()
-        self.wakeup.set()
-
-    def fail(self, error: Exception) -> None:
-        self.error = self.error or error
-        self.stop("oracle-failed", str(error))
 
 
 class Interrupt:
@@ -67,10 +35,10 @@ class Interrupt:
                 signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
     @contextmanager
-    def stopping(self, ending: Ending) -> Iterator[None]:
+    def stopping(self, run: RunState) -> Iterator[None]:
         def stop() -> None:
             if self._signals:
-                ending.stop("interrupted", "Interrupted.", abandon=self._signals > 1)
+                run.stop("interrupted", "Interrupted.", abandon=self._signals > 1)
 
         loop = asyncio.get_running_loop()
         self._tell = lambda: loop.call_soon_threadsafe(stop)
