@@ -100,13 +100,19 @@ def words_of(parts: Iterable[object]) -> tuple[str, ...]:
     return tuple(" ".join(_tidy(str(part)).split()) for part in parts)
 
 
+def distinct_texts(texts: Iterable[str]) -> int:
+    """How many differ in more than their spacing."""
+    unlike = set(texts)
+    return len(unlike) if len(unlike) < 2 else len(set(words_of(unlike)))
+
+
 def check_spellings(names: Iterable[str], cases: Callable[[str], set[Any]]) -> list[str]:
     """Refuses names that differ only as typing does, or notes them if they share a case."""
     first: dict[str, str] = {}
     notes = []
     for name in names:
-        loose = _NAME_SEPARATORS.sub("", normalize("NFKC", name).casefold().strip(".,;:*"))
-        if (other := first.setdefault(loose, name)) == name:
+        bare = _NAME_SEPARATORS.sub("", normalize("NFKC", name).casefold().strip(".,;:*"))
+        if (other := first.setdefault(bare, name)) == name:
             continue
         if not cases(name) & cases(other):
             raise InputError(

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from copy import copy
 from functools import lru_cache, partial
 from itertools import chain
+from types import NoneType
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -15,6 +15,7 @@ from rmo_async.errors import InputError
 
 T = TypeVar("T")
 _MEMO_SIZE = 200_000
+_REPEATING = ({str}, {int}, {float}, {bool})
 
 
 @lru_cache(maxsize=1024)
@@ -44,31 +45,14 @@ def dig(value: Any, path: str) -> Any:
     return value
 
 
-class _Memo(dict[object, float]):
-    def __init__(self, convert: Callable[[Any], float]) -> None:
+class _Memo(dict[object, Any]):
+    def __init__(self, convert: Callable[[Any], Any]) -> None:
         self._convert = convert
 
-    def __missing__(self, cell: object) -> float:
+    def __missing__(self, cell: object) -> Any:
         if len(self) > _MEMO_SIZE:
             self.clear()
         return self.setdefault(cell, self._convert(cell))
-
-
-class ArrayReader:
-    """Reads columns of numbers, and converts each distinct cell of a whole table once."""
-
-    def __init__(self) -> None:
-        self._memos: dict[object, _Memo] = {}
-
-    def __call__(self, chunk: "Chunk", name: str | None, convert: Callable[[Any], float]) -> Any:
-        size = len(chunk.rows)
-        if not (name and chunk.has(name)):
-            return np.broadcast_to(convert(None), size)
-        memo, column = self._memos.setdefault(convert, _Memo(convert)), chunk.column(name)
-        try:
-            return np.fromiter(map(memo.__getitem__, column), type(memo[column[0]]), size)
-        except (TypeError, BadCell):
-            return np.array(chunk.read(name, convert))
 
 
 class _Column(NamedTuple):
@@ -94,6 +78,8 @@ class Chunk:
         self._columns: dict[str, list[_Column]] = {}
         self.records: Sequence[Any] = ()
         """The rows as they were parsed, if they came as objects."""
+        self.memos: dict[object, _Memo] = {}
+        """What `read_repeating` has converted. All chunks of a table share it."""
         self._read: set[str | None] = set()
         for key, heading in headings:
             column = _Column(heading, partial(fetch, key))
@@ -177,23 +163,34 @@ class Chunk:
 
     def read(self, name: str | None, convert: Callable[[Any], T]) -> list[T]:
         """Convert a column, naming the row of a cell that cannot be."""
-        cells: Iterator[Any] = iter(self.column(name))
-        try:
-            return list(map(convert, cells))
-        except BadCell as error:
-            row = self.rows[-1 - sum(1 for _ in cells)]
-            raise row_error(self.source, row, f"{name} {error}") from None
+        return self._converted(name, iter(self.column(name)), convert)
 
     def read_repeating(self, name: str | None, convert: Callable[[Any], T]) -> list[T]:
-        """The same, converting each distinct text or whole number once."""
+        """The same, converting each distinct text or number of the whole table once."""
         if not (name and self.has(name)):
             return [convert(None)] * len(self.rows)
         cells = self.column(name)
-        if set(map(type, cells)) in ({str}, {int}):
-            with suppress(BadCell):
-                converted = {cell: convert(cell) for cell in dict.fromkeys(cells)}
-                return list(map(converted.__getitem__, cells))
-        return self.read(name, convert)
+        # Each type has its own memo, since 1, 1.0 and True are one key.
+        if (kinds := frozenset(map(type, cells)) - {NoneType}) in _REPEATING:
+            convert = self.memos.setdefault((convert, kinds), _Memo(convert)).__getitem__
+        return self._converted(name, iter(cells), convert)
+
+    def array(self, name: str | None, convert: Callable[[Any], float]) -> Any:
+        """`read_repeating`, for numbers."""
+        if not (name and self.has(name)):
+            return np.broadcast_to(convert(None), len(self.rows))
+        values = self.read_repeating(name, convert)
+        return np.fromiter(values, type(values[0]), len(values))
+
+    def _converted(
+        self, name: object, cells: Iterator[Any], convert: Callable[[Any], T]
+    ) -> list[T]:
+        try:
+            return list(map(convert, cells))
+        except BadCell as error:
+            # The cells that are left show which one it was.
+            row = self.rows[-1 - sum(1 for _ in cells)]
+            raise row_error(self.source, row, f"{name} {error}") from None
 
     def lacks(self, wanted: str, *keys: str) -> InputError:
         """`keys` are our names for the columns that it lacks."""

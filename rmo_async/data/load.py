@@ -2,22 +2,22 @@
 
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, get_args
 
 from rmo_async.data import limits
+from rmo_async.data.answer_table import AnswerTable
 from rmo_async.data.cells import check_spellings, given_names, quoted, quoted_list
 from rmo_async.data.clusters import cluster_note
 from rmo_async.data.columns import ANSWERS, OwnColumns
-from rmo_async.data.dataset import Candidate, Dataset, Prompt
-from rmo_async.data.join import Join
-from rmo_async.data.messages import Turns
+from rmo_async.data.dataset import Candidate, Dataset
+from rmo_async.data.prompt_index import PromptIndex
 from rmo_async.data.readers.sources import Source, file_stem
 from rmo_async.data.readers.text_rows import TextReader, TextRow
 from rmo_async.errors import InputError, suggest
 
 Missing: TypeAlias = Literal["error", "drop", "keep", "empty"]
-Answers: TypeAlias = dict[str, dict[str, Turns]]
 
 
 def load_dataset(
@@ -44,7 +44,7 @@ def load_dataset(
     if answers is None and prompts is None:
         raise InputError("Give answers, or prompts for live candidates to answer.")
     folders = [image_folders] if isinstance(image_folders, str | os.PathLike) else image_folders
-    join, reader, store = Join(), TextReader(columns, folders), _RowStore()
+    reader, store = TextReader(columns, folders), _RowStore()
     live = _by_name(candidates)
     picked = None if models is None else given_names(models)
     listed = None if prompts is None else store.rows(reader.prompts(prompts))
@@ -54,41 +54,29 @@ def load_dataset(
         rows = _of_models(rows, reader.models, picked, live)
     reference_rows = [] if references is None else store.rows(reader.references(references))
     reader.headings.check_all_found()
+    index = PromptIndex()
     if listed is not None:
-        join.add_prompts(listed)
-    join.add_answers(rows)
+        index.add_list(listed)
+    table = AnswerTable(index, rows)
     if references is not None:
-        join.add_references(reference_rows)
-    if clash := next((name for name in live if name in join.answers), None):
+        index.add_references(reference_rows)
+    data = table.dataset()
+    if clash := next((name for name in live if name in data.answers), None):
         raise InputError(f"{clash!r} is both a live candidate and a model in the answers.")
-    spellings = check_spellings(join.answers, lambda model: set(join.answers[model]))
-    cases = join.every_case()
-    _keep_whole_answers(join, cases)
-    notes = [*_notes(join), *reader.notes, *spellings]
+    notes = [*data.notes, *reader.notes]
+    notes += check_spellings(data.answers, lambda model: set(data.answers[model]))
     for source, count in reader.unattributed.items():
         notes.append(f"The file {quoted(source)} has {count:,} failed requests, of no known model.")
-    if _all_alike(join.answers):
-        notes.append(_same_answers(join, reader))
-    if rows and not live and [*join.answers] == [file_stem(rows[0].source)]:
+    notes += _check_answers_differ(data, reader.answer_columns)
+    if rows and not live and data.models == [file_stem(rows[0].source)]:
         notes.append(
             "There is one model, named after its file. If a column names the models, give it in "
             "`columns` as model. If each model has a column, list them there under response."
         )
-    if clusters := {id: one.cluster for id, one in join.prompts.items() if one.cluster}:
+    if clusters := {id: one.cluster for id, one in index.prompts.items() if one.cluster}:
         notes.append(cluster_note(clusters))
-    answered = {model: set(given) for model, given in join.answers.items()}
-    kept = _settle_gaps(cases, join.answers, missing, notes, _counted(join.failures))
-    dropped = [
-        (prompt, [model for model, ids in answered.items() if id not in ids])
-        for id, prompt in cases.items()
-        if id not in kept
-    ]
-    # Costs are compared on the prompts that are judged.
-    costs = {
-        model: {id: cost for id, cost in known.items() if id in kept}
-        for model, known in join.costs.items()
-    }
-    return Dataset(kept, join.answers, live, tuple(notes), join.columns, costs, dropped)
+    data = replace(data, candidates=live, notes=tuple(notes))
+    return _with_missing_answers(data, missing, table.failures)
 
 
 def _by_name(candidates: Iterable[Candidate]) -> dict[str, Candidate]:
@@ -112,12 +100,13 @@ class _RowStore:
         for row in rows:
             if len(held) == limits.MAX_ROWS:
                 raise row.error(f"it passes the limit of {limits.MAX_ROWS:,} rows.")
-            size, question, context = 0, row.question, row.context
-            if question and question not in shared:
+            size, question, context = 0, shared.get(row.question), row.context
+            if question is None:
+                question = shared[row.question] = row.question
                 size += sum(map(len, (question.system, *question.texts)))
             if context and context not in shared:
                 size += len(context)
-            row.question = shared.setdefault(question, question)
+            row.question = question
             row.context = context and shared.setdefault(context, context)
             for texts in (*row.answers, row.reference):
                 if texts:
@@ -175,95 +164,36 @@ def _name_after_files(rows: Sequence[TextRow]) -> None:
         row.model = names[row.source]
 
 
-def _keep_whole_answers(join: Join, prompts: Mapping[str, Prompt]) -> None:
-    for model, answers in join.answers.items():
-        short = [id for id, turns in answers.items() if len(turns) < len(prompts[id].turns)]
-        if len(short) < len(answers):
-            for id in short:
-                del answers[id]
-        elif short:
-            turns = f"{len(answers[short[0]])} of the {len(prompts[short[0]].turns)} turns"
-            raise InputError(
-                f"{quoted(model)} finishes no conversation: it answers {turns} of prompt "
-                f"{quoted(short[0])}."
-            )
-        elif unlisted := join.unlisted.get(model):
-            name = quoted(unlisted[0].id or (unlisted[0].prompt or [""])[0])
-            raise unlisted[0].error(
-                f"{quoted(model)} answers none of the listed prompts ({quoted_list([*prompts])}). "
-                f"This row is about {name}."
-            )
-        else:
-            said = f"Every answer of {quoted(model)} is blank or failed."
-            raise InputError(" ".join([said, *_counted(join.failures)]))
-
-
-def _counted(counts: Mapping[str, Mapping[str, int]]) -> list[str]:
-    """A sentence for each thing that happened to some models' answers."""
-    return [
-        f"{what}: {sum(by_model.values()):,} (of {quoted_list(models)})."
-        for what, by_model in counts.items()
-        if (models := sorted(model for model, count in by_model.items() if count))
-    ]
-
-
-def _notes(join: Join) -> list[str]:
-    counts: dict[str, Mapping[str, int]] = {
-        "Answers to prompts that are not in the list, left out": {
-            model: len(rows) for model, rows in join.unlisted.items()
-        },
-        **join.counts,
-        "Empty answers, judged as they are": {
-            model: sum(not any(map(str.strip, turns)) for turns in answers.values())
-            for model, answers in join.answers.items()
-        },
-    }
-    notes = _counted(counts)
-    if join.copies:
-        most = 1 + max(map(len, join.copies.values()))
-        notes.append(
-            f"Prompts with several samples: {len(join.copies):,}, with up to {most:,}. Each sample "
-            "is judged, and a prompt still counts once."
-        )
-    return notes
-
-
-def _all_alike(answers: Answers) -> bool:
-    first, *others = [*answers.values()] or [{}]
-    return bool(others) and all(other == first for other in others)
-
-
-def _same_answers(join: Join, reader: TextReader) -> str:
+def _check_answers_differ(data: Dataset, answer_columns: set[str]) -> list[str]:
     """A column such as `answer` may hold the right answers, with the models' own beside it."""
+    by_model = list(data.answers.values())
+    if len(by_model) < 2 or any(given != by_model[0] for given in by_model):
+        return []
     said = "All models give the same answers, so every pair ties."
-    if reader.answer_columns <= {"response", *ANSWERS}:
-        return said
-    for name, cells in join.columns.items():
+    if answer_columns <= {"response", *ANSWERS}:
+        return [said]
+    for name, cells in data.columns.items():
         if any(model and isinstance(cell, str) for (model, _), cell in cells.items()):
             raise InputError(
                 f"{said} They differ in the column {quoted(name)}. If that holds their answers, "
                 f'set: columns = {{ response = "{name}" }}. If not, list it there under ignore.'
             )
-    return said
+    return [said]
 
 
-def _settle_gaps(
-    prompts: dict[str, Prompt],
-    answers: Answers,
-    missing: Missing,
-    notes: list[str],
-    causes: list[str],
-) -> dict[str, Prompt]:
-    """The prompts that are left."""
-    gaps = {model: given for model, given in answers.items() if len(given) < len(prompts)}
+def _with_missing_answers(data: Dataset, missing: Missing, causes: list[str]) -> Dataset:
+    """Does what `missing` asks for, and says so in a note."""
+    gaps = {
+        model: [id for id in data.prompts if id not in given]
+        for model, given in data.answers.items()
+        if len(given) < len(data.prompts)
+    }
     if not gaps:
-        return prompts
-    parts = []
-    for model in list(gaps)[:10]:
-        ids = [id for id in prompts if id not in gaps[model]]
-        parts.append(f"{quoted(model)} lacks {len(ids):,} ({quoted_list(ids)})")
-    parts += [f"and {len(gaps) - 10} more models"] * (len(gaps) > 10)
-    said = f"Missing or failed answers, of {len(prompts):,} prompts: {'; '.join(parts)}."
+        return data
+    lacks = [f"{quoted(x)} lacks {len(ids):,} ({quoted_list(ids)})" for x, ids in gaps.items()]
+    if len(lacks) > 10:
+        lacks[10:] = [f"and {len(lacks) - 10} more models"]
+    said = f"Missing or failed answers, of {len(data.prompts):,} prompts: {'; '.join(lacks)}."
     said = " ".join([said, *causes])
     if missing == "error":
         raise InputError(
@@ -271,18 +201,31 @@ def _settle_gaps(
             '"keep" (judge each pair on what both answered) or "empty" (judge them as empty).'
         )
     if missing == "drop":
-        shared = set(prompts).intersection(*gaps.values())
-        if not shared:
+        data = _without_gaps(data)
+        if not data.prompts:
             raise InputError(f"{said} No prompt was answered by every model.")
-        prompts = {id: prompt for id, prompt in prompts.items() if id in shared}
-        for model, given in answers.items():
-            answers[model] = {id: given[id] for id in prompts}
-        notes.append(f"{said} All are judged on the other {len(shared):,} prompts.")
+        done = f"All are judged on the other {len(data.prompts):,} prompts."
     elif missing == "empty":
-        for given in gaps.values():
-            for id, prompt in prompts.items():
-                given.setdefault(id, ("",) * len(prompt.turns))
-        notes.append(f"{said} They are judged as empty answers.")
+        answers = {model: dict(given) for model, given in data.answers.items()}
+        for model, ids in gaps.items():
+            answers[model] |= {id: ("",) * len(data.prompts[id].turns) for id in ids}
+        data, done = replace(data, answers=answers), "They are judged as empty answers."
     else:
-        notes.append(f"{said} Each pair is judged on the prompts that both answered.")
-    return prompts
+        done = "Each pair is judged on the prompts that both answered."
+    return replace(data, notes=(*data.notes, f"{said} {done}"))
+
+
+def _without_gaps(data: Dataset) -> Dataset:
+    """With only the prompts that every model answered. Costs are compared on those too."""
+    kept, dropped = {}, []
+    for id, prompt in data.prompts.items():
+        if lacking := [model for model, given in data.answers.items() if id not in given]:
+            dropped.append((prompt, lacking))
+        else:
+            kept[id] = prompt
+    answers = {model: {id: given[id] for id in kept} for model, given in data.answers.items()}
+    costs = {
+        model: {id: cost for id, cost in known.items() if id in kept}
+        for model, known in data.costs.items()
+    }
+    return replace(data, prompts=kept, answers=answers, costs=costs, dropped=dropped)

@@ -104,6 +104,9 @@ def with_images(text: str, images: Iterable[Image]) -> str:
 
 def joined(parts: Iterable[str | Image], separator: str) -> str:
     """`separator.join`, which keeps images."""
+    parts = list(parts)
+    if set(map(type, parts)) <= {str}:
+        return separator.join(map(str, parts))
     texts = [Illustrated([part]) if isinstance(part, Image) else part for part in parts]
     return with_images(separator.join(texts), images_in(texts))
 

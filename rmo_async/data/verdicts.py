@@ -9,7 +9,7 @@ import numpy as np
 
 from rmo_async.data import cells, columns, limits
 from rmo_async.data.cells import LabelCodes, ScoreColumn, quoted
-from rmo_async.data.chunk import ArrayReader, Chunk, row_error
+from rmo_async.data.chunk import Chunk, row_error
 from rmo_async.data.columns import Headings, OwnColumns
 from rmo_async.data.readers import alpaca_eval, arena_hard, judged_answers, mt_bench, verdict_words
 from rmo_async.data.readers.judged_answers import JudgedAnswers
@@ -88,11 +88,7 @@ class _Reader:
         self._votes_in_words: list[dict[str, Any]] = []
         self._winner_column = self._source = ""
         self._notes: dict[str, None] = {}
-        self._start_table()
-
-    def _start_table(self) -> None:
         self._score_column, self._doubtful_row = ScoreColumn(), 0
-        self._array = ArrayReader()
 
     def _answers(self, chunk: Chunk, *, paired: bool) -> dict[str, Any]:
         return self._judged.read(chunk, paired=paired) if self._judged else {}
@@ -105,9 +101,9 @@ class _Reader:
         pair = next((pair for pair in columns.PAIRS if chunk.has(*pair)), None)
         model = chunk.find(*columns.MODEL)
         if pair:
-            self._add_pairs(chunk, *(self._array(chunk, name, self._items.code) for name in pair))
+            self._add_pairs(chunk, *(chunk.array(name, self._items.code) for name in pair))
         elif chunk.has("winner", "loser"):
-            won, lost = (self._array(chunk, name, self._items.code) for name in ("winner", "loser"))
+            won, lost = (chunk.array(name, self._items.code) for name in ("winner", "loser"))
             # The order of display is unknown, and the winner must not always come first.
             coins = np.array([crc32(name.encode()) for name in self._items.names])
             first = coins[won] < coins[lost]
@@ -117,11 +113,11 @@ class _Reader:
         elif model and chunk.has("games"):
             if not chunk.has("baseline"):
                 self._notes["The judgments do not name their baseline, so it is 'baseline'."] = None
-            left = self._array(chunk, "baseline", self._baseline_code)
-            right = self._array(chunk, model, self._items.code)
+            left = chunk.array("baseline", self._baseline_code)
+            right = chunk.array(model, self._items.code)
             self._add_games(self._shared_columns(chunk), left, right, arena_hard.games(chunk))
         elif model and chunk.has("score"):
-            self._add_scores(chunk, self._array(chunk, model, self._items.code))
+            self._add_scores(chunk, chunk.array(model, self._items.code))
         elif chunk.has("answer1_id"):
             raise InputError(f"{chunk.source}: Vicuna's reviews name answer ids, and no models.")
         else:
@@ -132,7 +128,7 @@ class _Reader:
     def _tied(self, chunk: Chunk) -> Any:
         marks = [name for name in columns.TIES if chunk.has(name)]
         return bool(marks) and np.any(
-            [self._array(chunk, name, verdict_words.tie_flag) for name in marks], axis=0
+            [chunk.array(name, verdict_words.tie_flag) for name in marks], axis=0
         )
 
     def _decided(self, chunk: Chunk) -> Iterable[object]:
@@ -149,11 +145,11 @@ class _Reader:
         prompt = self._prompts.read(chunk)
         counted, reason = chunk.find(*columns.COUNT), chunk.find(*columns.REASON)
         return {
-            "judge": self._array(chunk, chunk.find(*columns.JUDGE) or judge, self._judges.code),
-            "voter": self._array(chunk, "voter", self._voters.code),
+            "judge": chunk.array(chunk.find(*columns.JUDGE) or judge, self._judges.code),
+            "voter": chunk.array("voter", self._voters.code),
             "prompt": prompt,
-            "count": self._array(chunk, counted, cells.count) if counted else np.ones(len(prompt)),
-            "sampling_weight": self._array(chunk, "sampling_weight", _sampling_weight),
+            "count": chunk.array(counted, cells.count) if counted else np.ones(len(prompt)),
+            "sampling_weight": chunk.array("sampling_weight", _sampling_weight),
             **(self._judged.reasons(chunk.column(reason)) if self._judged and reason else {}),
         }
 
@@ -173,11 +169,11 @@ class _Reader:
             scores_by_column = {wins[0]: 1.0, wins[1]: 0.0} | dict.fromkeys(columns.TIES, 0.5)
             for name, score in scores_by_column.items():
                 if chunk.has(name):
-                    count = self._array(chunk, name, cells.count)
+                    count = chunk.array(name, cells.count)
                     self._add_votes(shared, left, right, np.full(len(left), score), count=count)
         # With score_b beside it, score_a is a mark for one answer and not a share of the vote.
         elif chunk.has("score_a") and not chunk.has("score_b"):
-            scores = self._array(chunk, "score_a", verdict_words.soft_score)
+            scores = chunk.array("score_a", verdict_words.soft_score)
             self._add_means(shared, left, right, np.where(self._tied(chunk), 0.5, scores))
         elif winner:
             self._add_words(chunk, winner, shared, left, right)
@@ -195,7 +191,7 @@ class _Reader:
         if np.any(tied := self._tied(chunk)):
             marked = zip(tied, chunk.column(winner), strict=True)
             chunk.put(winner, ["tie" if is_tie else cell for is_tie, cell in marked])
-        words, rows = self._array(chunk, winner, self._words.code), np.array(chunk.rows)
+        words, rows = chunk.array(winner, self._words.code), np.array(chunk.rows)
         self._votes_in_words.append(
             {**shared, "left": left, "right": right, "word": words, "row": rows}
         )
@@ -225,14 +221,14 @@ class _Reader:
         if (unnamed := shared["prompt"] < 0).any():
             cause = "a score needs a prompt_id, since only scores on one prompt are compared."
             raise row_error(chunk.source, chunk.rows[int(unnamed.argmax())], cause)
-        score = self._array(chunk, "score", self._score_column.read)
+        score = chunk.array("score", self._score_column.read)
         if (doubtful := self._score_column.doubtful) and not self._doubtful_row:
             self._doubtful_row = chunk.rows[chunk.column("score").index(doubtful)]
         if chunk.has("judgment"):
             # MT-Bench's mark for a reply that it could not read.
             score[score == -1] = np.nan
         del shared["count"], shared["sampling_weight"]
-        part = self._array(chunk, chunk.find(*columns.PART), self._parts.code)
+        part = chunk.array(chunk.find(*columns.PART), self._parts.code)
         self._scores.append({**shared, "item": item, "part": part, "score": score})
 
     def end_table(self) -> None:
@@ -241,7 +237,7 @@ class _Reader:
             self._score_column.check()
         except cells.BadCell as error:
             raise row_error(self._source, self._doubtful_row, f"score {error}") from None
-        self._start_table()
+        self._score_column, self._doubtful_row = ScoreColumn(), 0
         if self._votes_in_words:
             self._read_winners()
 

@@ -115,7 +115,7 @@ def test_one_question_about_two_images_is_two_prompts_and_answers_need_not_repea
         seen = {data.answers["x"][id]: one.images[0].read() for id, one in data.prompts.items()}
         assert seen == {("1",): picture(1), ("2",): picture(2)}
     assert load_dataset([ROW], prompts=prompts[:1]).answers == {"x": {"1": ("A cat.",)}}
-    with pytest.raises(InputError, match="Add a prompt_id column"):
+    with pytest.raises(InputError, match="Add their prompt_id"):
         load_dataset([ROW], prompts=prompts)
     with pytest.raises(InputError, match="another text"):
         load_dataset([{**named[0], "image": picture(2)}], prompts=prompts)

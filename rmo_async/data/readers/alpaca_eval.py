@@ -9,7 +9,7 @@ from rmo_async.data.readers.verdict_words import Game
 
 def games(chunk: Chunk) -> list[Game]:
     """It writes 0 for equal outputs. Other tools write that for a win of the first."""
-    preference = np.array(chunk.read_repeating("preference", _preference))
+    preference = chunk.array("preference", _preference)
     first, second = chunk.peek("output_1"), chunk.peek("output_2")
     if not (chunk.has("generator_2") and (preference > 1).any()):
         for at in np.flatnonzero(preference == 0).tolist():

@@ -6,13 +6,14 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from numbers import Real
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from rmo_async.data.cells import BadCell, as_list, is_absent, quoted
 from rmo_async.data.chunk import dig
 from rmo_async.data.limits import MAX_NESTING, MAX_ROW_CHARACTERS
 from rmo_async.data.messages import Message, Role
 from rmo_async.data.parts import Image, Part, ToolCall, joined
+from rmo_async.data.readers.question import Question
 from rmo_async.text import storable
 
 ReadImage: TypeAlias = Callable[[object], Image]
@@ -36,22 +37,13 @@ _RESULT_KEYS = ("content", "output", "value", "result", "results", "outputs")
 _SAVED_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from)["']\s*:""")
 
 
-class Question(NamedTuple):
-    turns: tuple[str, ...]
-    system: str = ""
-    history: tuple[Message, ...] = ()
-
-    @property
-    def texts(self) -> tuple[str, ...]:
-        """Its history spelled out, and then its turns."""
-        return *(one.spelled_out for one in self.history), *self.turns
-
-
 def parsed(text: str) -> Any:
     """A list that was saved as text, in JSON or as pandas writes it. Else the text itself."""
+    if len(text) > MAX_ROW_CHARACTERS:
+        return text
     # Python's parser takes far more memory for each bracket and comma than JSON's.
     parsers = (json.loads, ast.literal_eval) if text.count(",") < 100_000 else (json.loads,)
-    for parse in parsers if len(text) <= MAX_ROW_CHARACTERS else ():
+    for parse in parsers:
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return parse(text)
     return text
@@ -88,7 +80,10 @@ def read_messages(cell: Any, role: Role, read_image: ReadImage) -> list[Message]
 
 
 def _first(fields: Mapping[str, Any], *keys: str) -> Any:
-    return next((fields[key] for key in keys if not is_absent(fields.get(key))), None)
+    for key in keys:
+        if key in fields and not is_absent(fields[key]):
+            return fields[key]
+    return None
 
 
 def _kind(part: Mapping[str, Any]) -> str | None:
@@ -143,7 +138,9 @@ class _Conversation:
         """A `Message` among them is a tool's result."""
         if depth > MAX_NESTING:
             raise BadCell(f"has parts nested past the limit of {MAX_NESTING} levels.")
-        for part in () if is_absent(content) else as_list(content):
+        if is_absent(content):
+            return
+        for part in as_list(content):
             if isinstance(part, str | Real):
                 yield storable(str(part))
             elif not isinstance(part, Mapping):

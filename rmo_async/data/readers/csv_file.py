@@ -17,7 +17,7 @@ from rmo_async.errors import InputError
 _SEPARATORS = ",;\t|"
 # A line with one of these is a header. Any other name, such as "Model", could be a title.
 _ENOUGH_ALONE = {*PROMPT_ID, *PROMPT_TEXT, *OTHER_PROMPT_TEXT, "text", "image"}
-_BLOCK = 2**16
+_BLOCK = 2**18
 _MOST_UNPARSED = MAX_ROW_CHARACTERS + 2 * _BLOCK
 _FIELD_LIMIT_IN_USE = threading.Lock()
 

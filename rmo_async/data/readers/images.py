@@ -29,8 +29,11 @@ class ImageReader:
         self._files: dict[Path, Image] = {}
         self._inline: dict[str, Image] = {}
 
-    def read(self, folder: Path, cell: object) -> Image:
-        """A path from `folder`, a data URL, bytes, or a cell of Hugging Face's `Image` type."""
+    def read(self, source: str, cell: object) -> Image:
+        """A path, a data URL, bytes, or a cell of Hugging Face's `Image` type.
+
+        A path starts beside the file `source`, or for a list or a DataFrame, in the working folder.
+        """
         if isinstance(cell, Mapping):
             cell = cell.get("bytes") or cell.get("path") or cell
         if isinstance(cell, bytes):
@@ -45,15 +48,15 @@ class ImageReader:
                 "gives an image's URL, and none is fetched. Download it, and give a path."
             )
         try:
-            return self._from_file(folder, place)
+            return self._from_file(Path(source).parent.resolve(), place)
         except (OSError, ValueError, RuntimeError) as error:
             cause = getattr(error, "strerror", None) or error
             raise BadCell(f"names {quoted(place)}, which cannot be read: {cause}.") from None
 
-    def read_all(self, folder: Path, cell: object) -> list[Image]:
+    def read_all(self, source: str, cell: object) -> list[Image]:
         """A cell with none, one, or a list, which a CSV file holds as text."""
         cell = parsed(cell) if isinstance(cell, str) and cell.startswith("[") else cell
-        return [self.read(folder, one) for one in as_list(cell) if is_filled(one)]
+        return [self.read(source, one) for one in as_list(cell) if is_filled(one)]
 
     def _from_file(self, folder: Path, place: str) -> Image:
         path = (folder / place).resolve()

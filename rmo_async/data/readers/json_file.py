@@ -12,7 +12,7 @@ from typing import Any, TextIO
 from rmo_async.data.chunk import Chunk, row_error
 from rmo_async.data.limits import MAX_LOG_CHARACTERS, MAX_ROW_CHARACTERS
 
-_BLOCK = 2**17
+_BLOCK = 2**18
 _BETWEEN_RECORDS = re.compile(r"[\s,\ufeff]*")
 
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from rmo_async.data import cells, columns, limits
 from rmo_async.data.cells import BadCell, LabelCodes, quoted
-from rmo_async.data.chunk import ArrayReader, Chunk, row_error
+from rmo_async.data.chunk import Chunk, row_error
 from rmo_async.data.clusters import merged_clusters
 from rmo_async.data.dataset import Prompt
 from rmo_async.data.parts import joined
 from rmo_async.data.readers.images import ImageReader
-from rmo_async.data.readers.sources import Source, folder_of
+from rmo_async.data.readers.sources import Source
 from rmo_async.data.readers.text_cells import read_material, said_by
 from rmo_async.data.readers.text_rows import TextReader
 from rmo_async.errors import InputError
@@ -25,7 +25,6 @@ class JudgedPrompts:
     def __init__(self, keep_texts: bool) -> None:
         self._keep_texts, self._images = keep_texts, ImageReader()
         self._codes = LabelCodes(cells.prompt_id, limits.MAX_ROWS, "prompts")
-        self._array = ArrayReader()
         self._given_ids: list[object] = []
         self._first_with_text: dict[bytes, str] = {}
         self._originals: dict[str, str] = {}
@@ -37,8 +36,8 @@ class JudgedPrompts:
     def read(self, chunk: Chunk) -> Codes:
         """The code of each row's prompt, or -1."""
         name = chunk.find(*columns.PROMPT_ID, *columns.PROMPT_TEXT[:-1])
-        codes: Codes = self._array(
-            chunk, name, self._of_id if name in columns.PROMPT_ID else self._of_text
+        codes: Codes = chunk.array(
+            name, self._of_id if name in columns.PROMPT_ID else self._of_text
         )
         if len(self._codes) > len(self._given_ids):
             distinct, rows = np.unique(codes, return_index=True)
@@ -98,7 +97,7 @@ class JudgedPrompts:
     def _prompt(
         self, chunk: Chunk, id: str, turns: Sequence[str], system: Any, context: Any, images: Any
     ) -> Prompt:
-        first = joined([turns[0], *self._images.read_all(folder_of(chunk.source), images)], "\n")
+        first = joined([turns[0], *self._images.read_all(chunk.source, images)], "\n")
         system, context = read_material(system), read_material(context)
         return Prompt(id, (first, *turns[1:]), system=system, context=context)
 
@@ -111,15 +110,18 @@ class JudgedPrompts:
         """A file of prompts. What it says replaces what the verdicts' files do."""
         known, matched = set(self._codes.names), False
         for row in TextReader().prompts(source):
-            by_text = row.prompt and cells.id_of_text(row.prompt[0])
+            turns, system, history = row.question
+            by_text = cells.id_of_text(turns[0]) if turns else None
             for id in (one for one in (row.id, by_text) if one and one in known):
                 matched = True
                 if row.task:
                     self._tasks[id] = row.task
                 if row.cluster:
                     self._memberships[id, row.cluster] = None
-                if row.prompt:
-                    self._texts[id] = row.as_prompt(id)
+                if turns:
+                    self._texts[id] = Prompt(
+                        id, turns, system=system, context=row.context, history=history
+                    )
                     self._note_text(id, row.content)
         if not matched:
             example = f", such as {quoted(self._codes.names[0])}" if known else ""

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from rmo_async.data.cells import BadCell, label, quoted
 from rmo_async.data.chunk import Chunk
 from rmo_async.data.readers.verdict_words import Game, winner_word
@@ -11,7 +9,7 @@ from rmo_async.data.readers.verdict_words import Game, winner_word
 
 def games(chunk: Chunk) -> list[Game]:
     """Game 2 showed model_2 first, but its winner is already mapped back."""
-    first, second = (np.array(chunk.read_repeating(f"g{n}_winner", _score)) for n in (1, 2))
+    first, second = (chunk.array(f"g{n}_winner", _score) for n in (1, 2))
     return [
         Game(first, chunk.column("g1_judgment")),
         Game(1 - second, chunk.column("g2_judgment"), swapped=True),

@@ -32,23 +32,24 @@ _LOGS = (inspect_ai.LOG, promptfoo.LOG, lm_eval.LOG, openai_batch.LOG)
 _MALFORMED = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 _ROWS_AT_ONCE = 256
 
-Table: TypeAlias = Callable[[], Iterable[Chunk]]
-"""Each call reads it from its start."""
+_OpenTable: TypeAlias = Callable[[], Iterable[Chunk]]
+"""Each call reads a table from its start."""
 
 
 def read_chunks(source: Source, known: Headings) -> Iterator[Chunk]:
     """Its columns have the names that `known` gives them. A table with no rows is an error."""
     for name, table in _tables(source, known, set()):
-        rows = 0
+        rows, memos = 0, dict[object, Any]()
         for chunk in _plain_chunks(name, table):
             rows += len(chunk.rows)
             if rows > limits.MAX_ROWS:
                 raise InputError(f"{name} is over the limit of {limits.MAX_ROWS:,} rows.")
             known.apply(chunk)
+            chunk.memos = memos
             yield chunk
 
 
-def _plain_chunks(source: str, table: Table) -> Iterator[Chunk]:
+def _plain_chunks(source: str, table: _OpenTable) -> Iterator[Chunk]:
     """A tool's log becomes a plain table. Its first record says whose it is."""
     chunks = iter(table())
     if (first := next(chunks, None)) is None:
@@ -89,16 +90,6 @@ def _converted(log: Log, convert: Callable[[Any], Any], chunks: Iterable[Chunk])
         yield Chunk.of_records(chunk.source, chunk.rows, rows)
 
 
-def is_file(source: str) -> bool:
-    """Whether a chunk comes from a file."""
-    return Path(source).is_file()
-
-
-def folder_of(source: str) -> Path:
-    """Where a chunk's relative paths start: beside its file, or in the working directory."""
-    return Path(source).parent.resolve()
-
-
 def is_table_name(name: str) -> bool:
     return _format(Path(name)) in _READABLE
 
@@ -109,7 +100,7 @@ def file_stem(source: str) -> str:
     return (path.with_suffix("") if path.suffix.lower() == ".gz" else path).stem
 
 
-def _tables(source: Source, known: Headings, seen: set[Path]) -> Iterator[tuple[str, Table]]:
+def _tables(source: Source, known: Headings, seen: set[Path]) -> Iterator[tuple[str, _OpenTable]]:
     if isinstance(source, str | os.PathLike):
         for path in _paths(source):
             # Two patterns can match one file, whose votes must not count twice.
@@ -204,8 +195,8 @@ def _read_file(path: Path, known: Headings) -> Iterator[Chunk]:
 def _read_list(source: str, records: list[Any], size: int) -> Iterator[Chunk]:
     """In chunks of `size` records."""
     for start in range(0, len(records), size or 1):
-        some = records[start : start + size]
-        yield Chunk.of_records(source, range(start + 1, start + len(some) + 1), some)
+        batch = records[start : start + size]
+        yield Chunk.of_records(source, range(start + 1, start + len(batch) + 1), batch)
 
 
 def _read_frame(frame: Any) -> Iterator[Chunk]:

@@ -9,7 +9,6 @@ from rmo_async.data.cells import BadCell, as_list, is_absent, quoted
 from rmo_async.data.messages import Message, Turns, answer_of
 from rmo_async.data.parts import images_in, joined, with_images
 from rmo_async.data.readers.chat_formats import (
-    Question,
     ReadImage,
     as_json,
     is_chat,
@@ -17,6 +16,7 @@ from rmo_async.data.readers.chat_formats import (
     read_messages,
     split_transcript,
 )
+from rmo_async.data.readers.question import NO_QUESTION, Question
 from rmo_async.data.thoughts import without_opening_thoughts
 from rmo_async.text import storable
 
@@ -89,10 +89,15 @@ def read_material(cell: object) -> str:
     return "\n\n".join(filter(str.strip, texts))
 
 
-def read_question(read_image: ReadImage, cell: object, answered: int = 0) -> Question | None:
-    """`answered` is the number of turns in an answer beside it, if there is one."""
-    if type(cell) is str or not is_chat(cell):
-        return Question(turns) if (turns := filled_turns(cell)) else None
+def plain_question(cell: object) -> Question:
+    """From a text, or a list of turns."""
+    return Question(filled_turns(cell) or ())
+
+
+def read_question(read_image: ReadImage, cell: object, answered: int) -> Question:
+    """`answered` is the number of turns in an answer beside it, or 0."""
+    if not is_chat(cell):
+        return plain_question(cell)
     messages = read_messages(cell, "user", read_image)
     asked = tuple(one.text for one in messages if one.role == "user")
     # A closing reply is some model's, or the right one: no part of the question.
@@ -104,15 +109,15 @@ def read_question(read_image: ReadImage, cell: object, answered: int = 0) -> Que
     if answered > 1 or (not answered and (closed or only_asks)):
         question = Question(asked, question.system)
     check_length((question.system, *question.texts))
-    return question if question.history or any(map(str.strip, question.turns)) else None
+    return question if question.history or any(map(str.strip, question.turns)) else NO_QUESTION
 
 
-def read_transcript(read_image: ReadImage, cell: object) -> tuple[Question | None, Turns | None]:
+def read_transcript(read_image: ReadImage, cell: object) -> tuple[Question, Turns | None]:
     if is_absent(cell) or (isinstance(cell, str) and not cell.strip()):
-        return None, None
+        return NO_QUESTION, None
     question, replies = split_transcript(read_messages(cell, "assistant", read_image))
     check_length((question.system, *question.texts))
-    return question if any(map(str.strip, question.turns)) else None, _answer(replies)
+    return question if any(map(str.strip, question.turns)) else NO_QUESTION, _answer(replies)
 
 
 def read_answer(read_image: ReadImage, cell: object) -> Turns | None:
@@ -136,7 +141,7 @@ def read_answer(read_image: ReadImage, cell: object) -> Turns | None:
 def read_samples(read_image: ReadImage, cell: object) -> list[Turns | None]:
     """A list of answers to one prompt. Each may be a choice of MT-Bench or of OpenAI."""
     answers = []
-    for sample in () if is_absent(cell) else as_list(cell):
+    for sample in as_list(cell):
         ended = sample.get("finish_reason") if isinstance(sample, Mapping) else None
         for key in ("turns", "message", "text"):
             if isinstance(sample, Mapping) and key in sample:
@@ -157,11 +162,8 @@ def read_choices(read_image: ReadImage, cell: object) -> list[Turns | None]:
 def _spoken(turns: Turns) -> Turns | None:
     """Without thinking. A model that never came out of it gave no answer."""
     spoken = tuple(map(without_opening_thoughts, turns))
-    if spoken == turns:
-        return turns
-    return (
-        None if any(one and not said for one, said in zip(turns, spoken, strict=True)) else spoken
-    )
+    only_thinking = any(turn and not said for turn, said in zip(turns, spoken, strict=True))
+    return None if only_thinking else spoken
 
 
 def _answer(replies: Sequence[Sequence[Message]]) -> Turns | None:

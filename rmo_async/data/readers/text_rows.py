@@ -4,9 +4,10 @@ import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
 from itertools import chain, repeat
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
@@ -18,6 +19,7 @@ from rmo_async.data.cells import (
     label,
     optional_label,
     prompt_id,
+    quoted,
     quoted_list,
 )
 from rmo_async.data.chunk import Chunk, row_error
@@ -26,11 +28,12 @@ from rmo_async.data.dataset import AnswerCost, Prompt
 from rmo_async.data.messages import Answer, Message, Turns, answer_messages, answer_of
 from rmo_async.data.parts import Image, joined
 from rmo_async.data.readers import logs, text_cells
-from rmo_async.data.readers.chat_formats import Question, is_chat, parsed, unpacked
+from rmo_async.data.readers.chat_formats import is_chat, parsed, unpacked
 from rmo_async.data.readers.costs import read_costs
 from rmo_async.data.readers.images import ImageReader
 from rmo_async.data.readers.model_columns import model_columns, table_of_each
-from rmo_async.data.readers.sources import Source, file_stem, folder_of, is_file, read_chunks
+from rmo_async.data.readers.question import NO_QUESTION, Question
+from rmo_async.data.readers.sources import Source, file_stem, read_chunks
 from rmo_async.errors import InputError
 
 Samples: TypeAlias = Sequence[Turns | None]
@@ -39,26 +42,29 @@ Samples: TypeAlias = Sequence[Turns | None]
 _MEDIA = re.compile(r"(image|img|audio|video)s?(_(url|path|file|bytes|base64|\d+)s?)?")
 _SCALARS = {str, int, float, bool, type(None)}
 _NO_OTHERS: Mapping[str, Any] = MappingProxyType({})
+_LONGER_THAN_CHANCE = 32
+"""A shorter context may turn up in its prompt by chance."""
 
 
 @dataclass(slots=True)
 class TextRow:
     source: str
     row: int
-    id: str | None
-    given_id: Any
-    """The cell that names the prompt in the file, if `id` comes from one."""
-    possible_id: str | None
-    """A bare `id` beside a prompt's text, which is as likely to number the rows."""
-    question: Question | None
-    bare: Question | None
-    """The question with no model's template around it, where a log has that too."""
-    context: str
-    task: str | None
-    cluster: str | None
-    reference: Turns | None
     others: Mapping[str, Any]
-    model: str
+    """The cells of the columns that have no meaning to us."""
+    id: str | None = None
+    given_id: Any = None
+    """The cell that names the prompt in the file, if `id` comes from one."""
+    possible_id: str | None = None
+    """A column `id` beside a prompt's text, which is as likely to number the rows."""
+    question: Question = NO_QUESTION
+    bare: Question = NO_QUESTION
+    """The question with no model's template around it, where a log has that too."""
+    context: str = ""
+    task: str | None = None
+    cluster: str | None = None
+    reference: Turns | None = None
+    model: str = ""
     """Empty if only its file can name it."""
     sample: str | None = None
     answers: Samples = (None,)
@@ -70,21 +76,30 @@ class TextRow:
     """Of all the row's samples together."""
 
     @property
-    def prompt(self) -> Turns | None:
-        return self.question and self.question.turns
-
-    @property
     def content(self) -> tuple[str, ...]:
         """All that a model was asked."""
-        question = self.question or Question(())
-        return question.system, self.context, *question.texts
+        return self.question.system, self.context, *self.question.texts
 
-    def as_prompt(self, id: str) -> Prompt:
-        turns, system, history = self.question or Question(())
-        return Prompt(id, turns, system=system, context=self.context, history=history)
+    def context_beside(self, prompt: Prompt) -> str:
+        """Its context, unless the prompt's text already holds it."""
+        text, asked = self.context.strip(), prompt.turns[0]
+        closes = f"\n\n{asked.strip()}".endswith(f"\n\n{text}")
+        is_held = closes or (len(text) >= _LONGER_THAN_CHANCE and text in asked)
+        return self.context if text and not is_held else ""
+
+    def check_turns(self, turns: Turns, prompt: Prompt) -> None:
+        if len(turns) > (asked := len(prompt.turns)):
+            raise self.error(
+                f"it has {len(turns)} turns, and prompt {quoted(prompt.id)} has {asked}."
+            )
 
     def error(self, cause: str) -> InputError:
         return row_error(self.source, self.row, cause)
+
+
+def _text_rows(**given: Iterable[Any]) -> Iterator[TextRow]:
+    """From a column of values for each field. A field that is not given has its default."""
+    return map(TextRow, *(given.get(one.name, repeat(one.default)) for one in fields(TextRow)))
 
 
 class TextReader:
@@ -117,7 +132,7 @@ class TextReader:
             # A request awaits one answer, however many messages it has.
             questions = table.questions(name, repeat(int(chunk.has(columns.ASKED_OF))))
             models = [one or "" for one in chunk.read_repeating(columns.ASKED_OF, optional_label)]
-            yield from map(TextRow, *table.prompt_fields(id, name, questions), models)
+            yield from _text_rows(model=models, **table.prompt_fields(id, name, questions))
 
     def references(self, source: Source) -> Iterator[TextRow]:
         for chunk in read_chunks(source, self.headings):
@@ -153,13 +168,14 @@ class TextReader:
         answer = _answer_column(chunk)
         self.answer_columns.add(answer or "")
         if not (column := chunk.find(*columns.MODEL)):
-            if not is_file(chunk.source):
+            if not Path(chunk.source).is_file():
                 raise chunk.lacks("a column named model", "model")
             return self._table(chunk).rows(answer, repeat(""), listed)
         # In a batch's results, a request that failed names no model.
         names = chunk.read_repeating(column, optional_label if chunk.has(columns.REMARK) else label)
         self.models.update(filter(None, names))
-        self.unattributed.update(file_stem(chunk.source) for name in names if not name)
+        if failed := names.count(None):
+            self.unattributed[file_stem(chunk.source)] += failed
         kept = {at: x for at, x in enumerate(names) if x and (picked is None or x in picked)}
         table = self._table(chunk if len(kept) == len(names) else chunk.take([*kept]))
         return table.rows(answer, kept.values(), listed)
@@ -183,8 +199,7 @@ class _Table:
 
     def __init__(self, chunk: Chunk, images: ImageReader, notes: dict[str, None]) -> None:
         self.chunk, self.images, self.notes = chunk, images, notes
-        self.folder = folder_of(chunk.source)
-        self.read_image = partial(images.read, self.folder)
+        self.read_image = partial(images.read, chunk.source)
 
     def rows(self, answer: str | None, models: Iterable[str], listed: bool) -> Iterator[TextRow]:
         chunk, chat = self.chunk, _chat_column(self.chunk)
@@ -194,19 +209,22 @@ class _Table:
         id = chunk.find(*columns.PROMPT_ID) or (None if name else chunk.find("id"))
         asks = id or name or chunk.find(*columns.IMAGE)
         if not (answer and asks):
-            lacking = ["prompt"] * (not asks) + ["response"] * (not answer)
+            lacking = [key for key, found in (("prompt", asks), ("response", answer)) if not found]
             raise chunk.lacks("the columns prompt (or prompt_id), model and response", *lacking)
         questions, answers = self._exchanges(name, answer, chat)
-        remarks = self._remove_failed(answers)
-        samples = chunk.read_repeating(chunk.find(*columns.SAMPLE), prompt_id)
-        appended = repeat(chunk.find(*columns.RERUN_MARKS) is not None)
-        costs = read_costs(chunk, self.notes)
-        common = self.prompt_fields(id, name, questions)
-        return map(TextRow, *common, models, samples, answers, remarks, appended, costs)
+        return _text_rows(
+            model=models,
+            answers=answers,
+            remark=self._remove_failed(answers),
+            sample=chunk.read_repeating(chunk.find(*columns.SAMPLE), prompt_id),
+            appended=repeat(chunk.find(*columns.RERUN_MARKS) is not None),
+            cost=read_costs(chunk, self.notes),
+            **self.prompt_fields(id, name, questions),
+        )
 
     def _exchanges(
         self, name: str | None, answer: str, chat: str | None
-    ) -> tuple[list[Question | None], list[Samples]]:
+    ) -> tuple[list[Question], list[Samples]]:
         """Each row's question and answers, from their own columns or from a whole transcript."""
         self._unpack(chat)
         transcripts = self._read(chat, text_cells.read_transcript) if chat else []
@@ -223,9 +241,9 @@ class _Table:
             answers[at] = [_with_images(one or ("",), images) for one in answers[at]]
         if name == answer:
             return [question for question, _ in transcripts], answers
-        questions = self.questions(name, (len(one[0] or "1") for one in answers))
+        questions = self.questions(name, (len(one[0]) if one[0] else 1 for one in answers))
         for at, (asked, _) in enumerate(transcripts):
-            if asked and (question := questions[at]):
+            if asked.turns and (question := questions[at]).turns:
                 same = name == chat and len(asked.turns) == len(question.turns)
                 questions[at] = asked if same else question._replace(system=asked.system)
         return questions, answers
@@ -235,22 +253,23 @@ class _Table:
 
     def _unpack(self, name: str | None) -> None:
         """A format with no lists can hold messages only as text."""
-        may = name in columns.MESSAGES or not self.chunk.typed
-        if name and may and any(x[:1] == "[" for x in self.chunk.peek(name) if isinstance(x, str)):
+        if name is None or (self.chunk.typed and name not in columns.MESSAGES):
+            return
+        if any(cell[:1] == "[" for cell in self.chunk.peek(name) if isinstance(cell, str)):
             self.chunk.put(name, self.chunk.read(name, unpacked))
 
-    def questions(self, name: str | None, answered: Iterator[int]) -> list[Question | None]:
+    def questions(self, name: str | None, answered: Iterator[int]) -> list[Question]:
         """`answered` gives the number of turns in each row's answer."""
         self._unpack(name)
         chunk, read = self.chunk, partial(text_cells.read_question, self.read_image)
         if set(map(type, chunk.peek(name))) == {str}:
-            questions = chunk.read_repeating(name, read)
+            questions = chunk.read_repeating(name, text_cells.plain_question)
         else:
             questions = chunk.read(name, lambda cell: read(cell, next(answered)))
         if name == "instruction":
             # Alpaca splits a prompt into an instruction and its input.
             for at, more in enumerate(chunk.read(chunk.find("input"), text_cells.filled_turns)):
-                if more and (question := questions[at]):
+                if more and (question := questions[at]).turns:
                     whole = joined((question.turns[0], more[0]), "\n\n")
                     questions[at] = question._replace(turns=(whole,))
         return questions
@@ -271,7 +290,7 @@ class _Table:
     def _images(self, name: str | None) -> Iterator[tuple[int, list[Image]]]:
         """The position and images of each row that has any."""
         if name and self.chunk.has(name):
-            images = self.chunk.read(name, partial(self.images.read_all, self.folder))
+            images = self.chunk.read(name, partial(self.images.read_all, self.chunk.source))
             yield from ((at, one) for at, one in enumerate(images) if one)
 
     def _remove_failed(self, answers: list[Samples]) -> list[str | None]:
@@ -298,38 +317,40 @@ class _Table:
         return remarks
 
     def prompt_fields(
-        self, id: str | None, name: str | None, questions: list[Question | None]
-    ) -> tuple[Iterable[Any], ...]:
-        """The fields of `TextRow` from `source` to `others`. It reads every column that is left."""
-        chunk, nothing = self.chunk, repeat(None)
+        self, id: str | None, name: str | None, questions: list[Question]
+    ) -> dict[str, Iterable[Any]]:
+        """`TextRow`'s fields about the prompt. Call it last: unread columns go to `others`."""
+        chunk = self.chunk
         for at, images in chain(*(self._images(column) for column in columns.IMAGE)):
-            question = questions[at] or Question(("",))
-            first = joined([*filter(None, question.turns[:1]), *images], "\n")
-            questions[at] = question._replace(turns=(first, *question.turns[1:]))
+            turns = questions[at].turns
+            first = joined([*filter(None, turns[:1]), *images], "\n")
+            questions[at] = questions[at]._replace(turns=(first, *turns[1:]))
         if column := chunk.find(*columns.SYSTEM):
             for at, system in enumerate(chunk.read_repeating(column, text_cells.read_material)):
-                question = questions[at] or Question(())
-                if system and system not in question.system:
-                    both = joined(filter(None, (system, question.system)), "\n\n")
-                    questions[at] = question._replace(system=both)
+                if system not in questions[at].system:
+                    both = joined(filter(None, (system, questions[at].system)), "\n\n")
+                    questions[at] = questions[at]._replace(system=both)
+        found: dict[str, Iterable[Any]] = {
+            "source": repeat(chunk.source),
+            "row": chunk.rows,
+            "question": questions,
+            "id": chunk.read_repeating(id, prompt_id),
+            "given_id": chunk.column(chunk.find(columns.GIVEN_ID) or id),
+            "task": chunk.read_repeating(chunk.find(*columns.TASK), optional_label),
+            "cluster": chunk.read_repeating(chunk.find(*columns.CLUSTER), prompt_id),
+        }
         materials = [chunk.find(*columns.CONTEXT)]
-        materials += [chunk.find("input")] * (name not in ("instruction", "input"))
-        contexts = [chunk.read_repeating(x, text_cells.read_material) for x in materials if x]
-        bare, reference = chunk.find(columns.BARE_PROMPT), chunk.find(*columns.REFERENCE)
-        return (
-            repeat(chunk.source),
-            chunk.rows,
-            chunk.read_repeating(id, prompt_id),
-            chunk.column(chunk.find(columns.GIVEN_ID) or id),
-            chunk.read("id", _possible_id) if not id and chunk.has("id") else nothing,
-            questions,
-            self.questions(bare, repeat(1)) if bare else nothing,
-            ["\n\n".join(filter(None, one)) for one in zip(*contexts, strict=True)] or repeat(""),
-            chunk.read_repeating(chunk.find(*columns.TASK), optional_label),
-            chunk.read_repeating(chunk.find(*columns.CLUSTER), prompt_id),
-            chunk.read(reference, text_cells.filled_turns) if reference else nothing,
-            other_cells(chunk),
-        )
+        if name not in ("instruction", "input"):
+            materials.append(chunk.find("input"))
+        if contexts := [chunk.read_repeating(x, text_cells.read_material) for x in materials if x]:
+            found["context"] = ["\n\n".join(filter(None, x)) for x in zip(*contexts, strict=True)]
+        if not id and chunk.has("id"):
+            found["possible_id"] = chunk.read("id", _possible_id)
+        if chunk.has(columns.BARE_PROMPT):
+            found["bare"] = self.questions(columns.BARE_PROMPT, repeat(1))
+        if reference := chunk.find(*columns.REFERENCE):
+            found["reference"] = chunk.read(reference, text_cells.filled_turns)
+        return found | {"others": other_cells(chunk)}
 
 
 def _with_calls(answer: Any, calls: Any) -> Any:
