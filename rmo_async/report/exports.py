@@ -11,7 +11,7 @@ from rmo_async.data.messages import Answer
 from rmo_async.data.parts import images_in
 from rmo_async.errors import JournalError
 from rmo_async.journal import journal_at
-from rmo_async.journal.reader import read_run, read_texts, read_votes
+from rmo_async.journal.reader import read_pair_totals, read_run, read_texts, read_votes
 from rmo_async.journal.records import Vote
 from rmo_async.oracles.style import count_style
 from rmo_async.ranking import Kind
@@ -106,7 +106,8 @@ def verdicts_frame(folder: str | PathLike[str], *, gate: bool = False) -> Any:
         run = read_run(journal, kind=kind)
     except JournalError:  # No run has ended yet.
         run = None
-    return data_frame(Exports(read_texts(journal)).battles(votes, SamplingWeights(run, votes)))
+    weights = SamplingWeights(run, read_pair_totals(journal, run.run) if run else ())
+    return data_frame(Exports(read_texts(journal)).battles(votes, weights))
 
 
 def _about_the_call(vote: Vote) -> dict[str, Any]:

@@ -58,7 +58,7 @@ def head_to_head(ranking: Ranking, items: Sequence[str], evidence: Evidence) -> 
         if row == column:
             return Cell(style="self")
         mark = " above" if (row, column) in ranking.claims else ""
-        total, verdicts = evidence.tally(row, column)
+        total, verdicts = evidence.tallies.get((row, column), (0.0, 0))
         if not verdicts:
             return Cell("–", f"few{mark}", title="They never met")
         score = ranking.head_to_head.get(row, {}).get(column, total / verdicts)

@@ -14,9 +14,15 @@ from typing import TextIO, cast
 from rmo_async.errors import RmoError
 from rmo_async.history.sections import history_sections
 from rmo_async.journal import JOURNAL
-from rmo_async.journal.reader import read_answer_scores, read_run, read_texts, read_votes
+from rmo_async.journal.reader import (
+    read_answer_scores,
+    read_pair_totals,
+    read_run,
+    read_texts,
+    read_votes,
+)
 from rmo_async.ranking import GateDecision, Ranking, RunResult
-from rmo_async.report.evidence import EvidenceGatherer, prompt_label
+from rmo_async.report.evidence import prompt_label, read_evidence, read_prompts
 from rmo_async.report.exports import Exports
 from rmo_async.report.grids import items_shown
 from rmo_async.report.page import render
@@ -43,20 +49,20 @@ def write_outputs(folder: Path, journal: Path | None = None, number: int | None 
     run, aliases = read_run(journal, run=number), Aliases()
     ranking = aliases.in_result(cast(Ranking, run.ranking))
     run = replace(run, ranking=ranking)
-    gatherer = EvidenceGatherer(items_shown(ranking))
     with _replacing(folder / "leaderboard.json") as file:
         _write_json(ranking.to_dict(), file)
-    texts = read_texts(journal)
-    exports, weights = Exports(texts), SamplingWeights(run, read_votes(journal, run=run.run))
+    exports, totals = Exports(read_texts(journal)), read_pair_totals(journal, run.run)
     with _replacing(_export_path(folder, "battles.jsonl")) as file:
         votes = map(aliases.in_vote, read_votes(journal, run=run.run))
-        _write_lines(exports.battles(gatherer.watch(votes), weights), file)
+        _write_lines(exports.battles(votes, SamplingWeights(run, totals)), file)
     answers = exports.answers(read_answer_scores(journal, run.run))
     _write_answers(answers, _export_path(folder, "answers.jsonl"))
     with _replacing(folder / "leaderboard.csv") as file:
         _write_csv(ranking, file)
+    evidence = read_evidence(journal, run.run, totals, items_shown(ranking))
+    evidence = evidence._replace(samples=list(map(aliases.in_vote, evidence.samples)))
     with _replacing(folder / "report.html") as file:
-        file.write(render(run, gatherer.evidence(texts), history_sections(journal, run.run)))
+        file.write(render(run, evidence, history_sections(journal, run.run)))
 
 
 def with_prompt_texts(result: R, journal: Path, run: int | None = None) -> R:
@@ -66,7 +72,7 @@ def with_prompt_texts(result: R, journal: Path, run: int | None = None) -> R:
     keys = {one.prompt for one in result.gate.worst_prompts}
     every = read_votes(journal, kind="gate", run=run)
     votes = {vote.prompt: vote for vote in every if vote.prompt in keys}
-    texts = read_texts(journal, (vote.prompt_text or 0 for vote in votes.values()))
+    texts = read_prompts(journal, votes.values())
     found = {key: prompt_label(vote, texts) for key, vote in votes.items()}
     worst = [replace(one, text=found.get(one.prompt)) for one in result.gate.worst_prompts]
     return replace(result, gate=replace(result.gate, worst_prompts=worst))

@@ -142,10 +142,8 @@ def _quality_against_cost(ranking: Ranking, items: Sequence[str], cut: str) -> I
 def _head_to_head(
     ranking: Ranking, items: Sequence[str], evidence: Evidence, cut: str
 ) -> Iterator[PageBlock]:
-    if len(items) < 2:
-        return
     # A run buys the close calls, so until it ends the plain means would mislead.
-    if not (ranking.stopped or ranking.head_to_head):
+    if len(items) < 2 or not ranking.stopped:
         return
     estimated = ", as estimated from all the verdicts" * bool(ranking.head_to_head)
     controlled = ", with length and Markdown taken out" * ranking.style_control

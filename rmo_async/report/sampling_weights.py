@@ -6,12 +6,14 @@ the mean score to the leaderboard's estimate. This is calibration, as surveys us
 was judged, they are all 1.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from rmo_async.journal.records import RunRecord, Vote
+from rmo_async.journal.records import PairTotal, RunRecord, Vote
 from rmo_async.ranking import Ranking
+from rmo_async.stats.bradley_terry import ELO_PER_LOGIT
 
 _LEAST_WEIGHT = 0.05
 
@@ -29,6 +31,15 @@ class _Scores:
     def mean(self) -> float:
         return self.total / self.count
 
+    def add(self, more: PairTotal) -> None:
+        self.count += more.verdicts
+        if more.left < more.right:
+            self.total += more.score
+            self.squares += more.squares
+        else:  # The sums of 1 - score, and of its square.
+            self.total += more.verdicts - more.score
+            self.squares += more.verdicts - 2 * more.score + more.squares
+
     def move_mean(self, by: float) -> None:
         mean, room = self.mean, 1 - _LEAST_WEIGHT
         if (variance := self.squares / self.count - mean**2) > 1e-12:
@@ -36,19 +47,15 @@ class _Scores:
 
 
 class SamplingWeights:
-    def __init__(self, run: RunRecord | None, votes: Iterable[Vote]) -> None:
+    def __init__(self, run: RunRecord | None, totals: Iterable[PairTotal]) -> None:
         self._pairs = defaultdict[tuple[str, str], dict[str, _Scores]](dict)
         if not (run and isinstance(ranking := run.ranking, Ranking)):
             return
         if ranking.leads_with != "separated":
             return
-        for vote in votes:
-            if vote.score is not None and vote.prompt is not None:
-                pair, score = _in_order(vote, vote.score)
-                scores = self._pairs[pair].setdefault(vote.oracle, _Scores())
-                scores.count += 1
-                scores.total += score
-                scores.squares += score**2
+        for total in totals:
+            if total.verdicts and total.on_prompts:
+                self._pairs[_pair(total)].setdefault(total.oracle, _Scores()).add(total)
         weights = {name: one.get("weight", 1) for name, one in run.settings["oracles"].items()}
         for pair, by_oracle in self._pairs.items():
             weight = sum(weights[name] for name in by_oracle)
@@ -58,15 +65,15 @@ class SamplingWeights:
                     scores.move_mean(_estimate(ranking, *pair) - seen)
 
     def of(self, vote: Vote) -> float:
-        pair, score = _in_order(vote, vote.score or 0.0)
-        scores = self._pairs.get(pair, {}).get(vote.oracle)
-        return round(1 + scores.slope * (score - scores.mean), 6) if scores else 1.0
+        scores = self._pairs.get(_pair(vote), {}).get(vote.oracle)
+        if not scores or vote.score is None:
+            return 1.0
+        score = vote.score if vote.left < vote.right else 1 - vote.score
+        return round(1 + scores.slope * (score - scores.mean), 6)
 
 
-def _in_order(vote: Vote, score: float) -> tuple[tuple[str, str], float]:
-    if vote.left < vote.right:
-        return (vote.left, vote.right), score
-    return (vote.right, vote.left), 1 - score
+def _pair(votes: Vote | PairTotal) -> tuple[str, str]:
+    return (votes.left, votes.right) if votes.left < votes.right else (votes.right, votes.left)
 
 
 def _estimate(ranking: Ranking, item: str, opponent: str) -> float:
@@ -74,4 +81,4 @@ def _estimate(ranking: Ranking, item: str, opponent: str) -> float:
         return ranking.head_to_head[item][opponent]
     # The head-to-head scores are then the controlled ones, and verdicts are plain.
     own, other = (ranking.style.plain[name].rating.value for name in (item, opponent))
-    return float(1 / (1 + 10 ** ((other - own) / 400)))
+    return 1 / (1 + math.exp((other - own) / ELO_PER_LOGIT))

@@ -5,7 +5,7 @@ answers that they gave to that prompt, or to a copy of it.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -13,23 +13,23 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from rmo_async.journal.reader import read_texts, read_votes_after, read_votes_at
+from rmo_async.journal.reader import read_texts, read_vote_columns, read_votes_at
 from rmo_async.journal.records import Vote
 from rmo_async.report.document import Target
-from rmo_async.report.evidence import Evidence, EvidenceGatherer, prompt_label
+from rmo_async.report.evidence import prompt_label, read_prompts
 from rmo_async.stats.arrays import Codes, Floats, Mask
-from rmo_async.view.scores import Groups, Verdicts, changed_with_order, grouped, mean_scores
+from rmo_async.view.scores import Groups, VoteScores, changed_with_order, grouped, mean_scores
 from rmo_async.view.search import SearchableTexts, answer_words, prompt_words, search_terms
 
 # Each part is read in a transaction of its own, so that a run that is starting never waits long.
 _VOTES_AT_ONCE = 50_000
 _SIDES = {"lost": -1, "tied": 0, "won": 1}
 _TEXTS = {"prompt_text": prompt_words, "left_text": answer_words, "right_text": answer_words}
-_CODES = ("row", "call", "left", "right", "judge", "task", "prompt", "id", "reason", *_TEXTS)
 _SAMPLE = ("id", "model_text", "opponent_text")
-_COLUMNS = [*((name, "i4") for name in _CODES), ("score", "f8"), ("draws", "f8")]
+_NO_VOTES = defaultdict[str, Sequence[Any]](tuple)
 
-Columns: TypeAlias = dict[str, NDArray[Any]]
+Votes: TypeAlias = dict[str, NDArray[Any]]
+"""A column for each field, with a row for each vote."""
 Dimension: TypeAlias = Literal["model", "opponent", "task", "judge", "criterion"]
 
 
@@ -49,7 +49,7 @@ class Match(NamedTuple):
     samples: int
 
 
-class Sample(NamedTuple):
+class SampleVotes(NamedTuple):
     votes: list[Vote]
     """Those on this page."""
     score: float
@@ -64,45 +64,46 @@ class Outcomes(NamedTuple):
 
 
 class VoteIndex:
-    def __init__(
-        self, journal: Path, run: int, items: Iterable[str], judges: Mapping[str, Judge]
-    ) -> None:
+    def __init__(self, journal: Path, run: int, judges: Mapping[str, Judge]) -> None:
         self.journal, self.run, self.judge = journal, run, defaultdict(Judge, judges)
+        # Each of these gives a name the next free code when it first meets it.
         self.items, self.judges, self.tasks, self._prompts, self._ids = (
             defaultdict[str, int](count().__next__) for _ in range(5)
         )
         self.criteria = sorted({judge.criterion for judge in judges.values()} - {""})
-        self._votes: Columns = {name: np.zeros(0, kind) for name, kind in _COLUMNS}
+        self._votes = self._coded(_NO_VOTES)
         self._reasons, self._texts = SearchableTexts(), SearchableTexts()
-        self._gatherer = EvidenceGatherer(items)
         self._searched: tuple[str, Mask] | None = None
 
     def catch_up(self) -> None:
-        last = int(self._votes["row"].max(initial=0))
-        while fresh := read_votes_after(self.journal, self.run, last, _VOTES_AT_ONCE):
-            watched = self._gatherer.watch(fresh.values())
-            rows = np.array(list(map(self._row, fresh, watched)), _COLUMNS)
+        while read := read_vote_columns(
+            self.journal, self.run, int(self._votes["row"].max(initial=0)), _VOTES_AT_ONCE
+        ):
+            fresh = self._coded(read)
+            self._reasons.add(zip(fresh["reason"].tolist(), read["text"], strict=True))
             for column, words in _TEXTS.items():
-                new = [id for id in np.unique(rows[column]).tolist() if id not in self._texts]
-                for id, value in read_texts(self.journal, new).items() if new else ():
-                    self._texts.add(id, words(value))
-            self._votes = {name: np.append(old, rows[name]) for name, old in self._votes.items()}
-            self._searched, last = None, max(fresh)
+                new = [id for id in np.unique(fresh[column]).tolist() if id not in self._texts]
+                values = read_texts(self.journal, new)
+                self._texts.add((id, words(value)) for id, value in values.items())
+            self._votes = {name: np.append(old, fresh[name]) for name, old in self._votes.items()}
+            self._searched = None
 
-    def _row(self, row: int, vote: Vote) -> tuple[float, ...]:
+    def _coded(self, read: Mapping[str, Sequence[Any]]) -> Votes:
+        """The journal's columns as arrays, with a code in place of each name."""
+        votes: Votes = {name: np.array(read[name], np.int32) for name in ("row", "call", *_TEXTS)}
+        votes |= {name: np.array(read[name], float) for name in ("score", "draws")}
+        for name, column, codes in (
+            ("left", "left", self.items),
+            ("right", "right", self.items),
+            ("judge", "oracle", self.judges),
+            ("task", "task", self.tasks),
+            ("prompt", "prompt", self._prompts),
+            ("id", "source_id", self._ids),
+        ):
+            votes[name] = np.fromiter(map(codes.__getitem__, read[column]), np.int32)
         # The votes of one call share its reply, which is kept once.
-        reason = 2 * vote.call if vote.call and vote.score is not None else 2 * row + 1
-        if vote.text and reason not in self._reasons:
-            self._reasons.add(reason, vote.text)
-        return (
-            *(row, vote.call or 0, self.items[vote.left], self.items[vote.right]),
-            *(self.judges[vote.oracle], self.tasks[vote.task or ""]),
-            self._prompts[vote.prompt or ""],
-            self._ids["" if vote.source_id is None else str(vote.source_id)],
-            *(reason, vote.prompt_text or 0, vote.left_text or 0, vote.right_text or 0),
-            np.nan if vote.score is None else vote.score,
-            vote.draws,
-        )
+        shared = (votes["call"] > 0) & ~np.isnan(votes["score"])
+        return votes | {"reason": np.where(shared, 2 * votes["call"], 2 * votes["row"] + 1)}
 
     @property
     def verdicts(self) -> int:
@@ -118,14 +119,6 @@ class VoteIndex:
             return ["", *self.criteria]
         return list({"task": self.tasks, "judge": self.judges}.get(by, self.items))
 
-    def evidence(self) -> Evidence:
-        """The same that report.html is drawn from."""
-        samples = self._gatherer.evidence({}).samples
-        return self._gatherer.evidence(self.prompts_of(samples))
-
-    def prompts_of(self, votes: Iterable[Vote]) -> dict[int, Any]:
-        return read_texts(self.journal, [vote.prompt_text for vote in votes if vote.prompt_text])
-
     def newest(self, most: int) -> list[Vote]:
         return self._read(self._votes["row"][: -most - 1 : -1])
 
@@ -133,7 +126,7 @@ class VoteIndex:
         """The id and the start of each of these prompts that has a vote, by its key."""
         rows = [row for one in prompts for row in self._votes["row"][self._on_prompt(one)][:1]]
         votes = self._read(np.array(rows, np.intp))
-        texts = self.prompts_of(votes)
+        texts = read_prompts(self.journal, votes)
         return {vote.prompt: prompt_label(vote, texts) for vote in votes}
 
     def of_call(self, call: int) -> list[Vote]:
@@ -147,7 +140,7 @@ class VoteIndex:
         chosen = self._chosen(filters)
         votes = self._seen_by(filters, chosen)
         matches = grouped(votes["model"], votes["opponent"], votes["prompt"])
-        scores, verdicts = self._scores(matches, votes), _verdicts(votes)
+        scores, verdicts = self._scores(matches, votes), _vote_scores(votes)
         counts = np.bincount(matches.of, verdicts.draws, len(scores))
         named = bool(filters.model or filters.opponent)
         turned = (scores > 0.5) & (not named)
@@ -202,7 +195,7 @@ class VoteIndex:
 
     def samples(
         self, filters: Target, first: tuple[int, ...], page: slice
-    ) -> tuple[list[Sample], Match | None, int]:
+    ) -> tuple[list[SampleVotes], Match | None, int]:
         """A page of one match's votes by sample, the match as a whole, and its number of votes.
 
         The sample whose texts have the ids in `first` leads. The rest follow from the one that
@@ -225,18 +218,18 @@ class VoteIndex:
         whole = Match(
             self._read(votes["row"][:1])[0],
             *(filters.model, filters.opponent, float(score)),
-            *(int(_verdicts(votes).draws.sum()), len(scores)),
+            *(int(_vote_scores(votes).draws.sum()), len(scores)),
         )
-        listed = [Sample(own, float(scores[sample])) for sample, own in by_sample.items()]
+        listed = [SampleVotes(own, float(scores[sample])) for sample, own in by_sample.items()]
         return listed, whole, len(votes["row"])
 
     def _read(self, rows: Codes) -> list[Vote]:
         votes = read_votes_at(self.journal, self.run, rows.tolist())
         return [votes[row] for row in rows.tolist()]
 
-    def _scores(self, groups: Groups, votes: Columns) -> Floats:
+    def _scores(self, groups: Groups, votes: Votes) -> Floats:
         weights = np.array([self.judge[name].weight for name in self.judges], float)
-        return mean_scores(groups, _verdicts(votes), weights)
+        return mean_scores(groups, _vote_scores(votes), weights)
 
     def _chosen(self, filters: Target) -> Mask:
         votes = self._votes
@@ -260,7 +253,7 @@ class VoteIndex:
             return np.asarray(prompts == self._prompts[name])
         return np.isin(prompts, prompts[self._votes["id"] == self._ids.get(name, -1)])
 
-    def _seen_by(self, filters: Target, chosen: Mask) -> Columns:
+    def _seen_by(self, filters: Target, chosen: Mask) -> Votes:
         """The chosen votes from the model's side, or else from that of the earlier item."""
         votes = {name: column[chosen] for name, column in self._votes.items()}
         first = votes["left"] < votes["right"]
@@ -286,7 +279,7 @@ class VoteIndex:
         return self._searched[1]
 
 
-def _from_side(votes: Columns, first: Mask) -> Columns:
+def _from_side(votes: Votes, first: Mask) -> Votes:
     """`first` says for each vote whether "model" is the one that was shown first."""
     return votes | {
         "first": first,
@@ -297,18 +290,18 @@ def _from_side(votes: Columns, first: Mask) -> Columns:
     }
 
 
-def _from_both_sides(votes: Columns) -> Columns:
+def _from_both_sides(votes: Votes) -> Votes:
     other = _from_side(votes, ~votes["first"])
     return {name: np.append(column, other[name]) for name, column in votes.items()}
 
 
-def _verdicts(votes: Columns) -> Verdicts:
+def _vote_scores(votes: Votes) -> VoteScores:
     score = np.where(votes["first"], votes["score"], 1 - votes["score"])
     draws = votes["draws"] * ~np.isnan(score)
-    return Verdicts(votes["judge"], votes["first"], np.fmax(score, 0), draws)
+    return VoteScores(votes["judge"], votes["first"], np.fmax(score, 0), draws)
 
 
-def _samples(matches: Groups, votes: Columns) -> Groups:
+def _samples(matches: Groups, votes: Votes) -> Groups:
     answers = grouped(votes["model_text"], votes["opponent_text"])
     return grouped(matches.of, votes["id"], answers.of)
 

@@ -9,7 +9,7 @@ from rmo_async.data.dataset import Prompt
 from rmo_async.journal.reader import read_texts
 from rmo_async.journal.records import Vote
 from rmo_async.report.stored_texts import stored_answer, stored_prompt
-from rmo_async.view.index import Sample, VoteIndex
+from rmo_async.view.index import SampleVotes, VoteIndex
 from rmo_async.web import TurnHtml, conversation_html
 
 
@@ -34,7 +34,7 @@ def text_ids(vote: Vote, model: str) -> tuple[int, int]:
 
 
 def shown_samples(
-    index: VoteIndex, samples: Sequence[Sample], model: str, *, plain: bool
+    index: VoteIndex, samples: Sequence[SampleVotes], model: str, *, plain: bool
 ) -> list[ShownSample]:
     examples = [sample.votes[0] for sample in samples]
     ids = (id for vote in examples for id in (vote.prompt_text, vote.left_text, vote.right_text))

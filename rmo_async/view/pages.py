@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from rmo_async.report import page as report
 from rmo_async.report.document import EVERY_VERDICT, Target
+from rmo_async.report.evidence import read_prompts
 from rmo_async.results.check import CheckResult
 from rmo_async.view.breakdowns import breakdowns
 from rmo_async.view.match import shown_samples
@@ -36,14 +37,12 @@ def front(run: OpenRun, query: Parameters, link: Link) -> dict[str, Any]:
             return link("/disagreements", judge=target.judge)
         return link("/prompts", target._asdict())
 
-    evidence, newest = run.index.evidence(), []
-    if run.summary.state != "ended":
-        evidence, newest = evidence._replace(samples=()), run.index.newest(NEWEST)
+    newest = [] if run.summary.state == "ended" else run.index.newest(NEWEST)
     return {
         "title": report.title(run.record) if run.record else run.summary.kind.capitalize(),
-        "report": run.record and report.body(run.record, evidence, behind, run.history),
+        "report": run.record and report.body(run.record, run.evidence, behind, run.history),
         "newest_votes": newest,
-        "prompts": run.index.prompts_of(newest),
+        "prompts": read_prompts(run.index.journal, newest),
     }
 
 
@@ -62,7 +61,7 @@ def prompts(run: OpenRun, query: Parameters, link: Link) -> dict[str, Any]:
         if described and whole != EVERY_VERDICT
         else [],
         "matches": matches,
-        "prompts": run.index.prompts_of(one.vote for one in matches),
+        "prompts": read_prompts(run.index.journal, (one.vote for one in matches)),
         "labels": run.labels,
         **_paging(number, total),
     }

@@ -6,9 +6,11 @@ from functools import cached_property
 from pathlib import Path
 
 from rmo_async.history.sections import history_sections
-from rmo_async.journal.reader import list_runs, read_run
+from rmo_async.journal.reader import list_runs, read_pair_totals, read_run
 from rmo_async.journal.records import RunRecord, RunSummary
-from rmo_async.ranking import RunResult
+from rmo_async.ranking import Ranking, RunResult
+from rmo_async.report.evidence import Evidence, read_evidence
+from rmo_async.report.grids import items_shown
 from rmo_async.report.outputs import with_prompt_texts
 from rmo_async.report.sections import Section
 from rmo_async.view.breakdowns import WinRates
@@ -24,6 +26,8 @@ class OpenRun:
     index: VoteIndex
     record: RunRecord | None
     """None until the run has saved a result."""
+    evidence: Evidence
+    """Empty until the run has ended."""
     history: list[Section]
 
     @property
@@ -58,7 +62,7 @@ class Runs:
             index.catch_up()
             record = self._record(index.run) if summary.has_result else None
             history = history_sections(self.journal, summary.run) if record else []
-            run = OpenRun(summary, index, record, history)
+            run = OpenRun(summary, index, record, self._evidence(record), history)
         self._open[summary.uid] = run
         if len(self._open) > _KEPT_IN_MEMORY:
             self._open.popitem(last=False)
@@ -68,9 +72,16 @@ class Runs:
         record = read_run(self.journal, run=run)
         return replace(record, ranking=with_prompt_texts(record.ranking, self.journal, run))
 
+    def _evidence(self, record: RunRecord | None) -> Evidence:
+        if not (record and (result := record.ranking).stopped):
+            return Evidence()
+        totals = read_pair_totals(self.journal, record.run)
+        items = items_shown(result) if isinstance(result, Ranking) else []
+        return read_evidence(self.journal, record.run, totals, items)
+
     def _index(self, summary: RunSummary) -> VoteIndex:
         judges = {
             name: Judge(settings.get("weight", 1.0), settings.get("criterion") or "")
             for name, settings in summary.settings["oracles"].items()
         }
-        return VoteIndex(self.journal, summary.run, summary.settings["items"], judges)
+        return VoteIndex(self.journal, summary.run, judges)

@@ -22,7 +22,7 @@ class Groups(NamedTuple):
     """For each group, one of its votes."""
 
 
-class Verdicts(NamedTuple):
+class VoteScores(NamedTuple):
     """For each vote, from the side of one of its two models."""
 
     judge: Codes
@@ -42,7 +42,7 @@ def grouped(*columns: Codes) -> Groups:
     return Groups(of, example)
 
 
-def mean_scores(groups: Groups, verdicts: Verdicts, weights: Floats) -> Floats:
+def mean_scores(groups: Groups, verdicts: VoteScores, weights: Floats) -> Floats:
     """For each group, or NaN if it has no verdict. `weights` has one for each judge."""
     by_judge, orders = _by_judge_and_order(groups, verdicts)
     seen = np.isfinite(orders).sum(axis=1)
@@ -56,14 +56,14 @@ def mean_scores(groups: Groups, verdicts: Verdicts, weights: Floats) -> Floats:
         return np.asarray((total / whole).round(_DIGITS))
 
 
-def changed_with_order(groups: Groups, verdicts: Verdicts) -> Mask:
+def changed_with_order(groups: Groups, verdicts: VoteScores) -> Mask:
     """For each vote, whether its judge saw its group in both orders, and said different things."""
     by_judge, orders = _by_judge_and_order(groups, verdicts)
     sides = np.sign(orders.round(_DIGITS) - 0.5)
     return np.asarray((np.abs(sides[:, 0] - sides[:, 1]) > 0)[by_judge.of])
 
 
-def _by_judge_and_order(groups: Groups, verdicts: Verdicts) -> tuple[Groups, Floats]:
+def _by_judge_and_order(groups: Groups, verdicts: VoteScores) -> tuple[Groups, Floats]:
     """Each group split by judge, and each part's mean score in each order, or else NaN."""
     by_judge = grouped(groups.of, verdicts.judge) if verdicts.judge.any() else groups
     cells = 2 * by_judge.of + verdicts.shown_first

@@ -46,8 +46,9 @@ class SearchableTexts:
     def __contains__(self, id: int) -> bool:
         return id in self._texts
 
-    def add(self, id: int, text: str) -> None:
-        self._texts[id] = _folded(text)
+    def add(self, texts: Iterable[tuple[int, str | None]]) -> None:
+        """Each comes after its id."""
+        self._texts |= {id: _folded(text) for id, text in dict(texts).items() if text}
 
     def holding(self, term: str, ids: Codes) -> Mask:
         """For each of the ids, whether it has a text that holds the term. Each is read once."""

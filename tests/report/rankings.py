@@ -5,9 +5,9 @@ from html.parser import HTMLParser
 from itertools import combinations
 
 from rmo_async.budget import Spend, TotalSpend
-from rmo_async.journal.records import RunRecord
+from rmo_async.journal.records import PairTotal, RunRecord
 from rmo_async.ranking import Health, Ranking
-from rmo_async.report.evidence import EvidenceGatherer
+from rmo_async.report.evidence import Evidence, tallies
 from rmo_async.report.grids import items_shown
 from rmo_async.report.page import render
 from rmo_async.results.findings import Board, Interval, Standing, StyleEffect
@@ -122,9 +122,9 @@ def report(ranking, votes=(), checkpoints=(), texts=None, **settings):
 
 
 def evidence_of(items, votes, texts=None):
-    gatherer = EvidenceGatherer(items)
-    list(gatherer.watch(votes))
-    return gatherer.evidence(texts or {})
+    votes = [vote for vote in votes if vote.score is not None]
+    totals = [PairTotal(*vote[:3], True, 1, 1, vote.score, vote.score**2) for vote in votes]
+    return Evidence(tallies(totals, items), votes, texts or {})
 
 
 class Page(HTMLParser):

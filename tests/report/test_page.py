@@ -3,13 +3,15 @@ from dataclasses import replace
 
 import pytest
 
-from rmo_async import Gate, rank_sync
+from benchmarks.view import Scripted, every_cell
+from rmo_async import Gate, NoVerdict, Verdict, load_dataset, rank_sync
 from rmo_async.budget import Spend, TotalSpend
+from rmo_async.journal.reader import read_pair_totals
 from rmo_async.journal.records import Checkpoint, Vote
 from rmo_async.ranking import Health
 from rmo_async.report.charts import end_to_end
 from rmo_async.report.document import Target
-from rmo_async.report.evidence import Evidence, EvidenceGatherer
+from rmo_async.report.evidence import Evidence, read_evidence
 from rmo_async.report.grids import head_to_head
 from rmo_async.report.page import body
 from rmo_async.report.savings import savings
@@ -227,20 +229,28 @@ def test_resumed_runs_lie_end_to_end_without_their_replays():
     assert restarts == first
 
 
-def test_samples_cover_the_oracles_and_the_whole_run_and_prefer_reasons():
-    votes = [
-        Vote(oracle, "a", "b", str(n), None, None if n % 3 == 0 else 1.0, 1, text)
-        for n in range(1000)
-        for oracle, text in (("talks", "why" if n % 2 else None), ("silent", None))
+def test_samples_cover_the_oracles_and_the_whole_run_and_prefer_reasons(tmp_path):
+    rows = [
+        {"prompt_id": n, "prompt": f"q{n}", "model": x, "response": x}
+        for n in range(150)
+        for x in "ab"
     ]
-    samples = EvidenceGatherer([])
-    assert list(samples.watch(votes)) == votes
-    chosen = samples.evidence({}).samples
-    assert [(v.oracle, v.text, v.score) for v in chosen] == [
-        ("silent", None, 1),
-        ("talks", "why", 1),
-    ] * 4
-    assert max(int(vote.prompt) for vote in chosen) > 500
+
+    def judge(name):
+        def decide(query):
+            if int(query.case) % 9 == 0:
+                raise NoVerdict("cut off")
+            reason = "why" if name == "talks" and int(query.case) % 2 else None
+            return Verdict(float(query.left == "a"), reason=reason)
+
+        return Scripted(name, load_dataset(rows), decide)
+
+    journal = tmp_path / "journal.db"
+    rank_sync(["a", "b"], [judge("talks"), judge("silent")], method=every_cell, journal=journal)
+    tallies, chosen, _ = read_evidence(journal, 1, read_pair_totals(journal, 1), "ab")
+    assert tallies == {("a", "b"): (4 * 133, 4 * 133), ("b", "a"): (0, 4 * 133)}
+    assert [(v.oracle, v.text) for v in chosen] == [("silent", None), ("talks", "why")] * 4
+    assert max(vote.source_id for vote in chosen) > 75
 
 
 def targets(result, evidence):

@@ -1,12 +1,12 @@
 import numpy as np
 
-from rmo_async.view.scores import Verdicts, changed_with_order, grouped, mean_scores
+from rmo_async.view.scores import VoteScores, changed_with_order, grouped, mean_scores
 
 
 def verdicts(*rows):
     """Each row is (group, judge, shown first, score, draws)."""
     group, judge, first, score, draws = map(np.array, zip(*rows, strict=True))
-    return grouped(group), Verdicts(judge, first, score.astype(float), draws.astype(float))
+    return grouped(group), VoteScores(judge, first, score.astype(float), draws.astype(float))
 
 
 def test_repeats_are_averaged_then_orders_then_judges_by_weight():
