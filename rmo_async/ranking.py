@@ -44,7 +44,7 @@ class Health:
     recovered: int = 0
     """Verdicts that came after a failure or a time-out. `errors` keeps the failures' causes."""
     free_ties: int = 0
-    """The ties that needed no call, as between identical answers."""
+    """The ties on which no judge was asked, as between identical answers."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -75,6 +75,11 @@ class RunResult(RunFindings):
     seconds: float = 0.0
 
     @property
+    def spent_to_date(self) -> TotalSpend:
+        """By this run and the earlier ones of its kind, as far as kinds are told apart."""
+        return self.spent_on_kind or self.spent_in_journal
+
+    @property
     def share_proven(self) -> float:
         """How much of the run's question is settled, from 0 to 1."""
         return 0.0
@@ -91,8 +96,9 @@ class RunResult(RunFindings):
         Ties between identical answers count only if there was nothing else to judge.
         """
         oracles = self.health.values()
-        unjudged = self.stopped != "done" or any(one.failures for one in oracles)
-        verdicts = sum(one.verdicts - one.free_ties * unjudged for one in oracles)
+        verdicts = sum(one.verdicts for one in oracles)
+        if self.stopped != "done" or any(one.failures for one in oracles):
+            verdicts -= sum(one.free_ties for one in oracles)
         return bool(self.stopped) and not verdicts
 
     def to_dict(self) -> dict[str, Any]:
@@ -113,7 +119,7 @@ class RunResult(RunFindings):
         """The result that `to_dict` saved, in the class of its own kind."""
         from pydantic import TypeAdapter
 
-        # Results saved by journal formats 1 and 2 do not name their kind.
+        # The first release's leaderboard.json and gate.json do not name their kind.
         kind = values.get("kind") or ("gate" if values.get("decision") else "leaderboard")
         if kind not in _CLASSES:
             raise ValueError(f"{kind!r} is not a kind of result.")

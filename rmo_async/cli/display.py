@@ -15,8 +15,8 @@ from rmo_async.budget import Budget
 from rmo_async.cli.printing import styled, tell
 from rmo_async.ranking import GateDecision, Ranking, RunResult
 from rmo_async.report import table
+from rmo_async.report.claims import ESTIMATE, claim_kind
 from rmo_async.report.spending import against_budget, retries_and_failures
-from rmo_async.report.wording import claim_word
 from rmo_async.results.progress import Progress
 from rmo_async.text import duration, listed, percent, printable, shortened
 
@@ -104,8 +104,8 @@ def _learned(result: RunResult) -> str:
     if isinstance(result, GateDecision) and result.gate and result.gate.win_rate:
         return f"The candidate has scored {result.gate.win_rate.value:.1%}."
     # Where the aim is new prompts, the share of pairs proven is no sign of progress.
-    if isinstance(result, Ranking) and not (table.is_estimated(result) or result.prompts):
-        return f"So far {percent(result.share_claimed)} of pairs are {claim_word(result)}."
+    if isinstance(result, Ranking) and not (claim_kind(result) is ESTIMATE or result.prompts):
+        return f"So far {percent(result.share_claimed)} of pairs are {claim_kind(result).settled}."
     return ""
 
 

@@ -133,12 +133,6 @@ def read_votes(
             yield vote
 
 
-def read_votes_after(path: str | PathLike[str], run: int, row: int, most: int) -> dict[int, Vote]:
-    """By row. A run's votes are numbered from 1, and keep their numbers."""
-    with reading(Path(path)) as database:
-        return dict(_votes(database, run, row + 1, row + most))
-
-
 def read_vote_columns(
     path: str | PathLike[str], run: int, row: int, most: int
 ) -> dict[str, tuple[Any, ...]]:

@@ -6,11 +6,12 @@ from functools import cached_property
 
 from rmo_async.ranking import Ranking
 from rmo_async.report import table
+from rmo_async.report.claims import ESTIMATE, claim_kind
 from rmo_async.report.document import Block, Footnote, Linked, Subheading, Table, Target
-from rmo_async.report.wording import MOST_NAMED, NAME_LENGTH, listed_names
+from rmo_async.report.wording import NAME_LENGTH, Names
 from rmo_async.results.findings import Board
 from rmo_async.results.ranks import rank_ranges
-from rmo_async.text import counted, ordinal, short_names, shortened
+from rmo_async.text import counted, listed, ordinal, shortened
 
 KINDS = {"criterion": "criteria", "judge": "judges", "task": "tasks"}
 _FEW_PROMPTS = 10
@@ -24,15 +25,11 @@ class NamedBoard:
     board: Board
     whole: Ranking
 
-    @property
+    @cached_property
     def win_rates(self) -> Mapping[str, float]:
-        """Best first."""
+        """Best first. A board has them even if its method gave it no standings."""
         rates = {item: self.board.standings[item].win_rate.value for item in self.board.order}
         return rates or self.whole.tasks.get(self.name, {})
-
-    @property
-    def prompts(self) -> int | None:
-        return self.board.prompts
 
     @property
     def target(self) -> Target:
@@ -62,37 +59,34 @@ class NamedBoard:
 
     @property
     def title(self) -> str:
-        prompts = f" ({counted(self.prompts, 'prompt')})" if self.prompts else ""
-        return f"{shortened(self.name, NAME_LENGTH)}{prompts}"
+        prompts = f" ({counted(self.board.prompts, 'prompt')})" if self.board.prompts else ""
+        return f"{shortened(self.name, NAME_LENGTH)}{prompts}: {self.finding}"
 
     @cached_property
     def finding(self) -> str:
         """Who is best here, in a few words."""
         if len(self.board.order) < 2:
             return "no verdicts"
-        leader, *others = self.board.order
+        (leader, *others), names = self.board.order, Names(self.ranking)
+        if claim_kind(self.ranking) is ESTIMATE:
+            return f"{names[leader]} comes first, by estimate"
         rivals = [item for item in others if (leader, item) not in self.ranking.separated]
-        names = short_names([leader, *rivals[:MOST_NAMED]], NAME_LENGTH)
         if not rivals:
             return f"{names[leader]} is best"
-        if not self.board.separated and 0 < (self.prompts or 0) < _FEW_PROMPTS:
+        if not self.board.separated and 0 < (self.board.prompts or 0) < _FEW_PROMPTS:
             return "too few prompts to tell"
         if len(rivals) == len(others) > 2:
             return "any of them could be best"
-        return f"{listed_names([leader, *rivals], names, 'or')} could be best"
+        return f"{names.listed([leader, *rivals], 'or')} could be best"
 
 
 def boards_of(ranking: Ranking, kind: str) -> list[NamedBoard]:
-    """A result saved before there were boards has only the win rates in `Ranking.tasks`."""
-    boards = ranking.boards or {
-        name: Board(kind="judge" if name.removeprefix("oracle ") in ranking.health else "task")
-        for name in ranking.tasks
-    }
-    return [NamedBoard(name, one, ranking) for name, one in boards.items() if one.kind == kind]
+    boards = ranking.boards.items()
+    return [NamedBoard(name, board, ranking) for name, board in boards if board.kind == kind]
 
 
 def board_document(board: NamedBoard, most_rows: int) -> list[Block]:
-    title = Subheading(f"{board.title}: {board.finding}")
+    title = Subheading(board.title)
     if len(board.board.order) < 2:
         return [title]
     return [title, table.leaderboard(board.ranking, table.rows(board.ranking, most_rows))]
@@ -100,26 +94,44 @@ def board_document(board: NamedBoard, most_rows: int) -> list[Block]:
 
 def boards_document(ranking: Ranking, most_rows: int) -> list[Block]:
     """Each criterion's whole board, and a line for each judge's and task's."""
-    if not ranking.boards:
+    if not have_standings(ranking):
         return []
     blocks = [x for one in boards_of(ranking, "criterion") for x in board_document(one, most_rows)]
     for kind in ("judge", "task"):
         boards = boards_of(ranking, kind)
         rows = [
-            [Linked(one.name, one.target), f"{one.prompts:,}" if one.prompts else "", one.finding]
+            [Linked(one.name, one.target), _count(one.board.prompts), one.finding]
             for one in boards[:_MOST_SUMMARIES]
         ]
         if more := boards[_MOST_SUMMARIES:]:
             rows.append([f"and {len(more):,} more", "", ""])
         if rows:
-            blocks.append(Table([kind.capitalize(), "Prompts", "Result"], rows, (0, 2)))
-    return [*blocks, Footnote(f"{scope(ranking)} To see one in full: rmo report --board NAME")]
+            blocks.append(
+                Table(
+                    [kind.capitalize(), "Prompts", "Result"], rows, (0, 2)
+                ).without_empty_columns()
+            )
+    see = "To see one in full, run: rmo report --board NAME"
+    return [*blocks, Footnote(f"{scope(ranking)} {see}")]
+
+
+def _count(prompts: int | None) -> str:
+    return f"{prompts:,}" if prompts else ""
+
+
+def have_standings(ranking: Ranking) -> bool:
+    """A user's method, or an old journal, may give its boards nothing but win rates."""
+    return any(board.standings for board in ranking.boards.values())
 
 
 def scope(ranking: Ranking) -> str:
-    alone = "Each board's claims hold for that board alone, and not for all boards together."
+    kinds = [kind for kind in KINDS if boards_of(ranking, kind)]
+    words = f"Each {listed(kinds)} has a leaderboard of its own, called a board."
+    if claim_kind(ranking) is ESTIMATE:
+        return f"{words} Its figures are estimates."
+    words += " Each is a separate test, so among many, one may be wrong by chance."
     plain = " Boards show plain win rates, with the effect of length and Markdown left in."
-    return alone + plain * ranking.style_control
+    return words + plain if ranking.style_control else words
 
 
 def uneven(ranking: Ranking, kind: str) -> list[str]:
@@ -145,9 +157,9 @@ def _uneven(ranking: Ranking, boards: Sequence[NamedBoard]) -> Iterator[tuple[fl
             (item, other) in best.ranking.separated and (other, item) in worst.ranking.separated
             for other in best.board.order
         ):
-            places = f"{_place(item, best)} but {_place(item, worst)}"
+            places = f"{_place(item, best)} and {_place(item, worst)}"
             name = shortened(item, NAME_LENGTH)
-            yield spread, f"{name} is {places}. Its {ordinal(overall)} place overall hides that."
+            yield spread, f"{name} is {ordinal(overall)} overall, but {places}."
 
 
 def _place(item: str, board: NamedBoard) -> str:

@@ -93,7 +93,8 @@ def scatter(
         ]
         if len(marks) <= _MOST_TICKS:
             break
-    marks = [0] * bool(start) + marks[:: 1 + (len(marks) - 1) // _MOST_TICKS]
+    marks = marks[:: 1 + (len(marks) - 1) // _MOST_TICKS]
+    marks = [0, *marks] if start else marks
     heights = bars(rows, len(rows))
     dots = [
         Dot(row, across(value), bar, shown(value), value <= min(values[: place + 1]))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from rmo_async.report.document import Alert, Block, Footnote, Heading, Linked, Table, Target
+from rmo_async.report.position import describe_lean, leans
 from rmo_async.report.spending import bill
 from rmo_async.report.table import share
 from rmo_async.results.check import CheckResult, Disagreement, JudgeAgreement
@@ -18,9 +19,10 @@ _LABELLERS = "(the labellers)"
 def check_document(result: CheckResult) -> list[Block]:
     judges, people = result.judges, result.labellers
     agreements = {**judges, **({_LABELLERS: people} if people.pairs else {})}
-    labels, against = f"{counted(round(result.labels), 'label')} on ", "one label"
+    labels, against = f"{counted(round(result.labels), 'label')} on ", "a label"
     if result.references:
-        labels, against = "", f"what {_reference(result)} says with the two answers swapped"
+        labels, against = "", f"{_reference(result)} does with the two answers swapped"
+    scope = "close calls on new prompts" if result.close_calls else "new prompts"
     return [
         *_answer(result),
         *_alerts(result),
@@ -44,14 +46,16 @@ def check_document(result: CheckResult) -> list[Block]:
         ),
         *_disagreements(result),
         *result.notes,
-        f"{labels}{counted(result.pairs, 'pair')} of answers, from "
+        f"The check used {labels}{counted(result.pairs, 'pair')} of answers, from "
         f"{counted(result.prompts, 'prompt')}. This run took {bill(result.spent)}.",
         Footnote(
-            f"Agreement is between one verdict and {against}. Kappa is the same, where chance is 0 "
-            "and the best is 1. In brackets are 95% intervals, for "
-            f"{'close calls on ' * result.close_calls}new prompts like these. The dollars for "
-            "1,000 answers are for showing each once. A leaderboard shows an answer about four "
-            "times in pairs, twice in groups, and once to be graded alone."
+            f"Agreement is how often a judge says the same as {against}. Kappa corrects that "
+            "for lucky guesses: 0 is chance, and 1 is perfect. In brackets are 95% intervals, for "
+            f"{scope} like these."
+        ),
+        Footnote(
+            '"Per 1,000 answers" is the cost of showing the judge 1,000 answers once each. A '
+            "leaderboard shows each about four times in pairs, twice in groups, or once alone."
         ),
     ]
 
@@ -69,7 +73,7 @@ def _answer(result: CheckResult) -> Iterator[Block]:
     if result.references:
         yield from _answer_without_labels(result)
         return
-    where = " on close calls" * result.close_calls
+    where = " on close calls" if result.close_calls else ""
     agrees = f"agrees with a label {percent(best.agreement.value)} of the time{where}"
     if not _any_beats_chance(result):
         who = "No judge is" if others else f"{name} is not"
@@ -81,17 +85,18 @@ def _answer(result: CheckResult) -> Iterator[Block]:
         yield Heading(
             f"{name} leads, but can't be told apart from {listed(rivals)} on these labels"
         )
-        yield f"It {agrees}." + f" It is better than {listed(sorted(beaten))}." * bool(beaten)
+        better = f" It is better than {listed(sorted(beaten))}." if beaten else ""
+        yield f"It {agrees}.{better}"
     else:
-        yield Heading(f"{name} is the best judge of these labels")
-        yield f"It {agrees}, and its lead in kappa is large enough to expect on new prompts."
+        yield Heading(f"{name} is the best judge, going by these labels")
+        yield f"It {agrees}. Its lead is large enough that you can expect it on new prompts."
     if ceiling := result.labellers.agreement:
         yield (
-            f"Two labellers agree {percent(ceiling.value)} of the time{where}. That is a rough "
-            "ceiling: a judge passes it only by siding with their majority."
+            f"Two labellers agree {percent(ceiling.value)} of the time{where}. A judge can "
+            "do better than that only by siding with their majority."
         )
     else:
-        yield "No pair has labels by two people, so how far labellers agree is unknown."
+        yield "No pair has two people's labels, so there is no figure for how often people agree."
 
 
 def _answer_without_labels(result: CheckResult) -> Iterator[Block]:
@@ -118,7 +123,7 @@ def _answer_without_labels(result: CheckResult) -> Iterator[Block]:
                 f"{name} agrees with {standard} {percent(ours.value)} of the time, and {standard} "
                 f"agrees with itself {percent(theirs.value)} of the time."
             )
-        yield f"In kappa, the gap from {standard} to {name} is {_kappa(gap)}."
+        yield f"The kappa of {name} minus that of {standard} is {_kappa(gap)}."
     yield (
         f"With no labels, the verdicts of {reference} stood in for them. So a judge that shares "
         "its mistakes looks good here, and one that avoids them looks bad. Only labels can tell."
@@ -155,11 +160,8 @@ def _alerts(result: CheckResult) -> Iterator[Alert]:
     for name, judge in result.judges.items():
         if judge.kappa and judge.kappa.low <= 0 and _any_beats_chance(result):
             yield Alert(f"{name} is not shown to agree with {labels} more than chance would.")
-        if (first := judge.first_wins) and not first.low <= 0.5 <= first.high:
-            side, votes = (
-                ("first", first.value) if first.value > 0.5 else ("second", 1 - first.value)
-            )
-            yield Alert(f"{name} picks the {side} answer in {percent(votes)} of decided votes.")
+        if judge.first_wins and leans(judge.first_wins, beyond=0):
+            yield Alert(describe_lean(name, judge.first_wins))
         if (gap := judge.longer_wins_over_labels) and not gap.low <= 0 <= gap.high:
             yield Alert(
                 f"{name} picks the longer answer {100 * abs(gap.value):.0f} points "
@@ -206,9 +208,9 @@ def _disagreements(result: CheckResult) -> Iterator[Block]:
 
 def behind(one: Disagreement, result: CheckResult) -> Target:
     pair = result.labelled[one.pair]
-    texts = (pair.text_ids or ())[:: 1 if pair.model_a == one.labels_prefer else -1]
-    where = {"prompt": one.prompt_key or "", "sample": "-".join(map(str, texts))}
-    return Target(one.labels_prefer, one.judge_prefers, **where)
+    texts = pair.text_ids or ()
+    sample = "-".join(map(str, texts if pair.model_a == one.labels_prefer else texts[::-1]))
+    return Target(one.labels_prefer, one.judge_prefers, prompt=one.prompt_key or "", sample=sample)
 
 
 def _kappa(kappa: Interval | None) -> str:

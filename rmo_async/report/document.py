@@ -67,6 +67,11 @@ class Table(NamedTuple):
     text_columns: tuple[int, ...] = (0,)
     """These are aligned to the left. The rest hold figures."""
 
+    def without_empty_columns(self) -> "Table":
+        kept = [n for n in range(len(self.header)) if any(row[n] for row in self.rows)]
+        header, *rows = ([row[n] for n in kept] for row in (self.header, *self.rows))
+        return Table(header, rows, tuple(kept.index(n) for n in self.text_columns if n in kept))
+
 
 Block: TypeAlias = str | Table
 

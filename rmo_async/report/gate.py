@@ -14,37 +14,43 @@ _TEXT_LENGTH = 80
 def gate_document(result: GateDecision) -> list[Block]:
     if not (gate := result.gate):
         return [Heading(result.decision.upper()), *result.notes, Footnote(result.guarantee)]
-    blocks: list[Block] = [
-        Heading(_headline(result, gate)),
-        *map(Alert, wording.run_alerts(result)),
-    ]
+    alerts = [*wording.alerts(result)]
     if gate.failures_hide_worse:
         losses = "If failed verdicts and missing answers were losses"
-        blocks.append(Alert(f"{losses}, {gate.candidate} would be worse."))
+        alerts.append(f"{losses}, {gate.candidate} would be worse.")
     if gate.position_hides_worse:
         cause = "Position decides most verdicts, so a worse candidate would also score near 50%."
-        blocks.append(Alert(f"{cause} Try another judge or template."))
-    blocks += [_win_rate(result, gate), _prompts_needed(result), *_tasks(gate)]
-    blocks += [*_worst_prompts(gate), *wording.run_notes(result)]
-    return [*blocks, this_runs_spend(result), Footnote(result.guarantee)]
+        alerts.append(f"{cause} Try another judge or template.")
+    margin = f"Equal models score 50%, and the margin allows {points(gate.margin)} less."
+    return [
+        Heading(_headline(result, gate)),
+        *map(Alert, alerts),
+        margin if gate.margin and not result.incomplete else "",
+        _win_rate(result, gate),
+        _prompts_needed(result),
+        *_tasks(gate),
+        *_worst_prompts(gate),
+        *wording.notes(result),
+        this_runs_spend(result),
+        Footnote(result.guarantee),
+    ]
 
 
 def _headline(result: GateDecision, gate: GateResult) -> str:
-    candidate, baseline, margin = gate.candidate, gate.baseline, gate.margin
+    candidate, baseline = gate.candidate, gate.baseline
     if result.stopped is None:
         return f"The test of {candidate} against {baseline}, so far"
     if result.incomplete:
         return f"INCOMPLETE: the test of {candidate} against {baseline} could not be finished."
-    if result.decision == "undecided":
-        allowed = f", with a margin of {points(margin)}" * bool(margin)
-        return f"UNDECIDED: {candidate} against {baseline}{allowed}."
-    if not margin:
-        return f"{result.decision.upper()}: {candidate} is {result.decision} than {baseline}."
-    line = f"{50 - 100 * margin:.4g}% against {baseline} (an even score, less a margin of "
-    line += f"{points(margin)})."
-    if result.decision == "better":
-        return f"NO WORSE: {candidate} scores above {line}"
-    return f"WORSE: {candidate} scores at most {line}"
+    better, worse = (f"{candidate} is {word} than {baseline}" for word in ("better", "worse"))
+    if gate.margin:
+        rate, line = f"{candidate}'s win rate against {baseline}", 50 - 100 * gate.margin
+        better, worse = f"{rate} is above {line:.4g}%", f"{rate} is {line:.4g}% or less"
+    return {
+        "better": f"{'NO WORSE' if gate.margin else 'BETTER'}: {better}.",
+        "worse": f"WORSE: {worse}.",
+        "undecided": f"UNDECIDED: the test can't tell whether {better}.",
+    }[result.decision]
 
 
 def _win_rate(result: GateDecision, gate: GateResult) -> str:
@@ -61,7 +67,7 @@ def _win_rate(result: GateDecision, gate: GateResult) -> str:
     read = result.prompts or 0
     if result.decision != "undecided" and read < (gate.available or 1) / 2:
         # With a stored table, the score rests on more prompts than the test had to read.
-        why = f"the first {read:,} were enough to decide"
+        why = f"it uses only the first {read:,}, which were enough to decide"
         if gate.judged != gate.available:
             why = "the gate stops as soon as it knows"
         text += f" The interval is wide because {why}."
@@ -74,7 +80,7 @@ def _prompts_needed(result: GateDecision) -> str:
     if needed := next(iter(result.prompts_needed.values())):
         return (
             f"If the gap is real, about {rounded_up(needed):,} prompts in all would decide it, "
-            "with a four-in-five chance. You can add them and run the gate again."
+            "four times in five. You can add them and run the gate again."
         )
     return "The gap is too small to say how many prompts would decide it."
 
@@ -97,17 +103,9 @@ def _tasks(gate: GateResult) -> list[Block]:
 
 
 def _worst_prompts(gate: GateResult) -> list[Block]:
-    tasks = any(one.task for one in gate.worst_prompts)
-    rows = [
-        [
-            Linked(
-                shortened(one.text or one.prompt, _TEXT_LENGTH),
-                Target(gate.candidate, gate.baseline, prompt=one.prompt),
-            ),
-            f"{one.score:.0%}",
-            *[one.task or ""] * tasks,
-        ]
-        for one in gate.worst_prompts
-    ]
-    header = ["Worst prompts", "Score", *["Task"] * tasks]
-    return [Table(header, rows, text_columns=(0, 2) if tasks else (0,))] if rows else []
+    header, rows = ["Worst prompts", "Score", "Task"], []
+    for one in gate.worst_prompts:
+        text = shortened(one.text or one.prompt, _TEXT_LENGTH)
+        target = Target(gate.candidate, gate.baseline, prompt=one.prompt)
+        rows.append([Linked(text, target), f"{one.score:.0%}", one.task or ""])
+    return [Table(header, rows, text_columns=(0, 2)).without_empty_columns()] if rows else []

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from rmo_async.ranking import Ranking
 from rmo_async.report import table
 from rmo_async.report.boards import NamedBoard
+from rmo_async.report.claims import ESTIMATE, claim_kind
 from rmo_async.report.document import Target
 from rmo_async.report.evidence import Evidence
 from rmo_async.text import counted, short_names
@@ -21,7 +22,7 @@ _LABEL_LENGTH = 32
 _SHADES = 5
 
 
-class Cell(NamedTuple):
+class GridCell(NamedTuple):
     text: str = ""
     style: str = ""
     """CSS classes."""
@@ -30,7 +31,7 @@ class Cell(NamedTuple):
     target: Target | None = None
 
 
-class Label(NamedTuple):
+class GridLabel(NamedTuple):
     """At the head of a row or a column."""
 
     name: str
@@ -42,31 +43,31 @@ class Label(NamedTuple):
 class Panel(NamedTuple):
     """Some of a grid's columns, with all its rows."""
 
-    columns: list[Label]
-    rows: list[tuple[Label, list[Cell]]]
+    columns: list[GridLabel]
+    rows: list[tuple[GridLabel, list[GridCell]]]
 
 
 def items_shown(ranking: Ranking) -> list[str]:
     unranked = set(ranking.unranked)
     ranked = [item for item in (*ranking.order, *table.left_out(ranking)) if item not in unranked]
     # Of very many items, few pairs ever meet.
-    return ranked[: _PANEL_COLUMNS if table.is_estimated(ranking) else MOST_ITEMS]
+    return ranked[: _PANEL_COLUMNS if claim_kind(ranking) is ESTIMATE else MOST_ITEMS]
 
 
 def head_to_head(ranking: Ranking, items: Sequence[str], evidence: Evidence) -> list[Panel]:
-    def cell(row: str, column: str) -> Cell:
+    def cell(row: str, column: str) -> GridCell:
         if row == column:
-            return Cell(style="self")
+            return GridCell(style="self")
         mark = " above" if (row, column) in ranking.claims else ""
         total, verdicts = evidence.tallies.get((row, column), (0.0, 0))
         if not verdicts:
-            return Cell("–", f"few{mark}", title="They never met")
+            return GridCell("–", f"few{mark}", title="They never met")
         score = ranking.head_to_head.get(row, {}).get(column, total / verdicts)
         style = _shade(score) if verdicts >= FEW_VERDICTS else "few"
         # Not the raw score: a run buys the close calls, so it would contradict the estimate.
         title = counted(verdicts, "verdict")
         figure = f"{100 * score:z.0f}"
-        return Cell(figure, style + mark, _compact(verdicts), title, Target(row, column))
+        return GridCell(figure, style + mark, _compact(verdicts), title, Target(row, column))
 
     return _panels(items, _model_labels(items), cell) if len(items) > 1 else []
 
@@ -74,28 +75,32 @@ def head_to_head(ranking: Ranking, items: Sequence[str], evidence: Evidence) -> 
 def by_board(boards: Sequence[NamedBoard], items: Sequence[str]) -> list[Panel]:
     named = {board.name: board for board in boards[:MOST_BOARDS]}
 
-    def cell(item: str, name: str) -> Cell:
+    def cell(item: str, name: str) -> GridCell:
         board = named[name]
         if (rate := board.win_rates.get(item)) is None:
-            return Cell("–", "few", title="No verdicts")
-        style = "few" if 0 < (board.prompts or 0) < FEW_VERDICTS else _shade(rate)
-        highest = " highest" * (rate == next(iter(board.win_rates.values())))
-        return Cell(f"{100 * rate:z.0f}", style + highest, target=board.target._replace(model=item))
+            return GridCell("–", "few", title="No verdicts")
+        style = "few" if 0 < (board.board.prompts or 0) < FEW_VERDICTS else _shade(rate)
+        highest = " highest" if rate == next(iter(board.win_rates.values())) else ""
+        return GridCell(
+            f"{100 * rate:z.0f}", style + highest, target=board.target._replace(model=item)
+        )
 
     short = short_names(named, _LABEL_LENGTH)
     columns = [
-        Label(name, short[name], board.target, _compact(board.prompts) if board.prompts else "")
-        for name, board in named.items()
+        GridLabel(name, short[name], one.target, _compact(one.board.prompts))
+        for name, one in named.items()
     ]
     return _panels(items, columns, cell)
 
 
-def _model_labels(items: Sequence[str]) -> list[Label]:
-    return [Label(*names, Target(names[0])) for names in short_names(items, _LABEL_LENGTH).items()]
+def _model_labels(items: Sequence[str]) -> list[GridLabel]:
+    return [
+        GridLabel(*names, Target(names[0])) for names in short_names(items, _LABEL_LENGTH).items()
+    ]
 
 
 def _panels(
-    items: Sequence[str], columns: Sequence[Label], cell: Callable[[str, str], Cell]
+    items: Sequence[str], columns: Sequence[GridLabel], cell: Callable[[str, str], GridCell]
 ) -> list[Panel]:
     """Split evenly, so that no panel is wider than a screen or a sheet of paper."""
     if not columns:
@@ -112,7 +117,9 @@ def _shade(score: float) -> str:
     return f"{'win' if score >= 0.5 else 'lose'} s{round(2 * _SHADES * abs(score - 0.5))}"
 
 
-def _compact(count: int) -> str:
+def _compact(count: int | None) -> str:
+    if not count:
+        return ""
     for size, letter in ((10**9, "G"), (10**6, "M"), (10**3, "k")):
         if count >= 10 * size:
             return f"{count // size}{letter}"

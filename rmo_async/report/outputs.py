@@ -106,7 +106,8 @@ def _write_csv(ranking: Ranking, file: TextIO) -> None:
     writer.writeheader()
     for row in rows:
         name = printable(row["item"], keep="\n\t")
-        writer.writerow(row | {"item": "'" * name.lstrip().startswith(_FORMULA_STARTS) + name})
+        is_formula = name.lstrip().startswith(_FORMULA_STARTS)
+        writer.writerow(row | {"item": f"'{name}" if is_formula else name})
 
 
 def _write_lines(records: Iterable[object], file: TextIO) -> None:

@@ -4,18 +4,19 @@ from collections.abc import Iterator, Sequence
 
 from rmo_async.ranking import Ranking
 from rmo_async.report import boards, charts, grids, table, views, wording
+from rmo_async.report.claims import PROVEN, SEPARATED, claim_kind
 from rmo_async.report.document import EVERY_VERDICT, Footnote, Linked, Table, Target
 from rmo_async.report.evidence import Evidence
 from rmo_async.report.sections import (
     Bullets,
-    Columns,
     Definitions,
     Folded,
     PageBlock,
     Section,
+    SideBySide,
     Standings,
 )
-from rmo_async.text import dollars, listed, short_names
+from rmo_async.text import dollars
 
 MOST_ROWS = 1000
 _MOST_ROWS_OF_A_BOARD = 24
@@ -32,12 +33,12 @@ def ranking_sections(
         return [notes]
     items = grids.items_shown(ranking)
     ranked = len(ranking.rank_ranges) - len(ranking.unranked)
-    cut = f"This shows the first {len(items)} of {ranked:,} items." * (ranked > len(items))
+    cut = f"This shows the first {len(items)} of {ranked:,} items." if ranked > len(items) else ""
     return [
         Section("leaderboard", "", [*_leaderboard(ranking)]),
         notes,
         Section("criteria", "By criterion", [*_boards(ranking, "criterion", items, cut)]),
-        Section("open", "Open pairs", [*_open_pairs(ranking, items, cut)]),
+        Section("open", "Unsettled pairs", [*_open_pairs(ranking, items, cut)]),
         Section("value", "Quality against cost", [*_quality_against_cost(ranking, items, cut)]),
         *history,
         Section("tasks", "By task", [*_boards(ranking, "task", items, cut)]),
@@ -71,54 +72,52 @@ def _leaderboard(ranking: Ranking) -> Iterator[PageBlock]:
 def _boards(ranking: Ranking, kind: str, items: Sequence[str], cut: str) -> Iterator[PageBlock]:
     if not (found := boards.boards_of(ranking, kind)):
         return
-    which = ", with length and Markdown left in" * ranking.style_control
-    counts = "Under each name is its number of prompts." * any(board.prompts for board in found)
-    if any(0 < (board.prompts or 0) < grids.FEW_VERDICTS for board in found):
-        counts += f" With fewer than {grids.FEW_VERDICTS}, much is luck, so there is no colour."
-    too_many = len(found) > grids.MOST_BOARDS
-    more = f"Further {boards.KINDS[kind]} are in leaderboard.json." * too_many
-    yield Footnote(
-        f"Estimated win rates in percent{which}. Each column's highest is in bold. "
-        f"{counts} {cut} {_scrolls(items)} {more}"
-    )
+    which = ", with length and Markdown left in" if ranking.style_control else ""
+    words = [f"Estimated win rates in percent{which}. Each column's highest is in bold."]
+    if counts := [one.board.prompts for one in found if one.board.prompts]:
+        words.append("Under each name is its number of prompts.")
+        if min(counts) < (few := grids.FEW_VERDICTS):
+            words.append(f"With fewer than {few}, much is luck, so there is no colour.")
+    if len(found) > grids.MOST_BOARDS:
+        words.append(f"Further {boards.KINDS[kind]} are in leaderboard.json.")
+    yield Footnote(" ".join([*words, cut, _scrolls(items)]))
     yield from grids.by_board(found, items)
-    if not ranking.boards:
+    if not boards.have_standings(ranking):
         return
-    yield Footnote(f"Open a board for its intervals and rank ranges. {boards.scope(ranking)}")
-    for board in found[: grids.MOST_BOARDS]:
-        if len(board.board.order) < 2:
-            yield f"{board.title}: {board.finding}"
+    yield Footnote(f"{boards.scope(ranking)} Open one for its intervals and ranks.")
+    for one in found[: grids.MOST_BOARDS]:
+        if len(one.board.order) < 2:
+            yield one.title
         else:
-            standings = _standings(board.ranking, _MOST_ROWS_OF_A_BOARD, board.target)
-            yield Folded(f"{board.title}: {board.finding}", [standings])
+            yield Folded(one.title, [_standings(one.ranking, _MOST_ROWS_OF_A_BOARD, one.target)])
 
 
 def _scrolls(items: Sequence[str]) -> str:
     """Many systems hide their scroll bars."""
-    return "Scroll a grid to see all its rows." * (len(items) > _ROWS_ON_A_SCREEN)
+    return "Scroll a grid to see all its rows." if len(items) > _ROWS_ON_A_SCREEN else ""
 
 
 def _open_pairs(ranking: Ranking, items: Sequence[str], cut: str) -> Iterator[PageBlock]:
     found = table.open_pairs(ranking, items) if ranking.stopped else {}
     if not (leading := [item for item in ranking.order[:_MOST_LEADERS] if item in found]):
         return
-    names = short_names(items, wording.NAME_LENGTH)
+    names = wording.Names(ranking)
 
     def pieces(item: str) -> Iterator[str]:
         for number, (reason, others) in enumerate(found[item].items()):
-            yield f"{'; ' * bool(number)}{reason} "
+            yield f"; {reason} " if number else f"{reason} "
             for place, other in enumerate(others[:_MOST_OPPONENTS]):
-                yield ", " * bool(place)
+                yield ", " if place else ""
                 yield Linked(names[other], Target(item, other))
             if rest := others[_MOST_OPPONENTS:]:
                 yield f" and {len(rest):,} more"
 
-    overlap = (
-        "Pairs are compared prompt by prompt, so whether two intervals overlap does not decide it."
-    ) * (ranking.leads_with == "separated")
-    below = "For the items further down, see the marked corners under Head to head."
-    below *= len(leading) < len(found)
-    yield Footnote(f"Each of these pairs could lie either way round. {overlap} {below} {cut}")
+    words = ["In each of these pairs, either could be the better."]
+    if claim_kind(ranking) is SEPARATED:
+        words.append("Models are compared prompt by prompt, not by whether intervals overlap.")
+    if len(leading) < len(found):
+        words.append("For the items further down, see the marked corners under Head to head.")
+    yield Footnote(" ".join([*words, cut]))
     yield Definitions([(names[item], [*pieces(item)]) for item in leading], "pairs")
 
 
@@ -129,14 +128,15 @@ def _quality_against_cost(ranking: Ranking, items: Sequence[str], cut: str) -> I
     if not (found := [chart for chart in (by_cost, by_time) if chart]):
         return
     unknown = [row.item for row in rows if by_cost and row.item not in ranking.usd_per_answer]
-    names = short_names(unknown, wording.NAME_LENGTH)
-    unpriced = f"The cost of {listed([*names.values()])} is unknown." if unknown else ""
+    unpriced = (
+        f"The cost of {wording.Names(ranking).listed(unknown)} is unknown." if unknown else ""
+    )
     yield Footnote(
         "Each dot shows a model's rank, and its line is the interval of its win rate. Higher is "
-        "better, and further left is cheaper or faster. A dot is filled if nothing ranked above "
-        f"it lies further left. {cut} {unpriced}"
+        "better, and further left is cheaper or faster. A dot is filled if no model ranked "
+        f"above it is cheaper (or faster). {cut} {unpriced}"
     )
-    yield Columns(found)
+    yield SideBySide(found)
 
 
 def _head_to_head(
@@ -145,15 +145,14 @@ def _head_to_head(
     # A run buys the close calls, so until it ends the plain means would mislead.
     if len(items) < 2 or not ranking.stopped:
         return
-    estimated = ", as estimated from all the verdicts" * bool(ranking.head_to_head)
-    controlled = ", with length and Markdown taken out" * ranking.style_control
-    above = "told apart from, and above," if ranking.leads_with == "separated" else "proven above"
-    field = " in win rate against the whole field" * (ranking.basis == "win-rate")
+    estimated = ", as estimated from all the verdicts" if ranking.head_to_head else ""
+    controlled = ", with length and Markdown taken out" if ranking.style_control else ""
+    field = " in overall win rate" if ranking.basis == "win-rate" else ""
     yield Footnote(
         f"How often each row beats each column, in percent{estimated}{controlled}. The small "
         f"figure counts the verdicts on that pair. With fewer than {grids.FEW_VERDICTS} a cell is "
         "not coloured, and a dash means that the two never met. A marked corner means that the "
-        f"row is {above} the column{field}. {cut} {_scrolls(items)}"
+        f"row {claim_kind(ranking).above} the column{field}. {cut} {_scrolls(items)}"
     )
     yield from grids.head_to_head(ranking, items, evidence)
 
@@ -170,13 +169,13 @@ def _style(ranking: Ranking) -> Iterator[PageBlock]:
         [feature.replace("_", " "), f"{x.value:+.0f}", f"{x.low:+.0f} to {x.high:+.0f}"]
         for feature, x in ranking.style.coefficients.items()
     ]
-    yield Table(["One standard deviation more", "Rating points", "Interval"], rows)
+    yield Table(["Feature, one standard deviation more", "Rating points gained", "Interval"], rows)
 
 
 def _proven(ranking: Ranking) -> Iterator[PageBlock]:
-    if ranking.proven and ranking.leads_with == "proven":
+    if ranking.proven and claim_kind(ranking) is PROVEN:
         yield ranking.guarantee or "The method does not say what its proofs assume."
         yield (
             "A pair that is not proven may lie either way round. Proofs do not show that the "
-            "oracles are right, nor that other prompts would give the same order."
+            "judges are right, nor that other prompts would give the same order."
         )

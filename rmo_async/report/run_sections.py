@@ -8,11 +8,19 @@ from typing import Any
 from rmo_async.budget import Budget
 from rmo_async.journal.records import RunRecord
 from rmo_async.ranking import Health, Ranking, RunResult
-from rmo_async.report import charts, table, wording
+from rmo_async.report import charts, position, table
+from rmo_async.report.claims import SEPARATED, claim_kind
 from rmo_async.report.document import Alert, Footnote, Linked, Subheading, Table, Target
 from rmo_async.report.evidence import Evidence, prompt_label
 from rmo_async.report.savings import savings
-from rmo_async.report.sections import Columns, Definitions, Meter, PageBlock, Sample, Section
+from rmo_async.report.sections import (
+    Definitions,
+    Meter,
+    PageBlock,
+    SampleVerdict,
+    Section,
+    SideBySide,
+)
 from rmo_async.report.spending import against_budget
 from rmo_async.report.voters import voters_blocks
 from rmo_async.text import counted, dollars, ordinal, percent, shortened
@@ -40,33 +48,35 @@ def _cost(run: RunRecord) -> Iterator[PageBlock]:
         yield " ".join(saved.sentences)
         if saved.share is not None:
             yield Meter(saved.share, f"{percent(saved.share)} of the calls to judge everything")
-    proofs = isinstance(result, Ranking) and result.leads_with == "proven" and bool(result.stopped)
+    proofs = (
+        isinstance(result, Ranking) and claim_kind(result) is not SEPARATED and bool(result.stopped)
+    )
     if curves := charts.curves(run.checkpoints, proofs=proofs):
-        yield Columns(curves)
+        yield SideBySide(curves)
         if curves[0].restarts:
             yield Footnote("A dotted line marks where a later run took over.")
 
 
 def _bills(result: RunResult) -> Iterator[PageBlock]:
-    spent, now = result.spent_on_kind or result.spent_in_journal, result.spent.oracles
+    spent, now = result.spent_to_date, result.spent.oracles
     rows = [
         [
             name,
             *map("{:,}".format, (x.calls, x.retries, x.input_tokens, x.output_tokens)),
             f"{now[name].reused if name in now else 0:,}",
             dollars(x.usd_known) if x.usd else "–",
-            *[dollars(x.usd_unknown)] * bool(spent.usd_unknown),
+            dollars(x.usd_unknown) if spent.usd_unknown else "",
         ]
         for name, x in spent.oracles.items()
     ]
     runs = f"All {result.kind} runs" if result.spent_on_kind else "All runs"
     header = [runs, "Calls", "Retries", "Input tokens", "Output tokens", "Reused by this run"]
     if rows:
-        yield Table([*header, "Spent", *["Outcome unknown"] * bool(spent.usd_unknown)], rows)
+        yield Table([*header, "Spent", "Outcome unknown"], rows).without_empty_columns()
     if spent.usd_unknown:
         yield Footnote(
-            "A call that ended with no word of its cost counts against the budget at its worst "
-            "case. The provider may have billed less, or nothing."
+            "If a call's cost never came back, the most that it could have cost counts against "
+            "the budget. The provider may have billed less, or nothing."
         )
 
 
@@ -90,25 +100,23 @@ def _health(run: RunRecord) -> Iterator[PageBlock]:
             f"{health.ties:,}",
             Linked(failures, Target(judge=name, outcome="failed")) if health.failures else failures,
             f"{health.recovered:,}",
-            Alert(first) if wording.leans(health) else first,
+            Alert(first) if position.leans(health.first_wins) else first,
             table.share(health.longer_wins),
-            *[sharpness] * bool(insights),
+            sharpness if insights else "",
         ]
 
-    estimates = (
-        " Both figures are estimates for all pairs of answers, while the counts are of this run's "
-        "verdicts, which include more close calls."
+    words = (
+        "A fair judge picks the first answer half of the time, not counting ties. A clear lean is "
+        "in orange. The longer answer may win because it is better. A failure is never a vote."
     )
-    sharp = " Sharpness is how far a judge's mean verdict lies from a coin's, from 0 to 0.5."
-    yield Footnote(
-        "A fair judge picks the first answer in half of its decided votes, and a clear lean is in "
-        "orange. The longer answer may win because it is better."
-        f"{estimates * bool(result.first_scores)} A failure is never counted as a vote."
-        f"{sharp * bool(insights)}"
-    )
-    header = ["Oracle", "Verdicts", "Ties", "Failures", "Failed, then retried", "First answer wins"]
-    header += ["Longer answer's win rate", *["Sharpness"] * bool(insights)]
-    yield Table(header, [row(*entry) for entry in result.health.items()])
+    if result.first_scores:
+        words += " The two shares are estimates for all pairs of answers, judged or not."
+    if insights:
+        words += " Sharpness is how far a judge's mean verdict lies from a coin's, from 0 to 0.5."
+    yield Footnote(words)
+    header = ["Judge", "Verdicts", "Ties", "Failures", "Failed, then retried", "First answer wins"]
+    header += ["Longer answer's win rate", "Sharpness"]
+    yield Table(header, [row(*entry) for entry in result.health.items()]).without_empty_columns()
     for name, health in result.health.items():
         for error, count in health.errors.items():
             yield Footnote(f"{name}, {counted(count, 'failure')}: {shortened(error, 400)}")
@@ -125,13 +133,15 @@ def _places(result: RunResult) -> Iterator[PageBlock]:
         [name, *map(percent, scores), *["–"] * (most - len(scores))]
         for name, scores in result.place_scores.items()
     ]
-    yield Table(["Oracle", *(f"Shown {ordinal(place + 1)}" for place in range(most))], rows)
+    yield Table(["Judge", *(f"Shown {ordinal(place + 1)}" for place in range(most))], rows)
 
 
 def _samples(evidence: Evidence) -> Iterator[PageBlock]:
-    if samples := [Sample(vote, prompt_label(vote, evidence.texts)) for vote in evidence.samples]:
+    if samples := [
+        SampleVerdict(vote, prompt_label(vote, evidence.texts)) for vote in evidence.samples
+    ]:
         yield Footnote("Picked at random. Each pair stands in the order that the judge saw.")
-        yield Columns(samples)
+        yield SideBySide(samples)
 
 
 def _settings(run: RunRecord) -> Iterator[PageBlock]:
@@ -141,14 +151,13 @@ def _settings(run: RunRecord) -> Iterator[PageBlock]:
 
     started, own = run.started[:16].replace("T", " "), dict(run.settings)
     sources, oracles = own.pop("sources", None) or {}, own.pop("oracles")
-    own.pop("arithmetic", None)
     yield Footnote(f"This was run {run.run} of its journal, and it started at {started} UTC.")
     yield definitions(own)
     for place, values in sources.items():
         yield Subheading(place)
         yield definitions(values if isinstance(values, Mapping) else {"from": values})
     for name, values in oracles.items():
-        yield Subheading(f"Oracle {name}")
+        yield Subheading(f"Judge: {name}")
         yield definitions(values)
 
 

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 from rmo_async.budget import TotalSpend
 from rmo_async.ranking import Ranking
+from rmo_async.report.claims import ESTIMATE, claim_kind
 from rmo_async.report.spending import bill
-from rmo_async.report.table import is_estimated
-from rmo_async.report.wording import claim_word
 from rmo_async.text import counted, dollars, percent
 
 
@@ -19,8 +18,9 @@ class Savings:
 
 def savings(ranking: Ranking) -> Savings:
     """It counts the journal's earlier leaderboards too: a resumed run must not look cheap."""
-    own = ranking.spent_on_kind or ranking.spent_in_journal
+    own = ranking.spent_to_date
     bills = own.oracles
+    # What is paid for and gives no verdicts is a live model, or a grader of single answers.
     suppliers = ranking.spent.oracles.keys() - ranking.health.keys()
     # An earlier run's oracle counts too: it may be one of these, under another name.
     judging = TotalSpend.of({name: bills[name] for name in bills if name not in suppliers})
@@ -29,16 +29,18 @@ def savings(ranking: Ranking) -> Savings:
         TotalSpend.of({name: bills[name] for name in bills if name in names})
         for names in (live, suppliers - live)
     )
-    besides = [f"The live models' answers took {bill(answering)}."] * bool(answering.calls)
+    besides = [f"The live models' answers took {bill(answering)}."] if answering.calls else []
     if ranking.spent_in_journal.calls > own.calls:
         rest = ranking.spent_in_journal.calls - own.calls
         besides.append(f"Gates and checks in the same journal took {counted(rest, 'more call')}.")
     if ranking.cells is None:
-        reason = "An oracle can be asked without end, so there is no full cost to compare with."
+        reason = (
+            "A judge here has no fixed list of prompts, so there is no full cost to compare with."
+        )
         return Savings(None, [reason, *besides])
     if grading.calls:
         spent = bill(judging + grading)
-        reason = "No saving is claimed, since answers that are graded alone compare for nothing."
+        reason = "No saving is claimed, since comparing answers that have grades is free."
         return Savings(None, [f"Judging took {spent}.", reason, *besides])
     if judging.usd and not judging.calls:
         return Savings(None, [f"Judging took {bill(judging)}.", *besides])
@@ -52,8 +54,9 @@ def savings(ranking: Ranking) -> Savings:
         f"Judging everything would take {everything}. "
         f"This ranking took {bill(judging)}, retries and earlier runs included."
     ]
-    found = f"{percent(ranking.share_claimed)} of the pairs are {claim_word(ranking)}"
-    proof = "the ranking is an estimate" if is_estimated(ranking) else found
+    proof = "the ranking is an estimate"
+    if (kind := claim_kind(ranking)) is not ESTIMATE:
+        proof = f"{percent(ranking.share_claimed)} of the pairs are {kind.settled}"
     if share >= 1:
         sentences.append(f"No calls were saved, and {proof}.")
     elif ranking.stopped == "done":

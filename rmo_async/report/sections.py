@@ -37,12 +37,12 @@ class Meter(NamedTuple):
     label: str
 
 
-class Sample(NamedTuple):
+class SampleVerdict(NamedTuple):
     vote: Vote
     prompt: str
 
 
-class Columns(NamedTuple):
+class SideBySide(NamedTuple):
     """Side by side, as far as the screen allows."""
 
     blocks: Sequence["PageBlock"]
@@ -55,8 +55,8 @@ class Folded(NamedTuple):
     blocks: Sequence["PageBlock"]
 
 
-Figure: TypeAlias = Standings | Panel | Curve | Scatter | Trend | Meter | Sample
-PageBlock: TypeAlias = Block | Figure | Bullets | Definitions | Columns | Folded
+Figure: TypeAlias = Standings | Panel | Curve | Scatter | Trend | Meter | SampleVerdict
+PageBlock: TypeAlias = Block | Figure | Bullets | Definitions | SideBySide | Folded
 
 
 class Section(NamedTuple):

@@ -1,7 +1,5 @@
 """What was spent, in words."""
 
-from itertools import compress
-
 from rmo_async.budget import Budget, Spend
 from rmo_async.ranking import RunResult
 from rmo_async.text import counted, dollars, listed
@@ -40,20 +38,16 @@ def against_budget(result: RunResult, budget: Budget) -> str:
 def this_runs_spend(result: RunResult) -> str:
     spent = result.spent
     verdicts = sum(x.reused for name, x in spent.oracles.items() if name in result.health)
-    answers = f" and {counted(spent.reused - verdicts, 'answer')}" * (spent.reused > verdicts)
-    parts = [
-        bill(spent),
-        f"{spent.retries:,} retried" if spent.retries else "",
-        f"{spent.failures:,} with no verdict" if spent.failures else "",
-        f"{counted(verdicts, 'verdict')}{answers} reused",
-    ]
-    return f"This run: {', '.join(filter(None, parts))}."
+    counts = {"verdict": verdicts, "answer": spent.reused - verdicts}
+    reused = listed([counted(count, noun) for noun, count in counts.items() if count])
+    took = f"This run took {bill(spent)}" + (f", and reused {reused}." if reused else ".")
+    return f"{took} {retries_and_failures(spent)}".rstrip()
 
 
 def retries_and_failures(spent: Spend) -> str:
-    parts = [
-        f"{spent.retries:,} {'was a retry' if spent.retries == 1 else 'were retries'}",
-        f"{spent.failures:,} gave no verdict",
-    ]
-    said = list(compress(parts, (spent.retries, spent.failures)))
+    said = []
+    if spent.retries:
+        said.append(f"{spent.retries:,} {'was a retry' if spent.retries == 1 else 'were retries'}")
+    if spent.failures:
+        said.append(f"{spent.failures:,} gave no verdict")
     return f"Of this run's calls, {listed(said)}." if said else ""

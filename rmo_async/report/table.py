@@ -1,7 +1,7 @@
 """A ranking as rows: numbers for files and data frames, and text for people.
 
 A row has one win rate, one interval and one range of ranks. They are about new prompts or about
-the verdicts at hand, as `Ranking.leads_with` says.
+the verdicts at hand, as `claim_kind` says.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from rmo_async.errors import RmoError
 from rmo_async.ranking import Ranking
+from rmo_async.report.claims import ESTIMATE, PROVEN, SEPARATED, claim_kind
 from rmo_async.report.document import EVERY_VERDICT, Linked, Table, Target
 from rmo_async.results.findings import Interval, Standing
 from rmo_async.text import dollars, percent, shortened
@@ -41,17 +42,15 @@ class Row(NamedTuple):
     """By `top`."""
 
 
-def is_estimated(ranking: Ranking) -> bool:
-    """Whether the intervals and ranks are a model's, as when there are very many items."""
-    first = next(iter(ranking.standings.values()), None)
-    return first is not None and first.likely_ranks is not None
-
-
 def is_level(standings: Mapping[str, Standing], item: str, other: str) -> bool:
     """Whether their win rates are a point apart or less, which is no lead worth announcing."""
     if item not in standings or other not in standings:
         return False
     return abs(standings[item].win_rate.value - standings[other].win_rate.value) < _LEAST_LEAD
+
+
+def too_close(ranking: Ranking, item: str, other: str) -> bool:
+    return (item, other) in ranking.too_close or (other, item) in ranking.too_close
 
 
 def rank_ranges(ranking: Ranking) -> dict[str, tuple[int, int]]:
@@ -97,7 +96,7 @@ def rows(ranking: Ranking, limit: int | None = None) -> list[Row]:
 
 def _rows_of(ranking: Ranking, items: Sequence[str]) -> list[Row]:
     ranges, unranked = rank_ranges(ranking), set(ranking.unranked)
-    style = ranking.style
+    style, kind = ranking.style, claim_kind(ranking)
     others = {} if not style else style.plain if ranking.style_control else style.controlled
 
     def row(rank: int, item: str) -> Row:
@@ -106,12 +105,19 @@ def _rows_of(ranking: Ranking, items: Sequence[str]) -> list[Row]:
         if not (standing := ranking.standings.get(item)):
             return Row(item, rank, ranges[item])
         rate = standing.win_rate
-        if ranking.leads_with == "separated":
+        if kind is SEPARATED:
             rate = standing.new_prompts or Interval(rate.value, 0, 1)
-        ranks, other = standing.likely_ranks or ranges[item], others.get(item)
-        ratings = standing.rating, other.rating.value if other else None
-        against = standing.against_baseline if item != ranking.baseline else None
-        return Row(item, rank, ranks, rate, *ratings, standing.tier, standing.top_chance, against)
+        return Row(
+            item,
+            rank,
+            ranks=standing.likely_ranks or ranges[item],
+            win_rate=rate,
+            rating=standing.rating,
+            other_rating=others[item].rating.value if item in others else None,
+            tier=standing.tier,
+            top_chance=standing.top_chance,
+            against_baseline=standing.against_baseline if item != ranking.baseline else None,
+        )
 
     return [row(rank, item) for rank, item in enumerate(items, 1)]
 
@@ -119,20 +125,20 @@ def _rows_of(ranking: Ranking, items: Sequence[str]) -> list[Row]:
 def records(ranking: Ranking) -> tuple[list[str], list[dict[str, Any]]]:
     """Column names, and a record for each item in `order`. No column is empty throughout."""
     found, other = [], "plain_rating" if ranking.style_control else "controlled_rating"
-    holds = "estimate" if is_estimated(ranking) else ranking.leads_with
+    kind = claim_kind(ranking)
     for row in _rows_of(ranking, ranking.order):
         best, worst = row.ranks or (None, None)
         record: dict[str, Any] = {"rank": row.rank, "item": row.item}
         record |= {"best_rank": best, "worst_rank": worst, "tier": row.tier}
         record |= _spread("win_rate", row.win_rate) | _spread("rating", row.rating)
-        if ranking.leads_with == "separated" and not ranking.baseline:
+        if kind is SEPARATED and not ranking.baseline:
             # A rating's interval is about these verdicts, and would be misread beside the rest.
             record |= {"rating_low": None, "rating_high": None}
         record |= {other: _rounded(row.other_rating), "top_chance": _rounded(row.top_chance)}
         record |= _spread("against_baseline", row.against_baseline)
         record["usd_per_answer"] = _significant(ranking.usd_per_answer.get(row.item))
         record["seconds_per_answer"] = _significant(ranking.seconds_per_answer.get(row.item))
-        found.append({**record, "ranges": holds})
+        found.append({**record, "ranges": kind.name})
     always = ["rank", "item", "best_rank", "worst_rank"]
     others = [key for key in (found[0] if found else ()) if key not in always]
     return always + [key for key in others if any(one[key] is not None for one in found)], found
@@ -164,18 +170,16 @@ def _significant(value: float | None) -> float | None:
 def open_pairs(ranking: Ranking, items: Sequence[str]) -> dict[str, dict[str, list[str]]]:
     """For each of `items`, the later ones that it is not shown to be above, by reason."""
     found: dict[str, dict[str, list[str]]] = {}
-    for one, other in combinations(() if is_estimated(ranking) else items, 2):
-        either = {(one, other), (other, one)}
+    if (kind := claim_kind(ranking)) is ESTIMATE:
+        return found
+    for one, other in combinations(items, 2):
+        either, reason = {(one, other), (other, one)}, kind.not_above
         if either & ranking.claims:
             continue
-        if ranking.leads_with == "separated":
-            reason = "can't be told apart from"
-        elif either & ranking.too_close:
+        if kind is PROVEN and either & ranking.too_close:
             reason = "is too close to call against"
-        elif either & ranking.undecidable:
+        elif kind is PROVEN and either & ranking.undecidable:
             reason = "lacks the verdicts to be settled against"
-        else:
-            reason = "is not proven above"
         found.setdefault(one, {}).setdefault(reason, []).append(other)
     return found
 
@@ -183,7 +187,6 @@ def open_pairs(ranking: Ranking, items: Sequence[str]) -> dict[str, dict[str, li
 def leaderboard(ranking: Ranking, shown: Sequence[Row], within: Target = EVERY_VERDICT) -> Table:
     """The least needed columns come last, since a narrow display drops them first."""
     size = len(ranking.rank_ranges)
-    ranks = "Rank range" if ranking.leads_with == "separated" else "Proven ranks"
     informative = size <= _SMALL_FIELD or any(_is_narrow(row.ranks, size) for row in shown)
     intervals = have_intervals(shown)
     win_rate, rating, other_rating = (
@@ -197,10 +200,8 @@ def leaderboard(ranking: Ranking, shown: Sequence[Row], within: Target = EVERY_V
         "Item": [Linked(row.item, within._replace(model=row.item)) for row in shown],
         win_rate: [f"{row.win_rate.value:z.1%}" if row.win_rate else "" for row in shown],
         f"{confidence(ranking)} interval": [interval(row.win_rate) for row in shown if intervals],
-        f"In top {len(ranking.order)} (est.)": [_chance(row.top_chance) for row in shown],
-        "Likely ranks" if is_estimated(ranking) else ranks: [
-            _span(row.ranks) for row in shown if informative
-        ],
+        f"In top {len(ranking.order)} (est.)": [chance(row.top_chance) for row in shown],
+        claim_kind(ranking).ranks: [_span(row.ranks) for row in shown if informative],
         # A baseline is set for the sake of its scale, so the rating then comes before the costs.
         **({rating: []} if ranking.baseline else {}),
         f"Against {shortened(ranking.baseline or '', _BASELINE_LENGTH)}": [
@@ -262,9 +263,9 @@ def interval(rate: Interval | None) -> str:
     return f"{100 * rate.low:z.1f}–{rate.high:z.1%}" if rate else ""
 
 
-def _chance(chance: float | None) -> str:
-    # An estimate is never shown as a certainty.
-    return "" if chance is None else percent(min(max(chance, 0.001), 0.999))
+def chance(estimate: float | None) -> str:
+    """An estimate is never shown as a certainty."""
+    return "" if estimate is None else percent(min(max(estimate, 0.001), 0.999))
 
 
 def _span(ranks: tuple[int, int] | None) -> str:

@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 R = TypeVar("R", bound=RunResult)
 
 EXPLANATION = (
-    "Seconds is the median for a vote. Agreement is how often others chose the same on the same "
-    "two answers, and in brackets, on how many of this person's votes. A run asks about close "
-    "calls, where everyone agrees less, so compare people with each other."
+    "Seconds is the median time for a vote. Agreement is how often others chose the same answer, "
+    "out of the number of votes in brackets. A run asks about close calls, where everyone agrees "
+    "less, so compare people with each other."
 )
 
 
@@ -55,7 +55,7 @@ def anonymous(result: R) -> R:
 def voters_table(voters: Mapping[str, Voter]) -> Table:
     rows = [
         [
-            name + " (left out)" * voter.excluded,
+            f"{name} (left out)" if voter.excluded else name,
             f"{voter.votes:,}",
             f"{voter.skips:,}",
             "–" if voter.seconds is None else f"{voter.seconds:,.1f}",

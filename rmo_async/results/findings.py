@@ -185,8 +185,8 @@ class LeaderboardFindings:
     baseline: str | None = None
     """If set, this item is rated 1000, and the ratings' intervals are about new prompts."""
     withheld: list[tuple[str, str]] = field(default_factory=list)
-    """(better, worse) for each lead that is steady on these prompts, and is not separated only
-    because it is so small that a rare rout, which they happened to miss, would undo it."""
+    """(better, worse) for each lead that is steady on these prompts, and but is not separated.
+    It is so small that bad losses on a rare kind of prompt, which these missed, would undo it."""
     style: StyleEffect | None = None
     """Given whenever the answers' texts or counts are known."""
     style_control: bool = False

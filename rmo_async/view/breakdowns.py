@@ -23,7 +23,7 @@ class WinRate(NamedTuple):
     interval: Interval | None = None
 
 
-class Row(NamedTuple):
+class BreakdownRow(NamedTuple):
     name: str
     win_rate: WinRate | None
     outcomes: Outcomes
@@ -31,7 +31,7 @@ class Row(NamedTuple):
 
 class Breakdown(NamedTuple):
     by: Dimension
-    rows: list[Row]
+    rows: list[BreakdownRow]
     left_out: int
 
 
@@ -61,7 +61,7 @@ class WinRates:
         self._add_rows(ranking, EVERY_VERDICT, self._title)
         for kind in KINDS:
             for board in boards_of(ranking, kind):
-                # A result from before there were boards has win rates, but no rows.
+                # A board with no standings has win rates, but no rows.
                 for model, value in board.win_rates.items():
                     self._rates[board.target._replace(model=model)] = WinRate(on_boards, value)
                 self._add_rows(board.ranking, board.target, on_boards)
@@ -107,9 +107,9 @@ def _breakdown(index: VoteIndex, filters: Target, by: Dimension, rates: WinRates
         rate = rates.get(narrowed)
         # As in the report, two models that never met have no figure.
         if name in outcomes or (rate and not narrowed.opponent):
-            rows.append(Row(name, rate, outcomes.get(name, Outcomes(0, 0, 0))))
+            rows.append(BreakdownRow(name, rate, outcomes.get(name, Outcomes(0, 0, 0))))
 
-    def standing(row: Row) -> float:
+    def standing(row: BreakdownRow) -> float:
         lost, tied, won = row.outcomes
         return row.win_rate.value if row.win_rate else (won + tied / 2) / (lost + tied + won)
 

@@ -77,7 +77,10 @@ def test_markdown_gives_the_decision_then_the_win_rate_tasks_and_worst_prompts(r
     rows += [(f"<b>{n}|", "maths", "model_b") for n in range(8)]
     outcome = gate(rmo, "new", "old", "--markdown", settings=votes(rows))
     heading, rate, more, tasks, _, worst, *_ = outcome.out.split("\n\n")
-    assert (outcome.code, heading) == (11, "### UNDECIDED: new against old.")
+    assert (outcome.code, heading) == (
+        11,
+        "### UNDECIDED: the test can't tell whether new is better than old.",
+    )
     assert "20 prompts" in rate
     assert "95% interval" in rate
     assert "prompts in all would decide it" in more
@@ -122,7 +125,7 @@ def test_the_worst_prompts_are_shown_by_their_text_and_the_margin_in_points(rmo)
     Path("votes.csv").write_text("prompt,model_a,model_b,winner\n" + rows)
     settings = '[[oracles]]\ntype = "replay"\nfile = "votes.csv"'
     out = gate(rmo, "new", "old", "--margin", 0.05, settings=settings).out
-    assert out.startswith("WORSE: new scores at most 45% against old") and "of 5 points" in out
+    assert out.startswith("WORSE: new's win rate against old is 45% or less") and "5 points" in out
     assert out.count("Why is") == 5 == rmo("report").out.count("Why is")
 
 

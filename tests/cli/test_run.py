@@ -47,7 +47,7 @@ def test_a_larger_budget_goes_on_from_where_the_run_stopped(rmo):
     first = rmo("run", "--json", settings="[budget]\ncalls = 10\n" + SIMULATED)
     assert (first.code, first.json["stopped"], first.json["spent"]["calls"]) == (0, "budget", 10)
     second = rmo("run", settings="[budget]\ncalls = 15\n" + SIMULATED)
-    assert "This run: 5 calls, 10 verdicts reused." in second.out
+    assert "This run took 5 calls, and reused 10 verdicts." in second.out
 
 
 def test_items_choose_a_subset_and_a_method_takes_its_options(rmo):

@@ -10,8 +10,8 @@ from rmo_async import Budget, NoVerdict, rank
 from rmo_async.journal.reader import (
     list_runs,
     read_run,
+    read_vote_columns,
     read_votes,
-    read_votes_after,
     read_votes_at,
 )
 from rmo_async.methods.win_rate import WinRate
@@ -115,7 +115,10 @@ async def test_every_run_keeps_its_votes_and_runs_share_the_rows(tmp_path):
     assert {vote.case for vote in whole.values()} >= set("02345")
     for row in range(len(whole) + 1):
         page = {number: vote for number, vote in whole.items() if row < number <= row + 2}
-        assert read_votes_after(path, 2, row, 2) == read_votes_at(path, 2, list(page)) == page
+        assert read_votes_at(path, 2, list(page)) == page
+        columns = read_vote_columns(path, 2, row, 2)
+        assert columns.get("row", ()) == tuple(page)
+        assert columns.get("score", ()) == tuple(vote.score for vote in page.values())
 
 
 @pytest.mark.looptime

@@ -11,6 +11,7 @@ from rmo_async.cli.main import main
 from rmo_async.journal.records import Vote
 from rmo_async.ranking import Health
 from rmo_async.report.outputs import write_outputs
+from rmo_async.results.findings import Board
 from tests.browser import DESKTOP, PHONE, needs_chromium
 from tests.llm.server import DROP, JudgeServer, longer_wins
 from tests.report.rankings import AWKWARD, on_new_prompts, report
@@ -35,6 +36,7 @@ def report_on(size):
     ranking = replace(
         ranking,
         tasks=dict.fromkeys([*TASKS, *judges], rates),
+        boards={x: Board(kind="judge" if x in judges else "task") for x in (*TASKS, *judges)},
         usd_per_answer={item: rates[item] ** 4 / 20 for item in items[1:]},
         health=dict.fromkeys(judges, Health(900, 9, 0, None, None, {})),
     )

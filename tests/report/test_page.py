@@ -15,7 +15,7 @@ from rmo_async.report.evidence import Evidence, read_evidence
 from rmo_async.report.grids import head_to_head
 from rmo_async.report.page import body
 from rmo_async.report.savings import savings
-from rmo_async.results.findings import Conflict, Interval, OracleInsight
+from rmo_async.results.findings import Board, Conflict, Interval, OracleInsight
 from rmo_async.testing import ScriptedOracle
 from tests.report.rankings import (
     AWKWARD,
@@ -49,6 +49,7 @@ def full():
         cells=1200,
         usd_for_all_cells=12.0,
         tasks={"math": {"b": 0.71, "a": 0.62}},
+        boards={"math": Board(kind="task")},
         too_close={("c", "d")},
         notes=["Model d lacks 3 answers."],
         insights={"judge": OracleInsight(0.27, 1.0, 3.0)},
@@ -129,8 +130,9 @@ def test_an_item_of_which_nothing_is_known_gets_the_widest_bar():
 
 def test_tasks_and_judges_have_a_table_each():
     health = dict.fromkeys(["x", "y"], Health(9, 0, 0, None, None, {}))
-    boards = {"math": {"a": 0.61}, "oracle x": {"a": 0.62}, "oracle y": {"a": 0.63}}
-    html = report(ranking_of(ITEMS, health=health, tasks=boards))
+    rates = {"math": {"a": 0.61}, "x": {"a": 0.62}, "y": {"a": 0.63}}
+    boards = {name: Board(kind="judge" if name in health else "task") for name in rates}
+    html = report(ranking_of(ITEMS, health=health, tasks=rates, boards=boards))
     assert "math a 61 b" in section(html, "tasks").text
     assert "a 62 63 b" in section(html, "oracles").text
 

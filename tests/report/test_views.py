@@ -48,7 +48,10 @@ def leaderboard(ranking):
 def test_new_prompts_lead_and_proofs_about_the_table_are_not_shown(shown):
     text = shown(on_new_prompts(ITEMS, prompts_needed={"b": 396}))
     assert "These 80 prompts can't tell a from b" in text
-    assert "need about 400 prompts in all for a four-in-five chance" in text and "rmo gate" in text
+    assert (
+        "about 400 prompts in all would tell a from b, four times in five" in text
+        and "rmo gate" in text
+    )
     assert "1 a 80.0% 68.0–92.0% 1–2 1300 2 b 60.0% 48.0–72.0% 1–3 1100" in text
     assert "3 of 6 pairs told apart" in text
     assert "proven" not in text.lower() and "75.0" not in text
@@ -57,7 +60,7 @@ def test_new_prompts_lead_and_proofs_about_the_table_are_not_shown(shown):
 def test_proofs_lead_where_they_are_the_question(shown):
     text = shown(on_new_prompts(ITEMS, leads_with="proven", cells=900))
     assert "a is proven best" in text and "1 a 80.0% 75.0–85.0% 1 1300" in text
-    assert "true of these prompts and oracles, not new ones, with 95% confidence" in text
+    assert "true of these prompts and judges, not new ones, with 95% confidence" in text
 
 
 def test_an_early_stop_comes_before_the_table_and_the_guarantee(shown):
@@ -81,14 +84,14 @@ def test_an_item_with_no_verdict_is_unranked(shown):
 
 def test_near_ties_at_the_edge_of_the_top_are_named_and_listed(shown):
     text = shown(on_new_prompts(ITEMS, order=["a", "b"], top=2, prompts_needed={"c": 1234}))
-    assert "b (in) can't be told apart from c (out) on 80 prompts" in text
-    assert "about 1,500 prompts in all for a four-in-five chance of telling b from c" in text
+    assert "These 80 prompts can't tell whether c should take the place of b." in text
+    assert "about 1,500 prompts in all would tell b from c" in text
     assert "(3) c 40.0%" in text and "(4)" not in text
 
 
 def test_an_item_that_nearly_surely_belongs_in_the_top_is_not_called_a_near_tie():
     ranking = with_chances(on_new_prompts(ITEMS, apart=2, order=["a", "b"]), [0.99, 0.6, 0.4, 0])
-    assert "At the edge, b (in) can't be told apart from c (out)" in conclusion(ranking).detail
+    assert "whether c should take the place of b." in conclusion(ranking).detail
 
 
 def test_a_chance_of_being_in_the_top_is_never_shown_as_certain(shown):
@@ -96,6 +99,7 @@ def test_a_chance_of_being_in_the_top_is_never_shown_as_certain(shown):
     ranking = ranking_of(ITEMS, order=["a", "b"], top=2, proven=set(), rank_ranges=wide)
     text = shown(with_chances(ranking, [1, 0.6, 0.39, 0.01]))
     assert "The best 2 of 4, by estimate: a and b" in text and "In top 2 (est.)" in text
+    assert "each has an estimated chance of 80% of truly being in the top 2" in text
     assert "over 99%" in text and "39%" in text and "(4)" not in text
 
 
@@ -317,13 +321,13 @@ def test_style_control_names_its_win_rate_and_no_leader_on_a_gap_of_one_point(sh
 def test_a_lead_that_only_the_guard_withholds_is_not_called_luck(shown):
     text = shown(on_new_prompts(ITEMS, withheld=[("a", "b"), ("c", "d")]))
     assert "The lead of a over b is steady on these prompts" in text and "luck" not in text
-    assert "would undo it: c over d." in text
+    assert "The lead of c over d is steady on these prompts, but small." in text
 
 
 def test_a_forecast_is_round_and_never_below_what_is_needed():
     assert [rounded_up(n) for n in (7, 81, 97, 101, 396, 1234)] == [10, 100, 100, 150, 400, 1500]
     detail = conclusion(on_new_prompts(ITEMS, prompts_needed={"b": 80})).detail
-    assert "More verdicts on these same prompts" in detail and "would need" not in detail
+    assert "More verdicts on these same prompts" in detail and "in all" not in detail
 
 
 def test_texts_on_one_prompt_are_not_proven_best():
@@ -385,15 +389,23 @@ BOARDS = {
 
 def test_first_on_one_criterion_and_last_on_another_is_said_above_the_table(shown):
     text = shown(on_new_prompts(ITEMS, boards=BOARDS))
-    said = "c is first on correctness but last on safety. Its 3rd place overall hides that."
-    assert text.index(said) < text.index("80.0%") and text.count("overall hides") == 1
+    said = "c is 3rd overall, but first on correctness and last on safety."
+    assert text.index(said) < text.index("80.0%") and text.count("overall, but") == 1
 
 
 def test_each_board_says_what_it_can_and_no_more(shown):
     text = shown(on_new_prompts(ITEMS, boards=BOARDS))
     assert "correctness (80 prompts): c is best" in text and "1 c 80.0% 68.0–92.0% 1 1300" in text
-    assert "tone: no verdicts" in text and "hold for that board alone" in text
+    assert "tone: no verdicts" in text and "Each is a separate test" in text
     assert "a or b could be best" in text and "too few prompts to tell" in text
+
+
+def test_the_boards_of_an_estimate_claim_nothing_either(shown):
+    ranking = ranking_of(ITEMS, proven=set())
+    rows = {item: replace(row, likely_ranks=(1, 3)) for item, row in ranking.standings.items()}
+    boards = {"tone": Board(kind="criterion", order=ITEMS, standings=rows)}
+    text = shown(replace(ranking, standings=rows, boards=boards))
+    assert "tone: a comes first, by estimate" in text and "Its figures are estimates" in text
 
 
 def test_a_lean_towards_a_place_in_a_group_is_reported(shown):
@@ -410,7 +422,7 @@ def test_many_rivals_with_long_names_are_counted_and_get_one_forecast():
     headline, detail = conclusion(on_new_prompts(items, apart=4, prompts_needed=needed))
     assert headline == f"These 80 prompts can't tell {items[0]} from 4 others"
     assert f"gap to {items[1]} is too small" in detail
-    assert "about 1,000 prompts" in detail and f"from {items[2]}." in detail and "300" not in detail
+    assert "about 1,000 prompts" in detail and f"from {items[2]}," in detail and "300" not in detail
 
 
 def test_a_result_is_brief_in_a_repr_and_reads_back_as_its_own_kind():
