@@ -13,6 +13,7 @@ from rmo_async.data import (
     Image,
     OwnColumns,
     Prompt,
+    PromptDetails,
     Scores,
     ScoreTable,
     Source,
@@ -46,11 +47,8 @@ class Replay(Oracle):
         self.notes = recorded.notes if recorded else ()
         """What the reader left out, such as verdicts recorded as failed."""
         self._cells = cells
-        self._tasks = tasks or (recorded.tasks if recorded else {})
-        self._clusters = recorded.clusters if recorded else {}
-        self._originals = recorded.originals if recorded else {}
-        self._given_ids = recorded.given_ids if recorded else {}
-        self._prompts = recorded.prompt_texts if recorded else {}
+        self._prompts = recorded.details if recorded else PromptDetails()
+        self._tasks: Mapping[Any, str] = tasks or self._prompts.tasks
         self._answers = recorded.by_answer(recorded.answers) if recorded else {}
         self.texts = Dataset()
         """Where to find the prompts and answers that its own files do not hold."""
@@ -85,17 +83,15 @@ class Replay(Oracle):
         """`from_file`, for verdicts that are already read."""
         if not pooled and (judges := len(recorded.judges_present)) > MAX_ORACLES:
             raise InputError(
-                f"The verdicts have {judges:,} judges, and the limit is {MAX_ORACLES:,} oracles. "
+                f"The verdicts have {judges:,} judges, and the limit is {MAX_ORACLES:,}. "
                 "Set pooled to treat them as one."
             )
-        if isinstance(recorded, Votes) and (
-            (recorded.count % 1).any() or recorded.count.sum() > MAX_ROWS
-        ):
-            raise InputError(
-                f"Replay makes a cell of each vote, so counts must be whole and add up to at "
-                f"most {MAX_ROWS:,}. `rmo fit` takes any."
-            )
         if isinstance(recorded, Votes):
+            if (recorded.count % 1).any() or recorded.count.sum() > MAX_ROWS:
+                raise InputError(
+                    "A replay gives one vote at a time, so counts must be whole and add up to at "
+                    f"most {MAX_ROWS:,}. `rmo fit` takes any."
+                )
             recorded = recorded.resampled()
         return [
             cls(
@@ -146,12 +142,12 @@ class Replay(Oracle):
         return cls(name, ScoreCells(ScoreTable(items, columns, scores)), tasks=tasks, **options)
 
     def win_rates(self) -> dict[str, float]:
-        """The full table's: each item's mean score against an opponent, over those it met.
+        """Each item's mean score against the opponents that it met, over every verdict.
 
         A pair's score is a mean over repeats, then over the orders of display, then over prompts.
         """
         with np.errstate(invalid="ignore"):
-            table = self._cells.head_to_head(lambda id: self._originals.get(id, id))
+            table = self._cells.head_to_head(self._prompts)
             rates = np.nansum(table, axis=1) / np.count_nonzero(~np.isnan(table), axis=1)
         # Rounded so that an exact tie is equal.
         return dict(zip(self.items, rates.round(12).tolist(), strict=True))
@@ -160,29 +156,31 @@ class Replay(Oracle):
         return self._cells.cases(left, right)
 
     def prompt(self, case: Case) -> Hashable | None:
-        return self._originals.get(case[0] or "", case[0])
+        return self._prompts.original(case[0])
 
     def cluster(self, case: Case) -> str | None:
-        id = case[0] or ""
-        return self._clusters.get(self._originals.get(id, id))
+        return self._prompts.cluster(case[0])
 
     def source_id(self, case: Case) -> Hashable | None:
-        return self._given_ids.get(case[0] or "", case[0])
+        return self._prompts.given_ids.get(case[0], case[0])
 
     def style(self, item: str, case: Case) -> Style | None:
         return self._cells.style(item, case)
 
     def task(self, case: Case) -> str | None:
-        return self._tasks.get(case[0] or "")
+        return self._tasks.get(case[0])
 
     def _prompt(self, case: Case) -> Prompt | None:
-        return self._prompts.get(case[0] or "") or self.texts.prompts.get(case[0] or "")
+        if (id := case[0]) is None:
+            return None
+        return self._prompts.texts.get(id) or self.texts.prompts.get(id)
 
     def _answer(self, item: str, case: Case) -> Turns:
-        [own] = self._answers.get((item, case[0] or ""), [()])
+        id, given = case[0], self.texts.answers.get(item, {})
+        if recorded := self._answers.get((item, id)):
+            return tuple(recorded[0])
         # Of several samples, nothing says which was judged.
-        id, given = case[0] or "", self.texts.answers.get(item, {})
-        return own or (() if f"{id} #2" in given else given.get(id, ()))
+        return () if id is None or f"{id} #2" in given else given.get(id, ())
 
     def prompt_json(self, case: Case) -> object:
         return prompt.to_json() if (prompt := self._prompt(case)) else None

@@ -1,12 +1,13 @@
 """Finds the recorded cells of a pair. A case is a tuple that starts with its prompt."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+import math
+from collections.abc import Hashable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from rmo_async.data import ScoreTable, Votes
+from rmo_async.data import PromptDetails, ScoreTable, Votes
 from rmo_async.plugins import Codes, Floats, Style, hash_seed
 
 Case: TypeAlias = tuple[str | None, Hashable]
@@ -19,6 +20,7 @@ class VoteCells:
         self._votes = votes = votes.compact()
         self.items = votes.items
         self._index = {item: position for position, item in enumerate(votes.items)}
+        # Sorted by pair and then by prompt, with a row repeated for each vote that it counts.
         slots = len(votes.prompts) + 1
         groups = (votes.left * len(self.items) + votes.right) * slots + votes.prompt + 1
         rows = np.argsort(groups, kind="stable")
@@ -26,9 +28,8 @@ class VoteCells:
         groups, positions = groups[rows], np.arange(len(rows))
         starts = np.maximum.accumulate(positions * (np.diff(groups, prepend=-1) != 0))
         pairs, prompts = np.divmod(groups, slots)
-        distinct, self._codes = np.unique(
-            (positions - starts) * slots + prompts, return_inverse=True
-        )
+        earlier_votes = positions - starts
+        distinct, self._codes = np.unique(earlier_votes * slots + prompts, return_inverse=True)
         self._cases = [
             (votes.prompts[code % slots - 1] if code % slots else None, code // slots)
             for code in distinct.tolist()
@@ -38,11 +39,12 @@ class VoteCells:
         spans = map(slice, firsts.tolist(), [*firsts[1:].tolist(), len(rows)])
         self._spans = dict(zip(pairs[firsts].tolist(), spans, strict=True))
         self._shared: dict[bytes, Sequence[Case]] = {}
+        """Pairs with the same cases share one list."""
         self._by_case: dict[tuple[str, str], dict[Case, int]] = {}
         self._styles = votes.by_answer(votes.style)
 
     def style(self, item: str, case: Case) -> Style | None:
-        counts = self._styles.get((item, case[0] or ""))
+        counts = self._styles.get((item, case[0]))
         return Style(*counts) if counts else None
 
     def _span(self, left: str, right: str) -> slice:
@@ -71,10 +73,10 @@ class VoteCells:
         reasons = self._votes.reason
         return None if reasons is None else reasons[self._row(left, right, case)]
 
-    def head_to_head(self, original: Callable[[str], str]) -> Floats:
+    def head_to_head(self, prompts: PromptDetails) -> Floats:
         """[i, j] is i's mean score against j, over repeats, then orders, then prompts."""
         votes, size = self._votes, len(self.items)
-        named = np.append(_codes(map(original, votes.prompts)), -1)[votes.prompt]
+        named = np.append(prompts.codes(votes.prompts), -1)[votes.prompt]
         # A row with no prompt stands for `count` prompts of its own.
         alone = named < 0
         prompt = np.where(alone, len(votes.prompts) + np.arange(len(named)), named)
@@ -91,11 +93,6 @@ class VoteCells:
         low, high = np.divmod(keys, size)
         table[low, high], table[high, low] = score, 1 - score
         return table
-
-
-def _codes(names: Iterator[str]) -> Codes:
-    codes: dict[str, int] = {}
-    return np.array([codes.setdefault(name, len(codes)) for name in names], np.intp)
 
 
 def _means(keys: Codes, values: Floats, weights: Floats) -> tuple[Codes, Floats, Floats]:
@@ -119,6 +116,7 @@ class ScoreCells:
         self._pattern = [
             patterns.setdefault(row.tobytes(), item) for item, row in enumerate(self._present)
         ]
+        """For each item, the first that has scores in just the same columns."""
         self._coin = [hash_seed(item) & 1 for item in table.items]
         self._shared: dict[tuple[int, int], Sequence[Case]] = {}
         self._both = lru_cache(maxsize=64)(self._columns_of_both)
@@ -144,15 +142,11 @@ class ScoreCells:
 
     def score(self, left: str, right: str, case: Case) -> float:
         column, scores = self._columns[case], self._table.scores
-        ours, theirs = (
-            scores.item(self._index[left], column),
-            scores.item(self._index[right], column),
-        )
-        if ours == theirs:
-            return 0.5
-        if ours > theirs or ours < theirs:
-            return float(ours > theirs)
-        raise KeyError(case)
+        ours = scores.item(self._index[left], column)
+        theirs = scores.item(self._index[right], column)
+        if math.isnan(ours) or math.isnan(theirs):
+            raise KeyError(case)
+        return 0.5 if ours == theirs else float(ours > theirs)
 
     def reason(self, left: str, right: str, case: Case) -> str | None:
         column, reasons = self._columns[case], self._table.reasons
@@ -164,9 +158,9 @@ class ScoreCells:
         ]
         return "\n\n".join(given) or None
 
-    def head_to_head(self, original: Callable[[str], str]) -> Floats:
+    def head_to_head(self, prompts: PromptDetails) -> Floats:
         """[i, j] is i's mean score against j, over a prompt's columns and then over prompts."""
-        prompt = _codes(original(id) for id, _ in self._table.columns)
+        prompt = prompts.codes(id for id, _ in self._table.columns)
         order = np.argsort(prompt, kind="stable")
         scores, starts = self._table.scores[:, order], np.unique(prompt[order], True)[1]
         table = np.empty((len(scores), len(scores)))

@@ -20,6 +20,7 @@ from .parts import parts_of as parts_of
 from .parts import with_images as with_images
 from .readers.arena_hard import ARENA_HARD_LABELS as ARENA_HARD_LABELS
 from .readers.sources import Source as Source
+from .recorded import PromptDetails as PromptDetails
 from .recorded import Scores as Scores
 from .recorded import ScoreTable as ScoreTable
 from .recorded import Votes as Votes

@@ -79,17 +79,18 @@ class AnswerOracle(Oracle):
         self._check_images()
 
     def _check_images(self) -> None:
-        blind = [one.name for one in self.data.candidates.values() if not one.takes_images]
-        for id in self._prompt_ids if blind or not self.takes_images else ():
+        text_only = [
+            one.name for one in (self, *self.data.candidates.values()) if not one.takes_images
+        ]
+        if not text_only:
+            return
+        refusal = f"has an image, and {text_only[0]!r} takes only text."
+        for id in self._prompt_ids:
             if self.data.prompts[id].images:
-                name = blind[0] if self.takes_images else self.name
-                raise InputError(f"Prompt {id!r} has an image, and {name!r} takes only text.")
-            for model, answers in () if self.takes_images else self.data.answers.items():
-                if answer_images(answers.get(id, ())):
-                    raise InputError(
-                        f"The answer of {model!r} to prompt {id!r} has an image, and "
-                        f"{self.name!r} takes only text."
-                    )
+                raise InputError(f"Prompt {id!r} {refusal}")
+            for model, answers in self.data.answers.items():
+                if not self.takes_images and answer_images(answers.get(id, ())):
+                    raise InputError(f"The answer of {model!r} to prompt {id!r} {refusal}")
 
     @cached_property
     def missing(self) -> Collection[tuple[str, str]]:  # type: ignore[override]
@@ -254,7 +255,7 @@ class AnswerOracle(Oracle):
         return self.dearest_of(self._longest_queries(items))
 
     def _longest_queries(self, models: Sequence[str]) -> Iterator[Query]:
-        """A prompt's dearest cell holds its longest answers."""
+        """A prompt's dearest call shows its longest answers."""
         for id in self._prompt_ids:
             sizes = {
                 model: _size(self.answer(model, id))
@@ -262,7 +263,9 @@ class AnswerOracle(Oracle):
                 if id not in self._missing[model]
             }
             longest = heapq.nlargest(max(self.answers_per_call, 2), sizes, key=sizes.__getitem__)
-            for shown in (longest, longest[::-1]) if len(longest) > 1 else ():
+            if len(longest) < 2:
+                continue
+            for shown in (longest, longest[::-1]):
                 yield Query(shown[0], shown[1], id, shown=tuple(shown) if shown[2:] else ())
 
     def suppliers(self) -> Sequence[Service]:

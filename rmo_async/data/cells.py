@@ -225,9 +225,6 @@ class LabelCodes:
         self._codes: dict[str, int] = {}
         self.names: list[str] = []
 
-    def __len__(self) -> int:
-        return len(self._codes)
-
     def code(self, cell: object) -> int:
         if (name := self._read(cell)) is None:
             return -1

@@ -33,6 +33,11 @@ def row_error(source: str, row: int, cause: str) -> InputError:
     return InputError(f"{source}, row {row}: {cause}")
 
 
+def columns_advice(keys: Iterable[str]) -> str:
+    setting = ", ".join(f'{key} = "HEADING"' for key in keys)
+    return f"To use other headings, give them in `columns`: columns = {{ {setting} }}"
+
+
 def dig(value: Any, path: str) -> Any:
     """What a path such as `choices.0.text` leads to, or None."""
     for step in path.split("."):
@@ -195,8 +200,5 @@ class Chunk:
     def lacks(self, wanted: str, *keys: str) -> InputError:
         """`keys` are our names for the columns that it lacks."""
         found = quoted_list(self.names, 20) or "none"
-        setting = ", ".join(f'{key} = "HEADING"' for key in keys)
-        return InputError(
-            f"{self.source}: expected {wanted}. Its columns are: {found}. "
-            f"To use other headings, give them in `columns`: columns = {{ {setting} }}"
-        )
+        advice = columns_advice(keys)
+        return InputError(f"{self.source}: expected {wanted}. Its columns are: {found}. {advice}")

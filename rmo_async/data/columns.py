@@ -93,15 +93,20 @@ class Headings:
 
     def __init__(
         self,
-        fields: Iterable[Sequence[str]],
+        fields: Sequence[Sequence[str]],
         own: OwnColumns | None = None,
         *,
+        usual: Sequence[str] = ("prompt", "model", "response"),
         unlisted: Iterable[str] = (),
         wanted: Callable[[str], bool] = lambda name: False,
     ) -> None:
-        """Each field is a list of its names. `wanted` picks the other columns that are read."""
-        self.fields = list(fields)
-        firsts = {name: names[0] for names in self.fields for name in names}
+        """Each field is a list of its names. `own` may give a heading for any of them.
+
+        `usual` are the columns of a typical table, for messages. `unlisted` are further names that
+        are recognized, and that `own` cannot set. `wanted` picks the other columns that are read.
+        """
+        self.usual = usual
+        firsts = {name: names[0] for names in fields for name in names}
         self._wanted = wanted
         self._spellings = {name.replace("_", ""): name for name in (*firsts, *unlisted)}
         self._respelled = lru_cache(1024)(self._respell)
@@ -116,7 +121,7 @@ class Headings:
             if key == "ignore":
                 self._ignored = set(map(column_name, headings))
             elif (name := firsts.get(column_name(key))) is None:
-                hint = suggest(key, [*(names[0] for names in self.fields), "ignore"])
+                hint = suggest(key, [*(names[0] for names in fields), "ignore"])
                 raise InputError(f"columns has no key {key!r}. {hint}")
             elif name == "response" and len(headings) > 1:
                 self.answers = list(map(column_name, headings))

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy.sparse.csgraph import breadth_first_order, connected_components
 
 from rmo_async.budget import check_amount
 from rmo_async.data.cells import quoted_list
@@ -19,7 +21,7 @@ from rmo_async.data.verdicts import read_verdicts
 from rmo_async.errors import InputError
 from rmo_async.oracles.style import Style
 from rmo_async.results.findings import Interval
-from rmo_async.stats.arrays import Floats, Mask
+from rmo_async.stats.arrays import Codes, Floats, Mask
 from rmo_async.stats.bradley_terry import ELO_PER_LOGIT, fit_strengths, to_elo
 from rmo_async.stats.games import Games, style_covariates
 from rmo_async.stats.rating_intervals import RatingErrors, errors_of_games, errors_of_scores
@@ -95,10 +97,12 @@ def _plain_fit(recorded: Votes | Scores, prior: float, confidence: float) -> Fit
     if isinstance(recorded, Votes):
         votes = recorded.compact()
         items, rows = votes.items, votes.games()
-        wins = rows.wins()
+        wins, errors_at = rows.wins(), partial(errors_of_games, rows)
     else:
         table = recorded.table()
         items, (wins, ties) = table.items, table.wins()
+        prompt = _observations(recorded, table)
+        errors_at = partial(errors_of_scores, table.scores, prompt, wins, ties)
     games = wins + wins.T
     if not games.any():
         raise InputError("No two models have a score on the same prompt.")
@@ -106,27 +110,29 @@ def _plain_fit(recorded: Votes | Scores, prior: float, confidence: float) -> Fit
     if not prior:
         _refuse_infinite(items, wins, groups)
     strengths = fit_strengths(wins, prior=prior)
-    if isinstance(recorded, Votes):
-        errors = errors_of_games(rows, strengths, prior, confidence)
-    else:
-        prompt = recorded.observations([id for id, _ in table.columns])
-        errors = errors_of_scores(table.scores, prompt, wins, ties, strengths, prior, confidence)
+    errors = errors_at(strengths, prior, confidence)
     widths = ELO_PER_LOGIT * errors.half_widths
     judges = recorded.judges_present
     notes = [*recorded.notes, *_cautions(items, wins, groups, errors)]
-    if recorded.clusters:
-        notes.append(cluster_note(recorded.clusters))
+    if clusters := recorded.details.clusters:
+        notes.append(cluster_note(clusters))
     if len(judges) > 1:
         notes.append(f"The votes of {len(judges):,} judges are pooled: {quoted_list(judges)}.")
+    sampled = "clusters" if clusters else "prompts"
     return Fit(
-        _ratings(items, strengths, widths, games.sum(axis=1), groups),
-        round(float(wins.sum()), 3),
-        len(judges),
-        confidence,
-        prior,
-        "votes" if errors.prompts is None else "clusters" if recorded.clusters else "prompts",
-        notes,
+        ratings=_ratings(items, strengths, widths, games.sum(axis=1), groups),
+        votes=round(float(wins.sum()), 3),
+        judges=len(judges),
+        confidence=confidence,
+        prior=prior,
+        intervals_over="votes" if errors.prompts is None else sampled,
+        notes=notes,
     )
+
+
+def _observations(recorded: Scores, table: ScoreTable) -> Codes:
+    """For each column, a number for its prompt or cluster."""
+    return recorded.details.codes((id for id, _ in table.columns), by_cluster=True)
 
 
 def _with_known_styles(recorded: Votes | Scores) -> Votes | Scores:
@@ -141,36 +147,33 @@ def _with_known_styles(recorded: Votes | Scores) -> Votes | Scores:
 
 
 def _controlled(plain: Fit, recorded: Votes | Scores) -> Fit:
+    """With the effect of each of `Style`'s counts fitted beside the strengths."""
+    notes = list(plain.notes)
     if isinstance(recorded, Votes):
         votes = recorded.compact()
         items, games, styles = votes.items, votes.games(), np.asarray(votes.style)
+        if (votes.sampling_weight != 1).any():
+            notes.append(
+                "These are a run's close calls, which can hide part of the effect of length. "
+                "The run's own leaderboard has a controlled rating that allows for that."
+            )
     else:
         table = recorded.table()
         items, (games, styles) = table.items, _games_of_scores(recorded, table)
     games = replace(games, covariates=style_covariates(styles[:, 0], styles[:, 1], games.weight))
     parameters, size = games.fit(plain.prior), len(items)
-    widths = errors_of_games(games, parameters, plain.prior, plain.confidence).half_widths
-    points, widths = ELO_PER_LOGIT * parameters[size:], ELO_PER_LOGIT * widths
-    bounds = np.stack((points, points - widths[size:], points + widths[size:])).tolist()
+    errors = errors_of_games(games, parameters, plain.prior, plain.confidence)
+    points, widths = (ELO_PER_LOGIT * parameters).tolist(), ELO_PER_LOGIT * errors.half_widths
+    coefficients = {
+        name: Interval(points[at], points[at] - widths.item(at), points[at] + widths.item(at))
+        for at, name in enumerate(Style._fields, size)
+        if games.covariates[:, at - size].any()
+    }
     counts, group = np.transpose([(plain.ratings[x].votes, plain.ratings[x].group) for x in items])
     groups = [group == number for number in np.unique(group)]
-    coefficients = zip(
-        Style._fields,
-        map(Interval, *bounds),
-        np.count_nonzero(games.covariates, axis=0),
-        strict=True,
-    )
-    chosen = isinstance(recorded, Votes) and (recorded.sampling_weight != 1).any()
-    note = (
-        "These are a run's close calls, which can hide part of the effect of length. "
-        "The run's own leaderboard has a controlled rating that allows for that."
-    )
+    ratings = _ratings(items, parameters[:size], widths[:size], counts, groups)
     return replace(
-        plain,
-        notes=[*plain.notes, note] if chosen else plain.notes,
-        ratings=_ratings(items, parameters[:size], widths[:size], counts, groups),
-        plain=plain.ratings,
-        coefficients={name: worth for name, worth, varies in coefficients if varies},
+        plain, ratings=ratings, notes=notes, plain=plain.ratings, coefficients=coefficients
     )
 
 
@@ -186,7 +189,7 @@ def _games_of_scores(recorded: Scores, table: ScoreTable) -> tuple[Games, Floats
     pairs = np.hstack([items[np.array(np.triu_indices(len(items), 1))] for items in present])
     column = np.repeat(np.arange(len(sizes)), sizes)
     score = (1 + np.sign(np.subtract(*table.scores[pairs, column]))) / 2
-    prompt = recorded.observations([id for id, _ in table.columns])[column]
+    prompt = _observations(recorded, table)[column]
     none = np.empty((len(score), 0))
     games = Games(len(table.items), pairs[0], pairs[1], score, np.ones(len(score)), prompt, none)
     return games, np.asarray(table.styles)[pairs.T, column[:, None]]
@@ -204,15 +207,7 @@ def _ratings(
     return {items[at]: Rating(*rows[at]) for at in order}
 
 
-def _reach(edges: Mask, start: int) -> Mask:
-    from scipy.sparse.csgraph import breadth_first_order
-
-    return np.isin(np.arange(len(edges)), breadth_first_order(edges, start)[0])
-
-
 def _groups(met: Mask) -> list[Mask]:
-    from scipy.sparse.csgraph import connected_components
-
     count, group = connected_components(met, directed=False)
     return [group == number for number in range(count)]
 
@@ -232,7 +227,8 @@ def _split(items: Sequence[str], groups: list[Mask]) -> str:
 def _one_sided(items: Sequence[str], wins: Floats, group: Mask) -> str | None:
     """Says which part of a group has no finite maximum-likelihood ratings (Ford, 1957)."""
     for edges, verb, opposite in ((wins > 0, "beat", "lost to"), (wins.T > 0, "lost to", "beat")):
-        closed = _reach(edges, int(group.argmax()))
+        reached = breadth_first_order(edges, int(group.argmax()), return_predecessors=False)
+        closed = np.isin(np.arange(len(items)), reached)
         rest = group & ~closed
         if rest.any():
             part, verb = (closed, verb) if closed.sum() <= rest.sum() else (rest, opposite)

@@ -16,6 +16,7 @@ from rmo_async.data.prompt_index import PromptIndex
 from rmo_async.data.readers.sources import Source, file_stem
 from rmo_async.data.readers.text_rows import TextReader, TextRow
 from rmo_async.errors import InputError, suggest
+from rmo_async.text import counted
 
 Missing: TypeAlias = Literal["error", "drop", "keep", "empty"]
 
@@ -190,11 +191,14 @@ def _with_missing_answers(data: Dataset, missing: Missing, causes: list[str]) ->
     }
     if not gaps:
         return data
-    lacks = [f"{quoted(x)} lacks {len(ids):,} ({quoted_list(ids)})" for x, ids in gaps.items()]
-    if len(lacks) > 10:
-        lacks[10:] = [f"and {len(lacks) - 10} more models"]
-    said = f"Missing or failed answers, of {len(data.prompts):,} prompts: {'; '.join(lacks)}."
-    said = " ".join([said, *causes])
+    total = counted(len(data.prompts), "prompt")
+    lacks = [
+        f"{quoted(model)} has no answer to {len(ids):,} of the {total} ({quoted_list(ids)})"
+        for model, ids in list(gaps.items())[:10]
+    ]
+    if len(gaps) > 10:
+        lacks.append(f"and {len(gaps) - 10} more models")
+    said = " ".join([f"Missing or failed answers: {'; '.join(lacks)}.", *causes])
     if missing == "error":
         raise InputError(
             f'{said} Add them, or set missing = "drop" (leave those prompts out for all), '
@@ -204,7 +208,7 @@ def _with_missing_answers(data: Dataset, missing: Missing, causes: list[str]) ->
         data = _without_gaps(data)
         if not data.prompts:
             raise InputError(f"{said} No prompt was answered by every model.")
-        done = f"All are judged on the other {len(data.prompts):,} prompts."
+        done = f"All are judged on the remaining {counted(len(data.prompts), 'prompt')}."
     elif missing == "empty":
         answers = {model: dict(given) for model, given in data.answers.items()}
         for model, ids in gaps.items():

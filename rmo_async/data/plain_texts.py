@@ -23,7 +23,8 @@ def load_texts(source: Source, *, prompt: str = "", columns: OwnColumns | None =
     `prompt` is what the texts respond to; by default, the one in a column `prompt` or `query`.
     `columns` gives your own headings for those four.
     """
-    headings, given = Headings(_FIELDS, columns, wanted=lambda name: True), bool(prompt)
+    headings = Headings(_FIELDS, columns, usual=["text"], wanted=lambda name: True)
+    given = bool(prompt)
     texts: dict[str, tuple[str, str]] = {}
     others: dict[str, dict[tuple[str | None, str], Any]] = {}
     repeats = characters = 0

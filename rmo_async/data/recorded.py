@@ -1,7 +1,7 @@
 """Recorded verdicts in arrays: pairwise votes, or each model's score on each prompt."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -13,6 +13,35 @@ from rmo_async.data.limits import MAX_SCORE_CELLS
 from rmo_async.errors import InputError, suggest
 from rmo_async.stats.arrays import Codes, Floats, Mask
 from rmo_async.stats.games import Games
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class PromptDetails:
+    """What the files say of their prompts, by id. A vote that names no prompt has the id None."""
+
+    tasks: Mapping[Any, str] = field(default_factory=dict)
+    texts: Mapping[Any, Prompt] = field(default_factory=dict)
+    given_ids: Mapping[Any, str | int] = field(default_factory=dict)
+    """What the file has, where that is not the id: a number, or a whole text."""
+    originals: Mapping[Any, str] = field(default_factory=dict)
+    """For each copy of a prompt, the id of the first with that text."""
+    clusters: Mapping[Any, str] = field(default_factory=dict)
+    """Only the first of a prompt's copies is listed."""
+
+    def original(self, id: str | None) -> str | None:
+        return self.originals.get(id, id)
+
+    def cluster(self, id: str | None) -> str | None:
+        return self.clusters.get(self.original(id))
+
+    def codes(self, ids: Iterable[str], *, by_cluster: bool = False) -> Codes:
+        """A number for each id. Copies of a prompt share one. `by_cluster`, so does a cluster."""
+        keys: list[object] = []
+        for id in ids:
+            cluster = self.cluster(id) if by_cluster else None
+            keys.append(("cluster", cluster) if cluster else self.original(id))
+        codes: dict[object, int] = {}
+        return np.array([codes.setdefault(key, len(codes)) for key in keys], np.intp)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -29,14 +58,7 @@ class Recorded:
     prompt: Codes
     """-1 for a row that names none."""
     score: Floats
-    tasks: Mapping[str, str] = field(default_factory=dict)
-    """By prompt id."""
-    originals: Mapping[str, str] = field(default_factory=dict)
-    """For each copy of a prompt, the id of the first with that text."""
-    clusters: Mapping[str, str] = field(default_factory=dict)
-    """By the id of a prompt's first copy."""
-    given_ids: Mapping[str, str | int] = field(default_factory=dict)
-    """By prompt id, what the file has, where that differs: a number, or a whole text."""
+    details: PromptDetails
     style: Floats | None = None
     """`Style`'s counts, or NaN: [row, side, count] for votes, and [row, count] for scores."""
     why_no_style: str = ""
@@ -44,7 +66,6 @@ class Recorded:
     """The answers' texts, or None: [row, side] for votes, and [row] for scores."""
     reason: Any = None
     """For each row, the judge's own words, or None."""
-    prompt_texts: Mapping[str, Prompt] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
     def take(self, rows: Codes | Mask) -> Self:
@@ -63,13 +84,6 @@ class Recorded:
                 raise InputError(f"The verdicts have no judge named {name!r}. {hint}")
         return self.take(np.isin(self.judge, [codes[name] for name in names]))
 
-    def observations(self, ids: Sequence[str]) -> Codes:
-        """A code for each id. Copies of a prompt share one, and so do the prompts of a cluster."""
-        codes: dict[str | tuple[str], int] = {}
-        prompts = (self.originals.get(id, id) for id in ids)
-        keys = ((self.clusters[id],) if id in self.clusters else id for id in prompts)
-        return np.array([codes.setdefault(key, len(codes)) for key in keys], np.intp)
-
     @property
     def judges_present(self) -> list[str]:
         return sorted(self.judges[code] for code in np.unique(self.judge).tolist())
@@ -85,7 +99,7 @@ class Recorded:
         """The items of each row: [row, side] for votes, and [row, 1] for scores."""
         raise NotImplementedError
 
-    def by_answer(self, values: Any) -> dict[tuple[str, str], list[Any]]:
+    def by_answer(self, values: Any) -> dict[tuple[str, str | None], list[Any]]:
         """`style` or `answers` by item and prompt, where all of that answer's rows agree."""
         if values is None:
             return {}
@@ -131,7 +145,7 @@ class Votes(Recorded):
 
     def games(self) -> Games:
         """The same rows, ready to be summed or fitted. A cluster's prompts share one code."""
-        prompt = np.append(self.observations(self.prompts), -1)[self.prompt]
+        prompt = np.append(self.details.codes(self.prompts, by_cluster=True), -1)[self.prompt]
         none = np.empty((len(self.left), 0))
         weight = self.count * self.sampling_weight
         return Games(len(self.items), self.left, self.right, self.score, weight, prompt, none)
@@ -156,29 +170,26 @@ class Votes(Recorded):
         So each further one gets a new prompt. That stays in the cluster of the real prompt, where
         it adds weight and no evidence.
         """
+        old, prompt = self.details, self.prompt.copy()
         codes = {id: code for code, id in enumerate(self.prompts)}
-        real, prompt, seen = dict[str, str](), self.prompt.copy(), Counter[object]()
+        real, seen = dict[str, str](), Counter[object]()
         pairs = map(frozenset, self.judged.tolist())
         for row, (judge, pair) in enumerate(zip(self.judge.tolist(), pairs, strict=True)):
             if prompt[row] >= 0:
                 id = self.prompts[prompt[row]]
-                seen[cell := (judge, pair, self.originals.get(id, id))] += 1
-                real[new := f"{id} (vote {seen[cell]})"] = id
-                prompt[row] = codes.setdefault(new, len(codes))
-        firsts = {new: self.originals.get(id, id) for new, id in real.items()}
-
-        def carried(values: Mapping[str, Any]) -> dict[str, Any]:
-            return {new: values[id] for new, id in real.items() if id in values}
-
-        return replace(
-            self,
-            prompts=[*codes],
-            prompt=prompt,
-            tasks=carried(self.tasks),
-            prompt_texts=carried(self.prompt_texts),
-            given_ids=real | carried(self.given_ids),
-            clusters={new: self.clusters.get(id, id) for new, id in firsts.items()},
+                cell = judge, pair, old.original(id)
+                seen[cell] += 1
+                new = f"{id} (vote {seen[cell]})"
+                real[new], prompt[row] = id, codes.setdefault(new, len(codes))
+        details = PromptDetails(
+            tasks={new: old.tasks[id] for new, id in real.items() if id in old.tasks},
+            texts={new: old.texts[id] for new, id in real.items() if id in old.texts},
+            given_ids={new: old.given_ids.get(id, id) for new, id in real.items()},
+            clusters={
+                new: old.cluster(id) or old.originals.get(id, id) for new, id in real.items()
+            },
         )
+        return replace(self, prompts=[*codes], prompt=prompt, details=details)
 
 
 @dataclass(frozen=True)
@@ -248,9 +259,9 @@ class Scores(Recorded):
             for prompt, judge, part in zip(*(one.tolist() for one in codes), strict=True)
         ]
         reasons: dict[tuple[int, int], list[str]] = {}
-        for at, reason in enumerate(() if self.reason is None else self.reason):
-            if reason:
-                reasons.setdefault(divmod(int(cell[at]), len(keys)), []).append(reason)
+        if self.reason is not None:
+            for at in np.flatnonzero(self.reason).tolist():
+                reasons.setdefault(divmod(int(cell[at]), len(keys)), []).append(self.reason[at])
         joined = {place: "\n\n".join(texts) for place, texts in reasons.items()}
         return ScoreTable(items, columns, means(self.score), styles, joined)
 

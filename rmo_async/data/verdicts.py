@@ -22,6 +22,7 @@ from rmo_async.errors import InputError
 from rmo_async.stats.arrays import Codes, Floats
 
 UNNAMED_JUDGE = "recorded"
+_USUAL = ("model_a", "model_b", "winner")
 _EXPECTED = (
     "votes (model_a, model_b, winner), counts (model_a, model_b, wins_a, wins_b) "
     "or scores (prompt_id, model, score)"
@@ -46,7 +47,11 @@ def read_verdicts(
         return is_doubtful(name) or ((styles or texts) and name in judged_answers.COLUMNS)
 
     headings = Headings(
-        columns.OF_VERDICTS, own_columns, unlisted=columns.UNLISTED_OF_VERDICTS, wanted=wanted
+        columns.OF_VERDICTS,
+        own_columns,
+        usual=_USUAL,
+        unlisted=columns.UNLISTED_OF_VERDICTS,
+        wanted=wanted,
     )
     judged_prompts = JudgedPrompts(texts)
     reader = _Reader(headings, judged_prompts, JudgedAnswers(texts) if styles or texts else None)
@@ -121,7 +126,7 @@ class _Reader:
         elif chunk.has("answer1_id"):
             raise InputError(f"{chunk.source}: Vicuna's reviews name answer ids, and no models.")
         else:
-            raise chunk.lacks(_EXPECTED, "model_a", "model_b", "winner")
+            raise chunk.lacks(_EXPECTED, *_USUAL)
         counted = chunk.find(*columns.COUNT, columns.WINS[0][0], "score")
         check_unread(chunk, lambda: self._decided(chunk), bool(counted))
 
@@ -292,16 +297,17 @@ class _Reader:
             return set(np.flatnonzero((table["left"] == item) | (table["right"] == item)).tolist())
 
         self._notes |= dict.fromkeys(cells.check_spellings(self._items.names, cases))
-        table |= self._prompts.fields()
-        if table["originals"]:
-            copies = f"{len(table['originals']):,}"
-            self._notes[f"Copies of a prompt under another id, counted with it: {copies}."] = None
+        details = self._prompts.details()
+        if copies := len(details.originals):
+            self._notes[f"Copies of a prompt under another id, counted with it: {copies:,}."] = None
         if self._scores:
             table["parts"] = self._parts.names
         recorded = (Votes if self._votes else Scores)(
             items=self._items.names,
             judges=self._judges.names,
             voters=self._voters.names,
+            prompts=self._prompts.ids,
+            details=details,
             notes=tuple(self._notes),
             why_no_style=why_no_style,
             **table,

@@ -76,7 +76,7 @@ class Games:
 
     def totals_by_prompt(self, values: Floats, *, squared: bool = False) -> "csr_array":
         """`totals` of each prompt's rows. `squared` squares the slopes."""
-        from scipy.sparse import csr_array
+        from scipy.sparse import csr_array, hstack  # Slow to import, and seldom needed.
 
         values, shape = values * self.weight, (self.prompt.max(initial=-1) + 1, self.size)
         signed = np.concatenate([values, values if squared else -values])
@@ -84,8 +84,6 @@ class Games:
         totals = csr_array((signed, where), shape=shape)
         if not self.covariates.shape[1]:
             return totals
-        from scipy.sparse import hstack
-
         slopes = self.covariates.T ** (2 if squared else 1)
         more = np.transpose([np.bincount(self.prompt, values * slope) for slope in slopes])
         return csr_array(hstack([totals, csr_array(more)], format="csr"))
@@ -103,6 +101,7 @@ class Games:
         return self._bordered(strengths, variances, _RIDGE)
 
     def _bordered(self, strengths: Floats, values: Floats, ridge: float) -> Floats:
+        """The matrix of the strengths, with a row and a column added for each covariate."""
         if not (count := self.covariates.shape[1]):
             return strengths
         weighted = self.covariates.T * (values * self.weight)

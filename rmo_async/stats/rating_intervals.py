@@ -34,7 +34,9 @@ class RatingErrors(NamedTuple):
     """How many it rests on, or None if no votes share a prompt."""
 
 
-class _Prompts(NamedTuple):
+class _PromptTerms(NamedTuple):
+    """What each prompt adds to g and to H."""
+
     slopes: Any
     """[prompt, parameter], dense or sparse."""
     shares: Any
@@ -43,28 +45,29 @@ class _Prompts(NamedTuple):
     """How many prompts each parameter has."""
     part: Callable[[int], tuple[Codes, Floats, Floats]]
     """The parameters that a prompt touches, and its slope and information in them."""
-    loose: Floats | float = 0.0
+    promptless: Floats | float = 0.0
     """Var(g) of the votes that name no prompt."""
 
 
 def errors_of_games(
     games: Games, parameters: Floats, prior: float, confidence: float
 ) -> RatingErrors:
+    """At the `parameters` that `games.fit(prior)` gives."""
     chances = games.chances(parameters)
     variances = chances * (1 - chances)
-    hard, soft, played = (
+    binary, tied, played = (
         (totals := games.pair_totals(values)) + totals.T
         for values in (variances, games.score * (1 - games.score), np.ones(len(chances)))
     )
-    noise = variances * _noise_share(hard, soft, played)[games.left, games.right]
-    curvature = games.information(variances, parameters, prior)
+    noise = variances * _variance_share(binary, tied, played)[games.left, games.right]
+    fisher = games.information(variances, parameters, prior)
     named = games.prompt >= 0
     shared = np.bincount(games.prompt[named], games.weight[named]).max(initial=0) > 1
     return _errors(
         games.size,
-        curvature,
+        fisher,
         games.information(noise, parameters, prior),
-        _prompts_of_games(games, chances, curvature) if shared else None,
+        _terms_of_games(games, chances, fisher) if shared else None,
         confidence,
     )
 
@@ -72,9 +75,9 @@ def errors_of_games(
 def covariance_over_prompts(games: Games, parameters: Floats, prior: float) -> Floats:
     """Of the parameters, by the jackknife alone."""
     chances = games.chances(parameters)
-    curvature = games.information(chances * (1 - chances), parameters, prior)
-    inverse = np.linalg.inv(curvature).astype(float, copy=False)
-    slopes = _jackknife(_prompts_of_games(games, chances, curvature), inverse)
+    fisher = games.information(chances * (1 - chances), parameters, prior)
+    inverse = np.linalg.inv(fisher).astype(float, copy=False)
+    slopes = _jackknife(_terms_of_games(games, chances, fisher), inverse)
     return np.asarray(inverse @ slopes @ inverse)
 
 
@@ -89,24 +92,29 @@ def errors_of_scores(
 ) -> RatingErrors:
     """`scores` is [item, column], and `prompt` gives each column's. No pair is ever listed."""
     played, chances = wins + wins.T, win_chances(strengths)
-    hard = played * chances * chances.T
-    curvature = information(hard, strengths, prior)
-    by_votes = information(hard * _noise_share(hard, ties / 4, played), strengths, prior)
-    prompts = _prompts_of_scores(scores, prompt, chances, curvature)
-    return _errors(len(strengths), curvature, by_votes, prompts, confidence)
+    binary = played * chances * chances.T
+    fisher = information(binary, strengths, prior)
+    by_votes = information(binary * _variance_share(binary, ties / 4, played), strengths, prior)
+    prompts = _terms_of_scores(scores, prompt, chances, fisher)
+    return _errors(len(strengths), fisher, by_votes, prompts, confidence)
 
 
-def _noise_share(hard: Floats, soft: Floats, played: Floats) -> Floats:
-    """Each pair's variance, as a share of what it would be with no ties or soft scores."""
-    # Var(s) = p(1 − p) − E[s(1 − s)]. One imaginary hard vote keeps a few ties from reading as 0.
-    softness = soft / np.maximum(hard, 1e-300)
-    return np.asarray(np.maximum(1 - softness * played / (played + 1), 1 / (played + 1)))
+def _variance_share(binary: Floats, tied: Floats, played: Floats) -> Floats:
+    """Each pair's variance, as a share of what it would be if every score were 0 or 1.
+
+    A score s with mean p has the variance p(1 − p) − E[s(1 − s)]. `binary` sums the first term over
+    a pair's votes, and `tied` sums the second, which comes from ties and fractional scores.
+    """
+    reduction = tied / np.maximum(binary, 1e-300)
+    # One imaginary vote of 0 or 1 keeps a few ties from reading as no variance at all.
+    return np.asarray(np.maximum(1 - reduction * played / (played + 1), 1 / (played + 1)))
 
 
 def _errors(
-    size: int, curvature: Floats, by_votes: Floats, prompts: _Prompts | None, confidence: float
+    size: int, fisher: Floats, by_votes: Floats, prompts: _PromptTerms | None, confidence: float
 ) -> RatingErrors:
-    inverse = np.linalg.inv(curvature).astype(float, copy=False)
+    """`fisher` is H, and `by_votes` is Var(g) if the votes are independent."""
+    inverse = np.linalg.inv(fisher).astype(float, copy=False)
     influence = inverse.copy()
     influence[:size] -= influence[:size].mean(axis=0)
 
@@ -128,12 +136,12 @@ def _errors(
     return RatingErrors(np.maximum(widths, stdtrit(freedom, level) * errors), prompts.counts)
 
 
-def _jackknife(prompts: _Prompts, inverse: Floats) -> Floats:
+def _jackknife(prompts: _PromptTerms, inverse: Floats) -> Floats:
     largest = prompts.shares.max(axis=1)
     largest = largest if isinstance(largest, np.ndarray) else largest.toarray()
     heavy = largest > _HEAVY
     light = prompts.slopes * (~heavy / (1 - np.minimum(largest, _HEAVY)))[:, None]
-    variance = np.zeros_like(inverse) + light.T @ light + prompts.loose
+    variance = np.zeros_like(inverse) + light.T @ light + prompts.promptless
     for prompt in np.flatnonzero(heavy).tolist():
         touched, slope, own = prompts.part(prompt)
         # An item with no other prompt stays where it is: nothing says where it would go.
@@ -145,10 +153,10 @@ def _jackknife(prompts: _Prompts, inverse: Floats) -> Floats:
     return np.asarray(variance)
 
 
-def _prompts_of_games(games: Games, chances: Floats, curvature: Floats) -> _Prompts:
+def _terms_of_games(games: Games, chances: Floats, fisher: Floats) -> _PromptTerms:
     alone = games.prompt < 0
-    loose = games.products((games.score - chances) ** 2 * alone)
-    loose_counts = games.products(alone.astype(float)).diagonal()
+    promptless = games.products((games.score - chances) ** 2 * alone)
+    promptless_counts = games.products(alone.astype(float)).diagonal()
     rows = np.flatnonzero(~alone)
     rows = rows[np.argsort(games.prompt[rows], kind="stable")]
     games, chances = games.take(rows), chances[rows]
@@ -160,21 +168,21 @@ def _prompts_of_games(games: Games, chances: Floats, curvature: Floats) -> _Prom
         its = games.take(span)
         items, places = np.unique([its.left, its.right], return_inverse=True)
         its = replace(its, size=len(items), left=places[0], right=places[1])
-        touched = np.concatenate([items, np.arange(games.size, len(curvature))])
+        touched = np.concatenate([items, np.arange(games.size, len(fisher))])
         return touched, its.totals(residuals[span]), its.products(variances[span])
 
-    return _Prompts(
+    return _PromptTerms(
         games.totals_by_prompt(residuals),
-        own * (1 / curvature.diagonal()),
-        np.bincount(own.indices, minlength=len(curvature)) + loose_counts.astype(np.intp),
+        own * (1 / fisher.diagonal()),
+        np.bincount(own.indices, minlength=len(fisher)) + promptless_counts.astype(np.intp),
         part,
-        loose,
+        promptless,
     )
 
 
-def _prompts_of_scores(
-    scores: Floats, prompt: Codes, chances: Floats, curvature: Floats
-) -> _Prompts:
+def _terms_of_scores(
+    scores: Floats, prompt: Codes, chances: Floats, fisher: Floats
+) -> _PromptTerms:
     order = np.argsort(prompt, kind="stable")
     scores, starts = scores[:, order], np.flatnonzero(np.diff(prompt[order], prepend=-1))
     present = ~np.isnan(scores)
@@ -197,4 +205,4 @@ def _prompts_of_scores(
         pairs = its @ its.T * variances[np.ix_(touched, touched)]
         return touched, slopes[at, touched], np.diag(pairs.sum(axis=1)) - pairs
 
-    return _Prompts(slopes, own / curvature.diagonal(), np.count_nonzero(own, axis=0), part)
+    return _PromptTerms(slopes, own / fisher.diagonal(), np.count_nonzero(own, axis=0), part)

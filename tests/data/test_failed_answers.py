@@ -22,7 +22,9 @@ LOGS = Path(__file__).with_name("logs")
     ],
 )
 def test_inspect_ai_samples_that_are_no_answer(case, cause):
-    with pytest.raises(InputError, match=rf"'small' lacks 1 \('qa/2'\).*{cause}.*of 'small'"):
+    with pytest.raises(
+        InputError, match=rf"'small' has no answer to 1 .* \('qa/2'\).*{cause}.*of 'small'"
+    ):
         load_dataset(CASES / f"inspect-{case}")
 
 
@@ -163,7 +165,7 @@ def test_an_older_lm_eval_names_its_files_after_the_model_and_the_task(tmp_path)
 def test_lm_eval_writes_a_blank_for_an_apis_reply_with_no_text(tmp_path):
     [path] = shutil.copytree(LOGS / "lm_eval/terse", tmp_path / "terse").glob("samples_*")
     path.write_text(path.read_text().replace('"Lima."', '""'))
-    with pytest.raises(InputError, match=r"'terse' lacks 1 .*call failed"):
+    with pytest.raises(InputError, match=r"'terse' has no answer to 1 .*call failed"):
         load_dataset(path)
 
 

@@ -127,7 +127,7 @@ def test_intervals_hold_the_truth_about_as_often_as_they_say(world):
 
 
 def test_treating_votes_on_one_prompt_as_independent_would_fail(monkeypatch):
-    monkeypatch.setattr(rating_intervals, "_prompts_of_games", lambda *_: None)
+    monkeypatch.setattr(rating_intervals, "_terms_of_games", lambda *_: None)
     assert coverage(range(20), **WORLDS["10 prompts"]) < 0.7
 
 
@@ -140,13 +140,13 @@ def test_copies_would_narrow_the_intervals_if_their_texts_did_not_give_them_away
 def test_intervals_hold_when_one_prompt_has_half_the_votes(monkeypatch):
     world = {"models": 4, "votes": 600, "prompts": 80, "skew": 0.5}
     assert coverage(range(60), **world) >= 0.94
-    jackknife = rating_intervals._prompts_of_games
+    jackknife = rating_intervals._terms_of_games
 
     def blind_to_shares(*arguments):
         prompts = jackknife(*arguments)
         return prompts._replace(shares=prompts.shares * 0)
 
-    monkeypatch.setattr(rating_intervals, "_prompts_of_games", blind_to_shares)
+    monkeypatch.setattr(rating_intervals, "_terms_of_games", blind_to_shares)
     assert coverage(range(60), **world) < 0.9
 
 

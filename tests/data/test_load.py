@@ -88,9 +88,10 @@ def test_half_an_emoji_cannot_break_a_later_request(write):
 
 
 def test_missing_and_failed_answers_stop_the_run_by_default():
-    with pytest.raises(InputError, match=r"of 3 prompts: 'y' lacks 2 \('2' and '3'\).*missing = "):
+    said = r"'y' has no answer to 2 of the 3 prompts \('2' and '3'\).*missing = "
+    with pytest.raises(InputError, match=said):
         load_dataset(GAPPY, prompts=QUESTIONS)
-    with pytest.raises(InputError, match=r"'y' lacks 1 \('3'\)"):
+    with pytest.raises(InputError, match=r"'y' has no answer to 1 of .* \('3'\)"):
         load_dataset([*GAPPY, answer("y", 2), answer("y", 3, "one turn")], prompts=QUESTIONS)
 
 
@@ -101,12 +102,12 @@ def test_missing_and_failed_answers_stop_the_run_by_default():
 def test_any_other_choice_for_missing_answers_is_said(missing, prompts, of_x, of_y):
     data = load_dataset(GAPPY, prompts=QUESTIONS, missing=missing)
     assert [len(data.prompts), *map(len, data.answers.values())] == [prompts, of_x, of_y]
-    assert "'y' lacks 2" in data.notes[0]
+    assert "'y' has no answer to 2" in data.notes[0]
 
 
 def test_a_blank_cell_is_missing_but_an_empty_string_is_an_answer(write):
     table = pd.DataFrame({"prompt": ["p", "q"], "model": "x", "response": ["a", ""]})
-    with pytest.raises(InputError, match="'x' lacks 1"):
+    with pytest.raises(InputError, match="'x' has no answer to 1"):
         load_dataset(write("a.csv", table.to_csv()))
     assert load_dataset(table).notes == ("Empty answers, judged as they are: 1 (of 'x').",)
 
@@ -217,7 +218,7 @@ def test_the_same_answers_from_every_model_are_refused_if_another_column_differs
 @pytest.mark.parametrize("remains", ["#NAME?", "#ERROR!"])
 def test_an_answer_that_a_spreadsheet_destroyed_is_missing(write, remains):
     path = write("sheet.csv", f"prompt,model,response\np,x,1\np,y,2\nq,x,3\nq,y,{remains}")
-    with pytest.raises(InputError, match="'y' lacks 1"):
+    with pytest.raises(InputError, match="'y' has no answer to 1"):
         load_dataset(path)
 
 

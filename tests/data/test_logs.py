@@ -75,7 +75,7 @@ def test_inspect_ai_errors_attachments_and_each_solvers_own_template(inspect_log
     attached["messages"][-1]["content"] = attached["output"]["completion"] = "attachment://h"
     for sample in inspect_logs[1]["samples"]:
         sample["messages"][1]["content"] += " Think step by step."
-    with pytest.raises(InputError, match=r"plain' lacks 1 \('capitals/1'\)"):
+    with pytest.raises(InputError, match=r"plain' has no answer to 1 of .* \('capitals/1'\)"):
         load_dataset(inspect_logs)
     data = load_dataset(inspect_logs, missing="drop")
     assert ("Kept apart.",) in data.answers["openai-api/local/plain"].values()

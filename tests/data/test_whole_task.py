@@ -255,7 +255,7 @@ def test_samples_are_paired_in_order_and_a_failed_one_is_missing():
         "y": {"p": ("y1",), "p #2": ("y1",)},
     }
     assert load_dataset(lists[:1]).answers["x"] == data.answers["x"]
-    with pytest.raises(InputError, match=r"'y' lacks 1 \('p #2'\)"):
+    with pytest.raises(InputError, match=r"'y' has no answer to 1 of .* \('p #2'\)"):
         load_dataset([*rows, {**rows[2], "response": None, "sample": 2}])
 
 

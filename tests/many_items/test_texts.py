@@ -32,7 +32,7 @@ def test_a_column_of_any_table_gives_the_texts(tmp_path):
 @pytest.mark.parametrize(
     ("content", "columns", "message"),
     [
-        ("id,review\n1,x\n", {}, "'id,review'. A header has names such as text"),
+        ("id,review\n1,x\n", {}, "such as text. It starts with 'id,review'"),
         ("id,text\n1,x\n2,\n", {}, "row 3: text is empty"),
         ("id,text\n1,#NAME?\n", {}, "row 2: .*spreadsheet's error"),
         ("id,text\n1,x\n1,y\n", {}, "row 3: '1' had another text"),

@@ -8,11 +8,12 @@ from itertools import chain, pairwise
 from typing import TextIO
 
 from rmo_async.data.cells import quoted
-from rmo_async.data.chunk import Chunk, row_error
+from rmo_async.data.chunk import Chunk, columns_advice, row_error
 from rmo_async.data.columns import OTHER_PROMPT_TEXT, PROMPT_ID, PROMPT_TEXT, Headings
 from rmo_async.data.limits import MAX_COLUMNS, MAX_ROW_CHARACTERS, MAX_ROWS, MAX_TITLE_ROWS
 from rmo_async.data.readers.promptfoo import refuse_csv
 from rmo_async.errors import InputError
+from rmo_async.text import listed
 
 _SEPARATORS = ",;\t|"
 # A line with one of these is a header. Any other name, such as "Model", could be a title.
@@ -102,7 +103,8 @@ def _find_header(source: str, lines: Iterator[str], known: Headings) -> tuple[in
             raise csv.Error("it holds NUL bytes. Save it as UTF-8 text")
         top = top or line.strip()
         splits = {one: next(csv.reader([line[:_BLOCK]], delimiter=one)) for one in _SEPARATORS}
-        refuse_csv(source, max(splits.values(), key=len) if not number else ())
+        if number == 0:
+            refuse_csv(source, max(splits.values(), key=len))
         found = {
             separator: [name for cell in cells if (name := known.name(cell.strip(' "')))]
             for separator, cells in splits.items()
@@ -113,9 +115,8 @@ def _find_header(source: str, lines: Iterator[str], known: Headings) -> tuple[in
     if not top:
         raise InputError(f"{source} is empty.")
     raise InputError(
-        f"{source}: no header in the first {MAX_TITLE_ROWS} rows. The file starts with "
-        f"{quoted(top)}. A header has names such as {', '.join(one[0] for one in known.fields)}. "
-        "To use other headings, give them in `columns`."
+        f"{source} has no header with a column such as {listed(known.usual, conjunction='or')}. "
+        f"It starts with {quoted(top)}. {columns_advice(known.usual)}"
     )
 
 

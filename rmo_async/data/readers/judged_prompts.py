@@ -16,6 +16,7 @@ from rmo_async.data.readers.images import ImageReader
 from rmo_async.data.readers.sources import Source
 from rmo_async.data.readers.text_cells import read_material, said_by
 from rmo_async.data.readers.text_rows import TextReader
+from rmo_async.data.recorded import PromptDetails
 from rmo_async.errors import InputError
 from rmo_async.stats.arrays import Codes
 from rmo_async.stats.seeds import digest
@@ -25,6 +26,8 @@ class JudgedPrompts:
     def __init__(self, keep_texts: bool) -> None:
         self._keep_texts, self._images = keep_texts, ImageReader()
         self._codes = LabelCodes(cells.prompt_id, limits.MAX_ROWS, "prompts")
+        self.ids = self._codes.names
+        """By code."""
         self._given_ids: list[object] = []
         self._first_with_text: dict[bytes, str] = {}
         self._originals: dict[str, str] = {}
@@ -39,7 +42,7 @@ class JudgedPrompts:
         codes: Codes = chunk.array(
             name, self._of_id if name in columns.PROMPT_ID else self._of_text
         )
-        if len(self._codes) > len(self._given_ids):
+        if len(self.ids) > len(self._given_ids):
             distinct, rows = np.unique(codes, return_index=True)
             self._add_new(chunk, name, rows[distinct >= len(self._given_ids)].tolist())
         if self._keep_texts and (text := chunk.find(*columns.PROMPT_TEXT)):
@@ -47,16 +50,16 @@ class JudgedPrompts:
             for code, cell in zip(codes.tolist(), chunk.peek(text), strict=True):
                 is_text = code >= 0 and isinstance(cell, str) and cell
                 if is_text and self._text_hashes.setdefault(code, hash(cell)) != hash(cell):
-                    self._texts.pop(self._codes.names[code], None)
+                    self._texts.pop(self.ids[code], None)
         for code, task in self._labels(chunk, columns.TASK, codes):
             # A prompt that appears under several tasks has none of its own.
-            if code >= 0 and self._tasks.setdefault(id := self._codes.names[code], task) != task:
+            if code >= 0 and self._tasks.setdefault(id := self.ids[code], task) != task:
                 self._tasks[id] = None
         for code, cluster in self._labels(chunk, columns.CLUSTER, codes):
             if code < 0:
                 cause = "a cluster groups prompts, so the row needs a prompt_id too."
                 raise row_error(chunk.source, chunk.rows[int(codes.argmin())], cause)
-            self._memberships[self._codes.names[code], cluster] = None
+            self._memberships[self.ids[code], cluster] = None
         return codes
 
     def _of_text(self, cell: object) -> int:
@@ -79,7 +82,7 @@ class JudgedPrompts:
 
     def _add_new(self, chunk: Chunk, name: str | None, positions: list[int]) -> None:
         """From each new prompt's first row."""
-        ids = self._codes.names[len(self._given_ids) :]
+        ids = self.ids[len(self._given_ids) :]
         self._given_ids += map(chunk.column(name).__getitem__, positions)
         if not (text := chunk.find(*columns.PROMPT_TEXT, "prompt_key", *columns.CONVERSATION)):
             return
@@ -108,7 +111,7 @@ class JudgedPrompts:
 
     def add_file(self, source: Source) -> None:
         """A file of prompts. What it says replaces what the verdicts' files do."""
-        known, matched = set(self._codes.names), False
+        known, matched = set(self.ids), False
         for row in TextReader().prompts(source):
             turns, system, history = row.question
             by_text = cells.id_of_text(turns[0]) if turns else None
@@ -124,19 +127,16 @@ class JudgedPrompts:
                     )
                     self._note_text(id, row.content)
         if not matched:
-            example = f", such as {quoted(self._codes.names[0])}" if known else ""
+            example = f", such as {quoted(self.ids[0])}" if known else ""
             raise InputError(f"The file of prompts has none of the verdicts' prompts{example}.")
 
-    def fields(self) -> dict[str, Any]:
-        """For `Recorded`."""
-        given = zip(self._codes.names, map(cells.given_id, self._given_ids), strict=True)
-        return {
-            "prompts": self._codes.names,
-            "tasks": {id: task for id, task in self._tasks.items() if task},
-            "originals": self._originals,
-            "clusters": merged_clusters(
-                (self._originals.get(id, id), cluster) for id, cluster in self._memberships
-            ),
-            "given_ids": {id: cell for id, cell in given if cell != id},
-            "prompt_texts": self._texts,
-        }
+    def details(self) -> PromptDetails:
+        given = zip(self.ids, map(cells.given_id, self._given_ids), strict=True)
+        memberships = ((self._originals.get(id, id), cluster) for id, cluster in self._memberships)
+        return PromptDetails(
+            tasks={id: task for id, task in self._tasks.items() if task},
+            texts=self._texts,
+            given_ids={id: cell for id, cell in given if cell != id},
+            originals=self._originals,
+            clusters=merged_clusters(memberships),
+        )
