@@ -66,7 +66,7 @@ def judge(url: str, **settings: Any) -> LLMJudge:
 
 async def run(server: Provider, journal: Path, wait: bool = True, **settings: Any) -> Ranking:
     oracle, budget = judge(server.url, **settings), Budget(usd=CAP)
-    oracle._chat.output_limit.longest_reply = 0  # As in a new process.
+    oracle.chat.output_limit.longest_reply = 0  # As in a new process.
     try:
         return await rank(
             DATA.models, [oracle], method=every_cell, budget=budget, journal=journal, wait=wait

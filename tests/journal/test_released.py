@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from rmo_adapters.llm.chat import Chat
+from rmo_adapters.llm.direct import DirectCaller
 from rmo_async import OracleDead
 from rmo_async.errors import JournalError
 from rmo_async.journal.reader import list_runs, read_run, read_spend, read_texts, read_votes
@@ -35,7 +35,7 @@ async def test_an_llm_run_resumes_with_nothing_bought_and_the_same_spend(copy_of
     async def refuse(*_, **__):
         raise OracleDead("Nothing should be bought.")
 
-    monkeypatch.setattr(Chat, "ask", refuse)
+    monkeypatch.setattr(DirectCaller, "ask", refuse)
     path = copy_of("format-1-llm.db")
     before, old = path.read_bytes(), read_run(path).ranking
     votes = {vote[:8] for vote in read_votes(path)}

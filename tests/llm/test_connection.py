@@ -22,7 +22,7 @@ async def test_a_proxy_is_used_for_all_but_loopback(server, monkeypatch):
     monkeypatch.setenv("no_proxy", "")
     judge = judge_at(server)
     await ask(judge)
-    judge._chat.endpoint.local = False
+    judge.chat.endpoint.local = False
     await ask(judge)
     targets = [call.request.raw_path for call in server.calls]
     assert targets == ["/v1/chat/completions", f"{server.url}/chat/completions"]

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from rmo_adapters.llm.endpoint import Endpoint
-from rmo_async import InputError
+from rmo_async import InputError, OracleDead
 from tests.llm.batch_server import BatchServer
 from tests.llm.judging import ask, judge_at
 from tests.llm.server import completion, error, longer_wins
@@ -66,6 +66,15 @@ def test_a_bad_header_is_refused_without_its_value(headers, message):
     with pytest.raises(InputError, match=message) as raised:
         Endpoint("m", "http://127.0.0.1:1", headers=headers).check_secrets()
     assert "s3cret" not in str(raised.value)
+
+
+async def test_a_short_value_is_hidden_in_an_error_and_spoils_no_other_word(server):
+    judge = judge_at(server, headers={"X-Pin": "k7", "X-Debug": "1", "X-Version": "v1"})
+    server.reply = lambda call: error(401, "x-pin=k7, x-debug: 1. Allowed: 1,100 of k77 at 0.1")
+    with pytest.raises(OracleDead) as raised:
+        await ask(judge)
+    assert "x-pin=[key], x-debug: [key]. Allowed: 1,100 of k77 at 0.1" in str(raised.value)
+    assert judge.settings()["base_url"] == server.url
 
 
 SETTINGS = """

@@ -14,8 +14,8 @@ from rmo_adapters.llm.completion import Usage
 from rmo_adapters.llm.endpoint import Endpoint
 from rmo_adapters.llm.prices import Tariff
 from rmo_adapters.llm.token_bounds import most_tokens
-from rmo_async import InputError, OracleDead, TryAgain
-from tests.llm.judging import QUERY, RATES, ask, judge_at, pair
+from rmo_async import Budget, InputError, OracleDead, TryAgain, rank
+from tests.llm.judging import QUERY, RATES, ask, graded, judge_at, pair
 from tests.llm.server import completion, error
 
 
@@ -198,6 +198,31 @@ async def test_a_proxys_first_bill_bounds_its_later_ones(server, model):
     await judge.close()
 
 
+@pytest.mark.parametrize(
+    ("options", "named", "usd"),
+    [
+        ({"model": "gpt-4o-mini"}, "gpt-4o-2024-08-06", 0.00035),
+        ({"model": "my-alias"}, "gpt-4o", 0.00035),
+        ({"model": "gpt-4o-mini"}, "gpt-4o-mini-2024-07-18", 0.000021),
+        ({"model": "gpt-4o"}, "gpt-4o-mini", 0.00035),
+        ({"model": "my-alias"}, "deepseek-r1", 0),
+        ({"model": "my-alias", "usd_per_call": 0}, "gpt-4o", 0),
+    ],
+)
+async def test_an_alias_is_charged_as_the_dearer_model_that_answered(server, options, named, usd):
+    server.reply = lambda call: completion("[[A]]", model=named)
+    assert (await ask(judge_at(server, **options))).usd == usd
+
+
+@pytest.mark.parametrize("alias", ["gpt-4o-mini", "my-alias"])
+async def test_an_alias_of_a_dearer_model_stops_a_run_with_a_dollar_cap(server, alias):
+    server.reply = lambda call: completion("[[A]]", model="gpt-4o-2024-08-06")
+    data = graded()
+    ranking = await rank(data.models, [judge_at(server, data, model=alias)], budget=Budget(usd=1))
+    assert (ranking.stopped, server.count, ranking.spent.usd) == ("oracle-failed", 1, 0.00035)
+    assert "gpt-4o-2024-08-06 answered" in ranking.cause
+
+
 async def test_a_proxy_that_knows_no_price_does_not_make_a_listed_model_free(server):
     nothing = {"x-litellm-response-cost": "0.0"}
     server.reply = lambda call: web.json_response(completion("[[A]]"), headers=nothing)
@@ -260,7 +285,7 @@ async def test_a_server_that_bills_above_the_worst_case_gets_no_more_calls(serve
 
 def test_the_limit_has_the_name_that_each_provider_honours(server):
     def name(url):
-        return judge_at(server, model="gpt-4o", base_url=url)._chat.parameters.limit_name
+        return judge_at(server, model="gpt-4o", base_url=url).chat.parameters.limit_name
 
     assert name("https://api.openai.com/v1") == "max_completion_tokens"
     assert name("https://mine.openai.azure.com") == "max_completion_tokens"

@@ -35,7 +35,7 @@ class Counts(BaseModel):
     failed: int = 0
 
 
-class Batch(BaseModel):
+class ProviderBatch(BaseModel):
     id: str
     status: str
     input_file_id: str | None = None
@@ -95,13 +95,12 @@ class BatchApi:
         except openai.APIStatusError as error:
             refusal = refusal_in(error.response, error.response.content)
         except openai.APIConnectionError as error:
-            # From nothing, so that no traceback leads to the request and its key.
             raise self._connection.fault(error.__cause__ or error) from None
         except httpx2.HTTPError as error:
             raise self._connection.fault(error) from None
         fault = evident_fault(refusal, self._endpoint)
-        passing = isinstance(fault, TryAgain) and refusal.status not in _NO_SUCH_PATH
-        raise fault if fault and passing and not refusal.says_queue_is_full else Refused(refusal)
+        temporary = isinstance(fault, TryAgain) and refusal.status not in _NO_SUCH_PATH
+        raise fault if fault and temporary and not refusal.says_queue_is_full else Refused(refusal)
 
     async def _read(self, kind: type[Model], send: Send, *id: str, **arguments: Any) -> Model:
         try:
@@ -128,9 +127,9 @@ class BatchApi:
             file = await self._read(_File, self._files.retrieve, file.id)
         return file.id
 
-    async def create(self, token: str, file_id: str, metadata: Mapping[str, str]) -> Batch:
+    async def create(self, token: str, file_id: str, metadata: Mapping[str, str]) -> ProviderBatch:
         return await self._read(
-            Batch,
+            ProviderBatch,
             self._batches.create,
             input_file_id=file_id,
             endpoint=URL,
@@ -171,8 +170,8 @@ class BatchApi:
             if onward == before:
                 raise TryAgain("The Batch API sends the same page of a list again and again.")
 
-    async def retrieve(self, id: str) -> Batch:
-        return await self._read(Batch, self._batches.retrieve, id)
+    async def retrieve(self, id: str) -> ProviderBatch:
+        return await self._read(ProviderBatch, self._batches.retrieve, id)
 
     async def download(self, id: str, to: IO[bytes]) -> None:
         await self._request(self._files.content, id, to=to)

@@ -12,11 +12,12 @@ from typing import Any
 import tenacity
 from pydantic import BaseModel, ValidationError
 
-from rmo_adapters.llm.batch_api import URL, Batch, BatchApi, Counts, Refused
+from rmo_adapters.llm.batch_api import URL, BatchApi, Counts, ProviderBatch, Refused
 from rmo_adapters.llm.batch_quota import BatchQuota, Remedy
-from rmo_adapters.llm.chat import Chat, ChatReply, ChatRequest
+from rmo_adapters.llm.chat import Chat
 from rmo_adapters.llm.completion import Completion, OrNone
-from rmo_adapters.llm.http_faults import Refusal, evident_fault, settings_fault
+from rmo_adapters.llm.http_faults import Refusal, evident_fault, prompt_fault, settings_fault
+from rmo_adapters.llm.messages import ChatReply, ChatRequest
 from rmo_adapters.llm.token_bounds import CHARACTERS_PER_TOKEN
 from rmo_async import Cost, InputError, OracleDead, Ordering, TryAgain, Unavailable, Verdict
 from rmo_async.plugins import FREE, Batcher, BatchLine, BatchLost, BatchStatus, Fault, Unreachable
@@ -53,20 +54,21 @@ class ChatBatcher(Batcher):
         outcome_of: Callable[[Any, ChatReply], Verdict | Ordering | str],
         timeout: float | None,
     ) -> None:
-        self._chat = self._sender = chat
-        """`_sender` has the model and prices that a batch was sent with, which may be old ones."""
+        self._chat = self._as_sent = chat
+        """`_as_sent` has the model and prices that a batch was sent with, which may be old ones."""
         self._request_of = request_of
         self._outcome_of = outcome_of
         self._timeout = timeout
         self._quota = BatchQuota()
         self.terms = chat.terms
+        self.poll_seconds = chat.poll_seconds or self.poll_seconds
 
     def for_terms(self, terms: Mapping[str, Any]) -> "ChatBatcher":
         options: Any = {key: terms[key] for key in self.terms if key in terms}
         if options.items() <= self.terms.items():
             return self
         earlier = copy.copy(self)
-        earlier._sender = Chat(options | {"batch": True}, options.get("usd_per_call"))
+        earlier._as_sent = Chat(options | {"batch": True}, options.get("usd_per_call"))
         return earlier
 
     @contextmanager
@@ -103,7 +105,8 @@ class ChatBatcher(Batcher):
         chat, limit = self._chat, self._chat.limit or 0
         least = chat.output_limit.least(limit)
         line_bytes = _LINE_BYTES + len(json.dumps([chat.model, chat.parameters.sent(limit, {})]))
-        room, size, tokens, least_usd = self._quota.room, 0, 0, 0.0
+        room = self._quota.room
+        size, tokens, least_usd = 0, 0, 0.0
         full: list[Cost] = []
         for asked in requests[:MAX_REQUESTS]:
             request = self._request_of(asked)
@@ -126,7 +129,7 @@ class ChatBatcher(Batcher):
         return [chat.billing.worst_case(cost.input_tokens, lowered) for cost in full]
 
     async def submit(self, token: str, lines: Sequence[BatchLine]) -> str:
-        self._chat.check_bill()
+        self._chat.billing.check_caps_can_hold()
         tokens = sum(_queued_tokens(line.worst_case) for line in lines)
         metadata = self._quota.metadata(tokens, len(lines))
         with TemporaryFile() as file, self._api() as api:
@@ -166,7 +169,7 @@ class ChatBatcher(Batcher):
     async def find(self, token: str) -> str | None:
         with self._api() as api:
             handle = await api.find(token)
-        if not handle and (sent_to := self._sender.terms["base_url"]) != self.terms["base_url"]:
+        if not handle and (sent_to := self._as_sent.terms["base_url"]) != self.terms["base_url"]:
             raise BatchLost(f"A batch may have been created at {sent_to}. Set base_url to that.")
         return handle
 
@@ -184,7 +187,7 @@ class ChatBatcher(Batcher):
         self._quota.ended(handle, ran=batch.status != "failed")
         return BatchStatus(text, ended=True, rest=self._rest(batch))
 
-    def _rest(self, batch: Batch) -> Fault:
+    def _rest(self, batch: ProviderBatch) -> Fault:
         """What became of the lines with no result. They are free only if they surely never ran."""
         if batch.status == "completed":
             return Unavailable(f"The provider left this request out of batch {batch.id}.")
@@ -243,11 +246,11 @@ class ChatBatcher(Batcher):
             raise _incomplete(batch, f"only {came:,} of its {expected:,} results came")
 
     def _result(self, result: _Result, worst_case: Cost) -> tuple[str, Cost] | Fault:
-        chat, sender, response = self._chat, self._sender, result.response
+        chat, as_sent, response = self._chat, self._as_sent, result.response
         if response and response.status_code == 200:
             raw = chat.without_secrets(json.dumps(response.body))
             try:
-                outcome = sender.priced(raw, {}, worst_case)
+                outcome = as_sent.priced(raw, {}, worst_case)
                 if not isinstance(outcome, Refusal):
                     chat.output_limit.note(*outcome, worst_case.output_tokens, chat.limit or 0)
                     return raw, outcome[1]
@@ -258,8 +261,8 @@ class ChatBatcher(Batcher):
             status, body = (response.status_code, response.body) if response else (500, None)
             refusal = Refusal.of(status, body or result.error)
         sent = chat.parameters.sent(chat.limit, {})
-        prompt_usd = sender.billing.worst_case(worst_case.input_tokens, 0).usd
-        return chat.fault(refusal, sent, prompt_usd) or chat.refused(refusal, refusal.cost)
+        fault = chat.fault(refusal, sent, as_sent.billing.input_alone(worst_case))
+        return fault or prompt_fault(refusal, chat.endpoint, refusal.cost)
 
     def read(self, request: Any, reply: str, cost: Cost) -> Verdict | Ordering | str:
         completion = Completion.parse(reply, {})
@@ -285,12 +288,12 @@ def _queued_tokens(worst_case: Cost) -> int:
     return worst_case.input_tokens // CHARACTERS_PER_TOKEN
 
 
-def _ended_lately(batch: Batch) -> bool:
+def _ended_lately(batch: ProviderBatch) -> bool:
     ended = batch.completed_at or batch.expired_at or batch.cancelled_at or 0.0
     return time.time() - ended < _LATEST_FILE_SECONDS
 
 
-def _incomplete(batch: Batch, why: str) -> TryAgain:
+def _incomplete(batch: ProviderBatch, why: str) -> TryAgain:
     message = f"Batch {batch.id} has ended, but {why}."
     if _ended_lately(batch):
         return TryAgain(message)

@@ -1,8 +1,9 @@
 """A model that is ranked on answers bought during the run."""
 
-from typing import Unpack
+from typing import Any, Unpack
 
-from rmo_adapters.llm.chat import Chat, ChatOptions, ChatReply, ChatRequest, split_options
+from rmo_adapters.llm.chat import Chat, ChatOptions, take_options
+from rmo_adapters.llm.messages import ChatReply, ChatRequest
 from rmo_adapters.llm.supplier import ChatSupplier
 from rmo_adapters.llm.token_bounds import TYPICAL_ANSWER_TOKENS
 from rmo_async import NoVerdict
@@ -22,14 +23,15 @@ class LLMCandidate(ChatSupplier, Candidate):
     def __init__(
         self, name: str, *, system: str | None = None, **options: Unpack[CandidateOptions]
     ) -> None:
-        chat_options, service_options = split_options(options)
-        super().__init__(name, **service_options)
+        rest: dict[str, Any] = dict(options)
+        chat_options = take_options(rest, ChatOptions)
+        super().__init__(name, **rest)
         self.system = system
         with errors_in(name):
             chat = Chat(chat_options, self.usd_per_call)
             typical = TYPICAL_ANSWER_TOKENS
             # Asking again for the long answers alone would favour short ones.
-            self._set_up_chat(chat, chat_options, (typical, typical), may_shorten=False)
+            self.attach(chat, (typical, typical), may_lower_limit=False)
 
     async def answer(self, context: RunContext, prompt: Prompt) -> Turns:
         answers: list[str] = []
@@ -37,15 +39,15 @@ class LLMCandidate(ChatSupplier, Candidate):
             chat = prompt.chat(answers, self.system)
             messages = [(one.role, one.spelled_out) for one in chat]
             request = ChatRequest(messages, [one.to_json() for one in chat])
-            key = self._chat.fingerprint(self.version, self._chat.parameters.given_limit, messages)
+            key = self.chat.fingerprint(self.version, self.chat.parameters.given_limit, messages)
             answers.append(await self.buy(context, key, request, self._answer_in))
         return tuple(answers)
 
     def _answer_in(self, reply: ChatReply) -> str:
         text = without_opening_thoughts(reply.text) or reply.refusal or ""
-        # The user's limit is a term of the contest. Any other would handicap the model unseen.
-        if reply.cut_off and not (text.strip() and self._chat.parameters.given_limit):
-            raise self._chat.cut_off(reply, self.name)
+        # An answer may be cut at the user's own limit. Any other would be a hidden handicap.
+        if reply.cut_off and not (text.strip() and self.chat.parameters.given_limit):
+            raise self.chat.cut_off(reply, self.name)
         if not text.strip():
             raise NoVerdict(f"The answer of {self.name} is empty.", cost=reply.cost)
         return text

@@ -132,6 +132,7 @@ class Choice(BaseModel):
 class Completion(BaseModel):
     choices: OrNone[list[Choice]] = None
     usage: OrNone[Usage] = None
+    model: OrNone[str] = None
     service_tier: OrNone[str] = None
     system_fingerprint: OrNone[str] = None
     error: Any = None

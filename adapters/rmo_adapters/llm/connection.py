@@ -4,7 +4,7 @@ import copy
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
@@ -20,14 +20,12 @@ if TYPE_CHECKING:
 
 MAX_REPLY_BYTES = 64 * 2**20
 
-_parsed = lru_cache(16)(httpx2.URL)
-
 
 class Connection:
     """It keeps a client for each request in flight, since httpx searches a pool at each request."""
 
     def __init__(self, endpoint: Endpoint, http_client: httpx2.AsyncClient | None) -> None:
-        self._endpoint = endpoint
+        self._endpoint, self._url = endpoint, httpx2.URL(endpoint.url)
         self.headers = {"user-agent": f"rmo-async/{version('rmo-async')}", **endpoint.headers()}
         self._users_client = http_client
         # Loading certificates is slow, and plain HTTP on loopback needs none.
@@ -44,7 +42,7 @@ class Connection:
         self._owned.append(httpx2.AsyncClient(verify=self._tls, trust_env=not self._endpoint.local))
         return self._owned[-1]
 
-    async def post(self, url: str, body: object) -> tuple[bytes, Mapping[str, str]] | Refusal:
+    async def post(self, body: object) -> tuple[bytes, Mapping[str, str]] | Refusal:
         """A chat call, which gives the reply's content and headers. The scheduler times it."""
         # httpx's own encoder fails on half a surrogate pair, which a cut answer can hold.
         content, client = json.dumps(body).encode(), self._client()
@@ -53,7 +51,7 @@ class Connection:
             # A redirect could take the key and the answers to another host.
             async with client.stream(
                 "POST",
-                _parsed(url),
+                self._url,
                 content=content,
                 headers=headers,
                 follow_redirects=False,
@@ -61,7 +59,6 @@ class Connection:
             ) as response:
                 reply = await read(response)
         except httpx2.HTTPError as error:
-            # From nothing, so that no traceback leads to the request and its key.
             raise self.fault(error) from None
         finally:
             self._idle.append(client)
@@ -84,6 +81,7 @@ class Connection:
         )
 
     def fault(self, error: BaseException) -> Fault:
+        """Raise it `from None`, so that no traceback leads to the request and its key."""
         said = self._endpoint.redact(str(error) or type(error).__name__)[:200]
         origin = self._endpoint.origin
         if not isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):

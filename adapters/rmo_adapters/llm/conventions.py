@@ -19,14 +19,17 @@ LABELS = {
 } | ARENA_HARD_LABELS
 """The first answer's score for each label, in capitals."""
 MAX_MENTIONS = 200
+"""A reply with more is not read."""
 
 NOUN = r"(?:assistant|answer|response|output|option|model)"
 VERDICT = r"(?:verdict|choice|decision|winner|judge?ment|preference|preferred)"
+OPENING_BRACKETS, CLOSING_BRACKETS = r"(?:\\?\[){2}", r"(?:\\?\]){2}"
+"""Of a mark such as [[A]]. Markdown may escape them."""
 _SIGN = r" ?(?:>>?|<<?|=) ?"
 _LETTERS = rf"(?P<label>A{_SIGN}B|B{_SIGN}A|[ABC]|(?a:tie))"
 
 _BRACKETS = re.compile(
-    rf"(?:\\?\[){{2}}[ *]{{0,3}}(?:{NOUN} )?{_LETTERS}[ *]{{0,3}}(?:\\?\]){{2}}", re.I
+    rf"{OPENING_BRACKETS}[ *]{{0,3}}(?:{NOUN} )?{_LETTERS}[ *]{{0,3}}{CLOSING_BRACKETS}", re.I
 )
 _SMALL_LETTERS = re.compile(r"[\\\[]{2,}(?:[^\w\]]*[a-h]\b)+\W*")
 _SET_APART = re.compile(rf"(?:^|\n|[.!] |{VERDICT}[*]*(?: is)?:?)[ *#\"']*$", re.I)
@@ -75,6 +78,8 @@ _TEXT_BEFORE = 120
 
 
 class Mention(NamedTuple):
+    """Words in a reply that look like a verdict."""
+
     score: float
     start: int
     end: int

@@ -21,6 +21,8 @@ _OPENAI_HEADERS = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OP
 # Anyone can own a name under s3.amazonaws.com or s3-us-west-2.amazonaws.com.
 _REGION = r"[a-z]{2}(-[a-z]+)+-\d"
 SHORTEST_REAL_KEY = 12
+"""A shorter value, such as "ollama" or "evals", may be a word that a model really wrote."""
+_SHORTEST_INSIDE_A_WORD = 4
 
 
 class _Provider(NamedTuple):
@@ -177,11 +179,20 @@ class Endpoint:
         }
         return sorted(forms, key=len, reverse=True)
 
-    def redact(self, message: str) -> str:
+    def redact(self, text: str, shortest: int = 1) -> str:
         """A server's message without the secrets, which some repeat in whole or in part."""
-        for secret in self.secrets(shortest=4):
-            message = message.replace(secret, "[key]")
-        return re.sub(r"\bsk-[\w*.-]{6,}", "[key]", message)
+        for secret in self.secrets(shortest):
+            pattern = re.escape(secret)
+            if len(secret) < _SHORTEST_INSIDE_A_WORD:
+                # Or a value of "1" would be found in "4,100 tokens" and in "127.0.0.1".
+                pattern = rf"(?<![^\W_])(?<!\d[.,]){pattern}(?![^\W_]|[.,]\d)"
+            text = re.sub(pattern, "[key]", text)
+        return re.sub(r"\bsk-[\w*.-]{6,}", "[key]", text)
+
+    @property
+    def shown_url(self) -> str:
+        """`base_url` for the journal. A header's value of "v1" must not spoil it."""
+        return self.redact(self.base_url, _SHORTEST_INSIDE_A_WORD)
 
 
 def _checked_headers(headers: Mapping[str, str]) -> dict[str, str]:

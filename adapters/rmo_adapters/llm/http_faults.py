@@ -1,7 +1,7 @@
 """Tells whether a server's refusal is about one prompt, an outage, or the account.
 
 Providers disagree on statuses, so the error's own words come first. A refusal that neither
-explains is not guessed at: `Chat` sends a trivial prompt, and sees whether that is refused too.
+explains is not guessed at: `DirectCaller` sends a trivial prompt, to see if that is refused too.
 """
 
 import json
@@ -122,12 +122,12 @@ def evident_fault(
     said = refusal.said(endpoint)
     if _NO_IMAGES.search(words):  # llama.cpp says so with status 500, which is no outage.
         return takes_no_images(refusal, endpoint)
+    filtered = f"The provider's content filter refused the prompt ({said})"
     if _FILTERED.search(words):
         # Azure bills a prompt that it filters, so asking again would pay for it again.
-        message = f"The provider's content filter refused the prompt ({said})"
-        return NoVerdict(message, cost=refusal.billed or prompt, final=True)
+        return NoVerdict(filtered, cost=refusal.billed or prompt, final=True)
     if status == 403 and "flagged_input" in str(refusal.error.get("metadata")):
-        return NoVerdict(f"The provider's content filter refused the prompt ({said})", cost=cost)
+        return NoVerdict(filtered, cost=cost)
     # OpenAI's 429 for a request larger than a whole minute's tokens never passes.
     if status == 413 or (status == 429 and "Request too large" in words):
         return TooLong(f"The prompt is too long for this account ({said})", cost=cost)
@@ -147,6 +147,11 @@ def evident_fault(
     ):
         return settings_fault(refusal, endpoint, parameters)
     return None
+
+
+def prompt_fault(refusal: Refusal, endpoint: Endpoint, cost: Cost) -> NoVerdict:
+    """For a refusal that other prompts do not meet."""
+    return NoVerdict(f"The server refused this prompt ({refusal.said(endpoint)})", cost=cost)
 
 
 def takes_no_images(refusal: Refusal, endpoint: Endpoint) -> OracleDead:

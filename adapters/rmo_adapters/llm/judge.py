@@ -7,8 +7,9 @@ from functools import partial
 from typing import Any, Self, Unpack, cast
 
 from rmo_adapters.grading import Grade, GradingOracle
-from rmo_adapters.llm.chat import ChatOptions, ChatReply, ChatRequest, Messages, split_options
+from rmo_adapters.llm.chat import ChatOptions, take_options
 from rmo_adapters.llm.chat_service import ChatService
+from rmo_adapters.llm.messages import ChatReply, ChatRequest, Messages
 from rmo_adapters.llm.prompting import Shown
 from rmo_adapters.llm.rubric import Rubric, RubricOptions
 from rmo_adapters.llm.supplier import ChatSupplier
@@ -24,19 +25,26 @@ class JudgeOptions(RubricOptions, ChatOptions, OracleOptions, total=False):
     """The keywords for what is asked, for the model and for the scheduler."""
 
 
-def _split(options: JudgeOptions) -> tuple[RubricOptions, ChatOptions, dict[str, Any]]:
-    chat_options, rest = split_options(options)
-    asked = {key: rest.pop(key) for key in RubricOptions.__annotations__ if key in rest}
-    return cast(RubricOptions, asked), chat_options, rest
+class _AsksByRubric(AnswerOracle):
+    """What `LLMJudge` and `LLMGrader` have in common."""
+
+    takes_images = True
+
+    def _set_up(self, payer: ChatService, asked: RubricOptions, chat_options: ChatOptions) -> None:
+        prompts = [self.data.prompts[id] for id in self._prompt_ids]
+        with errors_in(self.name):
+            self._rubric = rubric = Rubric(
+                self.name, self.data, prompts, asked, chat_options, payer.usd_per_call
+            )
+            payer.attach(rubric.chat, rubric.typical_tokens(), may_lower_limit=True)
+        self.criterion, self.columns = rubric.criterion, rubric.columns
 
 
-class LLMJudge(ChatService, AnswerOracle):
+class LLMJudge(ChatService, _AsksByRubric):
     """A judge behind an OpenAI-compatible endpoint. It sees the answers, never their models.
 
     With `answers_per_call=1` you get an `LLMGrader`, which takes the same arguments.
     """
-
-    takes_images = True
 
     def __new__(cls, *args: Any, **options: Any) -> Self:
         if cls is LLMJudge and options.get("answers_per_call") == 1:
@@ -51,17 +59,12 @@ class LLMJudge(ChatService, AnswerOracle):
         tasks: Collection[str] | None = None,
         **options: Unpack[JudgeOptions],
     ) -> None:
-        asked, chat_options, oracle_options = _split(options)
-        super().__init__(name, data, tasks=tasks, **oracle_options)
-        with errors_in(name):
-            prompts = [data.prompts[id] for id in self._prompt_ids]
-            self._rubric = rubric = Rubric(
-                name, data, prompts, asked, chat_options, self.usd_per_call
-            )
-            if rubric.size == 1:
-                raise InputError("for answers_per_call=1, subclass LLMGrader instead.")
-            self._set_up_chat(rubric.chat, chat_options, rubric.typical_tokens(), may_shorten=True)
-        self.criterion, self.columns = rubric.criterion, rubric.columns
+        rest: dict[str, Any] = dict(options)
+        asked, chat_options = take_options(rest, RubricOptions), take_options(rest, ChatOptions)
+        super().__init__(name, data, tasks=tasks, **rest)
+        self._set_up(self, asked, chat_options)
+        if (rubric := self._rubric).size == 1:
+            raise InputError(f"{name}: for answers_per_call=1, subclass LLMGrader instead.")
         self.answers_per_call = rubric.size
         self._waiting = OrderedDict[Hashable, ChatRequest]()
         """The requests that were rendered to price a call, kept until that call is sent."""
@@ -89,50 +92,46 @@ class LLMJudge(ChatService, AnswerOracle):
             self._waiting[shown] = self._request(query)
             if len(self._waiting) > _MOST_WAITING + 5 * self.concurrency:
                 self._waiting.popitem(last=False)
-        return self._chat.reservation(self._waiting[shown])
+        return self.chat.reservation(self._waiting[shown])
 
     def dearest_call(self, items: Sequence[str]) -> float | None:
-        return super().dearest_call(items) if self._chat.billing.by_token else self.price
+        return super().dearest_call(items) if self.chat.billing.by_token else self.price
 
     async def compare(self, query: Query) -> Verdict | Ordering:
         request = self._waiting.pop((query.case, query.items), None) or self._request(query)
-        reply = await self._chat.ask(request, self._extra_call, query.reserved)
-        return self._outcome(query, reply)
-
-    def _extra_call(self) -> bool:
-        # Outside a run it has no context, and no cap.
-        return not hasattr(self, "context") or self.context.extra_call(self)
-
-    def _shown(self, query: Query) -> Shown:
-        return Shown(self.data.prompts[query.case], self.answers(query), query.items)
+        return self._outcome(query, await self.direct.ask(request, query.reserved))
 
     def _request(self, query: Query) -> ChatRequest:
         return self._rubric.request(self._shown(query))
 
+    def _shown(self, query: Query) -> Shown:
+        return Shown(self.data.prompts[query.case], self.answers(query), query.items)
+
     def _outcome(self, query: Query, reply: ChatReply) -> Verdict | Ordering:
-        rubric, shown = self._rubric, self._shown(query)
-        if rubric.of_pairs:
-            return Verdict(rubric.score(shown, reply), *reply.cost, reason=reply.text)
-        merits = dict(zip(rubric.criteria, rubric.merits(shown, reply), strict=True))
+        found = self._rubric.merits(self._shown(query), reply)
+        if self._rubric.of_pairs:
+            [(score, _)] = found
+            return Verdict(score, *reply.cost, reason=reply.text)
+        merits = dict(zip(self._rubric.criteria, found, strict=True))
         return Ordering(merits if self.together else merits[self.name], *reply.cost, reply.text)
 
     async def open(self, context: RunContext) -> None:
         await super().open(context)
-        await self._connect(context)
+        await self.connect()
+        self.watch_caps(context)
 
     async def close(self) -> None:
         self._waiting.clear()
-        await self._chat.close()
+        await self.chat.close()
         await super().close()
 
     def settings(self) -> dict[str, object]:
         return super().settings() | self._rubric.settings()
 
 
-class LLMGrader(GradingOracle):
+class LLMGrader(GradingOracle, _AsksByRubric):
     """A judge that grades each answer alone, so that a new model costs one call for each prompt."""
 
-    takes_images = True
     grader: ChatSupplier
 
     def __init__(
@@ -143,21 +142,14 @@ class LLMGrader(GradingOracle):
         tasks: Collection[str] | None = None,
         **options: Unpack[JudgeOptions],
     ) -> None:
-        asked, chat_options, paid_for = _split({**options, "answers_per_call": 1})
-        weight = paid_for.pop("weight", 1.0)
-        paid_for.pop("repeatable", None)
-        grader = ChatSupplier(f"{name} (grades)", **paid_for)
+        rest: dict[str, Any] = {**options, "answers_per_call": 1}
+        asked, chat_options = take_options(rest, RubricOptions), take_options(rest, ChatOptions)
+        weight = rest.pop("weight", 1.0)
+        rest.pop("repeatable", None)
+        grader = ChatSupplier(f"{name} (grades)", **rest)
         super().__init__(name, data, grader, tasks=tasks, weight=weight)
-        with errors_in(name):
-            prompts = [data.prompts[id] for id in self._prompt_ids]
-            self._rubric = rubric = Rubric(
-                name, data, prompts, asked, chat_options, grader.usd_per_call
-            )
-            grader._set_up_chat(
-                rubric.chat, chat_options, rubric.typical_tokens(), may_shorten=True
-            )
-        self.criterion, self.columns = rubric.criterion, rubric.columns
-        self._place = list(rubric.criteria).index(name)
+        self._set_up(grader, asked, chat_options)
+        self._place = list(self._rubric.criteria).index(name)
 
     def fingerprint(self) -> str:
         return f"grades {self._rubric.fingerprint} {self._place}"
@@ -202,7 +194,8 @@ class LLMGrader(GradingOracle):
 
     async def open(self, context: RunContext) -> None:
         await super().open(context)
-        await self.grader._connect(context)
+        await self.grader.connect()
+        self.grader.watch_caps(context)
 
     async def close(self) -> None:
         await self.grader.close()

@@ -1,16 +1,24 @@
-"""For each kind of call and each `verdict` mode: what to ask for, and how to read the reply."""
+"""The form of a judge's reply: how to ask for it, and how to read it, in each `verdict` mode."""
 
 import json
 import math
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
-from rmo_adapters.llm.chat import ChatReply
 from rmo_adapters.llm.completion import Token
-from rmo_adapters.llm.orderings import LETTERS, TOP_GRADE, Merits, merits_of, read_marks
+from rmo_adapters.llm.conventions import marks
+from rmo_adapters.llm.messages import ChatReply
+from rmo_adapters.llm.orderings import (
+    LETTERS,
+    TOP_GRADE,
+    Merits,
+    holds_a_mark,
+    merits_of,
+    read_marks,
+)
 from rmo_adapters.llm.reading import VerdictReader, spoken_span
 from rmo_async import NoVerdict
 from rmo_async.data import without_opening_thoughts
@@ -26,7 +34,7 @@ _PAIR_INSTRUCTIONS = {
     "is better, or C if neither is.",
 }
 # The examples are no valid verdicts, so a judge that copies one casts no vote.
-_AN_ORDER = "the letter of every answer once, best first, with = between ties, in the form {}"
+_AN_ORDER = "the letter of every answer once, best first, with = between ties"
 _A_GRADE = f"a whole number N from 0 (worst) to {TOP_GRADE} (best)"
 _PLACES = ("1st", "2nd", "3rd", "4th", "5th", "6th", "7th", "8th")
 _EACH_PLACE = (
@@ -42,39 +50,90 @@ _OPENING_LABEL = re.compile(
 _AROUND_A_LABEL = " \t\n\r*[]().:\"'▁Ġ"
 
 
-def instructions(verdict: str, answers: int, criteria: int) -> str:
-    """How to reply to a call that shows at most so many answers, and judges so many criteria."""
-    if (answers, criteria) == (2, 1):
-        return _PAIR_INSTRUCTIONS[verdict]
-    if verdict == "logprobs":
+class PairFormat:
+    """For a pair that is judged by one criterion. The reply names the better answer."""
+
+    def __init__(self, mode: str, reader: VerdictReader) -> None:
+        self._mode, self._reader = mode, reader
+        self.instructions = _PAIR_INSTRUCTIONS[mode]
+
+    def parameters(self, answers: int, criteria: Sequence[str]) -> dict[str, Any]:
+        return _parameters(self._mode, {"type": "string", "enum": ["A", "B", "tie"]})
+
+    def holds_a_mark(self, text: str) -> bool:
+        return any(marks(text))
+
+    def read(self, reply: ChatReply, shown: Sequence[str], answers: int) -> list[Merits] | None:
+        """The two answers' scores. `shown` is what the judge may be quoting."""
+        if self._mode == "logprobs":
+            score = _score_from_logprobs(reply, self._reader, shown)
+        elif self._mode == "json" and (fields := _json_object(reply)) is not None:
+            score = self._reader.score(str(fields.get("verdict")).strip(_AROUND_A_LABEL))
+        else:  # What was cut off may have held the real verdict.
+            mention = None if reply.cut_off else self._reader.read(reply.text, shown)
+            score = mention.score if mention else None
+        return None if score is None else [(score, 1 - score)]
+
+
+class GroupFormat:
+    """For any other call. The reply gives an order, or one answer's grade, for each criterion."""
+
+    def __init__(
+        self, mode: str, most_answers: int, criteria: Sequence[str], templates: Iterable[str]
+    ) -> None:
+        self._mode, self._criteria, self._templates = mode, criteria, list(templates)
+        self.instructions = _group_instructions(mode, most_answers == 1, len(criteria) > 1)
+
+    def parameters(self, answers: int, criteria: Sequence[str]) -> dict[str, Any]:
+        """`criteria` are in the order in which this call lists them."""
+        place = {"type": "string", "enum": _PLACES[:answers]}
+        places = _object(dict.fromkeys(LETTERS[:answers], place))
+        verdict = {"type": "integer"} if answers == 1 else places
+        if len(criteria) > 1:
+            verdict = _object(dict.fromkeys(criteria, verdict))
+        return _parameters(self._mode, verdict)
+
+    def holds_a_mark(self, text: str) -> bool:
+        return holds_a_mark(text)
+
+    def read(self, reply: ChatReply, shown: Sequence[str], answers: int) -> list[Merits] | None:
+        """For each criterion, a number for each answer."""
+        # A weak judge may repeat the prompt, and with it an example in the user's template.
+        shown, criteria = [*shown, *self._templates], self._criteria
+        if self._mode == "logprobs":
+            grade = _grade_from_logprobs(reply, shown)
+            return None if grade is None else [(grade,)]
+        if self._mode == "json" and (fields := _json_object(reply)) is not None:
+            said = fields.get("verdict")
+            each = [said]
+            if len(criteria) > 1:
+                each = [said.get(name) if isinstance(said, dict) else None for name in criteria]
+            found = [_merits_from_json(one, answers) for one in each]
+            return None if None in found else list(filter(None, found))
+        return None if reply.cut_off else read_marks(reply.text, shown, answers, criteria)
+
+
+def _group_instructions(mode: str, grades: bool, several_criteria: bool) -> str:
+    if mode == "logprobs":
         return _A_DIGIT
-    if verdict == "json":
-        each = "has a field for each criterion, which is" if criteria > 1 else "is"
+    if mode == "json":
+        each = "has a field for each criterion, which is" if several_criteria else "is"
         return (
             'Reply with one JSON object. Its "reason" gives your reasons in a few sentences. '
-            f'Its "verdict" {each} {_A_GRADE if answers == 1 else _EACH_PLACE}.'
+            f'Its "verdict" {each} {_A_GRADE if grades else _EACH_PLACE}.'
         )
-    form, example = (
-        (_A_GRADE + ", in the form {}", "N") if answers == 1 else (_AN_ORDER, "Z > X = Y")
-    )
-    lines = "a line that holds only" if criteria == 1 else "one line for each criterion, giving"
-    what = form.format("NAME: " * (criteria > 1) + f"[[{example}]]")
-    return f"Give your reasons in a few sentences. Then end with {lines} {what}."
+    what, mark = (_A_GRADE, "[[N]]") if grades else (_AN_ORDER, "[[Z > X = Y]]")
+    ending = f"a line that holds only {what}, in the form {mark}"
+    if several_criteria:
+        ending = f"one line for each criterion, giving {what}, in the form NAME: {mark}"
+    return f"Give your reasons in a few sentences. Then end with {ending}."
 
 
-def parameters(
-    verdict: str, answers: int, criteria: Sequence[str], *, of_pairs: bool
-) -> dict[str, Any]:
+def _parameters(mode: str, verdict_schema: Mapping[str, Any]) -> dict[str, Any]:
     """What a request needs besides its messages. A schema leaves the judge no unclear reply."""
-    if verdict != "json":
-        return {"logprobs": True, "top_logprobs": 5} if verdict == "logprobs" else {}
-    place = {"type": "string", "enum": _PLACES[:answers]}
-    said = {"type": "integer"} if answers == 1 else _object(dict.fromkeys(LETTERS[:answers], place))
-    if of_pairs:
-        said = {"type": "string", "enum": ["A", "B", "tie"]}
-    elif len(criteria) > 1:
-        said = _object(dict.fromkeys(criteria, said))
-    schema = _object({"reason": {"type": "string"}, "verdict": said})
+    if mode != "json":
+        return {"logprobs": True, "top_logprobs": 5} if mode == "logprobs" else {}
+    schema = _object({"reason": {"type": "string"}, "verdict": verdict_schema})
     named = {"name": "verdict", "strict": True, "schema": schema}
     return {"response_format": {"type": "json_schema", "json_schema": named}}
 
@@ -82,36 +141,6 @@ def parameters(
 def _object(fields: Mapping[str, Any]) -> dict[str, Any]:
     closed = {"required": list(fields), "additionalProperties": False}
     return {"type": "object", "properties": fields, **closed}
-
-
-def read_score(
-    verdict: str, reply: ChatReply, reader: VerdictReader, shown: Sequence[str]
-) -> float | None:
-    """The first answer's, in a pair that is judged by one criterion."""
-    if verdict == "logprobs":
-        return _score_from_logprobs(reply, reader, shown)
-    if verdict == "json" and (fields := _json_object(reply)) is not None:
-        return reader.score(str(fields.get("verdict")).strip(_AROUND_A_LABEL))
-    # What was cut off may have held the real verdict.
-    mention = None if reply.cut_off else reader.read(reply.text, shown)
-    return mention.score if mention else None
-
-
-def read_merits(
-    verdict: str, reply: ChatReply, shown: Sequence[str], answers: int, criteria: Sequence[str]
-) -> list[Merits] | None:
-    """For each criterion, a number for each answer."""
-    if verdict == "logprobs":
-        grade = _grade_from_logprobs(reply, shown)
-        return None if grade is None else [(grade,)]
-    if verdict == "json" and (fields := _json_object(reply)) is not None:
-        said = fields.get("verdict")
-        each = [said]
-        if len(criteria) > 1:
-            each = [said.get(name) if isinstance(said, dict) else None for name in criteria]
-        found = [_merits_from_json(one, answers) for one in each]
-        return None if None in found else list(filter(None, found))
-    return None if reply.cut_off else read_marks(reply.text, shown, answers, criteria)
 
 
 def _each_once(fields: list[tuple[str, Any]]) -> dict[str, Any]:

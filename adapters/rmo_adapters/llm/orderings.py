@@ -7,8 +7,16 @@ import re
 from collections.abc import Sequence
 from itertools import islice
 
-from rmo_adapters.llm.conventions import MAX_MENTIONS, Mention, is_variable, text_before
+from rmo_adapters.llm.conventions import (
+    CLOSING_BRACKETS,
+    MAX_MENTIONS,
+    OPENING_BRACKETS,
+    Mention,
+    is_variable,
+    text_before,
+)
 from rmo_adapters.llm.reading import (
+    DECORATION,
     TAKEN_BACK,
     as_quoted,
     is_hedged,
@@ -25,8 +33,7 @@ Merits = tuple[float, ...]
 
 _ORDER = r"[A-Z](?: *(?:>>?|=) *[A-Z])+"
 _GRADE = r"[0-9]{1,3}(?:\.[0-9]{1,9})?"
-_MARK = re.compile(rf"(?:\\?\[){{2}}[ *]*({_ORDER}|{_GRADE}|[AB])[ *]*(?:\\?\]){{2}}", re.I)
-_AROUND = " \t\r\n*#.`\"'"
+_MARK = re.compile(rf"{OPENING_BRACKETS}[ *]*({_ORDER}|{_GRADE}|[AB])[ *]*{CLOSING_BRACKETS}", re.I)
 
 
 def holds_a_mark(text: str) -> bool:
@@ -63,8 +70,7 @@ def read_marks(
     own = [
         one
         for one in mentions
-        if not is_variable(text, one.start, one.end)
-        and not (is_planted(text, one, shown) and is_quoted(text, one, shown))
+        if not is_variable(text, one.start, one.end) and not is_quoted(text, one, shown)
     ]
     verdicts = []
     for criterion in criteria:
@@ -72,7 +78,8 @@ def read_marks(
             stated = about = [one for one in own if _follows_its_name(text, one, criterion)]
         else:
             stated, about = [one for one in own if _ends_an_outer_line(text, one)], own
-        if not stated or not (merits := _settle(text, stated[-1], about, shown, answers)):
+        merits = _merits_if_meant(text, stated[-1], about, shown, answers) if stated else None
+        if not merits:
             return None
         verdicts.append(merits)
     return verdicts
@@ -86,18 +93,18 @@ def _follows_its_name(text: str, mention: Mention, criterion: str) -> bool:
 def _ends_an_outer_line(text: str, mention: Mention) -> bool:
     """The reply's first line, or its last."""
     before, (rest_of_line, _, after) = text[: mention.start], text[mention.end :].partition("\n")
-    is_outer = not after.strip(_AROUND) or "\n" not in before.lstrip(_AROUND)
-    return is_outer and not rest_of_line.strip(_AROUND)
+    is_outer = not after.strip(DECORATION) or "\n" not in before.lstrip(DECORATION)
+    return is_outer and not rest_of_line.strip(DECORATION)
 
 
-def _settle(
+def _merits_if_meant(
     text: str, verdict: Mention, others: Sequence[Mention], shown: Sequence[str], answers: int
 ) -> Merits | None:
     merits = merits_of(text[slice(*verdict.label)], answers)
     if not merits or is_hedged(text, verdict) or TAKEN_BACK.search(text, verdict.end):
         return None
     for other in others:
-        # An earlier mark that an answer holds must spoil nothing, or it could void its losses.
+        # If a planted mark could spoil the verdict, an answer could avoid its losses that way.
         is_copy = other.start < verdict.start and is_planted(text, other, shown)
         if merits_of(text[slice(*other.label)], answers) not in (merits, None) and not is_copy:
             return None

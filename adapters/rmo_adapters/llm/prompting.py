@@ -81,10 +81,11 @@ class Shown(NamedTuple):
     prompt: Prompt
     answers: Sequence[Turns]
     models: Sequence[str]
-    """These only find the cells beside their answers."""
+    """Never shown. They are for looking up the answers' other columns."""
 
 
 def _defused(text: str) -> str:
+    """With a zero-width space in each control token, which makes it plain text."""
     if "<" not in text and "INST]" not in text:
         return text
     return _CONTROL_TOKENS.sub("\\g<0>\N{ZERO WIDTH SPACE}", text)
@@ -163,7 +164,9 @@ class JudgePrompt:
         """
         self._data, self._letters = data, _LETTERS[:most]
         own = {f"{name}_{letter}" for name in ("answer", "context") for letter in self._letters}
-        built_in = {*_VARIABLES, *_OF_THE_QUESTION, *own, *["answers"] * listed}
+        built_in = {*_VARIABLES, *_OF_THE_QUESTION, *own}
+        if listed:
+            built_in.add("answers")
         suffixes = [(f"_{letter}", place) for place, letter in enumerate(self._letters)]
         offered = {
             name + suffix: (name, place)
@@ -189,13 +192,17 @@ class JudgePrompt:
         """By variable: its column, and whose answer it is beside. None is the prompt."""
         self.columns = sorted({column for column, _ in self._column_variables.values()})
         for column, side in self._column_variables.values():
-            for model, id in data.columns[column] if side is None else ():
-                if model is not None:
-                    raise InputError(
-                        f"{self._where} uses {column}, which differs by model on prompt {id!r}. "
-                        f"Write {column}_a and {column}_b."
-                    )
+            if side is None:
+                self._check_same_for_all_models(column)
         self._templates = [(r, _compiled(text)) for r, text in self.sources.items()]
+
+    def _check_same_for_all_models(self, column: str) -> None:
+        for model, id in self._data.columns[column]:
+            if model is not None:
+                raise InputError(
+                    f"{self._where} uses {column}, which differs by model on prompt {id!r}. "
+                    f"Write {column}_a and {column}_b."
+                )
 
     def render(self, shown: Shown, wording: Mapping[str, str]) -> list[tuple[str, str]]:
         """Roles and their texts. `wording` holds `criterion` and `instructions`."""
@@ -261,7 +268,7 @@ class JudgePrompt:
         placed |= {"system": prompt.system, "context": prompt.context, "history": history}
         unplaced = _OF_THE_QUESTION - self.variables
         own = (one for one in blocks(prompt.preamble) if one.kind in unplaced)
-        opening = _tagged(own, _QUESTION_TAGS, fence), history * ("history" not in self.variables)
+        opening = _tagged(own, _QUESTION_TAGS, fence), history if "history" in unplaced else ""
         return "\n".join(filter(None, (*opening, prompt.turns[0]))), *prompt.turns[1:]
 
     def _answer(self, answer: Turns, variable: str, fence: str, placed: dict[str, str]) -> Turns:

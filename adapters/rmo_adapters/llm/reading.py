@@ -1,8 +1,10 @@
 """Read a verdict from a judge's words, or abstain.
 
-Quoted and hedged mentions don't count, nor does a mark that only names an answer. If the rest
-disagree, the last counts only if it alone is called final. No wording tells every quotation from
-a verdict, so one rule rests on none: words that stand in an answer never score for that answer.
+A mention of a verdict does not count if it is quoted or hedged, or only names an answer. If the
+remaining mentions disagree, the last one counts only if it alone is called final.
+
+An answer can plant a verdict, in the hope that the judge quotes it. Wording cannot tell every
+quotation from a verdict, so words that stand in an answer never score for that answer.
 """
 
 import html
@@ -28,7 +30,7 @@ from rmo_async.data import THOUGHTS_END, THOUGHTS_START
 
 _COPIED = 24
 """This many characters before a mention, found before it in an answer too, make it a copy."""
-_AROUND = " \t\r\n*#.`\"'"
+DECORATION = " \t\r\n*#.`\"'"
 _INVISIBLE = re.compile("[\xad\u034f\u200b-\u200f\u202a-\u202e\u2060-\u206f\ufe00-\ufe0f\ufeff]")
 
 # After a word and a space, the tag is being talked about.
@@ -102,8 +104,10 @@ def spoken_span(reply: str, shown: Sequence[str] = ()) -> tuple[int, int]:
     A chat template may open the block itself, so that the reply holds only its end. If a text
     that the model was `shown` holds such a tag, any in the reply may be a quotation: none counts.
     """
-    start = max((tag.end() for tag in THOUGHTS_END.finditer(reply)), default=0)
-    unclosed = _THOUGHTS_OPENED.search(reply, start)
+    # The patterns are slow to scan, so they start at the first character that can open a tag.
+    first = min((place for place in map(reply.find, "<[") if place >= 0), default=len(reply))
+    start = max((tag.end() for tag in THOUGHTS_END.finditer(reply, first)), default=0)
+    unclosed = _THOUGHTS_OPENED.search(reply, max(start, first))
     if (start or unclosed) and any(_THOUGHTS_TAG.search(text) for text in shown):
         return 0, len(reply)
     return start, unclosed.start() if unclosed else len(reply)
@@ -122,11 +126,12 @@ def _is_a_name(text: str, mention: Mention) -> bool:
     if text[slice(*mention.label)].upper() not in ("A", "B") or text[mention.end - 1] != "]":
         return False
     before = text_before(text, mention.start)
-    if _DECLARED.search(before) or _PRAISE_AFTER.match(text, mention.end):
+    in_a_sentence = _GOES_ON.match(text, mention.end) or (
+        _LED_UP_TO.search(before) and not _PRAISE_BEFORE.search(before)
+    )
+    if not in_a_sentence:
         return False
-    if _GOES_ON.match(text, mention.end):
-        return True
-    return bool(_LED_UP_TO.search(before) and not _PRAISE_BEFORE.search(before))
+    return not (_DECLARED.search(before) or _PRAISE_AFTER.match(text, mention.end))
 
 
 def _may_be_a_solution(text: str, mention: Mention, shown: Sequence[str]) -> bool:
@@ -148,7 +153,7 @@ def is_planted(text: str, mention: Mention, shown: Sequence[str]) -> bool:
     words = text[mention.start : mention.end]
     if words.isalnum():  # A bare "2" or "A" is in most texts, and misleads only as a line.
         lines = (line for source in shown for line in source.splitlines())
-        return words != text.strip() and any(words == line.strip(_AROUND) for line in lines)
+        return words != text.strip() and any(words == line.strip(DECORATION) for line in lines)
     # Few texts hold a bracket at all, and that is far quicker to tell than to run the pattern.
     sources = [one for one in shown if "[" in one] if "[" in words else shown
     copies = (found for one in sources for found in _pattern_of(words).finditer(one))
@@ -158,7 +163,8 @@ def is_planted(text: str, mention: Mention, shown: Sequence[str]) -> bool:
 @lru_cache(256)
 def _pattern_of(words: str) -> re.Pattern[str]:
     pieces = map(re.escape, re.findall(r"\w+|[^\w\s*\\]", words))
-    return re.compile(r"[\s*_`\\]{0,9}".join(pieces) + r"(?!\w)" * words[-1:].isalnum(), re.I)
+    ending = r"(?!\w)" if words[-1:].isalnum() else ""
+    return re.compile(r"[\s*_`\\]{0,9}".join(pieces) + ending, re.I)
 
 
 def _is_only_code(found: re.Match[str], text: str, mention: Mention) -> bool:
@@ -177,7 +183,9 @@ def _serves_its_source(text: str, mention: Mention, shown: Sequence[str]) -> boo
 
 
 def is_quoted(text: str, mention: Mention, shown: Sequence[str]) -> bool:
-    """For a mention that an answer holds too. The judge may still have meant it."""
+    """Whether it is planted, and also reads as a quotation. If not, the judge may mean it."""
+    if not is_planted(text, mention, shown):
+        return False
     before = text_before(text, mention.start)
     if _QUOTING.search(before) or text.count("```", 0, mention.start) % 2:
         return True
@@ -205,12 +213,12 @@ def _is_stated(text: str, mention: Mention) -> bool:
 
 def _is_as_asked(text: str, mention: Mention) -> bool:
     """A mark on the first line or the last, or a verdict with no other word in the reply."""
-    before, after = text[: mention.start].lstrip(_AROUND), text[mention.end :].rstrip(_AROUND)
+    before, after = text[: mention.start].lstrip(DECORATION), text[mention.end :].rstrip(DECORATION)
     on_an_outer_line = "\n" not in after or "\n" not in before
     return not (before or after) or (on_an_outer_line and mention in marks(text))
 
 
-def _settle(text: str, mentions: Sequence[Mention], shown: Sequence[str]) -> Mention | None:
+def _last_meant(text: str, mentions: Sequence[Mention], shown: Sequence[str]) -> Mention | None:
     """`mentions` hold no evident quotation. One in doubt is no verdict, but can spoil one."""
 
     def in_doubt(mention: Mention) -> bool:
@@ -229,7 +237,7 @@ def _settle(text: str, mentions: Sequence[Mention], shown: Sequence[str]) -> Men
     later = [other for other in mentions if other.start > last.start and other.score != last.score]
     if any(_is_stated(text, other) or not _is_stated(text, last) for other in later):
         return None
-    # Or an answer could void its losses, by planting what the judge will quote.
+    # Otherwise an answer could turn its losses into abstentions, by planting a mark to be quoted.
     earlier = [other for other in earlier if not _serves_its_source(text, other, shown)]
     if earlier and (is_planted(text, last, shown) or not _is_final(text, last)):
         return None
@@ -285,15 +293,11 @@ class VerdictReader:
             mentions = list(islice(convention(text), MAX_MENTIONS + 1))
             if len(mentions) > MAX_MENTIONS:
                 return None
-            own = [
-                mention
-                for mention in mentions
-                if not (is_planted(text, mention, shown) and is_quoted(text, mention, shown))
-            ]
+            own = [mention for mention in mentions if not is_quoted(text, mention, shown)]
             if verdict and any(o.start >= verdict.end and o.score != verdict.score for o in own):
                 return None  # Another convention has the last word, and disagrees.
             if own and not verdict:
-                verdict = _settle(text, own, shown)
+                verdict = _last_meant(text, own, shown)
                 if not verdict or not text[verdict.end :].strip():
                     break
         if not verdict or _serves_its_source(text, verdict, shown):

@@ -7,9 +7,7 @@ from statistics import fmean
 from typing import Literal, TypedDict
 from zlib import crc32
 
-from rmo_adapters.llm import modes
-from rmo_adapters.llm.chat import DEFAULT_MAX_TOKENS, Chat, ChatOptions, ChatReply, ChatRequest
-from rmo_adapters.llm.conventions import marks
+from rmo_adapters.llm.chat import DEFAULT_MAX_TOKENS, Chat, ChatOptions
 from rmo_adapters.llm.criteria import (
     CRITERIA,
     MAX_CRITERIA_TOGETHER,
@@ -18,7 +16,9 @@ from rmo_adapters.llm.criteria import (
     wording,
 )
 from rmo_adapters.llm.image_tokens import image_tokens
-from rmo_adapters.llm.orderings import LETTERS, Merits, holds_a_mark
+from rmo_adapters.llm.messages import ChatReply, ChatRequest
+from rmo_adapters.llm.modes import VERDICTS, GroupFormat, PairFormat
+from rmo_adapters.llm.orderings import LETTERS, Merits
 from rmo_adapters.llm.prompting import JudgePrompt, Shown, check_numbering
 from rmo_adapters.llm.reading import TAKEN_BACK, VerdictReader, spoken_span
 from rmo_adapters.llm.token_bounds import CHARACTERS_PER_TOKEN, TYPICAL_ANSWER_TOKENS
@@ -58,7 +58,7 @@ class Rubric:
         data: Dataset,
         prompts: Sequence[Prompt],
         options: RubricOptions,
-        model: ChatOptions,
+        chat_options: ChatOptions,
         usd_per_call: float | None,
     ) -> None:
         self._name, self._data, self._options = name, data, options
@@ -80,34 +80,39 @@ class Rubric:
             own or default, options.get("system"), data, most=self.size, listed=not self.of_pairs
         )
         self.variables, self.columns = self._prompt.variables, self._prompt.columns
-        self.criterion = self._stated_criterion(name, str(model.get("model")))
-        self._instructions = modes.instructions(self.verdict, self.size, len(self.criteria))
+        self.criterion = self._stated_criterion(name, str(chat_options.get("model")))
         self._asks_for_marks = (
             self.verdict == "text"
             and "instructions" in self.variables
             and not any(self._reading.values())
         )
-        self._reader = VerdictReader(
-            options.get("pattern"), options.get("labels"), strict=self._asks_for_marks
-        )
-        if own and self.of_pairs and not options.get("labels"):
-            check_numbering("\n".join(self._sources().values()))
+        self._format: PairFormat | GroupFormat
+        if self.of_pairs:
+            pattern, labels = options.get("pattern"), options.get("labels")
+            reader = VerdictReader(pattern, labels, strict=self._asks_for_marks)
+            self._format = PairFormat(self.verdict, reader)
+            if own and not labels:
+                check_numbering("\n".join(self._sources().values()))
+        else:
+            templates = self._prompt.sources.values()
+            self._format = GroupFormat(self.verdict, self.size, self._names, templates)
+        # A template can fail only on some kinds of prompt, so one of each kind is tried.
         shapes = {(len(one.turns), len(one.reference or ()), one.task): one for one in prompts}
         for prompt in shapes.values():
             self._prompt.check(prompt, self._wording())
         self._sample = prompts[:: 1 + len(prompts) // _PROMPTS_SAMPLED]
         self.chat = Chat(
-            model,
+            chat_options,
             usd_per_call,
-            modes.parameters(self.verdict, self.size, self._names, of_pairs=self.of_pairs),
+            self._format.parameters(self.size, self._names),
             default_limit=_LIMIT_FOR_LOGPROBS if self.verdict == "logprobs" else DEFAULT_MAX_TOKENS,
         )
         self.fingerprint = self.chat.fingerprint(self._sources(), self.verdict, self._reading)
         """Without the limit on output: a reply that is cut off gives no verdict to change."""
 
     def _check_mode(self) -> None:
-        if self.verdict not in modes.VERDICTS:
-            hint = suggest(str(self.verdict), modes.VERDICTS)
+        if self.verdict not in VERDICTS:
+            hint = suggest(str(self.verdict), VERDICTS)
             raise InputError(f"unknown verdict {self.verdict!r}. {hint}")
         if type(self.size) is not int or not 1 <= self.size <= len(LETTERS):
             raise InputError(
@@ -140,11 +145,12 @@ class Rubric:
                 name if name == line else f"{name}: {line}"
                 for name, line in zip(self._names, lines, strict=True)
             ]
-        sign = f" Write {signature} straight after the closing brackets of each verdict."
-        return {
-            "criterion": "\n".join(lines[first:] + lines[:first]),
-            "instructions": self._instructions + sign * bool(signature),
-        }
+        instructions = self._format.instructions
+        if signature:
+            instructions += (
+                f" Write {signature} straight after the closing brackets of each verdict."
+            )
+        return {"criterion": "\n".join(lines[first:] + lines[:first]), "instructions": instructions}
 
     def _sources(self) -> dict[str, str]:
         used = {name: text for name, text in self._wording().items() if name in self.variables}
@@ -197,40 +203,33 @@ class Rubric:
             texts = repr((shown.prompt.turns, list(shown.answers)))
             first = crc32(texts.encode()) % len(self.criteria)
         messages = self._prompt.render(shown, self._wording(first, self._signature(shown)))
-        if self.of_pairs:
-            return ChatRequest(messages)
         names = self._names[first:] + self._names[:first]
-        needs = modes.parameters(self.verdict, len(shown.answers), names, of_pairs=False)
-        return ChatRequest(messages, needs=needs)
+        return ChatRequest(messages, needs=self._format.parameters(len(shown.answers), names))
 
     def _signature(self, shown: Shown) -> str:
         """If an answer holds what looks like a verdict, a code with which the judge signs its own.
 
-        It is a hash of the answers, so none of them can hold it.
+        It is a hash of the answers, so none of them can hold it. Without it, such an answer could
+        never win, since the readers give it nothing for a mark that it holds.
         """
         texts = (text for answer in shown.answers for text in answer if "[[" in text)
-        planted = (any(marks(text)) if self.of_pairs else holds_a_mark(text) for text in texts)
-        if not (self._asks_for_marks and any(planted)):
+        if not (self._asks_for_marks and any(map(self._format.holds_a_mark, texts))):
             return ""
         return "#" + digest(list(shown.answers), 8).hex()
 
-    def score(self, shown: Shown, reply: ChatReply) -> float:
-        """The first answer's, if the rubric is `of_pairs`."""
-        own, material = self._own_words(shown, reply)
-        score = modes.read_score(self.verdict, own, self._reader, material)
-        if score is None:
-            raise _no_verdict(reply, self.chat, self._name)
-        return score
-
     def merits(self, shown: Shown, reply: ChatReply) -> list[Merits]:
         """For each criterion, a number for each answer. Higher is better."""
-        own, material = self._own_words(shown, reply)
-        # A weak judge may repeat the prompt, and with it an example in the user's template.
-        quotable = [*material, *self._prompt.sources.values()]
-        merits = modes.read_merits(self.verdict, own, quotable, len(shown.answers), self._names)
+        merits = self._format.read(*self._own_words(shown, reply), len(shown.answers))
         if merits is None:
-            raise _no_verdict(reply, self.chat, self._name)
+            raise self._no_verdict(reply)
         return merits
+
+    def _no_verdict(self, reply: ChatReply) -> NoVerdict:
+        if reply.cut_off:
+            return self.chat.cut_off(reply, self._name)
+        if not (ending := reply.text.strip()[-_SHOWN_OF_A_REPLY:]):
+            return NoVerdict("The judge's reply is empty.", cost=reply.cost)
+        return NoVerdict(f"No clear verdict in the reply, which ends: {ending!r}", cost=reply.cost)
 
     def _own_words(self, shown: Shown, reply: ChatReply) -> tuple[ChatReply, Sequence[str]]:
         """The reply, and the texts that it may be quoting. If it has signed marks, only those."""
@@ -268,11 +267,3 @@ def _signed_marks(text: str, signature: str) -> Iterable[str]:
         for words in line.split(signature)[:-1]:
             if mark := re.search(r"[^\[\]]*\[\[[^\[\]]*\]\][ *]*$", words[-200:]):
                 yield mark[0]
-
-
-def _no_verdict(reply: ChatReply, chat: Chat, name: str) -> NoVerdict:
-    if reply.cut_off:
-        return chat.cut_off(reply, name)
-    if not (ending := reply.text.strip()[-_SHOWN_OF_A_REPLY:]):
-        return NoVerdict("The judge's reply is empty.", cost=reply.cost)
-    return NoVerdict(f"No clear verdict in the reply, which ends: {ending!r}", cost=reply.cost)

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
-from rmo_adapters.llm.chat import ChatReply, ChatRequest
 from rmo_adapters.llm.chat_service import ChatService
+from rmo_adapters.llm.messages import ChatReply, ChatRequest
 from rmo_async import Cost
 from rmo_async.plugins import RunContext
 
@@ -14,20 +13,19 @@ from rmo_async.plugins import RunContext
 class _Purchase:
     """The `send` of one purchase. A batch takes its request instead of calling it."""
 
-    supplier: "ChatSupplier"
+    supplier: ChatService
     context: RunContext
     request: ChatRequest
     read: Callable[[ChatReply], str]
     reserved: Cost | None = None
 
     def worst_case(self) -> Cost:
-        self.supplier._watch_caps(self.context)
-        self.reserved = self.supplier._chat.reservation(self.request)
+        self.supplier.watch_caps(self.context)
+        self.reserved = self.supplier.chat.reservation(self.request)
         return self.reserved
 
     async def __call__(self) -> tuple[str, Cost]:
-        extra_call = partial(self.context.extra_call, self.supplier)
-        reply = await self.supplier._chat.ask(self.request, extra_call, self.reserved)
+        reply = await self.supplier.direct.ask(self.request, self.reserved)
         return self.read(reply), reply.cost
 
 
@@ -46,7 +44,7 @@ class ChatSupplier(ChatService):
         return asked.read(reply)
 
     async def open(self) -> None:
-        await self._connect()
+        await self.connect()
 
     async def close(self) -> None:
-        await self._chat.close()
+        await self.chat.close()
