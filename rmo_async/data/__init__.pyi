@@ -4,8 +4,8 @@ from .dataset import Candidate as Candidate
 from .dataset import Prompt as Prompt
 from .limits import MAX_ROWS as MAX_ROWS
 from .messages import Answer as Answer
-from .messages import Block as Block
 from .messages import Message as Message
+from .messages import MessageBlock as MessageBlock
 from .messages import Turns as Turns
 from .messages import answer_blocks as answer_blocks
 from .messages import answer_images as answer_images
