@@ -65,10 +65,12 @@ class AnswerOracle(Oracle):
             for model, answers in data.answers.items()
         } | dict.fromkeys(data.candidates, frozenset[str]())
         self._cases_without = {frozenset[str](): self._prompt_ids}
+        """By a set of missing prompts, the rest. Pairs that lack the same ones share a list."""
         self._bought: dict[tuple[str, str], Turns] = {}
         self._count_style = cache(count_style)
         self._digests: dict[Turns, str] = {}
         self._prompts = {**data.prompts, **{prompt.id: prompt for prompt, _ in data.dropped}}
+        """With those that were dropped."""
         self._gaps = [(model, id) for model, ids in self._missing.items() for id in sorted(ids)]
         self._gaps += [
             (model, prompt.id)
@@ -249,7 +251,7 @@ class AnswerOracle(Oracle):
         return [prompt for prompt in self.data.prompts.values() if prompt.id in judged]
 
     def dearest_call(self, items: Sequence[str]) -> float | None:
-        # A live model's limit counts its own tokens, and one of those can be many of the judge's.
+        # A live answer has no known size: one of its model's tokens can be many of the judge's.
         if self.data.candidates.keys() & set(items) or (self.prepares and not self.data.candidates):
             return None
         return self.dearest_of(self._longest_queries(items))

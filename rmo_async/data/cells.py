@@ -54,7 +54,7 @@ def as_list(cell: Any) -> list[Any]:
 
 
 def _tidy(text: str) -> str:
-    """Evens out what cannot be seen."""
+    """Removes differences that cannot be seen: outer spaces, and Unicode's several spellings."""
     if text.isascii():
         return text.strip()
     return normalize("NFC", storable(text)).replace("\xa0", " ").strip()
@@ -107,7 +107,7 @@ def distinct_texts(texts: Iterable[str]) -> int:
 
 
 def check_spellings(names: Iterable[str], cases: Callable[[str], set[Any]]) -> list[str]:
-    """Refuses names that differ only as typing does, or notes them if they share a case."""
+    """Refuses two names such as "gpt-4" and "GPT4", or returns a note if they share a case."""
     first: dict[str, str] = {}
     notes = []
     for name in names:
@@ -166,29 +166,34 @@ def optional_number(cell: object) -> float:
 
 
 class ScoreColumn:
-    """Reads scores. Only the whole column shows whether `1.200` may mean 1200."""
+    """Reads numbers. Only the whole column shows whether `1.200` may mean 1200.
+
+    It may if another cell has a decimal comma, or is a whole number over 100 while no cell has a
+    point that is clearly decimal.
+    """
 
     def __init__(self) -> None:
         self.doubtful = ""
-        """The first such cell."""
-        self._comma = self._point = self._large = ""
+        """The first cell like `1.200`."""
+        self._with_comma = self._with_point = self._large = ""
 
     def read(self, cell: object) -> float:
         value = optional_number(cell)
         if isinstance(cell, str):
             if "," in cell:
-                self._comma = cell
+                self._with_comma = cell
             elif "." not in cell:
                 self._large = cell if abs(value) > 100 else self._large
             elif _MAYBE_THOUSANDS.fullmatch(cell.strip()):
                 self.doubtful = self.doubtful or cell
             else:
-                self._point = cell
+                self._with_point = cell
         return value
 
     def check(self) -> None:
         """After the last cell."""
-        if self.doubtful and (other := self._comma or (not self._point and self._large)):
+        other = self._with_comma or ("" if self._with_point else self._large)
+        if self.doubtful and other:
             raise BadCell(f"has {quoted(other)} elsewhere, and here {_ambiguous(self.doubtful)}")
 
 

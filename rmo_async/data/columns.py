@@ -113,7 +113,7 @@ class Headings:
         self._ignored: set[str] = set()
         self._own: dict[str, str] = {}
         self._not_found: dict[str, str] = {}
-        """By heading, our name for it."""
+        """The user's headings that no table has had yet, with our name for each."""
         self.answers: list[str] = []
         """The columns of a table that has one for each model, if the user lists them."""
         for key, given in (own or {}).items():
@@ -157,6 +157,7 @@ class Headings:
         return found if found in _NAMES else None
 
     def apply(self, chunk: Chunk) -> None:
+        """Renames its columns. One that had a name which the user gave away becomes other_NAME."""
         chunk.drop(*self._ignored)
         moves = {}
         for name, heading in self._own.items():

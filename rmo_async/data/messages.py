@@ -64,7 +64,7 @@ class Message:
 
 
 class MessageBlock(NamedTuple):
-    """One stretch of a conversation, as it is shown. Keys cover exactly this."""
+    """One stretch of a conversation, as it is shown. Journals' keys cover all of it."""
 
     kind: Kind
     text: str
@@ -101,7 +101,7 @@ def as_text(shown: Iterable[MessageBlock], own: str) -> str:
 
 
 class Answer(tuple[str, ...]):
-    """Its texts spell out the tool calls and their results, so that no oracle is blind to them."""
+    """Its texts spell out the tool calls and their results, so that every judge sees them."""
 
     messages: tuple[tuple[Message, ...], ...]
     """For each turn. A context of the answer's own opens the first."""

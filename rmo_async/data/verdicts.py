@@ -77,6 +77,8 @@ def _judge_name(cell: object) -> str:
 
 
 class _Reader:
+    """Gathers the fields of `Votes` or `Scores`, as a dict of arrays for each chunk."""
+
     def __init__(
         self, headings: Headings, prompts: JudgedPrompts, judged: JudgedAnswers | None
     ) -> None:
@@ -128,7 +130,7 @@ class _Reader:
         else:
             raise chunk.lacks(_EXPECTED, *_USUAL)
         counted = chunk.find(*columns.COUNT, columns.WINS[0][0], "score")
-        check_unread(chunk, lambda: self._decided(chunk), bool(counted))
+        check_unread(chunk, lambda: self._names_a_winner(chunk), bool(counted))
 
     def _tied(self, chunk: Chunk) -> Any:
         marks = [name for name in columns.TIES if chunk.has(name)]
@@ -136,7 +138,8 @@ class _Reader:
             [chunk.array(name, verdict_words.tie_flag) for name in marks], axis=0
         )
 
-    def _decided(self, chunk: Chunk) -> Iterable[object]:
+    def _names_a_winner(self, chunk: Chunk) -> Iterable[object]:
+        """For each row of the chunk that was just added, whether it is neither a tie nor blank."""
         if self._votes_in_words and chunk.has(self._winner_column):
             ties = [verdict_words.winner_word(word) == 0.5 for word in self._words.names]
             return (not ties[word] for word in self._votes_in_words[-1]["word"])
@@ -147,6 +150,7 @@ class _Reader:
         return repeat(True)
 
     def _shared_columns(self, chunk: Chunk, judge: str | None = None) -> dict[str, Any]:
+        """Those of every format. `judge` is the column to use if no other names the judge."""
         prompt = self._prompts.read(chunk)
         counted, reason = chunk.find(*columns.COUNT), chunk.find(*columns.REASON)
         return {
@@ -192,6 +196,7 @@ class _Reader:
     def _add_words(
         self, chunk: Chunk, winner: str, shared: dict[str, Any], left: Codes, right: Codes
     ) -> None:
+        """Their scores are left to `_read_winners`."""
         self._winner_column = winner
         if np.any(tied := self._tied(chunk)):
             marked = zip(tied, chunk.column(winner), strict=True)
@@ -248,10 +253,11 @@ class _Reader:
 
     def _read_winners(self) -> None:
         """Only the whole table shows whether "a" is a side or a model."""
-        table, self._votes_in_words = _joined(self._votes_in_words), []
+        table, self._votes_in_words = _concatenated(self._votes_in_words), []
         word, rows, words = table.pop("word"), table.pop("row"), self._words.names
         items = {name: code for code, name in enumerate(self._items.names)}
         named = np.array([items.get(one, -1) for one in words])[word]
+        # Each row's score is read in both ways, with NaN where that way makes no sense.
         by_word = np.array([verdict_words.winner_word(one) for one in words])[word]
         by_name = np.select(
             [named == table["left"], named == table["right"], by_word == 0.5], [1, 0, 0.5], np.nan
@@ -277,7 +283,7 @@ class _Reader:
     def result(self) -> Votes | Scores:
         if self._votes and self._scores:
             raise InputError("The files mix pairwise votes with scores. Read each kind by itself.")
-        table = _joined(self._votes or self._scores)
+        table = _concatenated(self._votes or self._scores)
         if why_no_style := self._judged.why_no_style if self._judged else "":
             table.pop("style", None)
         keep = ~np.isnan(table["score"])
@@ -315,7 +321,8 @@ class _Reader:
         return recorded if keep.all() else recorded.take(keep)
 
 
-def _joined(parts: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def _concatenated(parts: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """A field that only some parts have is unknown in the others."""
     if sum(len(part["prompt"]) for part in parts) > limits.MAX_ROWS:
         raise InputError(f"The verdicts are over the limit of {limits.MAX_ROWS:,} rows.")
     for name, unknown in (("style", np.nan), ("answers", None), ("reason", None)):

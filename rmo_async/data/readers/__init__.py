@@ -4,4 +4,6 @@
 into chunks of rows. `inspect_ai`, `promptfoo`, `lm_eval` and `openai_batch` turn a tool's log into
 the plain table that a user could have written, and `text_rows` reads that table. `mt_bench`,
 `arena_hard` and `alpaca_eval` read those tools' verdicts.
+
+Rows of answers then go to `PromptIndex` and `AnswerTable`, which make a `Dataset` of them.
 """

@@ -38,8 +38,8 @@ def read_eval(path: Path) -> Iterator[Chunk]:
             _check_sizes(path, [header, *samples])
             run = _load(archive, header).get("eval")
             ends = list(accumulate(one.file_size for one in samples))
-            for _, some in groupby(range(len(ends)), lambda at: ends[at] // _BYTES_AT_ONCE):
-                rows = {at + 1: _load(archive, samples[at]) | {"eval": run} for at in some}
+            for _, batch in groupby(range(len(ends)), lambda at: ends[at] // _BYTES_AT_ONCE):
+                rows = {at + 1: _load(archive, samples[at]) | {"eval": run} for at in batch}
                 yield Chunk.of_records(str(path), [*rows], [*rows.values()])
     except InputError:
         raise

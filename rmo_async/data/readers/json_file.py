@@ -72,20 +72,22 @@ def read_json(source: str, file: TextIO, *, whole: bool = False) -> Iterator[Chu
 
 
 def _whole_lines(text: str) -> list[Any]:
-    """The finished lines in one call, which is three times as quick, if each is one object."""
+    """The finished lines, if each is one object. One call for all saves two fifths of a read."""
     lines = text.rpartition("\n")[0]
-    try:
-        records = json.loads("[" + lines.replace("\n", ",\n") + "]")
-    except (ValueError, RecursionError):
-        return []
+    records = _as_array(lines.replace("\n", ",\n"))
     plain = len(records) == lines.count("\n") + 1 and set(map(type, records)) == {dict}
-    return list(records) if plain else []
+    return records if plain else []
 
 
 def _whole_items(text: str) -> list[Any]:
-    """The same for an array. This fails if the last "}," is inside a record."""
+    """The same for an array. It finds none if the last "}," is inside a record."""
+    return _as_array(text[_skip(text, 0) :].rpartition("},")[0] + "}")
+
+
+def _as_array(records: str) -> list[Any]:
+    """Empty if they do not parse. The caller then goes record by record, to find the row."""
     try:
-        return list(json.loads("[" + text[_skip(text, 0) :].rpartition("},")[0] + "}]"))
+        return list(json.loads(f"[{records}]"))
     except (ValueError, RecursionError):
         return []
 
