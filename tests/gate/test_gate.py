@@ -140,7 +140,7 @@ def test_a_gate_that_judged_every_prompt_speaks_of_no_others():
     whole = decide([Table("judge", *noisy(np.random.default_rng(0), 0.5, 30))])
     assert (whole.gate.judged, whole.notes) == (
         30,
-        ["Too few prompts to tell: 30 cannot decide it."],
+        ["Too few prompts to decide: there are 30."],
     )
 
 

@@ -262,7 +262,7 @@ class _GateRun:
                 + (", or unknown verdicts hide its side." if missing or share else ".")
             )
         elif test.decision == "undecided" and test.settled and not by_position and prompts:
-            notes.append(f"Too few prompts to tell: {len(prompts):,} cannot decide it.")
+            notes.append(f"Too few prompts to decide: there are {len(prompts):,}.")
         if observations.promptless:
             notes.append("Votes that name no prompt are each taken to be on a different one.")
         return notes

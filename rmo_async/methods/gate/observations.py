@@ -119,7 +119,8 @@ class Observations:
         judged = set(prompts)
         for index in oracles:
             oracle = self._problem.oracles[index]
-            for item, name in oracle.missing:
+            outside = ((None, name) for name in oracle.missing_outside)
+            for item, name in (*oracle.missing, *outside):
                 # Another item's missing answer matters only if it got the prompt dropped.
                 if item in self.orders[0] or (name,) not in judged:
                     prompt = prompts.setdefault((name,), Prompt(oracle.cluster(name)))
