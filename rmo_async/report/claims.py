@@ -23,7 +23,7 @@ SEPARATED = ClaimKind(
     ranks="Rank range",
     settled="told apart",
     best="best",
-    above="is clearly ahead of",
+    above="is reliably ahead of",
     not_above="can't be told apart from",
 )
 """About new prompts like the run's."""

@@ -221,15 +221,17 @@ def _what_would_tell(ranking: Ranking, names: Names, leader: str, rivals: Sequen
         sentences.append(f"The gap to {level} is too small to say how many prompts would show it.")
     if known:
         hardest = max(known, key=known.__getitem__)
-        pair = f"{names[leader]} from {names[hardest]}"
-        sentences.append(
-            f"If the gap is real, about {rounded_up(known[hardest]):,} prompts in all would tell "
-            f"{pair}, four times in five. To test it on more prompts, use rmo gate. Unlike a "
-            "leaderboard, it stays valid if you keep adding them until it decides."
-            if known[hardest] > (ranking.prompts or 0)
-            else f"More verdicts on these same prompts may tell {pair}. "
-            'Set until = "proven" to buy them.'
-        )
+        pair = f"tell {names[leader]} from {names[hardest]}"
+        if known[hardest] <= (ranking.prompts or 0):
+            sentences.append(f"More verdicts on these same prompts may {pair}.")
+            sentences.append('Set until = "proven" to buy them.')
+        else:
+            aim = pair if len(needs) > 1 or ranking.top else "show it"
+            sentences.append(
+                f"If the gap is real, about {rounded_up(known[hardest]):,} prompts in all would "
+                f"{aim}, four times in five. To test it on more prompts, use rmo gate, which "
+                "stays valid as you add them."
+            )
     return " ".join(sentences)
 
 

@@ -69,6 +69,8 @@ class Table(NamedTuple):
 
     def without_empty_columns(self) -> "Table":
         kept = [n for n in range(len(self.header)) if any(row[n] for row in self.rows)]
+        if not kept:
+            return self
         header, *rows = ([row[n] for n in kept] for row in (self.header, *self.rows))
         return Table(header, rows, tuple(kept.index(n) for n in self.text_columns if n in kept))
 

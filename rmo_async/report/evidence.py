@@ -55,7 +55,8 @@ def _samples(votes: Iterable[Vote]) -> list[Vote]:
     """The judges take turns. One that gave any reasons shows only verdicts that have them."""
     by_judge = defaultdict(list)
     for vote in votes:
-        if vote.score is not None and vote.draws == 1:
+        same_answers = vote.left_text and vote.left_text == vote.right_text
+        if vote.score is not None and vote.draws == 1 and not same_answers:
             by_judge[vote.oracle].append(vote)
     pools = [[vote for vote in own if vote.text] or own for _, own in sorted(by_judge.items())]
     return [vote for turn in zip_longest(*pools) for vote in turn if vote][:_SAMPLES]

@@ -132,8 +132,8 @@ def _quality_against_cost(ranking: Ranking, items: Sequence[str], cut: str) -> I
         f"The cost of {wording.Names(ranking).listed(unknown)} is unknown." if unknown else ""
     )
     yield Footnote(
-        "Each dot shows a model's rank, and its line is the interval of its win rate. Higher is "
-        "better, and further left is cheaper or faster. A dot is filled if no model ranked "
+        "A dot's number is the model's rank, and its line is the interval of its win rate. Higher "
+        "is better, and further left is cheaper or faster. A dot is filled if no model ranked "
         f"above it is cheaper (or faster). {cut} {unpriced}"
     )
     yield SideBySide(found)
@@ -161,7 +161,7 @@ def _style(ranking: Ranking) -> Iterator[PageBlock]:
     if not (ranking.style and ranking.style.coefficients):
         return
     yield Footnote(
-        "Judges often favour long or heavily formatted answers. The controlled rating above is "
+        "Judges often favour long or heavily formatted answers. The style-controlled rating is "
         "what an item would get if both answers always had the same length and Markdown. Longer "
         "answers can be better ones, so neither rating is the truth."
     )

@@ -110,7 +110,7 @@ def _health(run: RunRecord) -> Iterator[PageBlock]:
         "in orange. The longer answer may win because it is better. A failure is never a vote."
     )
     if result.first_scores:
-        words += " The two shares are estimates for all pairs of answers, judged or not."
+        words += " The percentages are estimates for all pairs of answers, judged or not."
     if insights:
         words += " Sharpness is how far a judge's mean verdict lies from a coin's, from 0 to 0.5."
     yield Footnote(words)

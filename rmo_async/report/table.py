@@ -188,7 +188,7 @@ def leaderboard(ranking: Ranking, shown: Sequence[Row], within: Target = EVERY_V
     """The least needed columns come last, since a narrow display drops them first."""
     size = len(ranking.rank_ranges)
     informative = size <= _SMALL_FIELD or any(_is_narrow(row.ranks, size) for row in shown)
-    intervals = have_intervals(shown)
+    intervals, sure = have_intervals(shown), confidence(ranking)
     win_rate, rating, other_rating = (
         ("Controlled win rate", "Controlled rating", "Plain rating")
         if ranking.style_control
@@ -199,9 +199,9 @@ def leaderboard(ranking: Ranking, shown: Sequence[Row], within: Target = EVERY_V
         "#": [_rank(row) for row in shown],
         "Item": [Linked(row.item, within._replace(model=row.item)) for row in shown],
         win_rate: [f"{row.win_rate.value:z.1%}" if row.win_rate else "" for row in shown],
-        f"{confidence(ranking)} interval": [interval(row.win_rate) for row in shown if intervals],
+        f"{sure} interval": [interval(x.win_rate) if intervals else "" for x in shown],
         f"In top {len(ranking.order)} (est.)": [chance(row.top_chance) for row in shown],
-        claim_kind(ranking).ranks: [_span(row.ranks) for row in shown if informative],
+        claim_kind(ranking).ranks: [_span(row.ranks) if informative else "" for row in shown],
         # A baseline is set for the sake of its scale, so the rating then comes before the costs.
         **({rating: []} if ranking.baseline else {}),
         f"Against {shortened(ranking.baseline or '', _BASELINE_LENGTH)}": [
@@ -212,14 +212,12 @@ def leaderboard(ranking: Ranking, shown: Sequence[Row], within: Target = EVERY_V
         rating: [_rating(ranking, row) for row in shown],
         other_rating: ["" if x.other_rating is None else f"{x.other_rating:z.0f}" for x in shown],
     }
-    given = {
-        title: cells for title, cells in columns.items() if any(cells) or title in ("#", "Item")
-    }
-    body = list(map(list, zip(*given.values(), strict=True)))
-    for row, cells in zip(shown, body, strict=True):
+    body = list(map(list, zip(*columns.values(), strict=True)))
+    table = Table(list(columns), body, text_columns=(1,)).without_empty_columns()
+    for row, cells in zip(shown, table.rows, strict=True):
         if row.rank is None and len(cells) > 2:
             cells[2] = "unranked"
-    return Table(list(given), body, text_columns=(1,))
+    return table
 
 
 def _against_baseline(ranking: Ranking, row: Row) -> str:

@@ -47,7 +47,7 @@ def remarks(ranking: Ranking) -> list[str]:
 
 def _leaderboard_document(ranking: Ranking) -> list[Block]:
     blocks = opening(ranking)
-    if not ranking.nothing_judged:
+    if ranking.order and not ranking.nothing_judged:
         rows = table.rows(ranking, MOST_ROWS)
         blocks += [table.leaderboard(ranking, rows), Footnote(wording.caption(ranking, rows))]
         blocks += [Footnote(wording.scales(ranking)), Footnote(wording.how_sure(ranking))]

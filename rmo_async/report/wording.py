@@ -29,6 +29,10 @@ class Names(dict[str, str]):
     def __init__(self, ranking: Ranking) -> None:
         super().__init__(short_names(ranking.rank_ranges, NAME_LENGTH))
 
+    def __missing__(self, name: str) -> str:
+        """A user's method may mention a name that is not among the items."""
+        return shortened(name, NAME_LENGTH)
+
     def listed(self, items: Iterable[str], conjunction: str = "and") -> str:
         return listed([self[item] for item in items], MOST_NAMED, conjunction)
 

@@ -22,7 +22,7 @@ from rmo_async.view.scores import Groups, VoteScores, changed_with_order, groupe
 from rmo_async.view.search import SearchableTexts, answer_words, prompt_words, search_terms
 
 # Each part is read in a transaction of its own, so that a run that is starting never waits long.
-_VOTES_AT_ONCE = 50_000
+_VOTES_AT_ONCE = 5_000
 _SIDES = {"lost": -1, "tied": 0, "won": 1}
 _TEXTS = {"prompt_text": prompt_words, "left_text": answer_words, "right_text": answer_words}
 _SAMPLE = ("id", "model_text", "opponent_text")
@@ -76,17 +76,19 @@ class VoteIndex:
         self._searched: tuple[str, Mask] | None = None
 
     def catch_up(self) -> None:
-        while read := read_vote_columns(
-            self.journal, self.run, int(self._votes["row"].max(initial=0)), _VOTES_AT_ONCE
-        ):
-            fresh = self._coded(read)
-            self._reasons.add(zip(fresh["reason"].tolist(), read["text"], strict=True))
-            for column, words in _TEXTS.items():
-                new = [id for id in np.unique(fresh[column]).tolist() if id not in self._texts]
-                values = read_texts(self.journal, new)
-                self._texts.add((id, words(value)) for id, value in values.items())
-            self._votes = {name: np.append(old, fresh[name]) for name, old in self._votes.items()}
-            self._searched = None
+        parts, last = [self._votes], int(self._votes["row"].max(initial=0))
+        while read := read_vote_columns(self.journal, self.run, last, _VOTES_AT_ONCE):
+            parts.append(part := self._coded(read))
+            self._reasons.add(zip(part["reason"].tolist(), read["text"], strict=True))
+            last = read["row"][-1]
+        if len(parts) == 1:
+            return
+        votes = {name: np.concatenate([part[name] for part in parts]) for name in self._votes}
+        for column, words in _TEXTS.items():
+            fresh = np.unique(votes[column][len(self._votes[column]) :]).tolist()
+            values = read_texts(self.journal, [id for id in fresh if id not in self._texts])
+            self._texts.add((id, words(value)) for id, value in values.items())
+        self._votes, self._searched = votes, None
 
     def _coded(self, read: Mapping[str, Sequence[Any]]) -> Votes:
         """The journal's columns as arrays, with a code in place of each name."""
@@ -162,6 +164,7 @@ class VoteIndex:
         # Of equal scores, the one with more verdicts is the surer.
         order -= 1e-10 * counts / counts.max(initial=1)
         if filters.search:
+            # No key is above 2, so this puts a prompt with that id before all others.
             order[matches.of[self._on_prompt(filters.search.strip())[chosen]]] -= 3
         shown = found[_lowest(order[found], page)]
 
@@ -209,17 +212,14 @@ class VoteIndex:
         samples = _samples(match, votes)
         score, scores = self._scores(match, votes)[0], self._scores(samples, votes)
         order = np.nan_to_num(1 - scores if score > 0.5 else scores, nan=2)[samples.of]
-        if len(first) == 2:
+        if len(first) == 2:  # No key is above 2, so this sample then comes before all others.
             order[(votes["model_text"] == first[0]) & (votes["opponent_text"] == first[1])] -= 3
         shown = np.lexsort((votes["judge"], samples.of, order))[page]
         by_sample = defaultdict(list)
         for sample, vote in zip(samples.of[shown], self._read(votes["row"][shown]), strict=True):
             by_sample[sample].append(vote)
-        whole = Match(
-            self._read(votes["row"][:1])[0],
-            *(filters.model, filters.opponent, float(score)),
-            *(int(_vote_scores(votes).draws.sum()), len(scores)),
-        )
+        [example], verdicts = self._read(votes["row"][:1]), int(_vote_scores(votes).draws.sum())
+        whole = Match(example, filters.model, filters.opponent, float(score), verdicts, len(scores))
         listed = [SampleVotes(own, float(scores[sample])) for sample, own in by_sample.items()]
         return listed, whole, len(votes["row"])
 
@@ -266,15 +266,15 @@ class VoteIndex:
     def _found(self, search: str) -> Mask:
         """The votes that have each term in their prompt, its id, their answers or their reason."""
         if not self._searched or self._searched[0] != search:
-            votes, left = self._votes, np.arange(len(self._votes["row"]))
+            votes, rest = self._votes, np.arange(len(self._votes["row"]))
             for term in search_terms(search):
-                has = self._on_prompt(term)[left]
-                texts = np.stack([votes[column][left] for column in _TEXTS])
+                has = self._on_prompt(term)[rest]
+                texts = np.stack([votes[column][rest] for column in _TEXTS])
                 has |= self._texts.holding(term, texts).any(axis=0)
-                has[~has] = self._reasons.holding(term, votes["reason"][left[~has]])
-                left = left[has]
+                has[~has] = self._reasons.holding(term, votes["reason"][rest[~has]])
+                rest = rest[has]
             found = self._on_prompt(search.strip())
-            found[left] = True
+            found[rest] = True
             self._searched = search, found
         return self._searched[1]
 

@@ -123,7 +123,7 @@ def report(ranking, votes=(), checkpoints=(), texts=None, **settings):
 
 def evidence_of(items, votes, texts=None):
     votes = [vote for vote in votes if vote.score is not None]
-    totals = [PairTotal(*vote[:3], True, 1, 1, vote.score, vote.score**2) for vote in votes]
+    totals = [PairTotal(*x[:3], True, 1, x.draws, x.draws * x.score, 0) for x in votes]
     return Evidence(tallies(totals, items), votes, texts or {})
 
 

@@ -49,8 +49,7 @@ def test_new_prompts_lead_and_proofs_about_the_table_are_not_shown(shown):
     text = shown(on_new_prompts(ITEMS, prompts_needed={"b": 396}))
     assert "These 80 prompts can't tell a from b" in text
     assert (
-        "about 400 prompts in all would tell a from b, four times in five" in text
-        and "rmo gate" in text
+        "about 400 prompts in all would show it, four times in five" in text and "rmo gate" in text
     )
     assert "1 a 80.0% 68.0–92.0% 1–2 1300 2 b 60.0% 48.0–72.0% 1–3 1100" in text
     assert "3 of 6 pairs told apart" in text

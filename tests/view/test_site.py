@@ -1,14 +1,22 @@
 import re
 import shutil
 from html import unescape
+from itertools import combinations
 from pathlib import Path
 
 import pytest
 
+from benchmarks.view import Scripted
+from rmo_adapters import HumanQueue, Scorer
+from rmo_async import rank_sync
+from rmo_async.methods.steps import ask
+from rmo_async.oracles.oracle import Ordering
+from rmo_async.protocol import Estimate, Request
 from rmo_async.report.document import Target
 from rmo_async.view.breakdowns import WinRates
-from tests.report.rankings import board_of, on_new_prompts, with_style
-from tests.view.runs import MODELS, client_of, small_run
+from tests.human.runs import dataset, running, work
+from tests.report.rankings import AWKWARD, Page, board_of, on_new_prompts, with_style
+from tests.view.runs import MODELS, client_of, small_data, small_run
 
 
 @pytest.fixture(scope="module")
@@ -74,3 +82,58 @@ def test_under_style_control_a_tasks_plain_win_rate_is_not_called_controlled():
     rates = WinRates(with_style(on_new_prompts(MODELS), MODELS, style_control=True, boards=boards))
     assert rates.get(Target("good")).title == "Controlled win rate"
     assert rates.get(Target("good", task="math")).title == "Plain win rate"
+
+
+def first_match(client, address):
+    return min(link for link in links(client.get(address).text) if link.startswith("match"))
+
+
+def main_text(client, address):
+    return Page(client.get(address).text.partition("<main>")[2]).text
+
+
+def test_a_call_with_several_answers_and_criteria_is_shown_once(tmp_path):
+    def order(query):
+        merits = [{"good": 1, "fair": 1, "poor": 0}[item] for item in query.items]
+        return Ordering({"clear": merits, "brief": [-x for x in merits]}, reason="One reply.")
+
+    def one_call(problem):
+        shown = 2, 0, 1
+        pairs = list(combinations(shown, 2))
+        yield from ask([Request(x, *pair, 0, shown=shown) for x in (0, 1) for pair in pairs])
+        return Estimate(range(3))
+
+    judges = [Scripted(name, small_data(), order) for name in ("clear", "brief")]
+    for judge in judges:
+        judge.criterion, judge.together, judge.answers_per_call = judge.name, "all", 3
+    rank_sync(MODELS, judges, method=one_call, journal=tmp_path / "journal.db")
+    with client_of(tmp_path) as client:
+        match = first_match(client, "prompts?model=good&opponent=poor")
+        card = main_text(client, match)
+        assert "clear chose good" in card and "brief chose poor" in card
+        assert "Best first: good = fair > poor" in card and "Best first: poor > good = fair" in card
+        assert "A was poor, B was good, C was fair." in card and card.count("One reply.") == 1
+        [other] = (link for link in links(client.get(match).text) if "opponent=fair" in link)
+        assert "clear called a tie" in main_text(client, other)
+
+
+def test_answers_that_were_graded_alone_show_their_grades(tmp_path):
+    def grade(batch):
+        return [7.5 if "good" in answer else 2 for _, answer in batch]
+
+    scorer = Scorer("scorer", small_data(), grade, usd_per_call=0.0)
+    rank_sync(["good", "poor"], [scorer], journal=tmp_path / "journal.db")
+    with client_of(tmp_path) as client:
+        card = main_text(client, "match?model=poor&opponent=good&prompt=3")
+        assert "graded alone" in card and "good, got 7.5" in card and "poor, got 2" in card
+        assert "shown first" not in card and "poor scored 0% here" in card
+
+
+async def test_peoples_ballots_are_shown_and_searched(tmp_path):
+    queue = HumanQueue("people", dataset(models=["x", "y"]), undo_seconds=0)
+    async with running(queue, journal=tmp_path / "journal.db") as ranking:
+        await work(queue, AWKWARD[0])
+        await ranking
+    with client_of(tmp_path) as client:
+        card = main_text(client, first_match(client, "prompts?search=document.title"))
+        assert re.search(f"{re.escape(AWKWARD[0])}: [AB]", card)

@@ -1,12 +1,9 @@
-import asyncio
 import csv
 import json
 import re
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from itertools import combinations
 from pathlib import Path
 
 import pandas
@@ -15,16 +12,11 @@ import pytest
 from playwright.sync_api import expect
 
 from benchmarks.view import Scripted, every_cell, prd_run, serving, viewing
-from rmo_adapters import HumanQueue, Scorer
 from rmo_async import Dataset, Gate, Verdict, load_dataset, rank_sync
 from rmo_async.cli.main import main
 from rmo_async.data import Answer, Message, Prompt, ToolCall
-from rmo_async.methods.steps import ask
-from rmo_async.oracles.oracle import Ordering
-from rmo_async.protocol import Estimate, Request
 from rmo_async.report.outputs import write_outputs
 from tests.browser import DESKTOP, PHONE, TOO_WIDE, needs_chromium
-from tests.human.runs import dataset, running, work
 from tests.report.rankings import AWKWARD
 from tests.view.runs import MODELS, small_data, small_run, weighted_judges
 
@@ -297,63 +289,6 @@ def test_images_come_from_the_journal_alone(hasty_page, tmp_path):
         follow(hasty_page, ".matches a")
         assert hasty_page.locator(".asked img").evaluate("image => image.naturalWidth") == 900
         assert not hasty_page.evaluate(TOO_WIDE)
-
-
-def test_a_call_with_several_answers_and_criteria_is_shown_once(page, tmp_path):
-    def order(query):
-        merits = [{"good": 1, "fair": 1, "poor": 0}[item] for item in query.items]
-        return Ordering({"clear": merits, "brief": [-x for x in merits]}, reason="One reply.")
-
-    def one_call(problem):
-        shown = 2, 0, 1
-        pairs = list(combinations(shown, 2))
-        yield from ask([Request(x, *pair, 0, shown=shown) for x in (0, 1) for pair in pairs])
-        return Estimate(range(3))
-
-    judges = [Scripted(name, small_data(), order) for name in ("clear", "brief")]
-    for judge in judges:
-        judge.criterion, judge.together, judge.answers_per_call = judge.name, "all", 3
-    rank_sync(MODELS, judges, method=one_call, journal=tmp_path / "journal.db")
-    with viewing(tmp_path) as url:
-        page.goto(url + "prompts?model=good&opponent=poor")
-        follow(page, ".matches a")
-        card = page.locator(".verdict").first.inner_text()
-        assert "clear chose good" in card and "brief chose poor" in card
-        assert "Best first: good = fair > poor" in card and "Best first: poor > good = fair" in card
-        assert "A was poor, B was good, C was fair." in card and card.count("One reply.") == 1
-        follow(page, ".verdict a:has-text('fair')")
-        assert "clear called a tie" in page.inner_text(".verdict")
-
-
-def test_answers_that_were_graded_alone_show_their_grades(page, tmp_path):
-    def grade(batch):
-        return [7.5 if "good" in answer else 2 for _, answer in batch]
-
-    scorer = Scorer("scorer", small_data(), grade, usd_per_call=0.0)
-    rank_sync(["good", "poor"], [scorer], journal=tmp_path / "journal.db")
-    with viewing(tmp_path) as url:
-        page.goto(url + "match?model=poor&opponent=good&prompt=3")
-        card = page.locator(".verdict").first.inner_text()
-        assert "graded alone" in card and "good, got 7.5" in card and "poor, got 2" in card
-        assert "shown first" not in card and page.inner_text("#summary .score") == "0%"
-
-
-def test_peoples_ballots_are_shown_and_searched(page, tmp_path):
-    async def run():
-        queue = HumanQueue("people", dataset(models=["x", "y"]), undo_seconds=0)
-        async with running(queue, journal=tmp_path / "journal.db") as ranking:
-            await work(queue, AWKWARD[0])
-            await ranking
-
-    # In a thread, since Playwright holds this one's event loop.
-    with ThreadPoolExecutor() as thread:
-        thread.submit(asyncio.run, run()).result()
-    with viewing(tmp_path) as url:
-        page.goto(url + "prompts?search=document.title")
-        follow(page, ".matches a")
-        assert page.locator(".verdict h4").first.inner_text() in (
-            f"{AWKWARD[0]}: {x}" for x in "AB"
-        )
 
 
 def test_markup_stays_text_and_every_name_survives_in_an_address(page, tmp_path):
