@@ -2,21 +2,26 @@
 
 Each figure comes from a process of its own. The library's leave out imports, by a warm-up on a
 tiny input; the command line's include them. Name parts of features to time only those.
+A process is given up after three minutes of CPU.
 """
 
 import argparse
 import json
+import signal
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.features import Feature, features, rmo
+import numpy as np
+
+from benchmarks.features import Feature, features, rmo, server_reply
 from tests.llm.batch_server import BatchServer
 
 MEASURE = """
 import json, os, resource, shutil, sys, time
 sys.path.insert(0, {checkout!r})
+resource.setrlimit(resource.RLIMIT_CPU, (180, 180))
 def peak(): return int(next(l for l in open("/proc/self/status") if "VmHWM" in l).split()[1])
 def cpu(): return sum(resource.getrusage(resource.RUSAGE_SELF)[:2])
 start = 0, time.perf_counter(), 0
@@ -31,8 +36,8 @@ json.dump([after - before for before, after in zip(start, now)], open("figures.j
 """
 
 
-def measure(code: str, folder: Path, warm_up: Path | None = None) -> list[float]:
-    """CPU seconds, wall seconds and peak kilobytes."""
+def measure(code: str, folder: Path, warm_up: Path | None = None) -> list[float] | None:
+    """CPU seconds, wall seconds and peak kilobytes, or None if it was given up."""
     script = MEASURE.format(
         checkout=str(Path(__file__).parents[1]),
         code=code,
@@ -40,22 +45,26 @@ def measure(code: str, folder: Path, warm_up: Path | None = None) -> list[float]
         warm_up=str(warm_up or ""),
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    if done.returncode == -signal.SIGKILL:
+        return None
     if done.returncode:
         raise RuntimeError(done.stderr)
     return json.loads((folder / "figures.json").read_text())
 
 
-def shown(figures: list[float]) -> str:
+def shown(figures: list[float] | None) -> str:
+    if figures is None:
+        return "given up"
     cpu, wall, kilobytes = figures
     return f"{cpu:.2f} / {wall:.2f} / {kilobytes / 1024:.0f}"
 
 
-def row(feature: Feature, scratch: Path) -> str:
-    sizes = 400, feature.size, 10 * feature.size
+def row(feature: Feature, scratch: Path, seed: int) -> str:
+    sizes = min(400, feature.size // 2), feature.size, 10 * feature.size
     tiny, usual, large = folders = [scratch / str(size) for size in sizes]
     for folder, size in zip(folders, sizes, strict=True):
-        folder.mkdir()
-        feature.prepare(folder, size)
+        folder.mkdir(parents=True)
+        feature.prepare(folder, size, np.random.default_rng([seed, size]))
         for code in feature.first:
             measure(code, folder)
     cells = []
@@ -69,24 +78,29 @@ def row(feature: Feature, scratch: Path) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", default=[""], metavar="FEATURE")
-    only = parser.parse_args().only
+    parser.add_argument("--seed", type=int, default=0, help="for the made-up inputs")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="keeps each job, to profile it")
+    args = parser.parse_args()
     print("CPU seconds / wall seconds / MB\n")
     print("| Feature | Usual size | Library | At 10x | Command line | At 10x |")
     print("|---|---|---|---|---|---|")
-    with BatchServer(keep_calls=False) as server:
+    with BatchServer(server_reply, keep_calls=False) as server:
         for feature in features(server.url):
-            if any(part in feature.name for part in only):
+            if any(part in feature.name for part in args.only):
                 with tempfile.TemporaryDirectory() as scratch:
-                    print(row(feature, Path(scratch)), flush=True)
+                    folder = Path(args.keep or scratch, feature.name).absolute()
+                    print(row(feature, folder, args.seed), flush=True)
     print("\n| Start-up | |\n|---|---|")
     for name, code in (
         ("import rmo_async", "import rmo_async"),
         ("from rmo_async import rank", "from rmo_async import rank"),
         ("rmo --help", f"try: exec({rmo('--help')!r})\nexcept SystemExit: pass"),
+        ("rmo init", rmo("init")),
         ("rmo demo", rmo("demo")),
     ):
-        with tempfile.TemporaryDirectory() as scratch:
-            print(f"| `{name}` | {shown(measure(code, Path(scratch)))} |", flush=True)
+        if any(part in name for part in args.only):
+            with tempfile.TemporaryDirectory() as scratch:
+                print(f"| `{name}` | {shown(measure(code, Path(scratch)))} |", flush=True)
 
 
 if __name__ == "__main__":

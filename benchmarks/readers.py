@@ -32,8 +32,8 @@ PANDAS = {
 }
 
 
-def votes(rows):
-    random = np.random.default_rng(0)
+def votes(rows, seed=0):
+    random = np.random.default_rng(seed)
     names = np.array([f"some-model-{number}" for number in range(100)])
     left = random.integers(100, size=rows)
     return pd.DataFrame(
@@ -46,9 +46,9 @@ def votes(rows):
     )
 
 
-def scores(rows):
+def scores(rows, seed=0):
     prompt, model = np.divmod(np.arange(rows), 200)
-    marks = np.random.default_rng(0).integers(1, 11, rows)
+    marks = np.random.default_rng(seed).integers(1, 11, rows)
     return pd.DataFrame({"prompt_id": prompt, "model": model, "score": marks})
 
 

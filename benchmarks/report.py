@@ -9,11 +9,13 @@ import itertools
 import shutil
 import tempfile
 import time
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
 
 from rmo_async import Budget, Cost, NoVerdict, Oracle, Verdict, rank_sync
+from rmo_async.cli.main import main as rmo
 from rmo_async.methods.steps import ask
 from rmo_async.oracles.style import Style
 from rmo_async.protocol import Estimate, Request
@@ -132,6 +134,8 @@ def screenshots(images):
         for size, prompts, calls in ((5, 200, 10_000), (55, 80, 60_000)):
             folders[size].mkdir()
             showcase(folders[size], size, prompts, calls)
+        with chdir(scratch):
+            rmo(["demo"])
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(
                 executable_path=shutil.which("chromium"), args=["--disable-quic"]
@@ -140,13 +144,18 @@ def screenshots(images):
                 page = browser.new_page(viewport={"width": 1200, "height": 800})
                 page.goto((folder / "report.html").as_uri())
                 save(page, f"report-{size}.png")
-            page = browser.new_page(
-                viewport={"width": 1200, "height": 800}, device_scale_factor=1.5
+            tops = (
+                ("report.png", folders[5], 1200, "#value", 24),
+                ("demo.png", Path(scratch, "rmo-demo/rmo-out"), 1000, "li:has-text('made up')", 4),
             )
-            page.goto((folders[5] / "report.html").as_uri())
-            box = page.locator("#value").bounding_box()
-            height = box["y"] + box["height"] + 24
-            save(page, "report.png", clip={"x": 0, "y": 0, "width": 1200, "height": height})
+            for name, folder, width, last, margin in tops:
+                page = browser.new_page(
+                    viewport={"width": width, "height": 800}, device_scale_factor=1.5
+                )
+                page.goto((folder / "report.html").as_uri())
+                box = page.locator(last).bounding_box()
+                height = box["y"] + box["height"] + margin
+                save(page, name, clip={"x": 0, "y": 0, "width": width, "height": height})
 
 
 def timings():
