@@ -16,14 +16,19 @@ class Check:
     """Asks each judge about the labelled pairs, in both orders."""
 
     name, kind = "rmo check", "check"
+    replays = False
 
     def __init__(self, job: Job, pairs: Sequence[LabelledPair]) -> None:
-        self._job, self._pairs = job, pairs
+        self._job, self.pairs = job, pairs
         self.requests = [request for pair in pairs for request in pair.asked]
+
+    def unjudged(self, problem: Problem) -> list[Request]:
+        stored = {reply.request for reply in problem.stored}
+        return [request for request in self.requests if request not in stored]
 
     def with_journal(self, result: CheckResult, journal: Path, run: int) -> CheckResult:
         """The scheduler calls this just before it saves the result."""
-        return with_reasons_and_prices(result, self._job, self._pairs, journal, run)
+        return with_reasons_and_prices(result, self._job, self.pairs, journal, run)
 
     def __call__(self, problem: Problem) -> Routine[CheckResult]:
         wanted, failed = set(self.requests), set[Request]()
@@ -41,7 +46,7 @@ class Check:
 
         def result(late: Sequence[Reply] = ()) -> CheckResult:
             keep(late)
-            return check_result(self._job, self._pairs, scores, failed)
+            return check_result(self._job, self.pairs, scores, failed)
 
         keep(problem.stored)
         problem.publish(result)

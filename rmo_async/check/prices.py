@@ -1,6 +1,6 @@
 """Who pays for a judge's calls, and how many calls a list of requests takes."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 
 from rmo_async.oracles.service import Service
 from rmo_async.protocol import Request
@@ -8,14 +8,16 @@ from rmo_async.scheduler.job import Job
 
 
 def payers(job: Job) -> list[Service]:
-    """For each judge. Criteria that are judged together share one, and grades have their own."""
-    first: dict[Hashable, Service] = {}
-    return [
-        one.quote(job.items).service
-        if one.grades
-        else first.setdefault(one.together or one.name, one)
-        for one in job.oracles
-    ]
+    """For each judge. One that grades answers alone buys its grades from another service."""
+    return [first.quote(job.items).service if first.grades else first for first, *_ in job.sharing]
+
+
+def calls_by_payer(job: Job, requests: Sequence[Request]) -> dict[str, int]:
+    names = [payer.name for payer in payers(job)]
+    return {
+        name: len(calls_behind(job, (one for one in requests if names[one.oracle] == name)))
+        for name in dict.fromkeys(names)
+    }
 
 
 def case_of(job: Job, request: Request) -> Hashable:

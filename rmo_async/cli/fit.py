@@ -3,42 +3,14 @@
 import argparse
 import json
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from rmo_async.cli.arguments import add_columns_argument, add_json_argument, own_columns
 from rmo_async.cli.exit_codes import Exit
-
-if TYPE_CHECKING:
-    from rmo_async.data.fitting import Fit
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "files", nargs="+", metavar="FILE", help="votes, counts or scores: CSV, TSV, JSON, Parquet"
-    )
-    parser.add_argument(
-        "--judge", action="append", metavar="NAME", help="only this judge's votes; may be repeated"
-    )
-    add_columns_argument(parser)
-    parser.add_argument(
-        "--prior",
-        type=float,
-        default=1.0,
-        metavar="TIES",
-        help="imaginary ties of each model with an average one; 0 for none (default: 1)",
-    )
-    parser.add_argument(
-        "--confidence", type=float, default=0.95, help="of each interval (default: 0.95)"
-    )
-    parser.add_argument(
-        "--style", action="store_true", help="take out the effect of length and Markdown"
-    )
-    add_json_argument(parser)
+from rmo_async.cli.parser import own_columns
+from rmo_async.data.fitting import Fit, fit
+from rmo_async.text import printable
 
 
 def run(args: argparse.Namespace) -> int:
-    from rmo_async.data.fitting import fit
-
     result = fit(
         args.files,
         judge=args.judge,
@@ -51,9 +23,7 @@ def run(args: argparse.Namespace) -> int:
     return Exit.OK
 
 
-def _lines(result: "Fit") -> Iterator[str]:
-    from rmo_async.text import printable
-
+def _lines(result: Fit) -> Iterator[str]:
     interval = f"{result.confidence * 100:g}% interval"
     split = any(one.group > 1 for one in result.ratings.values())
     plain = f"{'Plain':>6}  " if result.plain else ""

@@ -4,18 +4,12 @@ import argparse
 import shlex
 from importlib.resources import files
 
-from rmo_async.cli.arguments import add_settings_argument
 from rmo_async.cli.exit_codes import Exit
 from rmo_async.errors import InputError
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_settings_argument(parser)
+from rmo_async.text import printable
 
 
 def run(args: argparse.Namespace) -> int:
-    from rmo_async.text import printable
-
     path = args.settings
     path.parent.mkdir(parents=True, exist_ok=True)
     try:

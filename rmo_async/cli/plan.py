@@ -24,7 +24,7 @@ class Plan:
     job: Job
     method: Method
     data: Dataset
-    notes: Sequence[str]
+    notes: list[str]
     sources: Mapping[str, Any]
     inputs: Sequence[Path]
     reuse: Sequence[Path]

@@ -34,12 +34,11 @@ def tell(sentence: str) -> None:
     print(printable(sentence), file=sys.stderr, flush=True)
 
 
-def print_json(values: object) -> None:
-    print(json.dumps(values, indent=2))
-
-
-def print_document(blocks: Iterable[Block], *, markdown: bool = False) -> None:
-    if markdown:
+def print_as_asked(args: argparse.Namespace, json_values: object, blocks: Iterable[Block]) -> None:
+    """The values with --json, and otherwise the blocks."""
+    if args.json:
+        print(json.dumps(json_values, indent=2))
+    elif args.markdown:
         print(as_markdown(blocks), end="")
     elif sys.stdout.isatty():
         console = _Console()
@@ -47,6 +46,19 @@ def print_document(blocks: Iterable[Block], *, markdown: bool = False) -> None:
     else:
         # In a file or a pipe, no name or sentence is cut or broken across lines.
         print(as_text(blocks))
+
+
+def print_result(result: RunResult, args: argparse.Namespace, *, has_answer: bool = True) -> None:
+    # JSON and Markdown may be published, so they name no voter and no server.
+    if args.json:
+        print_as_asked(args, anonymous(result).to_dict(), [])
+    elif args.markdown:
+        if has_answer:
+            print_as_asked(args, None, document(anonymous(result)))
+    elif has_answer and not (isinstance(result, Ranking) and result.nothing_judged):
+        print_as_asked(args, None, document(result))
+    elif voters := voters_blocks(result):
+        print_as_asked(args, None, voters)
 
 
 def styled(blocks: Iterable[Block], width: int) -> Text:
@@ -79,18 +91,6 @@ def _fitted(table: Table, width: int) -> Table:
 
 def _width(table: Table) -> int:
     return len(table_lines(table)[1])
-
-
-def print_result(result: RunResult, args: argparse.Namespace) -> None:
-    """JSON and Markdown may be published, so they name no voter and no server."""
-    if args.json or args.markdown:
-        result = anonymous(result)
-    if args.json:
-        print_json(result.to_dict())
-    elif args.markdown or not (isinstance(result, Ranking) and result.nothing_judged):
-        print_document(document(result), markdown=args.markdown)
-    elif voters := voters_blocks(result):
-        print_document(voters)
 
 
 class _Console(Console):

@@ -3,27 +3,17 @@
 import argparse
 from contextlib import suppress
 
-from rmo_async.cli.arguments import add_folder_argument, existing_journal
+import anyio
+
 from rmo_async.cli.exit_codes import Exit
+from rmo_async.cli.folders import existing_journal
+from rmo_async.cli.printing import tell
 from rmo_async.errors import InputError
-
-PORT = 8642
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_folder_argument(parser)
-    parser.add_argument(
-        "--port", type=int, default=PORT, help=f"on 127.0.0.1; 0 takes a free one (default: {PORT})"
-    )
+from rmo_async.view.site import Viewer
+from rmo_async.web import WebServer, listen
 
 
 def run(args: argparse.Namespace) -> int:
-    import anyio
-
-    from rmo_async.cli.printing import tell
-    from rmo_async.view.site import Viewer
-    from rmo_async.web import WebServer, listen
-
     if not 0 <= args.port < 2**16:
         raise InputError(f"--port must be from 0 to 65535, not {args.port}.")
     viewer = Viewer(existing_journal(args.folder))

@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-from rmo_async.cli.main import COMMANDS
+from rmo_async.cli.parser import COMMANDS
 
 HEAVY = {
     *("openai", "httpx", "httpx2", "aiohttp", "starlette", "uvicorn", "jinja2"),
