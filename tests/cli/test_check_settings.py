@@ -34,7 +34,8 @@ def test_without_labels_other_settings_are_compared_with_the_judge_of_pairs(rmo)
         planned = rmo("check", "--pairs", "60", "--dry-run", "--json", settings=settings).json
         result = rmo("check", "--pairs", "60", "--json").json
         out = rmo("check", "--pairs", "60").out
-    assert server.count == sum(one["calls"] for one in planned["oracles"].values())
+        assert rmo("check", "--pairs", "60", "--dry-run", "--json").json["likely"]["calls"] == 0
+    assert server.count == planned["everything"]["calls"] == planned["likely"]["calls"]
     shown = Counter(len(answers_in(call)) for call in server.calls)
     assert (shown[2], shown[5], shown[3]) == (120, 40, 0)
     assert {name: result["judges"][name]["calls"] for name in sizes} == {

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from tests.cli.samples import SIMULATED
+from tests.llm.judging import by_length
 from tests.llm.server import JudgeServer
 
 JUDGE = """
@@ -172,7 +173,7 @@ def test_it_warns_of_a_method_that_would_take_many_batches(rmo):
 
 def llm_settings(url, keys="", usd=50, models=5, prompts=30):
     rows = (
-        f"Question {p}?,m{m},{p}{' word' * (50 + (m + 3 * p) % (4 + m))}\n"
+        f"Question {p}?,m{m},{p}{' word' * (30 + (m + 3 * p) % (4 + m))}\n"
         for p in range(prompts)
         for m in range(models)
     )
@@ -190,6 +191,20 @@ def test_a_renamed_judge_is_forecast_to_buy_what_it_then_buys(rmo):
         likely = rmo("run", "--dry-run", "--json", settings=renamed).json["likely"]
         assert first["spent"]["calls"] > 30
         assert (likely["calls"], rmo("run", "--json").json["spent"]["calls"]) == (0, 0)
+
+
+@pytest.mark.parametrize("size", [1, 2, 5])
+def test_after_an_edit_the_forecast_is_of_the_calls_that_are_left(rmo, size):
+    def forecast_and_bought(models, prompts):
+        keys = f"answers_per_call = {size}"
+        settings = llm_settings(server.url, keys, models=models, prompts=prompts)
+        likely = rmo("run", "--dry-run", "--json", settings=settings).json["likely"]
+        return likely["calls"], rmo("run", "--json").json["spent"]["calls"]
+
+    with JudgeServer(by_length) as server:
+        rmo("run", settings=llm_settings(server.url, f"answers_per_call = {size}", prompts=12))
+        for forecast, bought in (forecast_and_bought(6, 12), forecast_and_bought(6, 24)):
+            assert bought / 2 < forecast < bought * 2
 
 
 def test_it_shows_what_other_numbers_of_answers_in_a_call_would_cost(rmo):

@@ -1,6 +1,8 @@
 """Rules of thumb for what a run will take and show, before it has the verdicts to tell."""
 
-from math import ceil, hypot
+from collections import defaultdict
+from collections.abc import Hashable
+from math import ceil, hypot, log
 from typing import NamedTuple
 
 import numpy as np
@@ -8,21 +10,24 @@ from scipy.special import stdtrit
 
 from rmo_async.methods.win_rate.boards import criteria
 from rmo_async.methods.win_rate.groups import orders_groups
-from rmo_async.methods.win_rate.table import Table
+from rmo_async.methods.win_rate.run import Run
+from rmo_async.methods.win_rate.table import Table, cases_by_item
 from rmo_async.protocol import Problem
-from rmo_async.stats.arrays import Floats
+from rmo_async.stats.arrays import Floats, Mask
 from rmo_async.stats.separation import range_level
 
 # These, and the powers below, were fitted to the random worlds.
 _CALLS_AN_ANSWER, _HELPER_CALLS_AN_ANSWER = 1.6, 0.9
 _READS_IN_GROUPS = 1.5
+_SHARE_FOR_A_LOG_OF_EXCESS = 0.27
+"""The error falls about exponentially. This share of a run divides it by e."""
 _SHARE_OF_CHANCE = 0.5
 """A prompt's win rates vary about this much as they would if its answers were in random order."""
 
 
 class RunForecast(NamedTuple):
     calls: int
-    """Those that are paid for. A group, or several criteria together, is one."""
+    """Those still to be paid for. A group, or several criteria together, is one."""
     smallest_gap: float | None
     """The gap in win rate that these prompts have an even chance to separate."""
 
@@ -32,28 +37,32 @@ def forecast(problem: Problem) -> RunForecast | None:
     if problem.until != "stable" or table.pooled.any() or not table.prompts:
         return None
     calls, shared = 0.0, set()
-    for weights in criteria(table.views).values() or [np.array([x.weight for x in table.views])]:
+    boards = [*criteria(table.views).values()] or [np.array([x.weight for x in table.views])]
+    has_verdicts = any(reply.has_verdict for reply in problem.stored)
+    excesses = Run(problem, 1).excesses()[-len(boards) :] if has_verdicts else [0] * len(boards)
+    for weights, excess in zip(boards, excesses, strict=True):
         views = [view for view, weight in zip(table.views, weights, strict=True) if weight]
         if all(view.together is not None and view.together in shared for view in views):
             # Its own board adds a little to the calls that it shares.
             calls *= 1 + 0.15 * all(x.answers_per_call == 2 for x in views)
             continue
         shared |= {view.together for view in views}
-        calls += _calls(problem, table, weights)
+        calls += _calls(problem, table, weights, excess)
     prompts = len(np.unique(table.observation))
     variance = _SHARE_OF_CHANCE * size * (size + 1) / (6 * (size - 1) ** 2) / prompts
     quantile = -stdtrit(max(prompts - 1, 1), range_level(size, problem.delta))
     return RunForecast(round(calls), min(float(quantile * np.sqrt(variance)), 1))
 
 
-def _calls(problem: Problem, table: Table, weights: Floats) -> float:
+def _calls(problem: Problem, table: Table, weights: Floats, excess: float) -> float:
     size, calls, pairs = table.size, 0.0, np.zeros(len(weights), bool)
     for oracle in np.flatnonzero(weights).tolist():
-        view, cases = table.views[oracle], table.cells[oracle] / (size * (size - 1))
+        view = table.views[oracle]
         if view.grades:
-            calls += cases * size
+            calls += sum(_unseen_answers(problem, oracle))
         elif orders_groups(problem, view):
-            calls += _READS_IN_GROUPS * cases * ceil(size / view.answers_per_call)
+            groups = (ceil(x / view.answers_per_call) for x in _unseen_answers(problem, oracle))
+            calls += _READS_IN_GROUPS * sum(groups)
         else:
             pairs[oracle] = True
     if not table.cells[pairs].any():
@@ -67,4 +76,24 @@ def _calls(problem: Problem, table: Table, weights: Floats) -> float:
     helped = any(not view.weight for view in table.views) * _HELPER_CALLS_AN_ANSWER
     # No run buys more than the table.
     bought = 1 / hypot(1 / wanted, 1 / table.cells[pairs].sum())
-    return calls + bought + helped * size * table.prompts
+    return calls + _share_left(problem, pairs, excess) * (bought + helped * size * table.prompts)
+
+
+def _share_left(problem: Problem, judges: Mask, excess: float) -> float:
+    """A new item or judge takes its whole share of a run. The rest take what their error needs."""
+    judged = [x.request for x in problem.stored if x.has_verdict and judges[x.request.oracle]]
+    old_items = len({item for request in judged for item in request.pair}) / problem.size
+    old_judges = len({request.oracle for request in judged}) / int(judges.sum())
+    # With a new judge, the excess is that judge's own, which is counted already.
+    needed = _SHARE_FOR_A_LOG_OF_EXCESS * log(max(1.04 * excess, 1)) if old_judges == 1 else 0
+    return 1 - old_items * old_judges * (1 - min(needed, 1))
+
+
+def _unseen_answers(problem: Problem, oracle: int) -> list[int]:
+    """For each case, the number of answers that this oracle has not yet been shown."""
+    view, seen = problem.oracles[oracle], defaultdict[Hashable, set[int]](set)
+    for request, *_ in problem.stored:
+        if request.oracle == oracle:
+            seen[view.cases(*request.pair)[request.case or 0]].update(request.pair)
+    items_of, _ = cases_by_item(view, problem.size)
+    return [len(set(items) - seen[case]) for case, items in items_of.items()]

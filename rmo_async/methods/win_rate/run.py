@@ -78,6 +78,12 @@ class Run:
         self._fit(final=True)
         return final_estimate(self._problem, self._filled[0], self._proofs)
 
+    def excesses(self) -> list[float]:
+        """How many times too large the error is, among the items that have verdicts. There is one
+        for the whole table, and then one for each criterion. 0 needs no more calls."""
+        self._fit(final=True)
+        return [goal.excess if (goal := self._goal(one)) else 0 for one in self._filled]
+
     def replies(self) -> list[Reply]:
         return [*self._verdicts.replies(), *self._held_back.values()]
 

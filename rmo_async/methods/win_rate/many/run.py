@@ -48,7 +48,7 @@ _GUARANTEE = (
 
 
 def likely_calls(problem: Problem) -> int:
-    """With the stored verdicts, which do not spare new items their share."""
+    """Those still to buy. The stored verdicts do not spare new items their share."""
     cells, size = Cells(problem), problem.size
     stored = [reply.request for reply in problem.stored if reply.has_verdict]
     new = 1 - len({item for request in stored for item in request.pair}) / size
@@ -58,7 +58,7 @@ def likely_calls(problem: Problem) -> int:
         pairs = 1 / (1 / pairs + 1 / (size * (size - 1) * cells.cases[panel[0]]))
         afresh += pairs / _worth_in_pairs(cells.widths[panel[0]])
     bought = sum(1 / math.comb(len(request.shown) or 2, 2) for request in stored)
-    return math.ceil(max(afresh, bought + new * afresh))
+    return math.ceil(max(afresh - bought, new * afresh))
 
 
 def _pairs_afresh(problem: Problem) -> float:
