@@ -33,7 +33,7 @@ def _named(word: str | None, out: Path) -> tuple[Path, int | None]:
 
 
 def _last(journal: Path) -> int:
-    return read_run(journal, spend_to_date=False).run
+    return read_run(journal).run
 
 
 def _before(journal: Path, run: int) -> int:
