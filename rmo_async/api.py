@@ -77,7 +77,7 @@ async def rank(
         on_progress: Called on the event loop about four times a second, and once at the end.
         notes: Remarks on the data, to stand first in `Ranking.notes`, before the oracles' own.
         wait: With False, submit batches, collect those that are ready, and stop as "waiting".
-        retry_failed: Pay again for cells that gave no verdict in earlier runs.
+        retry_failed: Pay again for comparisons that gave no verdict in earlier runs.
         sources: JSON values that say where the data came from, for the report.
     """
     given = list(oracles) if isinstance(oracles, Iterable) else [oracles]

@@ -3,8 +3,13 @@
 A method refers to items, oracles and cases by their index. By default, replies come in the order
 asked, so everything that a method sees is a function of its inputs and the seed.
 
-A method may have two attributes. `kind` is "gate" or "check" if it gives no leaderboard. `replays`
-is False if a resumed run should plan from `Problem.stored`, and not take its first steps again.
+A *cell* is one comparison that an oracle could make: two items, in one order, on one case.
+
+A method may have these attributes:
+
+- `replays = False` makes a resumed run plan from `Problem.stored`, and not take its steps again.
+- `kind` is "gate" or "check" if it gives no leaderboard.
+- `with_journal(result, path, run)` may add to the result from the journal, before it is saved.
 """
 
 from collections.abc import Callable, Collection, Generator, Hashable, Sequence
@@ -117,14 +122,14 @@ class Estimate(LeaderboardFindings, RunFindings):
     order: Sequence[int]
     """Best first. With `Problem.top`, only the first `top` count."""
     proven: Collection[Pair] = ()
-    """(better, worse). The driver closes these under transitivity, unless they are head-to-head
+    """(better, worse). The scheduler closes these under transitivity, unless they are head-to-head
     wins and `Problem.finite`: a real table of verdicts has cycles."""
     too_close: Collection[Pair] = ()
     """Unproven pairs whose difference is within the tolerance, or exactly zero."""
     undecidable: Collection[Pair] = ()
     """Unproven pairs that failures or missing cells leave open for good."""
     separated: Collection[Pair] = ()
-    """(better, worse) on new prompts. If every oracle is unlimited, the driver uses `proven`."""
+    """(better, worse) on new prompts. If every oracle is unlimited, the scheduler uses `proven`."""
     answer_score: Callable[[int, int, Hashable], float | None] | None = None
     """Given an oracle, an item and a case, that answer's estimated win rate on its own prompt."""
 
@@ -241,7 +246,7 @@ class Problem:
     def publish(self, best_so_far: Callable[[], Conclusion]) -> None:
         """Say how to compute the best answer so far.
 
-        The driver calls it between steps, at times that depend on the clock. So it must change
+        The scheduler calls it between steps, at times that depend on the clock. So it must change
         nothing that the method reads, and draw nothing from the method's random generator.
         """
         self.best_so_far = best_so_far
@@ -249,7 +254,7 @@ class Problem:
     def conclude_with(self, final_answer: Callable[[Sequence[Reply]], Conclusion]) -> None:
         """Say how to compute the final answer, in place of the one that the method returns.
 
-        The driver calls it once, however the run ended, with every verdict or failure on this
+        The scheduler calls it once, however the run ended, with every verdict or failure on this
         run's cells that the method was never sent and that is not in `stored`. Timing chose some
         of them, so they may serve estimates and sure bounds, but no sequential test.
         """

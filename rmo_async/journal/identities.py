@@ -10,6 +10,8 @@ from rmo_async.oracles.service import Service
 
 @dataclass
 class Identity:
+    """The stored form of `Service.identity()`."""
+
     parts: dict[str, str]
     """A hash for each of its ingredients."""
     since: int = 0
@@ -27,7 +29,7 @@ class Identity:
 
 
 def identity_of(journal: Journal, service: Service, keys: str) -> Identity:
-    """Under this version of its keys. A new one has no parts."""
+    """`keys` is a hash of its version and fingerprint. If that is new, there are no parts yet."""
     query = "SELECT json FROM identities WHERE service = ? AND keys = ?"
     if text := journal.value(query, service.name, keys):
         return Identity(**json.loads(text))
@@ -43,5 +45,7 @@ def put_identity(journal: Journal, service: str, keys: str, identity: Identity) 
 def verdicts_since(journal: Journal, service: str, since: int, most: int) -> list[int]:
     """The ids of up to `most` of its verdicts or texts after that result, evenly spread."""
     query = "SELECT id FROM results WHERE service = ? AND total IS NOT NULL AND id > ?"
-    ids = [id for (id,) in journal.rows(query + " LIMIT 1" * (most == 1), service, since)]
+    if most == 1:
+        query += " LIMIT 1"
+    ids = [id for (id,) in journal.rows(query, service, since)]
     return ids[:: max(len(ids) // most, 1)][:most]

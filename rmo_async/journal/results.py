@@ -12,10 +12,12 @@ from rmo_async.oracles.oracle import Ballot
 
 
 class StoredResult(NamedTuple):
+    """A row of the table `results`: a verdict, a bought text, or a failure."""
+
     id: int
     epoch: int
     total: float | None
-    """None for a failure."""
+    """The left item's score, summed over the draws. None for a failure."""
     flags: int = 0
 
 
@@ -70,7 +72,7 @@ class MemoryJournal:
         self.faults = Counter[bytes]()
         """How many attempts in batches have counted against a call, over all runs."""
         self.failed_before: set[bytes] = set()
-        """The keys at which an attempt, in any run, may have hidden a verdict."""
+        """The keys of the calls that have failed, in any run, in a way that may hide a verdict."""
         self.verdicts: dict[bytes, StoredResult] = {}
         self.failures: dict[bytes, list[StoredResult]] = {}
         self._failure_texts: dict[int, str] = {}

@@ -1,6 +1,7 @@
 """The journal's runs: where a job starts, when its failures are due, and what it concluded."""
 
 import json
+import math
 import zlib
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -59,8 +60,9 @@ class JobHistory:
             "id, planned_calls, timed, last_result",
             "(stopped = 'done' OR id IN (SELECT run FROM attempts)) ORDER BY id LIMIT 1",
         )
-        now = 2**62, planned_calls, timed, journal.last_earlier_result
-        run, planned_calls, timed, last_result = first[0] if first else now
+        run, last_result = math.inf, journal.last_earlier_result
+        if first:
+            run, planned_calls, timed, last_result = first[0]
         memo = journal.value(
             "SELECT memo FROM runs WHERE memo != '' AND method = ? AND id < ? "
             "AND json_extract(settings, '$.method_options') = json(?) ORDER BY id DESC",
@@ -113,7 +115,7 @@ class JobHistory:
     # Retries
 
     def offer_failures_again(self, *, asked: bool) -> None:
-        """Begin a new epoch if failed cells may now succeed. Otherwise they are not paid again.
+        """Make the stored failures due for a retry, by beginning a new epoch, if they may now work.
 
         That is when `asked`, after an oracle has failed, or with settings that no run has tried.
         """
@@ -190,14 +192,16 @@ class JobHistory:
         journal = self._journal
         if not journal.path:
             return
-        silent = [name for name, health in result.health.items() if not health.verdicts]
+        silent = []
+        if result.stopped == "oracle-failed":
+            silent = [name for name, health in result.health.items() if not health.verdicts]
         informed = result.stopped == "done" or not result.nothing_judged
         scores = zlib.compress(json.dumps(answer_scores).encode(), 1) if answer_scores else None
         self.put_standings(result)
         with journal.transaction() as database:
             # An oracle that gave no verdict at all was down or badly set up. Its failures would
             # count against its claims for good, and forgetting them biases nothing.
-            for name in silent if result.stopped == "oracle-failed" else ():
+            for name in silent:
                 database.execute(
                     "DELETE FROM results WHERE service = ? AND total IS NULL AND id > ?",
                     (name, journal.last_earlier_result),

@@ -179,7 +179,7 @@ class Journal(MemoryJournal):
         }
         """By the call's key. In hex, that is also the request's id in its batch."""
         asked = execute("SELECT key FROM submissions WHERE attempt IS NULL")
-        self.asked = {bytes.fromhex(key) for (key,) in asked}
+        self.with_people = {bytes.fromhex(key) for (key,) in asked}
         """The keys of the calls that are with people."""
 
     # Verdicts, texts and failures
@@ -341,7 +341,7 @@ class Journal(MemoryJournal):
         return [StoredCall(row[0], CallName.from_columns(*row[1:]), None, False) for row in rows]
 
     def put_handle(self, key: bytes, service: str, handle: str, name: CallName) -> None:
-        self.asked.add(key)
+        self.with_people.add(key)
         self.put("submitted", key.hex(), service, storable(handle), None, *name[:4])
 
     def handles(self, service: str) -> list[str]:
@@ -350,7 +350,7 @@ class Journal(MemoryJournal):
 
     def end_submission(self, key: bytes) -> None:
         self.submissions.pop(key, None)
-        self.asked.discard(key)
+        self.with_people.discard(key)
         self.put("submission ended", key.hex())
 
     # What oracles and reports keep

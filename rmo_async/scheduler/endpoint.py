@@ -1,9 +1,11 @@
 """When a call may leave for an endpoint: its slots, its rate limits, and its outages.
 
 An outage must fail no cell, and yet one prompt that crashes the server must fail alone. So a fault
-counts against a cell only if the call left while its service was believed to be up. Once the faults
-in a row outnumber the calls in flight, the service is paused, and one call at a time probes it.
-If only suspect prompts are left to probe with, a request that has worked before is sent again.
+counts against a cell only if the call left while its service was believed to be up.
+
+Once the faults in a row outnumber the calls in flight, we take the service to be down, and pause
+it. One waiting call at a time is then sent as a probe. A prompt whose probes keep failing may be
+the cause, so if only such prompts are left, we probe with a request that has worked before.
 """
 
 import math
@@ -32,7 +34,7 @@ _PROBES_OF_A_PROMPT = 3
 _PROBE_GROWTH, _PAID_PROBE_FACTOR = 3, 4
 _LEAST_PROBES = 12
 # An address that has never answered is likely wrong. Six minutes still let a server start.
-_PATIENCE_IF_UNHEARD = 0.2
+_PATIENCE_IF_NEVER_ANSWERED = 0.2
 
 
 @dataclass
@@ -220,8 +222,8 @@ class EndpointState:
         return not (call.probe or streak.turned_away)
 
     def _patience(self, retry: Retry) -> float:
-        unheard = retry.max_outage is None and not self._worked
-        return retry.longest_outage * (_PATIENCE_IF_UNHEARD if unheard else 1)
+        never_answered = retry.max_outage is None and not self._worked
+        return retry.longest_outage * (_PATIENCE_IF_NEVER_ANSWERED if never_answered else 1)
 
     def _schedule_probe(self, call: Call, fault: TryAgain, failed: int) -> None:
         retry, paid = call.service.retry, call.units and fault.cost.usd != 0

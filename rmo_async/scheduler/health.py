@@ -1,4 +1,4 @@
-"""How each oracle has behaved: its leanings, its failures, and whether they end the run."""
+"""How each oracle has behaved: its biases, its failures, and whether they end the run."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ _Z_95 = 1.96
 
 
 class HealthCheck:
-    """Fed in the order asked. Failures often come back first, and would look like a majority."""
+    """Tell it of answers in the order asked: failures come back first, and would seem the rule."""
 
     def __init__(self, oracle: Oracle) -> None:
         self._oracle = oracle
@@ -68,17 +68,17 @@ class HealthCheck:
         )
 
     def failed_most(self, *, finished: bool) -> bool:
-        """A run that was cut short may not have retried old failures, so its own must lead too."""
+        """A run that was cut short may not have retried old failures, so it must have new ones."""
         return self._failures.total() > self._verdicts and (finished or self._failures_ahead > 0)
 
     def complaint(self) -> str:
         reason = self._failures.most_common(1)[0][0]
         name, failures = self._oracle.name, self._failures.total()
         asked = failures + self._verdicts
-        return f"Oracle {name!r} gave no verdict on {failures} of {asked} cells: {reason}"
+        return f"Oracle {name!r} gave no verdict on {failures} of {asked} comparisons: {reason}"
 
     def health(self, result: RunResult, cells: int | None) -> Health:
-        """Chosen cells understate biases, so a partial table uses the method's estimates."""
+        """A method picks close pairs, which understates biases, so its estimates are preferred."""
         whole = self._verdicts + self._failures.total() == cells
         return Health(
             self._verdicts,
@@ -115,7 +115,7 @@ class HealthCheck:
         if estimated_score is not None:
             # Ties and soft scores draw a mean score towards a half, but not a share of votes.
             estimate = 0.5 + (estimated_score - 0.5) * self._verdicts / self._decisiveness
-            # Both understate a lean: the share by the choice of cells, the model by its prior.
+            # Both understate the bias, so take the larger of the two.
             share = max(share, min(max(estimate, 0), 1), key=lambda one: abs(one - 0.5))
         return wilson(share, votes, _Z_95)
 

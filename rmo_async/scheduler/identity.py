@@ -149,7 +149,9 @@ async def _changed_verdicts(
         for ticket in tickets
         if ticket.result and abs(now[ticket] - (ticket.result.total or 0)) > _ROUNDING
     }
-    for ticket in [*tickets] * _REPEATS if changes and not oracle.repeatable else ():
+    if not changes or oracle.repeatable:
+        return changes
+    for ticket in [*tickets] * _REPEATS:
         if await score(ticket) != now[ticket]:
             record.noisy = True
             return {}

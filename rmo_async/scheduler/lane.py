@@ -24,9 +24,10 @@ _TIMES_THE_USUAL, _RECENT = 1.5, 64
 # An oracle that works in this process gets at least this long, so that one seed gives one result.
 _SECONDS_IN_PROCESS = 2.0
 # An oracle counts as remote once it has made this many calls, and none was quicker than this.
-_CALLS_TO_TELL, _SECONDS_OF_A_WAIT = 16, 0.01
+_FEWEST_TIMED_CALLS, _QUICKEST_REMOTE_SECONDS = 16, 0.01
 
-PREPARING: ContextVar[int] = ContextVar("place of the ticket being prepared", default=-1)
+PREPARING: ContextVar[int] = ContextVar("preparing", default=-1)
+"""The place of the ticket for which a worker is buying answers. Their calls queue there too."""
 
 
 class Lane:
@@ -52,7 +53,10 @@ class Lane:
         return len(self._idle) == self._started and not self.tickets
 
     def overdue_at(self, ticket: Ticket) -> float:
-        """A person is overdue from the start. A batch never is, nor a call before any has ended."""
+        """When the method may go on without this ticket, if it has asked not to wait for slow ones.
+
+        It never waits for people. It always waits for a batch, and until any call has been timed.
+        """
         if self.oracle.by_people and not self.slow:
             return -math.inf
         if self.slow or not self._durations:
@@ -60,7 +64,7 @@ class Lane:
         started = ticket.started if ticket.call is None else ticket.call.started
         recent = sorted(self._durations)
         allowed = _TIMES_THE_USUAL * recent[(len(recent) - 1) * 9 // 10]
-        if self._in_process or len(recent) < _CALLS_TO_TELL:
+        if self._in_process or len(recent) < _FEWEST_TIMED_CALLS:
             allowed = max(2 * allowed, _SECONDS_IN_PROCESS)
         return (self._clock() if started is None else started) + allowed
 
@@ -114,7 +118,7 @@ class Lane:
                 if call:
                     call.started = started
                     await self._caller.complete(call)
-                    self._in_process |= (call.seconds or 0) < _SECONDS_OF_A_WAIT
+                    self._in_process |= (call.seconds or 0) < _QUICKEST_REMOTE_SECONDS
             # Answers that were in the journal say nothing of how long a new one takes.
             if (seconds := self._clock() - started) > 0.001 or tickets:
                 self._durations.append(seconds)

@@ -21,9 +21,9 @@ class Lookup:
         self._oracles, self._sharing = job.oracles, job.sharing
         self._journal = journal
         self.reopened: dict[bytes, tuple[Ticket, Sequence[Ballot]]] = {}
-        """Stored verdicts of people whose votes no longer count, by key."""
+        """People's stored verdicts whose votes no longer count, which are asked for again."""
         self.intermediate: set[int] = set()
-        """Results that led to an answer without being one: a split group's, or votes recounted."""
+        """Results that were read on the way to an answer: a split group, or votes to recount."""
 
     def find(self, ticket: Ticket, last_result: float = math.inf) -> None:
         """Set the ticket's `key`, and its `answer` if one was stored by `last_result`."""

@@ -1,4 +1,7 @@
-"""The hard budget: every call's worst case is reserved before it is sent, oldest first."""
+"""The hard budget: every call's worst case is reserved before it is sent, oldest first.
+
+Money is counted in `units`, which are picodollars.
+"""
 
 import math
 import threading
@@ -37,7 +40,7 @@ class Cap:
     def refusal(self, calls: int) -> str:
         budget = self._budget
         whose = f"{self._owner}'s budget" if self._owner else "The budget"
-        cap = f"{budget.calls:,} calls" if calls > self.calls else f"${budget.usd:g}"
+        cap = f"{budget.calls:,} calls" if calls > self.calls else dollars(budget.usd or 0)
         span = ", counted over all runs on this journal," if self._carried_over else ""
         why, usd = "", self.unknown_units / UNITS_PER_USD
         if calls <= self.calls and usd > _NOTABLE_SHARE * (budget.usd or 0):
@@ -46,7 +49,7 @@ class Cap:
                 f"{counted(self.unknown_calls, 'call')} whose outcome is unknown, as after a "
                 "server's error or a time-out. The provider may have billed less."
             )
-        return f"{whose} of {cap}{span} does not cover the next request. Raise it to go on.{why}"
+        return f"{whose} of {cap}{span} does not cover the next call. Raise it to go on.{why}"
 
 
 class Account:
@@ -101,7 +104,7 @@ class Account:
         self.least_units = max(self.least_units, units if stated else 2 * units)
 
     def submit(self, attempt: Attempt, sign: int = 1) -> None:
-        """A request in a batch is charged as of unknown outcome, until a sign of -1 undoes that."""
+        """Charge a request in a batch its worst case. Once it is back, undo that with `sign=-1`."""
         self.charge(sign * attempt.calls, sign * attempt.units, Cost(), answered=False)
 
     def spent(self) -> Spend:
@@ -184,23 +187,26 @@ class Ledger:
                 cap.queued_units -= call.units
         return bool(account)
 
-    def reserve(self, call: Call, *, granted: bool = False) -> anyio.Event | None:
+    def reserve(self, call: Call) -> anyio.Event | None:
         """Reserve now if every queued call fits. If not, return an event that `grant` may set."""
         with CAPS_LOCK:
-            for cap in () if granted else self._caps:
+            for cap in self._caps:
                 if cap.queued_calls > cap.calls or cap.queued_units > cap.units:
                     self._waiting[call] = anyio.Event()
                     return self._waiting[call]
-            for cap in self._queued.pop(call).caps:
-                cap.queued_calls -= call.draws
-                cap.queued_units -= call.units
-                cap.held += call.draws
-                cap.held_units += call.units
-                cap.calls -= call.draws
-                cap.units -= call.units
+            self._take_from_caps(call)
+        return None
+
+    def _take_from_caps(self, call: Call) -> None:
+        for cap in self._queued.pop(call).caps:
+            cap.queued_calls -= call.draws
+            cap.queued_units -= call.units
+            cap.held += call.draws
+            cap.held_units += call.units
+            cap.calls -= call.draws
+            cap.units -= call.units
         self.reserved.add(call)
         call.move(RESERVED)
-        return None
 
     def grant(self) -> None:
         """Reserve for the waiting calls that fit. Call it after anything has changed."""
@@ -211,16 +217,18 @@ class Ledger:
 
     def _grant_in_order(self) -> None:
         room = {cap: (cap.calls, cap.units) for cap in self._caps}
-        for age, call in enumerate(sorted(self._queued, key=lambda c: (not c.probe, c.place))):
+        in_order = sorted(self._queued, key=lambda call: (not call.probe, call.place))
+        for call in in_order:
             for cap in self._queued[call].caps:
                 calls, units = room[cap]
                 if call.draws > calls or call.units > units:
-                    if not (age or self.reserved or self.submitted or cap.held):
+                    may_come_free = self.reserved or self.submitted or cap.held
+                    if call is in_order[0] and not may_come_free:
                         self.refused = call, cap.refusal(call.draws)
                     return
                 room[cap] = calls - call.draws, units - call.units
             if granted := self._waiting.pop(call, None):
-                self.reserve(call, granted=True)
+                self._take_from_caps(call)
                 granted.set()
                 if not self._waiting:
                     return

@@ -42,8 +42,8 @@ def run_offline(job: Job, method: Method, name: str) -> RunResult:
     step = stepper.advance([])
     while step:
         try:
-            for request in () if stop else step.ask:
-                ready.append(caller.reply(request))
+            if not stop:
+                ready.extend(map(caller.reply, step.ask))
         except _Stop as error:
             stop = error
         if len(ready) < step.wait:
@@ -67,10 +67,8 @@ def run_offline(job: Job, method: Method, name: str) -> RunResult:
 class _Caller:
     def __init__(self, job: Job) -> None:
         # Nothing is kept, so a name will do for a fingerprint, which can be slow to make.
-        keys, results = (
-            {one.name: VerdictKeys(one, one.name) for one in job.oracles},
-            MemoryJournal(),
-        )
+        keys = {one.name: VerdictKeys(one, one.name) for one in job.oracles}
+        results = MemoryJournal()
         self.ledger = Ledger(job.budget, job.services, {})
         self.votes = VoteRecorder(job, results, self.ledger, self._fail)
         self.new: list[Ticket] = []

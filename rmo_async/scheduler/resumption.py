@@ -1,8 +1,11 @@
 """What a job takes over from the journal: its saved result, or the verdicts to go on from.
 
-There are three ways to go on. A finished job of a built-in method returns the result that it saved.
-A method whose `replays` is False is given all that is stored now, and plans from there. Any other
-starts again from its first step, and the journal answers until it asks for something new.
+There are three ways to go on:
+
+- A finished job of a built-in method returns the result that it saved.
+- A method whose `replays` is False is given all that is stored now, and plans from there.
+- Any other method is replayed. It starts again from its first step, and the journal answers until
+  it asks for something new.
 """
 
 from collections import Counter

@@ -41,10 +41,11 @@ T = TypeVar("T")
 
 _SECONDS_TO_CLOSE = 10
 _STORED_IN_A_TURN = 512
-# A method's steps run in a thread if a recent one took this long, and else on the event loop. The
-# record shrinks by this factor with each step. So a method that refits every few hundred steps
-# stays in the thread, and a quick one leaves it after fifteen.
-_HEAVY_SECONDS, _FADING = 0.005, 0.99
+# A step that takes longer than this would hold up the calls, so the next ones run in a thread.
+# The slowest step's time is multiplied by the factor at each later step, until it is under the
+# limit again. So a method that refits every few hundred steps stays in the thread. Every method
+# starts there, and a quick one leaves after fifteen steps.
+_HEAVY_SECONDS, _DECAY = 0.005, 0.99
 # A pause is only named as the cause of a stop once this many probes have failed.
 _PROBES_OF_AN_OUTAGE = 3
 
@@ -73,14 +74,14 @@ class Runner:
         self._monitor = Monitor(history, run.ledger, watched=bool(on_progress))
         # Always the same thread, since malloc keeps freed memory for each thread that used it.
         self._method_thread = ThreadPoolExecutor(1)
-        self._heaviest_step = _HEAVY_SECONDS / _FADING**15
+        self._heaviest_step = _HEAVY_SECONDS / _DECAY**15
         self._method_returned = False
         self._uncounted: deque[Ticket] = deque()
         """Stored answers. They are counted a few at a time, while the first calls are out."""
 
     async def rank(self, interrupt: Interrupt, notes: Sequence[str]) -> RunResult:
-        job, run = self._run.job, self._run
-        self._run.log.info("run_started", items=len(job.items), oracles=len(job.oracles))
+        run, job = self._run, self._run.job
+        run.log.info("run_started", items=len(job.items), oracles=len(job.oracles))
         if saved := await self._resumption.saved_result():
             result = self._repeat(*saved, notes)
         else:
@@ -93,7 +94,7 @@ class Runner:
             result = await self._conclude(stepper, notes)
         spent = result.spent
         figures = {"calls": spent.calls, "usd": spent.usd, "reused": spent.reused}
-        self._run.log.info("run_ended", stopped=result.stopped, **figures)
+        run.log.info("run_ended", stopped=result.stopped, **figures)
         self._report(result)
         if run.error:
             raise run.error
@@ -166,8 +167,9 @@ class Runner:
         self._run.stop("budget", cause, abandon=True)
 
     async def _drive(self) -> MethodStepper | None:
-        """An error is raised later. Here, the task group would cancel the calls in flight."""
-        run, caller, workers, stepper = self._run, self._caller, self._run.workers, None
+        """An error is kept for later, since raising it here would cancel the calls in flight."""
+        run, caller, workers = self._run, self._caller, self._run.workers
+        stepper = None
         workers.start_soon(caller.commit_and_grant)
         for batches in self._batches.values():
             workers.start_soon(batches.serve)
@@ -197,7 +199,7 @@ class Runner:
         if not resumption.replays:
             self._uncounted.extend(resumption.given)
             self._monitor.verdicts = sum(reply.verdicts for reply in problem.stored)
-        elif self._run.journal.last_earlier_result:
+        elif run.journal.last_earlier_result:
             self._caller.hold()
         return MethodStepper(resumption.method, problem, resumption.method_name)
 
@@ -209,7 +211,7 @@ class Runner:
         replies: list[Reply] | None = []
         while replies is not None:
             self._monitor.verdicts += sum(reply.verdicts for reply in replies)
-            step = await self._step(partial(stepper.advance, replies))
+            step = await self._compute(partial(stepper.advance, replies))
             if step is None:
                 await self._wait_for_the_overdue()
                 self._method_returned = True
@@ -229,17 +231,19 @@ class Runner:
             return
         for lane in self._lanes:
             lane.drop_all_but(late)
-        while not (run.stopped or self._run.ledger.refused or all(one.answer for one in late)):
+        while not (run.stopped or run.ledger.refused or all(one.answer for one in late)):
             await run.changed()
 
-    async def _step(self, work: Callable[[], T]) -> T:
+    async def _compute(self, work: Callable[[], T]) -> T:
+        """Run the method's code, or other slow work, in a thread if that has been worth it."""
+
         def timed() -> T:
             started = time.perf_counter()
             try:
                 return work()
             finally:
                 seconds = time.perf_counter() - started
-                self._heaviest_step = max(self._heaviest_step * _FADING, seconds)
+                self._heaviest_step = max(self._heaviest_step * _DECAY, seconds)
 
         if self._heaviest_step <= _HEAVY_SECONDS:
             return timed()
@@ -251,16 +255,16 @@ class Runner:
         queue, run, monitor = self._queue, self._run, self._monitor
         while True:
             if monitor.due():
-                monitor.record(await self._step(partial(monitor.look, stepper.result)))
-                self._run.journal.commit()
+                monitor.record(await self._compute(partial(monitor.look, stepper.result)))
+                run.journal.commit()
             if run.stopped:
                 return None
             more_to_do = queue.admit() | self._count_stored(_STORED_IN_A_TURN)
-            # The stored answers are counted first, so that a reply that repeats one is known to.
+            # The stored answers are counted first, so that we can tell if a reply repeats one.
             ready = 0 if self._uncounted else queue.collect(0 if step.patient else step.wait)
             enough = ready >= step.wait or (not step.patient and ready and queue.only_overdue_left)
             if enough or more_to_do:
-                self._run.journal.commit()
+                run.journal.commit()
                 await checkpoint()
                 if enough:
                     return queue.give(min(ready, step.wait))
@@ -355,14 +359,14 @@ class Runner:
         if not self._method_returned:
             replies = queue.give(unseen)
             self._monitor.verdicts += sum(reply.verdicts for reply in replies)
-            await self._step(partial(stepper.end, replies))
+            await self._compute(partial(stepper.end, replies))
         self._count_open_votes()
         late = queue.never_sent()
         journal.commit()
         if stepper.takes_every_verdict:
             late = await self._resumption.late(late, self._votes)
-            await self._step(partial(stepper.conclude, list(map(lone_reply, late))))
-        result = await self._step(stepper.result)
+            await self._compute(partial(stepper.conclude, list(map(lone_reply, late))))
+        result = await self._compute(stepper.result)
         stopped, cause = self._why_it_stopped(all_proven=result.share_proven == 1)
         if (submitted := self._run.ledger.submitted) and stopped != "waiting":
             ids = ", ".join(id for batches in self._batches.values() for id in batches.states)
@@ -372,7 +376,7 @@ class Runner:
                 cause = f"{cause} {left}"
             else:
                 notes = [*notes, left]
-        cells, usd = await self._step(partial(self._run.job.everything, journal.mean_prices()))
+        cells, usd = await self._compute(partial(self._run.job.everything, journal.mean_prices()))
         result = replace(
             self._with_all_spending(result),
             stopped=stopped,
@@ -386,11 +390,11 @@ class Runner:
         if journal.path and (quote := getattr(self._resumption.method, "with_journal", None)):
             journal.release_votes()
             journal.commit()
-            result = await self._step(partial(quote, result, journal.path, journal.run))
+            result = await self._compute(partial(quote, result, journal.path, journal.run))
         self._monitor.record(result)
         estimate = stepper.estimate
         score_of = estimate.answer_score if estimate and journal.path else None
-        scores = await self._step(
+        scores = await self._compute(
             lambda: [*self._votes.answer_scores(score_of)] if score_of else []
         )
         self._history.end_run(result, stepper.problem.next_memo, scores)

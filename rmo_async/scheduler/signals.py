@@ -21,13 +21,12 @@ class Interrupt:
     @contextmanager
     def on_signals(self) -> Iterator[None]:
         """Only the main thread may handle signals. Elsewhere this does nothing."""
-        on_main_thread = threading.current_thread() is threading.main_thread()
-        before = {
-            number: signal.signal(number, self._handle)
-            for number in (_SIGNALS if on_main_thread else ())
-            # As under nohup.
-            if not (number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN)
-        }
+        before = {}
+        if threading.current_thread() is threading.main_thread():
+            for number in _SIGNALS:
+                under_nohup = number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN
+                if not under_nohup:
+                    before[number] = signal.signal(number, self._handle)
         try:
             yield
         finally:

@@ -81,7 +81,9 @@ class MethodStepper:
 
     def _tally(self, replies: Sequence[Reply]) -> None:
         """For a method that publishes no order of its own."""
-        for reply in () if self.problem.best_so_far else replies:
+        if self.problem.best_so_far:
+            return
+        for reply in replies:
             request, total, verdicts, *_ = reply.with_retried()
             for item, won in ((request.left, total), (request.right, verdicts - total)):
                 self._won[item] += won

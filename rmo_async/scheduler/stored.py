@@ -1,8 +1,9 @@
 """Finds the journal's verdicts on a job's cells, whichever job bought them.
 
-Only a key can tell whether a verdict is still valid. A call is also stored with the names that it
-was made for, which say where to look, so the work follows the verdicts and not the pairs of items.
-If some are then left over, as when a model is renamed, a small table is searched whole.
+Only a cell's key can tell whether a stored verdict is still valid, but a large job has too many
+cells to make every key. So each call is also stored with the names of its items and prompt, and we
+make keys only for the cells with those names. If some verdicts are then left over, as when a model
+has been renamed, and the table is small, we try every cell after all.
 """
 
 import math
@@ -94,7 +95,9 @@ class StoredVerdicts:
         """Add each live model's stored answers to `texts`, judged or not."""
         job, recall = self.job, _Recall(self, math.inf)
         live = [self._places[one.name] for one in job.suppliers if one.name in self._places]
-        for left in live if self.journal.last_result and len(job.items) > 1 else ():
+        if not self.journal.last_result or len(job.items) < 2:
+            return
+        for left in live:
             right = 0 if left else 1
             for oracle, view in enumerate(job.views):
                 for position in range(len(view.cases(left, right)) if view.finite else 0):
@@ -146,7 +149,7 @@ class StoredVerdicts:
         if ticket.key in journal.submissions and recall.last_result == math.inf:
             return ticket
         reopened = ticket.key in self._lookup.reopened
-        return ticket if ticket.answer or reopened or ticket.key in journal.asked else None
+        return ticket if ticket.answer or reopened or ticket.key in journal.with_people else None
 
     def _requests(self, calls: Sequence[StoredCall]) -> Iterator[Request]:
         """The requests that these calls may have answered."""

@@ -90,7 +90,7 @@ class VoteRecorder:
             check.add_failure(text or "")
         else:
             check.add_verdict(request.pair, total, draws, oracle.lengths(ticket.pair), retried)
-        if check.has_failed:
+        if total is None and check.has_failed:
             self._on_failed(check.complaint())
         if self._file:
             self._put(self._file, ticket, None if total is None else total / draws, text)
@@ -102,10 +102,10 @@ class VoteRecorder:
         self.results.add(result.id)
         if result.id <= self._journal.last_earlier_result:
             account = self._ledger.accounts[self._job.oracles[index].name]
-            account.spend.reused += ticket.draws * (not failed)
+            account.spend.reused += 0 if failed else ticket.draws
             return
         self.replaying = False
-        # A cell that failed before will often fail again, and says little of the oracle.
+        # A call counts once. One that failed before often fails again, through no new fault.
         if not (again or result.flags & SAME_CALL or (failed and result.flags & RETRIED)):
             self.checks[self._job.oracles[index].name].add_call(failed=failed)
 

@@ -143,7 +143,7 @@ async def test_the_cap_covers_what_is_outstanding(run, tmp_path):
     provider, seen = Provider(), []
     provider.at_step = lambda _: seen.append(read_spend(tmp_path / "j").usd)
     ranking = await run(provider, cells(200), usd=1)
-    assert ranking.stopped == "budget" and "$1 " in ranking.cause
+    assert ranking.stopped == "budget" and "$1.00 " in ranking.cause
     assert max(seen) <= 1 and 0.85 < ranking.spent.usd <= 1 and len(provider.batches) <= 7
     assert (await run(provider, cells(200), usd=9)).spent_in_journal.usd == 2
 
