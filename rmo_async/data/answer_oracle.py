@@ -81,9 +81,8 @@ class AnswerOracle(Oracle):
         self._check_images()
 
     def _check_images(self) -> None:
-        text_only = [
-            one.name for one in (self, *self.data.candidates.values()) if not one.takes_images
-        ]
+        text_only = [] if self.takes_images else [self.name]
+        text_only += (name for name, one in self.data.candidates.items() if not one.takes_images)
         if not text_only:
             return
         refusal = f"has an image, and {text_only[0]!r} takes only text."

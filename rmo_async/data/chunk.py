@@ -15,7 +15,7 @@ from rmo_async.errors import InputError
 
 T = TypeVar("T")
 _MEMO_SIZE = 200_000
-_REPEATING = ({str}, {int}, {float}, {bool})
+_REPEATING = {frozenset([kind]) for kind in (str, int, float, bool)}
 
 
 @lru_cache(maxsize=1024)
