@@ -1,4 +1,4 @@
-"""Reads the labels, and finds each labelled pair among the judges' cells."""
+"""Reads the labels, and finds the requests that would judge each labelled pair."""
 
 import random
 from collections import Counter, defaultdict
@@ -27,8 +27,8 @@ from rmo_async.scheduler.job import Job
 _AMBIGUOUS = -1
 
 
-class Case(NamedTuple):
-    """Names one of a prompt's samples, where an id would name them all."""
+class ExactCase(NamedTuple):
+    """Names one case. A prompt's id would name all its samples, if each model answered it twice."""
 
     id: Hashable
 
@@ -53,7 +53,7 @@ class LabelledPair:
     b: str
     labels: list[Label]
     requests: list[tuple[Request | None, Request | None]]
-    """For each judge: with a first, and with b first. None where it has no such cell."""
+    """For each judge: with a first, and with b first. None where it cannot judge that."""
     reference: int | None = None
     """If there are no labels, the judge whose verdicts stand in for them."""
 
@@ -65,7 +65,7 @@ class LabelledPair:
 def read_labels(
     sources: Sequence[Path], labellers: Sequence[str] | None, columns: OwnColumns, data: Dataset
 ) -> tuple[list[Label], list[str]]:
-    """From files of votes, or from one run's journal or folder. Then notes for the user."""
+    """The labels in files of votes, or in one run's journal or folder; and notes for the user."""
     first = journal_at(sources[0])
     if len(sources) == 1 and first.suffix == ".db" and first.is_file():
         return _from_journal(first, labellers, data)
@@ -131,7 +131,7 @@ def _from_journal(
             if not (same := [id for id in ids if all(was_shown(id, *side) for side in sides)]):
                 stale += len(vote.ballots)
                 continue
-            name = Case(same[0])
+            name = ExactCase(same[0])
         labels += [
             Label(name, vote.left, vote.right, ballot.score, 1, ballot.voter, chosen)
             for ballot in vote.ballots
@@ -151,18 +151,18 @@ def _judged_everything(journal: Path) -> bool:
 
 
 def labelled_pairs(labels: Sequence[Label], job: Job) -> tuple[list[LabelledPair], list[str]]:
-    """In a random order, so that a check that stops early has a fair sample. Then notes."""
+    """The pairs and notes. The order is random, so a check that stops early has a fair sample."""
     grouped = defaultdict(list)
     for label in labels:
         if label.left > label.right:
             label = label._replace(left=label.right, right=label.left, score=1 - label.score)
-        grouped[label[:3]].append(label)
-    cells, lost = Cells(job), Counter[str]()
+        grouped[label.prompt, label.left, label.right].append(label)
+    finder, lost = RequestFinder(job), Counter[str]()
     pairs: dict[tuple[object, ...], LabelledPair] = {}
     for (prompt, a, b), own in grouped.items():
-        requests = [cells.both_orders(judge, prompt, a, b) for judge in range(len(job.oracles))]
+        requests = [finder.both_orders(judge, prompt, a, b) for judge in range(len(job.oracles))]
         pair = LabelledPair(a, b, [], requests)
-        if unknown := {a, b} - cells.items.keys():
+        if unknown := {a, b} - finder.items.keys():
             lost[f"the settings have no model {quoted(min(unknown))}"] += len(own)
         elif any(request.case == _AMBIGUOUS for request in pair.asked):
             lost["their prompt has several answers by one model"] += len(own)
@@ -180,7 +180,9 @@ def labelled_pairs(labels: Sequence[Label], job: Job) -> tuple[list[LabelledPair
     return found, notes
 
 
-class Cells:
+class RequestFinder:
+    """Finds a judge's request from the names in a label."""
+
     def __init__(self, job: Job) -> None:
         self._job = job
         self.items = {name: place for place, name in enumerate(job.items)}
@@ -196,6 +198,7 @@ class Cells:
             return None
         pair = self.items[left], self.items[right]
         cases = self._job.views[judge].cases(*pair)
+        # Most pairs share one list of cases. It is kept here, so that no other takes its id.
         if (shared := (judge, id(cases))) not in self._places:
             self._places[shared] = cases, _places(self._job.oracles[judge], cases)
         place = self._places[shared][1].get(prompt)
@@ -217,7 +220,8 @@ def _places(oracle: Oracle, cases: Sequence[Hashable]) -> dict[Hashable, int]:
 
 
 def _names(oracle: Oracle, case: Hashable) -> Iterator[Hashable]:
-    yield Case(case)
+    """The most exact first. If a name fits two cases, the one that it fits more exactly wins."""
+    yield ExactCase(case)
     source = oracle.source_id(case)
     yield _name(case if source is None else source)
     yield id_of_text(str(source))

@@ -47,8 +47,9 @@ def check_result(
         notes.append(f"No other judge has the criterion and prompts of {listed(left_out)}.")
     labellers = measure_labellers(evidence)
     if labellers.pairs and not named:
-        notes.append("The labels name no voters, so each of a pair's is taken as another's.")
-    ranked = sorted(judges.items(), key=lambda one: -one[1].kappa.value if one[1].kappa else 2)
+        notes.append("The labels name no voters, so two labels on one pair count as two people's.")
+    # A judge with no kappa comes last.
+    ranked = sorted(judges.items(), key=lambda one: -one[1].kappa.value if one[1].kappa else np.inf)
     labelled = [
         _pair_labels(job, pair, counts)
         for pair, counts in zip(pairs, evidence.labels.tolist(), strict=True)
@@ -83,7 +84,7 @@ def _failed_calls(job: Job, judge: int, failed: Collection[Request]) -> int:
 def with_reasons_and_prices(
     result: CheckResult, job: Job, pairs: Sequence[LabelledPair], journal: Path, run: int
 ) -> CheckResult:
-    """A method is sent only scores, so these come from the journal as the check ends."""
+    """A method is sent only scores, so the rest comes from the journal as the check ends."""
     votes = defaultdict[tuple[str | None, ...], list[Vote]](list)
     for vote in read_votes(journal, run=run):
         votes[vote.oracle, vote.case, vote.left, vote.right].append(vote)
@@ -158,6 +159,7 @@ def _evidence(
             by_voter[label.voter][int(np.sign(0.5 - label.score)) + 1] += label.votes
         counts = np.reshape(list(by_voter.values()), (-1, 3))
         labels[at] = total = counts.sum(axis=0)
+        # Two labels by one voter say nothing of how well people agree, so they are taken out.
         own = counts.T @ counts if named else np.diag(np.minimum(total, total**2))
         label_pairs[at] = np.outer(total, total) - own
 
@@ -178,6 +180,7 @@ def _evidence(
     )
     if pairs[0].reference is None:
         return LabelledScores(prompt, labels, label_pairs, longer, verdicts)
+    # With no labels, the reference judge's verdicts in both orders stand in for them.
     said = outcomes(np.array([verdicts[at, pair.reference] for at, pair in enumerate(pairs)]))
     swapped = said[:, ::-1, ::-1]
     return LabelledScores(
@@ -188,6 +191,7 @@ def _evidence(
 def _disagreements(
     names: Sequence[str], pairs: Sequence[PairLabels], evidence: LabelledScores
 ) -> Iterator[Disagreement]:
+    # How far a is ahead of b, from -0.5 to 0.5: first by the labels, and then by each judge.
     labels = evidence.labels.sum(axis=1)
     labelled = evidence.labels @ [0.5, 0, -0.5] / np.where(labels > 0, labels, np.inf)
     leads = (evidence.scores - 0.5) * [1, -1]

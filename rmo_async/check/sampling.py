@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import islice, pairwise
 
-from rmo_async.check.labels import Case, Cells, LabelledPair
+from rmo_async.check.labels import ExactCase, LabelledPair, RequestFinder
 from rmo_async.check.prices import case_of
 from rmo_async.errors import InputError
 from rmo_async.protocol import OracleView, Pair, Request
@@ -21,7 +21,7 @@ def sampled_pairs(job: Job, count: int) -> list[LabelledPair]:
 
     Each other judge is compared with the first such judge that has its criterion and its prompts.
     """
-    cells, pairs = Cells(job), []
+    finder, pairs = RequestFinder(job), []
     covered = defaultdict[str | None, set[Hashable]](set)
     for reference, view in enumerate(job.views):
         cases = _all_cases(view, len(job.items))
@@ -32,7 +32,7 @@ def sampled_pairs(job: Job, count: int) -> list[LabelledPair]:
         for case, (left, right) in _sample(cases, len(job.items), count, job.seed):
             a, b = job.items[left], job.items[right]
             requests = [
-                cells.both_orders(judge, Case(case), a, b)
+                finder.both_orders(judge, ExactCase(case), a, b)
                 if view.criterion is None or other.criterion in criteria
                 else (None, None)
                 for judge, other in enumerate(job.views)
@@ -77,10 +77,12 @@ def _nth_pair(number: int) -> Pair:
 
 def put_in_groups(job: Job, pairs: Sequence[LabelledPair]) -> None:
     """Where a judge orders groups, show it each pair in a full group, and then in its reverse."""
-    cells = Cells(job)
+    finder = RequestFinder(job)
     for judge, view in enumerate(job.views):
+        if view.answers_per_call <= 2:
+            continue
         by_case = defaultdict[Hashable, list[tuple[LabelledPair, Request, Request]]](list)
-        for pair in pairs if view.answers_per_call > 2 else ():
+        for pair in pairs:
             ahead, behind = pair.requests[judge]
             if ahead and behind:
                 by_case[case_of(job, ahead)].append((pair, ahead, behind))
@@ -89,7 +91,7 @@ def put_in_groups(job: Job, pairs: Sequence[LabelledPair]) -> None:
             draw = random.Random(f"{job.seed} {case!r}")
             groups = _covering(sorted({x.pair for _, x, _ in asked}), view.answers_per_call)
             for group in groups:
-                others = _others(job, cells, judge, case, group, draw)
+                others = _others(job, finder, judge, case, group, draw)
                 group += list(islice(others, view.answers_per_call - len(group)))
                 draw.shuffle(group)
             for pair, ahead, behind in asked:
@@ -116,10 +118,15 @@ def _covering(pairs: Sequence[Pair], size: int) -> list[list[int]]:
 
 
 def _others(
-    job: Job, cells: Cells, judge: int, case: Hashable, group: list[int], draw: random.Random
+    job: Job,
+    finder: RequestFinder,
+    judge: int,
+    case: Hashable,
+    group: list[int],
+    draw: random.Random,
 ) -> Iterator[int]:
     """The items that could fill a group up, in random order."""
     member = job.items[group[0]]
     for item in draw.sample(range(len(job.items)), len(job.items)):
-        if item not in group and cells.find(judge, Case(case), member, job.items[item]):
+        if item not in group and finder.find(judge, ExactCase(case), member, job.items[item]):
             yield item

@@ -10,6 +10,7 @@ from rmo_async.cli.printing import print_as_asked
 from rmo_async.errors import InputError
 from rmo_async.history.comparison import compare
 from rmo_async.history.runs import leaderboards_before
+from rmo_async.history.wording import comparison_document, comparison_json
 from rmo_async.journal.reader import list_runs, read_run
 
 _NUMBERED = re.compile(r"(?:(.+):)?([0-9]{1,18})")
@@ -22,7 +23,7 @@ def run(args: argparse.Namespace) -> int:
     if old is None:
         old = _last(journal) if args.new and journal != later_journal else _before(journal, new)
     comparison = compare((journal, old), (later_journal, new))
-    print_as_asked(args, comparison.to_dict(), comparison.blocks())
+    print_as_asked(args, comparison_json(comparison), comparison_document(comparison))
     return Exit.OK
 
 

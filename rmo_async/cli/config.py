@@ -1,4 +1,4 @@
-"""The keys of rmo.toml, validated without reading data or running the user's code."""
+"""A whole rmo.toml, validated without reading data or running the user's code."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -6,39 +6,15 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt
-
-from rmo_async.budget import Budget
 from rmo_async.cli.toml_file import parse_toml
-from rmo_async.cli.validation import unknown_key, validated
+from rmo_async.cli.validation import TopLevelKeys, unknown_key, validated
 from rmo_async.cli.variables import expanded, paths_in
-from rmo_async.data.settings import DataSettings
 from rmo_async.errors import InputError, errors_in, suggest
 from rmo_async.methods.registry import method_class
 from rmo_async.plugins import LiveSettings, OracleSettings
-from rmo_async.protocol import Method, Until
+from rmo_async.protocol import Method
 
 Settings = TypeVar("Settings", OracleSettings, LiveSettings)
-
-
-class TopLevelKeys(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    method: str = "win-rate"
-    method_options: dict[str, Any] = {}
-    items: list[str] | None = None
-    top: StrictInt | None = Field(None, gt=0)
-    delta: float = Field(0.05, gt=0, lt=1)
-    tolerance: float | None = Field(None, ge=0, lt=1)
-    until: Until = "stable"
-    style_control: StrictBool = False
-    baseline: str | None = None
-    reuse: list[str] = []
-    seed: StrictInt = Field(0, ge=0)
-    budget: Budget = Budget()
-    data: DataSettings | None = None
-    oracles: list[dict[str, Any]] = []
-    candidates: list[dict[str, Any]] = []
 
 
 @dataclass(frozen=True)
@@ -60,8 +36,11 @@ class Config:
     """The files and the data that it names, as written, for the report."""
 
 
-def parse_config(text: str, folder: Path) -> Config:
-    """Validate all or part of an rmo.toml, whose paths are relative to `folder`."""
+def parse_config(text: str, folder: Path, method: Method | None = None) -> Config:
+    """Validate all or part of an rmo.toml, whose paths are relative to `folder`.
+
+    With a `method`, the file's own is not loaded.
+    """
     table = parse_toml(text)
     sources = {}
     if "reuse" in table:
@@ -84,7 +63,7 @@ def parse_config(text: str, folder: Path) -> Config:
     return Config(
         keys,
         folder,
-        _method(keys, folder),
+        method or _method(keys, folder),
         list(_services("oracles", OracleSettings, keys.oracles, folder)),
         list(_services("candidates", LiveSettings, keys.candidates, folder)),
         {place: named for place, named in sources.items() if named},

@@ -14,7 +14,7 @@ FIRST_PLACE_BONUS = 0.15
 """Like many real judges, this one leans a little towards the answer that it reads first."""
 
 
-class Model(NamedTuple):
+class DemoModel(NamedTuple):
     name: str
     accuracy: float
     shows_working: float
@@ -24,11 +24,11 @@ class Model(NamedTuple):
 
 
 MODELS = [
-    Model("osprey", 0.96, 0.9, 0.0060, 4.0),
-    Model("heron", 0.80, 0.7, 0.0009, 1.6),
-    Model("otter", 0.62, 0.4, 0.0004, 1.1),
-    Model("marmot", 0.60, 0.4, 0.0012, 2.2),
-    Model("wren", 0.35, 0.1, 0.0001, 0.4),
+    DemoModel("osprey", 0.96, 0.9, 0.0060, 4.0),
+    DemoModel("heron", 0.80, 0.7, 0.0009, 1.6),
+    DemoModel("otter", 0.62, 0.4, 0.0004, 1.1),
+    DemoModel("marmot", 0.60, 0.4, 0.0012, 2.2),
+    DemoModel("wren", 0.35, 0.1, 0.0001, 0.4),
 ]
 WORDINGS = [
     "It's {}.",

@@ -17,11 +17,11 @@ def run(args: argparse.Namespace) -> int:
         for name in ("gate.json", "gate.md"):
             (out / name).unlink(missing_ok=True)
     gate = Gate(args.candidate, args.baseline, args.margin)
-    plan = load_plan(args.settings, for_one_pair=True)
+    plan = load_plan(args.settings, gate=gate)
     pair = [gate.candidate, gate.baseline]
     known = {*plan.job.items, *plan.data.models}.union(*(x.items for x in plan.job.oracles))
     for item in pair:
         if item not in known:
             raise InputError(f"{args.settings} has no model {item!r}. {suggest(item, known)}")
     job = replace(plan.job, items=pair, top=None, baseline=None)
-    return execute(replace(plan, job=job, method=gate), out, args)
+    return execute(replace(plan, job=job), out, args)

@@ -30,21 +30,21 @@ class Plan:
     reuse: Sequence[Path]
 
 
-def load_plan(path: Path, *, for_one_pair: bool = False) -> Plan:
+def load_plan(path: Path, *, gate: Method | None = None) -> Plan:
     with errors_in(path), redirect_stdout(sys.stderr):
-        config = parse_config(read_text(path), path.parent)
-        return make_plan(_keeping_prompts(config) if for_one_pair else config)
+        config = parse_config(read_text(path), path.parent, gate)
+        return _plan(_keeping_prompts(config) if gate else config)
 
 
 def _keeping_prompts(config: Config) -> Config:
-    """A third model often fails on the hardest prompts, so a pair must not lose those with it."""
+    """A gate keeps the prompts that a third model failed to answer: they are often the hardest."""
     if not (data := config.keys.data) or data.missing != "drop":
         return config
     data = data.model_copy(update={"missing": "keep"})
     return replace(config, keys=config.keys.model_copy(update={"data": data}))
 
 
-def make_plan(config: Config) -> Plan:
+def _plan(config: Config) -> Plan:
     keys, folder, method = config.keys, config.folder, config.method
     if not config.oracles:
         raise InputError("it names no judge. Add one under [[oracles]].")
@@ -68,19 +68,19 @@ def make_plan(config: Config) -> Plan:
         style_control=keys.style_control,
         baseline=keys.baseline,
     )
-    notes = [*data.notes, *job.notes]
     method = user_method(method, folder) if isinstance(method, ObjectReference) else method
     reuse = [folder / Path(place).expanduser() for place in keys.reuse]
-    notes = list(dict.fromkeys(notes))
+    notes = list(dict.fromkeys([*data.notes, *job.notes]))
     return Plan(job, method, data, notes, config.sources, _inputs(config), reuse)
 
 
 def _inputs(config: Config) -> list[Path]:
-    tables = (
-        vars(table) for table in (config.keys.data, *config.oracles) if isinstance(table, BaseModel)
-    )
-    values = (x if isinstance(x, list) else [x] for table in tables for x in table.values())
-    return [path for value in values for path in value if isinstance(path, Path)]
+    """The files that the data and the oracles read."""
+    tables = [one for one in (config.keys.data, *config.oracles) if isinstance(one, BaseModel)]
+    paths = []
+    for value in (value for table in tables for value in vars(table).values()):
+        paths += value if isinstance(value, list) else [value]
+    return [path for path in paths if isinstance(path, Path)]
 
 
 def _data(config: Config) -> Dataset:

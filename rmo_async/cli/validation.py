@@ -5,20 +5,47 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_type_hints
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    StrictBool,
+    StrictInt,
+    TypeAdapter,
+    ValidationError,
+)
 from pydantic_core import ErrorDetails
 
+from rmo_async.budget import Budget
+from rmo_async.data.settings import DataSettings
 from rmo_async.errors import InputError, suggest
+from rmo_async.protocol import Until
 
 T = TypeVar("T")
 
-_TOP_LEVEL = (
-    *("method", "items", "top", "delta", "tolerance", "until"),
-    *("style_control", "baseline", "reuse", "seed"),
-)
 _SHOWN_ERRORS = 5
 _UNKNOWN = {"extra_forbidden", "unexpected_keyword_argument"}
 _NOT_A_TABLE = {"model_type", "dataclass_type", "dict_type"}
+
+
+class TopLevelKeys(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    method: str = "win-rate"
+    method_options: dict[str, Any] = {}
+    items: list[str] | None = None
+    top: StrictInt | None = Field(None, gt=0)
+    delta: float = Field(0.05, gt=0, lt=1)
+    tolerance: float | None = Field(None, ge=0, lt=1)
+    until: Until = "stable"
+    style_control: StrictBool = False
+    baseline: str | None = None
+    reuse: list[str] = []
+    seed: StrictInt = Field(0, ge=0)
+    budget: Budget = Budget()
+    data: DataSettings | None = None
+    oracles: list[dict[str, Any]] = []
+    candidates: list[dict[str, Any]] = []
 
 
 def validated(kind: type[T], table: Mapping[str, Any], folder: Path) -> T:
@@ -38,7 +65,7 @@ def validated(kind: type[T], table: Mapping[str, Any], folder: Path) -> T:
 def unknown_key(key: str, known: Collection[str]) -> str:
     """What to tell the user after "unknown key"."""
     word = key.lower().replace("-", "_")
-    if word in _TOP_LEVEL and word not in known:
+    if word in TopLevelKeys.model_fields and word not in known:
         return "It belongs at the top of the file, above the first [table]."
     return suggest(word, known) if known else "This table takes no keys."
 

@@ -31,6 +31,10 @@ class InputChanges:
     settings_changed: dict[str, tuple[Any, Any]]
 
     @property
+    def new_answers(self) -> dict[str, int]:
+        return {item: count for item, count in self.answers_changed.items() if count}
+
+    @property
     def judging_changed(self) -> bool:
         return bool(self.judges_added or self.judges_removed or self.judges_changed)
 
@@ -49,15 +53,18 @@ def input_changes(
             # With several samples of an answer, two runs may each have judged only some.
             changed[item] = changed.get(item, 0) + one.isdisjoint(other)
     old_prompts, new_prompts = ({prompt for _, prompt in run} for run in (before, after))
+    judges_added, judges_removed, judges_changed = judge_changes(old, new)
     return InputChanges(
-        [item for item in new_items if item not in old_items],
-        [item for item in old_items if item not in new_items],
-        changed,
-        [item for item in new_items if item in old_items and item not in changed],
-        len(new_prompts - old_prompts) if then and now else None,
-        len(old_prompts - new_prompts) if then and now else None,
-        *judge_changes(old, new),
-        {x: (old[x], new[x]) for x in _SETTINGS if x in old and x in new and old[x] != new[x]},
+        models_added=[item for item in new_items if item not in old_items],
+        models_removed=[item for item in old_items if item not in new_items],
+        answers_changed=changed,
+        answers_unknown=[item for item in new_items if item in old_items and item not in changed],
+        prompts_added=len(new_prompts - old_prompts) if then and now else None,
+        prompts_removed=len(old_prompts - new_prompts) if then and now else None,
+        judges_added=judges_added,
+        judges_removed=judges_removed,
+        judges_changed=judges_changed,
+        settings_changed={key: (old[key], new[key]) for key in _SETTINGS if old[key] != new[key]},
     )
 
 

@@ -9,10 +9,11 @@ from typing import NamedTuple
 from rmo_async.ranking import Ranking
 from rmo_async.results.findings import Interval, Standing
 
-# A model whose answers are the same gets this much of the share of delta that another gets.
+# Delta is split among the models. One whose answers did not change is unlikely to have moved, so
+# its share is only this much of another's.
 _SHARE_IF_UNCHANGED = 0.02
-# The rest of delta is a margin. The runs' intervals are approximate, and with all of it, runs that
-# judged a fifth of a small table had a false move in 7% of comparisons.
+# Only this much of delta is used, because the runs' intervals are approximate. With all of it, runs
+# that judged a fifth of a small table had a false move in 7% of comparisons.
 _SHARE_OF_DELTA = 0.5
 
 

@@ -61,13 +61,11 @@ def records(journal: Path) -> list[dict[str, Any]]:
 
 
 def _changes(old: RunSummary, new: RunSummary) -> list[str]:
-    """Those that the settings show. Answers and prompts take a pass over the verdicts."""
+    """Only those that the settings show. Finding new answers would mean reading every verdict."""
     before, after = set(old.settings["items"]), set(new.settings["items"])
-    return [
-        *["judging changed"] * any(judge_changes(old.settings, new.settings)),
-        *(f"{item} joined" for item in sorted(after - before)),
-        *(f"{item} left" for item in sorted(before - after)),
-    ]
+    judging = ["judging changed"] if any(judge_changes(old.settings, new.settings)) else []
+    joined = [f"{item} joined" for item in sorted(after - before)]
+    return judging + joined + [f"{item} left" for item in sorted(before - after)]
 
 
 def table(runs: Sequence[dict[str, Any]]) -> Table:
@@ -79,12 +77,12 @@ def _row(run: dict[str, Any]) -> list[str]:
     result = ": ".join(filter(None, [run["kind"], run["decision"]]))
     if run["kind"] == "leaderboard":
         result = f"{shortened(run['order'][0], 40)} is first" if run["order"] else "no result"
-    notes = [
-        *[f"stopped: {run['stopped']}"] * (run["stopped"] not in ("done", "live")),
-        *["under way"] * (run["stopped"] == "live"),
-        *[f"repeats run {run['repeats']}"] * bool(run["repeats"]),
-        *(shortened(change, 50) for change in run["changes"]),
-    ]
+    notes = []
+    if run["stopped"] != "done":
+        notes.append("under way" if run["stopped"] == "live" else f"stopped: {run['stopped']}")
+    if run["repeats"]:
+        notes.append(f"repeats run {run['repeats']}")
+    notes += [shortened(change, 50) for change in run["changes"]]
     counts = len(run["items"]), run["prompts"], run["calls"]
     return [
         str(run["run"]),
@@ -92,5 +90,5 @@ def _row(run: dict[str, Any]) -> list[str]:
         result,
         *("" if count is None else f"{count:,}" for count in counts),
         dollars(run["usd"]) if run["usd"] else "",
-        listed(notes) if notes else "",
+        listed(notes),
     ]

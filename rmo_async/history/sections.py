@@ -9,6 +9,7 @@ from pathlib import Path
 from rmo_async.history.comparison import compare
 from rmo_async.history.inputs import judge_changes
 from rmo_async.history.runs import leaderboards_before
+from rmo_async.history.wording import comparison_document
 from rmo_async.journal.reader import list_runs
 from rmo_async.journal.records import RunSummary
 from rmo_async.journal.timeline import read_fields
@@ -29,7 +30,7 @@ def history_sections(journal: Path, run: int) -> list[Section]:
     earlier = [one for one in leaderboards_before(runs, this.repeats or run) if not one.repeats]
     if not (earlier and this.kind == "leaderboard" and this.informed):
         return []
-    headline, *rest = compare((journal, earlier[-1].run), (journal, run)).blocks()
+    headline, *rest = comparison_document(compare((journal, earlier[-1].run), (journal, run)))
     return [
         Section("change", f"Since run {earlier[-1].run}", [str(headline), *rest]),
         Section("trend", "Over time", [*_trend(journal, [*earlier, this][-_MOST_RUNS:])]),
@@ -38,17 +39,20 @@ def history_sections(journal: Path, run: int) -> list[Section]:
 
 def _trend(journal: Path, runs: Sequence[RunSummary]) -> Iterator[PageBlock]:
     results = read_fields(journal, [one.run for one in runs], "baseline", "standings")
-    baseline = results[runs[-1].run][0]
-    runs = [one for one in runs if one.run in results and results[one.run][1]]
-    anchored = [one for one in runs if baseline and results[one.run][0] == baseline]
+    baselines = {run: baseline for run, (baseline, _) in results.items()}
+    standings = {run: rows for run, (_, rows) in results.items() if rows}
+    baseline, runs = baselines[runs[-1].run], [one for one in runs if one.run in standings]
+    # Ratings are on one scale only among runs with the same baseline.
+    anchored = [one for one in runs if baseline and baselines[one.run] == baseline]
     rated = len(anchored) > 1
-    if len(runs := anchored if rated else runs) < 2:
+    runs = anchored if rated else runs
+    if len(runs) < 2:
         return
     across = {one.run: 100 * place / (len(runs) - 1) for place, one in enumerate(runs)}
     # From the last run back, so that today's leaders come first, and then those who left last.
     series = defaultdict[str, list[tuple[int, float]]](list)
     for one in reversed(runs):
-        for item, row in results[one.run][1].items():
+        for item, row in standings[one.run].items():
             value = row["rating"]["value"] if rated else 100 * row["win_rate"]["value"]
             series[item].append((one.run, value))
     shown, unit = list(series.items())[:_MOST_LINES], "" if rated else "%"
@@ -63,7 +67,7 @@ def _trend(journal: Path, runs: Sequence[RunSummary]) -> Iterator[PageBlock]:
         (across[old.run] + across[new.run]) / 2
         for old, new in pairwise(runs)
         if any(judge_changes(old.settings, new.settings))
-        or old.settings.get("style_control", False) != new.settings.get("style_control", False)
+        or old.settings["style_control"] != new.settings["style_control"]
     ]
     names = short_names((item for item, _ in shown), 40)
     yield Trend(
@@ -75,12 +79,19 @@ def _trend(journal: Path, runs: Sequence[RunSummary]) -> Iterator[PageBlock]:
         lines=[(names[item], [point(*one) for one in values]) for item, values in shown],
         breaks=breaks,
     )
-    scale = (
-        "The baseline keeps the scale in place, so a checkpoint that has left can be read against "
-        "a later one."
-        if rated
-        else "A win rate also moves when rivals join or leave. Set a baseline for a fixed scale."
-    )
-    dashes = " A dashed line marks a change of the judging or of style control." * bool(breaks)
-    cut = f" It shows {len(shown)} of {len(series):,} items." * (len(series) > len(shown))
-    yield Footnote(f"{scale} The dots are estimates, so a small step may be noise.{dashes}{cut}")
+    yield Footnote(" ".join(_caption(rated, bool(breaks), len(shown), len(series))))
+
+
+def _caption(rated: bool, has_breaks: bool, shown: int, items: int) -> Iterator[str]:
+    if rated:
+        yield (
+            "The baseline keeps the scale in place, so a checkpoint that has left can be read "
+            "against a later one."
+        )
+    else:
+        yield "A win rate also moves when rivals join or leave. Set a baseline for a fixed scale."
+    yield "The dots are estimates, so a small step may be noise."
+    if has_breaks:
+        yield "A dashed line marks a change of the judging or of style control."
+    if shown < items:
+        yield f"It shows {shown} of {items:,} items."

@@ -100,8 +100,8 @@ def _jackknife(statistic: Statistic, counts: Floats) -> tuple[float, float]:
 
 
 def _clustered_interval(value: float, variance: float, prompts: int, most: float) -> Interval:
-    """A sample that has missed a rare kind of prompt looks calm. So each end is worked out as if
-    the sample also held part of a prompt on which every pair pulled that way."""
+    """A sample that has missed a rare kind of prompt has too small a variance. So each end is
+    worked out as if it also held half a prompt on which every pair went that way."""
     if prompts < 2:
         return Interval(value, 0.0, 1.0)
     ends = []
