@@ -18,9 +18,11 @@ def out_folder(args: argparse.Namespace) -> Path:
 
 
 def existing_journal(place: Path) -> Path:
-    if not (journal := journal_at(place)).is_file():
-        raise InputError(f"There is no {place / JOURNAL}. Name the output folder of an `rmo run`.")
-    return journal
+    """`place` is a journal, an output folder, or the folder that has the settings."""
+    for journal in (journal_at(place), place / OUT / JOURNAL):
+        if journal.is_file():
+            return journal
+    raise InputError(f"There is no {place / JOURNAL}. Name the output folder of an `rmo run`.")
 
 
 def check_writable(out: Path) -> None:

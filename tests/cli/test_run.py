@@ -208,6 +208,7 @@ def test_a_folder_stands_for_its_settings_and_a_journal_for_its_folder(rmo):
     Path("my [job]/rmo.toml").write_text("[budget]\ncalls = 2\n" + SIMULATED)
     assert rmo("run", "my [job]").code == 0
     assert rmo("report", "my [job]/rmo-out/journal.db").code == 0
+    assert rmo("history", "my [job]").code == 0
 
 
 @pytest.mark.parametrize("words", [("fit", "votes.csv"), ("run", "--dry-run")])
