@@ -73,7 +73,6 @@ class VoteIndex:
         self.criteria = sorted({judge.criterion for judge in judges.values()} - {""})
         self._votes = self._coded(_NO_VOTES)
         self._reasons, self._texts = SearchableTexts(), SearchableTexts()
-        self._searched: tuple[str, Mask] | None = None
 
     def catch_up(self) -> None:
         parts, last = [self._votes], int(self._votes["row"].max(initial=0))
@@ -88,7 +87,7 @@ class VoteIndex:
             fresh = np.unique(votes[column][len(self._votes[column]) :]).tolist()
             values = read_texts(self.journal, [id for id in fresh if id not in self._texts])
             self._texts.add((id, words(value)) for id, value in values.items())
-        self._votes, self._searched = votes, None
+        self._votes = votes
 
     def _coded(self, read: Mapping[str, Sequence[Any]]) -> Votes:
         """The journal's columns as arrays, with a code in place of each name."""
@@ -148,7 +147,7 @@ class VoteIndex:
         turned = (scores > 0.5) & (not named)
         scores = np.where(turned, 1 - scores, scores)
 
-        wanted = self._found(filters.search)[chosen]
+        wanted = self._found(filters.search, np.flatnonzero(chosen))[chosen]
         if filters.outcome == "failed":
             wanted &= np.isnan(votes["score"])
         elif filters.outcome == "flipped":
@@ -166,7 +165,7 @@ class VoteIndex:
         if filters.search:
             # No key is above 2, so this puts a prompt with that id before all others.
             order[matches.of[self._on_prompt(filters.search.strip())[chosen]]] -= 3
-        shown = found[_lowest(order[found], page)]
+        shown = found[np.argsort(order[found], kind="stable")[page]]
 
         names, listed = list(self.items), []
         for match, vote in zip(shown, self._read(votes["row"][example[shown]]), strict=True):
@@ -263,20 +262,17 @@ class VoteIndex:
             first = votes["right"] == self.items.get(filters.opponent, -1)
         return _from_side(votes, first)
 
-    def _found(self, search: str) -> Mask:
-        """The votes that have each term in their prompt, its id, their answers or their reason."""
-        if not self._searched or self._searched[0] != search:
-            votes, rest = self._votes, np.arange(len(self._votes["row"]))
-            for term in search_terms(search):
-                has = self._on_prompt(term)[rest]
-                texts = np.stack([votes[column][rest] for column in _TEXTS])
-                has |= self._texts.holding(term, texts).any(axis=0)
-                has[~has] = self._reasons.holding(term, votes["reason"][rest[~has]])
-                rest = rest[has]
-            found = self._on_prompt(search.strip())
-            found[rest] = True
-            self._searched = search, found
-        return self._searched[1]
+    def _found(self, search: str, rest: Codes) -> Mask:
+        """Which of these votes have each term in their prompt, its id, answers or reason."""
+        for term in search_terms(search):
+            has = self._on_prompt(term)[rest]
+            texts = np.stack([self._votes[column][rest] for column in _TEXTS])
+            has |= self._texts.holding(term, texts).any(axis=0)
+            has[~has] = self._reasons.holding(term, self._votes["reason"][rest[~has]])
+            rest = rest[has]
+        found = self._on_prompt(search.strip())
+        found[rest] = True
+        return found
 
 
 def _from_side(votes: Votes, first: Mask) -> Votes:
@@ -304,10 +300,3 @@ def _vote_scores(votes: Votes) -> VoteScores:
 def _samples(matches: Groups, votes: Votes) -> Groups:
     answers = grouped(votes["model_text"], votes["opponent_text"])
     return grouped(matches.of, votes["id"], answers.of)
-
-
-def _lowest(values: Floats, page: slice) -> Codes:
-    """`argsort(values)[page]`, without sorting those that come after the page."""
-    edge = np.partition(values, page.stop)[page.stop] if page.stop < len(values) else np.inf
-    below, level = np.flatnonzero(values < edge), np.flatnonzero(values == edge)
-    return np.append(below[np.argsort(values[below], kind="stable")], level)[page]

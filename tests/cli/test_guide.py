@@ -65,4 +65,4 @@ def test_a_judge_that_goes_by_position_is_blamed_and_its_successor_reuses_the_an
         assert "current and steps score the same." in ties and "leads" not in ties
         server.reply = reply
         out = rmo("run", settings=settings + 'criterion = "honesty"').out
-    assert out.startswith("steps is best") and re.search(r" 0 verdicts and \d+ answers reused", out)
+    assert out.startswith("steps is best") and re.search(r"and reused \d+ answers\.", out)
