@@ -1,5 +1,6 @@
 """A check's result, from its labelled pairs and their verdicts."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -151,27 +152,9 @@ def _evidence(
     job: Job, pairs: Sequence[LabelledPair], scores: Mapping[Request | None, float], named: bool
 ) -> LabelledScores:
     prompts: dict[Hashable, int] = {}
-    prompt, longer = np.zeros(len(pairs), np.intp), np.zeros(len(pairs))
-    labels, label_pairs = np.zeros((len(pairs), 3)), np.zeros((len(pairs), 3, 3))
-    for at, pair in enumerate(pairs):
-        by_voter = defaultdict[Hashable, Floats](lambda: np.zeros(3))
-        for label in pair.labels:
-            by_voter[label.voter][int(np.sign(0.5 - label.score)) + 1] += label.votes
-        counts = np.reshape(list(by_voter.values()), (-1, 3))
-        labels[at] = total = counts.sum(axis=0)
-        # Two labels by one voter say nothing of how well people agree, so they are taken out.
-        own = counts.T @ counts if named else np.diag(np.minimum(total, total**2))
-        label_pairs[at] = np.outer(total, total) - own
-
-        cases = [(job.oracles[one.oracle], case_of(job, one)) for one in pair.asked]
-        oracle, case = cases[0]
-        shared, cluster = oracle.prompt(case), oracle.cluster(case)
-        alone = case if shared is None else shared
-        prompt[at] = prompts.setdefault((alone,) if cluster is None else cluster, len(prompts))
-        for oracle, case in cases:
-            if (a := oracle.style(pair.a, case)) and (b := oracle.style(pair.b, case)):
-                longer[at] = np.nan_to_num(np.sign(a.characters - b.characters))
-                break
+    prompt = np.array([prompts.setdefault(_observation(job, x), len(prompts)) for x in pairs])
+    longer = np.sign([_extra_characters(job, pair) for pair in pairs])
+    labels, label_pairs = _count_labels(pairs, named)
     verdicts = np.array(
         [
             [[scores.get(request, np.nan) for request in orders] for orders in pair.requests]
@@ -186,6 +169,43 @@ def _evidence(
     return LabelledScores(
         prompt, said[:, 0] + swapped[:, 0], label_pairs, longer, verdicts, swapped
     )
+
+
+def _observation(job: Job, pair: LabelledPair) -> Hashable:
+    """Its cluster, or else its prompt, or else its case."""
+    request = pair.asked[0]
+    oracle, case = job.oracles[request.oracle], case_of(job, request)
+    if (cluster := oracle.cluster(case)) is not None:
+        return cluster
+    return (case if (prompt := oracle.prompt(case)) is None else prompt,)
+
+
+def _extra_characters(job: Job, pair: LabelledPair) -> float:
+    """How much longer a's answer is than b's, or 0 if no judge knows."""
+    for request in pair.asked:
+        oracle, case = job.oracles[request.oracle], case_of(job, request)
+        if (a := oracle.style(pair.a, case)) and (b := oracle.style(pair.b, case)):
+            return 0 if math.isnan(extra := a.characters - b.characters) else extra
+    return 0
+
+
+def _count_labels(pairs: Sequence[LabelledPair], named: bool) -> tuple[Floats, Floats]:
+    """`LabelledScores.labels` and `label_pairs`."""
+    by_voter = defaultdict[tuple[int, Hashable], list[float]](lambda: [0, 0, 0])
+    for at, pair in enumerate(pairs):
+        for label in pair.labels:
+            outcome = 0 if label.score > 0.5 else 1 if label.score == 0.5 else 2
+            by_voter[at, label.voter][outcome] += label.votes
+    pair_of = np.array([at for at, _ in by_voter], np.intp)
+    counts = np.reshape(list(by_voter.values()), (-1, 3))
+    labels, own = np.zeros((len(pairs), 3)), np.zeros((len(pairs), 3, 3))
+    np.add.at(labels, pair_of, counts)
+    # A voter agrees with themselves, so their own labels are not paired. Nor is one with itself.
+    if named:
+        np.add.at(own, pair_of, counts[:, :, None] * counts[:, None])
+    else:
+        own = np.minimum(labels, labels**2)[:, None] * np.eye(3)
+    return labels, labels[:, :, None] * labels[:, None] - own
 
 
 def _disagreements(
