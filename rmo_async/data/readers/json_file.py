@@ -74,20 +74,20 @@ def read_json(source: str, file: TextIO, *, whole: bool = False) -> Iterator[Chu
 def _whole_lines(text: str) -> list[Any]:
     """The finished lines, if each is one object. One call for all saves two fifths of a read."""
     lines = text.rpartition("\n")[0]
-    records = _as_array(lines.replace("\n", ",\n"))
+    records = _parsed_array("[" + lines.replace("\n", ",\n") + "]")
     plain = len(records) == lines.count("\n") + 1 and set(map(type, records)) == {dict}
     return records if plain else []
 
 
 def _whole_items(text: str) -> list[Any]:
     """The same for an array. It finds none if the last "}," is inside a record."""
-    return _as_array(text[_skip(text, 0) :].rpartition("},")[0] + "}")
+    return _parsed_array("[" + text[_skip(text, 0) :].rpartition("},")[0] + "}]")
 
 
-def _as_array(records: str) -> list[Any]:
-    """Empty if they do not parse. The caller then goes record by record, to find the row."""
+def _parsed_array(text: str) -> list[Any]:
+    """Empty if it does not parse. The caller then goes record by record, to find the row."""
     try:
-        return list(json.loads(f"[{records}]"))
+        return list(json.loads(text))
     except (ValueError, RecursionError):
         return []
 
