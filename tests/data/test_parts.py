@@ -8,7 +8,7 @@ from hashlib import sha256
 import pytest
 
 from rmo_adapters import Replay
-from rmo_async import Dataset, InputError, Query, fit, load_dataset
+from rmo_async import Budget, Dataset, Gate, InputError, Query, fit, load_dataset, rank_sync
 from rmo_async.data import AnswerOracle, Image, Prompt, joined, parts_of
 from rmo_async.data.messages import answer_from_json
 
@@ -100,3 +100,22 @@ def test_votes_in_a_cluster_are_one_observation():
     listed = [{"prompt_id": n, "cluster": n % 10} for n in range(200)]
     for [oracle] in Replay.from_file(clustered), Replay.from_file(votes, prompts=listed):
         assert {oracle.cluster(case) for case in oracle.cases("x", "y")} == set("0123456789")
+
+
+@pytest.mark.parametrize("items", [["new", "old"], ["new", "old", "third"]])
+def test_a_gate_does_not_decide_from_the_prompts_that_a_third_model_answered(items):
+    class Judge(AnswerOracle):
+        async def compare(self, query):
+            return float(self.answers(query)[0] == ("right",))
+
+    # "new" wins only the 15 easy prompts, which are all that "third" answered.
+    rows = [row("third", n) for n in range(15)]
+    rows += [row("new", n, "right" if n < 15 else "no") for n in range(60)]
+    rows += [row("old", n, "no" if n < 15 else "right") for n in range(60)]
+
+    def decision(missing):
+        judge = Judge("judge", load_dataset(rows, missing=missing), usd_per_call=0)
+        gate = Gate("new", "old")
+        return rank_sync(items, [judge], method=gate, budget=Budget(calls=999)).decision
+
+    assert (decision("drop"), decision("keep")) == ("undecided", "worse")
