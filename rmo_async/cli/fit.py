@@ -3,11 +3,12 @@
 import argparse
 import json
 from collections.abc import Iterator
+from itertools import groupby
 
 from rmo_async.cli.exit_codes import Exit
 from rmo_async.cli.parser import own_columns
 from rmo_async.data.fitting import Fit, fit
-from rmo_async.text import printable
+from rmo_async.report.document import Block, Subheading, Table, as_text
 
 
 def run(args: argparse.Namespace) -> int:
@@ -19,27 +20,28 @@ def run(args: argparse.Namespace) -> int:
         confidence=args.confidence,
         style=args.style,
     )
-    print(json.dumps(result.to_dict(), indent=2) if args.json else "\n".join(_lines(result)))
+    print(json.dumps(result.to_dict(), indent=2) if args.json else as_text(_blocks(result)))
     return Exit.OK
 
 
-def _lines(result: Fit) -> Iterator[str]:
-    interval = f"{result.confidence * 100:g}% interval"
-    split = any(one.group > 1 for one in result.ratings.values())
-    plain = f"{'Plain':>6}  " if result.plain else ""
-    yield f"{'Rank':>4}  {'Rating':>6}  {interval:>16}  {plain}{'Votes':>10}  Model"
-    group = rank = 0
-    for name, one in result.ratings.items():
-        if one.group != group:
-            group, rank = one.group, 0
-            if split:
-                yield f"Group {group}"
-        rank += 1
-        span = f"{one.low:.0f} to {one.high:.0f}"
-        plain = f"{result.plain[name].rating:>6.0f}  " if result.plain else ""
-        figures = f"{one.rating:>6.0f}  {span:>16}  {plain}{one.votes:>10,.0f}"
-        yield f"{rank:>4}  {figures}  {printable(name)}"
-    yield ""
+def _table(result: Fit, names: list[str]) -> Table:
+    header = ["Rank", "Model", "Rating", f"{result.confidence * 100:g}% interval", "Votes"]
+    rows = []
+    for rank, name in enumerate(names, 1):
+        one = result.ratings[name]
+        interval = f"{one.low:.0f} to {one.high:.0f}"
+        rows.append([str(rank), name, f"{one.rating:.0f}", interval, f"{one.votes:,.0f}"])
+        if result.plain:
+            rows[-1].append(f"{result.plain[name].rating:.0f}")
+    return Table([*header, "Plain"] if result.plain else header, rows, text_columns=(1,))
+
+
+def _blocks(result: Fit) -> Iterator[Block]:
+    groups = max(one.group for one in result.ratings.values())
+    for group, names in groupby(result.ratings, lambda name: result.ratings[name].group):
+        if groups > 1:
+            yield Subheading(f"Group {group}")
+        yield _table(result, list(names))
     yield (
         f"Bradley-Terry ratings from {result.votes:,.0f} votes. Each interval is for one model, "
         f"and takes the {result.intervals_over} to be a random sample."
@@ -56,4 +58,4 @@ def _lines(result: Fit) -> Iterator[str]:
             f"({worth.low:+z.0f} to {worth.high:+z.0f})."
         )
     for note in result.notes:
-        yield f"Note: {printable(note)}"
+        yield f"Note: {note}"
