@@ -48,7 +48,7 @@ class Leases:
     def __init__(self, oracle: Oracle, context: RunContext, rules: Rules) -> None:
         self.open: dict[str, OpenTask] = {}
         """Oldest first, which is the order in which they are handed out."""
-        self.present_until: dict[str, float] = {}
+        self._present_until: dict[str, float] = {}
         self.holders = defaultdict[str, set[str]](set)
         self._oracle, self._context, self._rules = oracle, context, rules
         self._held: dict[str, str] = {}
@@ -56,21 +56,39 @@ class Leases:
         """Set when a task may have room for someone new."""
         for task_id, readers in map(json.loads, context.handles(oracle)):
             for name, held in readers.items():
-                invited = name in (rules.annotators or readers) and name not in rules.excluded
+                named = name in rules.annotators or not rules.annotators
+                invited = named and name not in rules.excluded
                 if held and invited and name not in self._held:
                     self.note_present(name)
                     self._held[name] = task_id
                     self.holders[task_id].add(name)
 
+    @property
+    def present(self) -> Set[str]:
+        return self._present_until.keys()
+
     def note_present(self, annotator: str) -> None:
-        self.present_until[annotator] = anyio.current_time() + self._rules.lease_seconds
+        self._present_until[annotator] = anyio.current_time() + self._rules.lease_seconds
+
+    def leave(self, annotator: str) -> None:
+        self._present_until.pop(annotator, None)
+        self._release(annotator)
+
+    def end_expired(self) -> None:
+        for annotator, until in list(self._present_until.items()):
+            if until <= anyio.current_time():
+                self.leave(annotator)
+
+    def add(self, task: OpenTask) -> None:
+        self.open[task.id] = task
 
     def want(self, task: OpenTask, votes: int, answered_by: Iterable[str] = ()) -> None:
         """Say how many more votes a task needs, and who can't give them."""
         task.wanted, task.answered_by = votes, frozenset(answered_by)
         holders = self.holders[task.id]
-        for annotator in holders & task.answered_by if votes else set(holders):
-            self.release(annotator)
+        finished = holders & task.answered_by if votes else set(holders)
+        for annotator in finished:
+            self._release(annotator)
         if len(holders) < votes:
             self.wake_waiters()
 
@@ -99,13 +117,13 @@ class Leases:
         """Start or renew a lease, in place of any other that they hold."""
         self.note_present(annotator)
         if self._held.get(annotator) != task.id:
-            self.release(annotator)
+            self._release(annotator)
             self._held[annotator] = task.id
             self.holders[task.id].add(annotator)
             task.shown_at.setdefault(annotator, anyio.current_time())
             self._save(task.id)
 
-    def release(self, annotator: str) -> None:
+    def _release(self, annotator: str) -> None:
         if task_id := self._held.pop(annotator, None):
             self.holders[task_id].remove(annotator)
             self.wake_waiters()

@@ -12,7 +12,7 @@ from anyio.lowlevel import checkpoint
 from rmo_adapters.human.address import Address
 from rmo_adapters.human.leases import OpenTask, Rules
 from rmo_adapters.human.links import ORGANISER, print_links
-from rmo_adapters.human.task import Choice, Outcome, Task, task_of
+from rmo_adapters.human.task import Choice, Receipt, Task, task_of
 from rmo_adapters.human.voting import Voting
 from rmo_async import Cost, Dataset, InputError, Query, Verdict
 from rmo_async.data import AnswerOracle, Prompt, Turns
@@ -105,7 +105,8 @@ class HumanQueue(AnswerOracle):
         self.organiser_link: str | None = None
         """To a page that shows who has voted. It is set before `on_links` is called."""
         self._roster = self._named
-        self._plain = data is None
+        self._no_prompts = data is None
+        """Then an item's name is the text that people see."""
         self._on_links = on_links
         self._run: tuple[Voting, asyncio.AbstractEventLoop] | None = None
         self._page: VotingPage | None = None
@@ -127,13 +128,13 @@ class HumanQueue(AnswerOracle):
 
     async def vote(
         self, annotator: str, task_id: str, choice: Choice, *, reason: str | None = None
-    ) -> Outcome:
+    ) -> Receipt:
         """A vote is in the journal when this returns "counted". It is safe to send again."""
         if choice not in get_args(Choice):
             raise InputError(f"Unknown choice {choice!r}. {suggest(str(choice), get_args(Choice))}")
         if len(reason or "") > MAX_REASON_CHARACTERS:
             raise InputError(f"A reason is limited to {MAX_REASON_CHARACTERS:,} characters.")
-        refused: Outcome = "refused"
+        refused: Receipt = "refused"
         return await self._in_the_run(
             annotator, lambda voting: voting.choose(annotator, task_id, choice, reason), refused
         )
@@ -164,15 +165,15 @@ class HumanQueue(AnswerOracle):
         return Cost(self.usd_per_call * self._run[0].log.votes_to_pay(self._task_id(query)))
 
     def _task_id(self, query: Query) -> str:
-        parts = self.version, self.fingerprint(), self.key(query), self._plain and query.seed
-        return digest(parts, 16).hex()
+        draw = query.seed if self._no_prompts else False
+        return digest((self.version, self.fingerprint(), self.key(query), draw), 16).hex()
 
     def dearest_call(self, items: Sequence[str]) -> float | None:
         return self.price
 
     def shown(self, query: Query) -> tuple[Prompt, Turns, Turns]:
         """The prompt, the left answer and the right answer."""
-        prompt = Prompt("", ()) if self._plain else self.data.prompts[query.case]
+        prompt = Prompt("", ()) if self._no_prompts else self.data.prompts[query.case]
         left, right = self.answers(query)
         return prompt, left, right
 
@@ -192,16 +193,16 @@ class HumanQueue(AnswerOracle):
         return {name: Voter(excluded=name in self.rules.excluded) for name in self._roster} | voted
 
     def cases(self, left: str, right: str) -> Sequence[str] | None:  # type: ignore[override]
-        return None if self._plain else super().cases(left, right)
+        return None if self._no_prompts else super().cases(left, right)
 
     def answer(self, model: str, prompt_id: str) -> Turns:
-        return (model,) if self._plain else super().answer(model, prompt_id)
+        return (model,) if self._no_prompts else super().answer(model, prompt_id)
 
     def task(self, case: str) -> str | None:
-        return None if self._plain else super().task(case)
+        return None if self._no_prompts else super().task(case)
 
     def key(self, query: Query) -> str:
-        return repr(query[:2]) if self._plain else super().key(query)
+        return repr(query[:2]) if self._no_prompts else super().key(query)
 
     def contents(self, items: Sequence[str]) -> object:
         """An exclusion changes stored verdicts, so it makes a new job."""
@@ -233,7 +234,7 @@ class HumanQueue(AnswerOracle):
                     f"{self.name}: cannot exclude {name!r}, who is no annotator and has no vote. "
                     f"{suggest(name, known)}"
                 )
-            # Outputs number the voters in this order, so nobody ever loses their place in it.
+            # Outputs number the voters in this order, so it is kept from run to run.
             earlier = json.loads(context.load(self, "voters") or "[]")
             self._roster = list(dict.fromkeys([*earlier, *self._named, *voting.log.votes]))
             context.save(self, "voters", json.dumps(self._roster))
@@ -278,7 +279,7 @@ class HumanQueue(AnswerOracle):
     ) -> T:
         _check_name(self.name, annotator)
         await self._started()
-        # Or a loop that never has to wait for a task would starve the run and the others.
+        # Without this, a caller's loop that always finds a task would never let the run go on.
         await checkpoint()
         if not self._run:
             return if_ended

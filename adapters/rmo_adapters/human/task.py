@@ -6,8 +6,8 @@ from typing import Literal, TypeAlias
 from rmo_async.data import MessageBlock, Prompt, Turns, answer_blocks, as_text, blocks
 
 Choice: TypeAlias = Literal["left", "right", "tie", "skip"]
-Outcome: TypeAlias = Literal["counted", "already-counted", "skipped", "refused"]
-"""A choice is refused if its task is another annotator's, or is no longer open."""
+Receipt: TypeAlias = Literal["counted", "already-counted", "skipped", "refused"]
+"""What became of a choice. It is refused if its task is someone else's, or is no longer open."""
 
 SCORES: dict[Choice, float] = {"left": 1.0, "right": 0.0, "tie": 0.5}
 

@@ -17,15 +17,16 @@ import anyio
 
 from rmo_adapters.human.choices import ChoiceLog, Entry
 from rmo_adapters.human.leases import Leases, OpenTask, Rules
-from rmo_adapters.human.task import Choice, Outcome
+from rmo_adapters.human.task import Choice, Receipt
 from rmo_async import NoVerdict, Oracle, Verdict
 from rmo_async.plugins import FREE, Ballot, JournalError, RunContext
 
-# A resumed run asks for its unanswered cells together. This long after the first, all have come.
+# A resumed run opens its unanswered tasks again within this time of opening the first.
 RESUME_SECONDS = 5.0
 # Tasks that the method has just asked for are open within this time.
 OPENING_SECONDS = 0.2
-# A method that reads in order may need none of the votes cast behind a skipped task.
+# A skipped task is given up once this many later verdicts wait for it. A method that reads its
+# verdicts in order might need none of them.
 MAX_HELD_BACK = 20
 # Tasks with no vote are given up only while they outnumber the voted ones by at most this many.
 # Otherwise one person who skips everything would end the run before the others came.
@@ -44,7 +45,7 @@ class Voting:
         self._replacing: set[str] = set()
         self._first_asked = math.inf
         self.log.pay_for_open_tasks()
-        self._affordable = context.calls_left(oracle)
+        self._affordable_tasks = context.calls_left(oracle)
         context.spawn(self._keep_time)
         context.spawn(self._find_work)
 
@@ -54,7 +55,7 @@ class Voting:
 
     async def ask(self, task: OpenTask) -> Verdict:
         self._first_asked = min(self._first_asked, anyio.current_time())
-        self._leases.open[task.id] = task
+        self._leases.add(task)
         try:
             self._review(task)
             await task.closed.wait()
@@ -79,7 +80,7 @@ class Voting:
         if len(votes) >= self._rules.votes_per_task or not self.log.has_excluded_vote(task_id):
             return votes
         # An excluded vote is replaced only if the budget can pay for that.
-        if self._affordable is None or len(self._replacing) < self._affordable:
+        if self._affordable_tasks is None or len(self._replacing) < self._affordable_tasks:
             self._replacing.add(task_id)
         return () if task_id in self._replacing else votes
 
@@ -92,7 +93,7 @@ class Voting:
             if task := self._leases.take(annotator):
                 return task
             self._someone_idle.set()
-            # Waking in time keeps someone who waits among those present.
+            # Wake before the lease time is up, so that someone who waits still counts as present.
             with anyio.move_on_after(min(self._rules.lease_seconds / 2, 1)):
                 await self._leases.changed.wait()
         return None
@@ -105,12 +106,13 @@ class Voting:
         reason: str | None = None,
         *,
         undoable: bool = False,
-    ) -> Outcome:
+    ) -> Receipt:
         await self._until_asked_again(annotator, task_id)
         # Nothing below waits, so no second vote can come between the check and the store.
         if earlier := self.log.choice_on(annotator, task_id):
-            repeated: Outcome = "skipped" if choice == "skip" else "refused"
-            return "already-counted" if earlier.is_vote else repeated
+            if earlier.is_vote:
+                return "already-counted"
+            return "skipped" if choice == "skip" else "refused"
         if self.ended.is_set() or not (task := self._leases.votable(annotator, task_id)):
             return "refused"
         self._leases.note_present(annotator)
@@ -150,8 +152,7 @@ class Voting:
         return task is not None
 
     async def leave(self, annotator: str) -> None:
-        self._leases.present_until.pop(annotator, None)
-        self._leases.release(annotator)
+        self._leases.leave(annotator)
 
     def progress(self) -> tuple[int, int | None]:
         """The votes cast so far, and the most that there can be in the end."""
@@ -176,14 +177,12 @@ class Voting:
     async def _keep_time(self) -> None:
         """Ends leases and chances to undo, and stops waiting for people who have gone."""
         tick = min(self._rules.lease_seconds, self._rules.undo_seconds or 4, 4) / 4
-        present_until = self._leases.present_until
         while not self.ended.is_set():
             await anyio.sleep(tick)
             now = anyio.current_time()
             for name in [name for name, (_, until) in self._undoable.items() if until <= now]:
                 self._make_final(name)
-            for name in [name for name, until in present_until.items() if until <= now]:
-                await self.leave(name)
+            self._leases.end_expired()
             # The last person may have left before their skipped tasks could be given up.
             if self._only_stuck_tasks():
                 self._someone_idle.set()
@@ -209,7 +208,7 @@ class Voting:
         return (
             task.skips > 0
             and not self._leases.holders[task.id]
-            and task.answered_by >= self._leases.present_until.keys()
+            and task.answered_by >= self._leases.present
             and not any(self.can_undo(name, task.id) for name in task.answered_by)
         )
 
@@ -230,7 +229,7 @@ class Voting:
         task.votes = sum(one.is_vote for one in entries)
         task.skips = len(entries) - task.votes
         wanted = rules.votes_per_task - task.votes
-        everyone = rules.annotators and answered >= {*rules.annotators, *self._leases.present_until}
+        everyone = rules.annotators and answered >= {*rules.annotators, *self._leases.present}
         being_read = self._leases.holders[task.id] - answered
         given_up = (task.skips >= rules.max_skips or everyone) and not being_read
         if (wanted <= 0 or given_up) and not undoable:
