@@ -1,5 +1,6 @@
 """An oracle for a reward model or a metric: it scores each answer once, and compares scores."""
 
+import asyncio
 import inspect
 import math
 from collections.abc import (
@@ -18,16 +19,7 @@ from typing import Any, Self, TypeAlias, Unpack
 import anyio
 
 from rmo_adapters.grading import Grade, GradingOracle
-from rmo_adapters.scorer_batches import BatchGatherer
-from rmo_async import (
-    Cost,
-    Dataset,
-    InputError,
-    NoVerdict,
-    OracleDead,
-    TryAgain,
-    Unavailable,
-)
+from rmo_async import Cost, Dataset, InputError, NoVerdict, OracleDead, TryAgain, Unavailable
 from rmo_async.data import Answer, Prompt, Turns
 from rmo_async.plugins import (
     MAX_CONCURRENCY,
@@ -39,6 +31,9 @@ from rmo_async.plugins import (
     ServiceOptions,
     check_amount,
 )
+
+_LINGER_SECONDS = 0.01
+"""A batch that is not full is scored once nothing has joined it for this long."""
 
 
 class Exchange(tuple[str, str]):
@@ -62,6 +57,7 @@ class Exchange(tuple[str, str]):
 
 ScoreList: TypeAlias = Iterable[float | None]
 ScoreFunction: TypeAlias = Callable[[list[Exchange]], ScoreList | Awaitable[ScoreList]]
+_Waiting: TypeAlias = tuple[Exchange, asyncio.Future[float | Exception]]
 
 
 class _ScoringService(Service):
@@ -105,7 +101,7 @@ class Scorer(GradingOracle):
         paid_for: Any = {**options, "concurrency": answers_at_once}
         grader = _ScoringService(f"{name} (scores)", score, **paid_for)
         super().__init__(name, data, grader, tasks=tasks, weight=weight, scale=scale)
-        # Time spent waiting for a batch to leave must not count against it.
+        # Time spent waiting for a batch to leave is no part of `timeout`.
         grader.timeout = None
         self.batch_size, self._score, self._workers = int(batch_size), score, int(workers)
 
@@ -118,23 +114,43 @@ class Scorer(GradingOracle):
 
     async def open(self, context: RunContext) -> None:
         await super().open(context)
-        self._batches = BatchGatherer(self._score_batch, self.batch_size)
+        self._waiting, self._filling = asyncio.Queue[_Waiting](), anyio.Lock()
         for _ in range(self._workers):
-            context.spawn(self._batches.serve)
+            context.spawn(self._work)
 
     async def _buy_grade(self, key: str, model: str, prompt_id: str, context: RunContext) -> Grade:
         prompt, answer = self.data.prompts[prompt_id], self.answer(model, prompt_id)
         price = Cost(self.grader.usd_per_call)
 
         async def send() -> tuple[str, Cost]:
-            outcome = await self._batches.ask(Exchange.of(prompt, answer))
-            if isinstance(outcome, Exception):
+            scored = asyncio.Future[float | Exception]()
+            self._waiting.put_nowait((Exchange.of(prompt, answer), scored))
+            if isinstance(outcome := await scored, Exception):
                 raise outcome
             return repr(outcome), price
 
-        return Grade(
-            float(await context.buy(self.grader, f"{self.grader.name} {key}", price, send))
-        )
+        stored = await context.buy(self.grader, f"{self.grader.name} {key}", price, send)
+        return Grade(float(stored))
+
+    async def _work(self) -> None:
+        """Score one batch after another. A future that is already done has been cancelled."""
+        while True:
+            batch = [(one, scored) for one, scored in await self._fill() if not scored.done()]
+            outcomes = await self._score_batch([one for one, _ in batch]) if batch else ()
+            for (_, scored), outcome in zip(batch, outcomes, strict=True):
+                if not scored.done():
+                    scored.set_result(outcome)
+
+    async def _fill(self) -> list[_Waiting]:
+        async with self._filling:
+            batch = [await self._waiting.get()]
+            while len(batch) < self.batch_size:
+                if self._waiting.empty():
+                    await anyio.sleep(_LINGER_SECONDS)
+                if self._waiting.empty():
+                    break
+                batch.append(self._waiting.get_nowait())
+            return batch
 
     async def _score_batch(self, batch: list[Exchange]) -> Sequence[float | Exception]:
         size = len(batch)

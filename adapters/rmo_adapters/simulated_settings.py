@@ -9,17 +9,10 @@ from pydantic import FiniteFloat, model_validator
 from rmo_adapters.bernoulli import Bernoulli
 from rmo_adapters.simulated_judge import SimulatedJudge
 from rmo_async import Dataset, Oracle
-from rmo_async.plugins import ELO_PER_LOGIT, Floats, OracleSettings, sigmoid
+from rmo_async.plugins import ELO_PER_LOGIT, OracleSettings, sigmoid
 
-_ONLY_FOR_PAIRS = {
-    "matrix",
-    "ties",
-    "position_bias",
-    "faults",
-    "failures",
-    "latency",
-    "latency_sigma",
-}
+_FLAWS = {"ties", "position_bias", "faults", "failures", "latency", "latency_sigma"}
+"""`Bernoulli` takes these. A judge that orders groups has none of them."""
 
 
 class SimulatedSettings(OracleSettings):
@@ -44,7 +37,8 @@ class SimulatedSettings(OracleSettings):
             raise ValueError(
                 "give either ratings, such as ratings = { a = 1100, b = 1000 }, or items and matrix"
             )
-        if self._orders_groups and (unused := sorted(_ONLY_FOR_PAIRS & self.model_fields_set)):
+        unused = sorted({"matrix", *_FLAWS} & self.model_fields_set)
+        if self._orders_groups and unused:
             raise ValueError(f"{unused[0]} does not go with answers_per_call or place_bias")
         return self
 
@@ -53,32 +47,15 @@ class SimulatedSettings(OracleSettings):
         return self.answers_per_call != 2 or self.place_bias is not None
 
     def build(self, data: Dataset) -> Sequence[Oracle]:
-        if self._orders_groups and self.ratings:
-            return [
-                SimulatedJudge(
-                    self.name or "simulated",
-                    list(self.ratings),
-                    [rating / ELO_PER_LOGIT for rating in self.ratings.values()],
-                    answers_per_call=self.answers_per_call,
-                    place_bias=[points / ELO_PER_LOGIT for points in self.place_bias or ()],
-                    **self.options(),
-                )
-            ]
-        return [
-            Bernoulli(
-                self.name or "simulated",
-                self.items or list(self.ratings or ()),
-                self._chances() if self.matrix is None else self.matrix,
-                ties=self.ties,
-                position_bias=self.position_bias,
-                faults=self.faults,
-                failures=self.failures,
-                latency=self.latency,
-                latency_sigma=self.latency_sigma,
-                **self.options(),
-            )
-        ]
-
-    def _chances(self) -> Floats:
+        name, items = self.name or "simulated", self.items or list(self.ratings or ())
         ratings = np.array(list((self.ratings or {}).values()))
-        return sigmoid((ratings[:, None] - ratings) / ELO_PER_LOGIT)
+        if self._orders_groups:
+            logits = ratings / ELO_PER_LOGIT
+            size, bias = self.answers_per_call, [x / ELO_PER_LOGIT for x in self.place_bias or ()]
+            judge = SimulatedJudge(
+                name, items, logits, answers_per_call=size, place_bias=bias, **self.options()
+            )
+            return [judge]
+        chances = sigmoid((ratings[:, None] - ratings) / ELO_PER_LOGIT)
+        matrix = chances if self.matrix is None else self.matrix
+        return [Bernoulli(name, items, matrix, **self.model_dump(include=_FLAWS), **self.options())]
