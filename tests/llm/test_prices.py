@@ -292,20 +292,25 @@ def test_the_limit_has_the_name_that_each_provider_honours(server):
     assert name("https://api.deepseek.com") == "max_tokens"
 
 
-@pytest.mark.parametrize("prompt", [900, 300_000])
-def test_our_sums_agree_with_the_librarys_on_its_whole_table(prompt):
+def test_our_sums_agree_with_the_librarys_on_its_whole_table():
     details = {"cached_tokens": 300, "cache_write_tokens": 100}
-    usage = Usage(prompt_tokens=prompt, completion_tokens=70, prompt_tokens_details=details)
-    theirs = genai_prices.Usage(
-        input_tokens=prompt, output_tokens=70, cache_read_tokens=300, cache_write_tokens=100
-    )
     compared = 0
     for provider in get_snapshot().providers:
         for model in provider.models:
-            listed = model.calc_price(theirs, provider)
-            if listed.model_price.output_mtok and not listed.model_price.output_reasoning_mtok:
-                tariff = Tariff(model, {})
-                assert tariff.usd(usage) == pytest.approx(float(listed.total_price)), model.id
-                assert tariff.usd(usage) <= tariff.most(prompt + 500, 70), model.id
-                compared += 1
-    assert compared > 1000
+            tariff = Tariff(model, {})
+            for prompt in (900, 300_000):
+                usage = Usage(
+                    prompt_tokens=prompt, completion_tokens=70, prompt_tokens_details=details
+                )
+                theirs = genai_prices.Usage(
+                    input_tokens=prompt,
+                    output_tokens=70,
+                    cache_read_tokens=300,
+                    cache_write_tokens=100,
+                )
+                listed = model.calc_price(theirs, provider)
+                if listed.model_price.output_mtok and not listed.model_price.output_reasoning_mtok:
+                    assert tariff.usd(usage) == pytest.approx(float(listed.total_price)), model.id
+                    assert tariff.usd(usage) <= tariff.most(prompt + 500, 70), model.id
+                    compared += 1
+    assert compared > 2000

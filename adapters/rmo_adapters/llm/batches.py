@@ -261,8 +261,8 @@ class ChatBatcher(Batcher):
             status, body = (response.status_code, response.body) if response else (500, None)
             refusal = Refusal.of(status, body or result.error)
         sent = chat.parameters.sent(chat.limit, {})
-        fault = chat.fault(refusal, sent, as_sent.billing.input_alone(worst_case))
-        return fault or prompt_fault(refusal, chat.endpoint, refusal.cost)
+        evident = chat.fault(refusal, sent, as_sent.billing.input_alone(worst_case))
+        return evident or prompt_fault(refusal, chat.endpoint, refusal.cost)
 
     def read(self, request: Any, reply: str, cost: Cost) -> Verdict | Ordering | str:
         completion = Completion.parse(reply, {})

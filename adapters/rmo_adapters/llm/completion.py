@@ -5,14 +5,8 @@ from collections.abc import Mapping
 from itertools import zip_longest
 from typing import Annotated, Any, TypeVar
 
-from pydantic import (
-    BaseModel,
-    Field,
-    TypeAdapter,
-    ValidationError,
-    ValidatorFunctionWrapHandler,
-    WrapValidator,
-)
+from pydantic import BaseModel, Field, GetPydanticSchema, TypeAdapter, ValidationError
+from pydantic_core.core_schema import with_default_schema
 
 from rmo_async import Cost, NoVerdict, TryAgain
 
@@ -23,16 +17,11 @@ _BROKEN = re.compile(r"\w*error|abort|insufficient_system_resource", re.I)
 _FILTERED = re.compile(r"content_filter.*|safety|prohibited_content|guardrail\w*", re.I)
 _COST_HEADER = "x-litellm-response-cost"
 
-
-def _none_if_broken(value: object, validate: ValidatorFunctionWrapHandler) -> Any:
-    try:
-        return validate(value)
-    except ValidationError:
-        return None
-
-
+_NONE_IF_BROKEN = GetPydanticSchema(
+    lambda kind, schema_of: with_default_schema(schema_of(kind), default=None, on_error="default")
+)
 T = TypeVar("T")
-OrNone = Annotated[T | None, WrapValidator(_none_if_broken)]
+OrNone = Annotated[T | None, _NONE_IF_BROKEN]
 """One broken part must not hide the others: a reply with no choices is still billed."""
 
 Count = Annotated[int, Field(ge=0, le=10**9)]

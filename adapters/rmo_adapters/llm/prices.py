@@ -77,7 +77,8 @@ class Rates(NamedTuple):
 
     def usd(self, plain: int, cached: int, written: int, output: int) -> float:
         inputs = plain * self.input + cached * self.cached + written * self.written
-        return round((inputs + output * self.output + self.request) / 1e6, 12)
+        millionths = inputs + output * self.output + self.request
+        return round(millionths * 1e6) / 1e12  # To 12 places, and quicker than round(x, 12).
 
 
 class Tariff:

@@ -254,7 +254,7 @@ class JudgePrompt:
 
     def _column_values(self, shown: Shown) -> dict[str, Any]:
         """The cell beside an answer that this call does not show is empty."""
-        models = dict[int | None, str | None](enumerate(shown.models)) | {None: None}
+        models: dict[int | None, str | None] = {None: None, **dict(enumerate(shown.models))}
         return {
             name: _defused_value(self._data.cell(column, shown.prompt.id, models[place]))
             if place in models
