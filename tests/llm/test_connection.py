@@ -1,13 +1,16 @@
 """Mocks, proxies and certificates."""
 
+import asyncio
 import ssl
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
 
-from rmo_async import OracleDead
-from tests.llm.judging import ask, judge_at
+from rmo_adapters.llm import sockets
+from rmo_async import OracleDead, TryAgain
+from tests.llm.judging import QUERY, ask, judge_at
 from tests.llm.server import completion
 
 
@@ -26,6 +29,31 @@ async def test_a_proxy_is_used_for_all_but_loopback(server, monkeypatch):
     await ask(judge)
     targets = [call.request.raw_path for call in server.calls]
     assert targets == ["/v1/chat/completions", f"{server.url}/chat/completions"]
+
+
+async def test_a_connection_is_kept_and_replaced_once_the_server_has_closed_it(server, monkeypatch):
+    opened, set_up = [], sockets._Stream.__init__
+    monkeypatch.setattr(sockets._Stream, "__init__", lambda *args: opened.append(set_up(*args)))
+    judge = judge_at(server)
+    for _ in range(3):
+        await judge.compare(QUERY)
+    assert len(opened) == 1
+    # The event loop is blocked while the server closes it, so only the socket can tell.
+    server.close_connections()
+    assert ((await ask(judge)).score, len(opened), server.count) == (0, 2, 4)
+
+
+async def test_a_batch_api_that_hangs_times_out():
+    async def hang(reader, writer):
+        await reader.read()
+        writer.close()
+
+    async with await asyncio.start_server(hang, "127.0.0.1", 0) as silent:
+        address = SimpleNamespace(url=f"http://127.0.0.1:{silent.sockets[0].getsockname()[1]}/v1")
+        judge = judge_at(address, model="gpt-4o", batch=True, timeout=0.05)
+        with pytest.raises(TryAgain, match="broke"):
+            await judge.batcher.poll("batch_1")
+        await judge.close()
 
 
 async def test_a_certificate_must_be_trusted(server, tmp_path, monkeypatch):
@@ -48,7 +76,12 @@ async def test_a_certificate_must_be_trusted(server, tmp_path, monkeypatch):
             await ask(judge)
         assert raised.value.cost.usd == 0
         trusting = ssl.create_default_context(cafile=pem)
-        monkeypatch.setattr("httpx2.create_ssl_context", lambda trust_env: trusting)
+        monkeypatch.setattr("httpx2.create_ssl_context", lambda **_: trusting)
+        assert (await judge.compare(QUERY)).score == 1
+        assert (await judge.compare(QUERY)).score == 1
+        assert len(runner.server.connections) == 1
+        runner.server.connections[0].transport.close()
+        await asyncio.sleep(0.01)
         assert (await ask(judge)).score == 1
     finally:
         await runner.cleanup()

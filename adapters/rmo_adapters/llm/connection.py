@@ -12,6 +12,7 @@ import httpx2
 
 from rmo_adapters.llm.endpoint import Endpoint
 from rmo_adapters.llm.http_faults import Refusal
+from rmo_adapters.llm.sockets import Transport
 from rmo_async import NoVerdict, OracleDead, TryAgain
 from rmo_async.plugins import FREE, Fault, Unreachable
 
@@ -27,10 +28,11 @@ class Connection:
     def __init__(self, endpoint: Endpoint, http_client: httpx2.AsyncClient | None) -> None:
         self._endpoint, self._url = endpoint, httpx2.URL(endpoint.url)
         self.headers = {"user-agent": f"rmo-async/{version('rmo-async')}", **endpoint.headers()}
+        self._chat_headers = httpx2.Headers({**self.headers, "content-type": "application/json"})
         self._users_client = http_client
         # Loading certificates is slow, and plain HTTP on loopback needs none.
         plain = endpoint.local and endpoint.origin.startswith("http:")
-        self._tls = not plain and httpx2.create_ssl_context(trust_env=not endpoint.local)
+        self._tls = httpx2.create_ssl_context(verify=not plain, trust_env=not endpoint.local)
         self._idle: list[httpx2.AsyncClient] = []
         self._owned: list[httpx2.AsyncClient] = []
 
@@ -39,21 +41,23 @@ class Connection:
             return self._idle.pop()
         if self._users_client:
             return self._users_client
-        self._owned.append(httpx2.AsyncClient(verify=self._tls, trust_env=not self._endpoint.local))
-        return self._owned[-1]
+        client = httpx2.AsyncClient(verify=self._tls, trust_env=not self._endpoint.local)
+        # Given as `transport=`, it would turn off the environment's proxies.
+        client._transport = Transport(self._tls)
+        self._owned.append(client)
+        return client
 
     async def post(self, body: object) -> tuple[bytes, Mapping[str, str]] | Refusal:
         """A chat call, which gives the reply's content and headers. The scheduler times it."""
         # httpx's own encoder fails on half a surrogate pair, which a cut answer can hold.
         content, client = json.dumps(body).encode(), self._client()
-        headers = {**self.headers, "content-type": "application/json"}
         try:
             # A redirect could take the key and the answers to another host.
             async with client.stream(
                 "POST",
                 self._url,
                 content=content,
-                headers=headers,
+                headers=self._chat_headers,
                 follow_redirects=False,
                 timeout=None,
             ) as response:
