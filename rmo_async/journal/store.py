@@ -46,6 +46,7 @@ _CHANGES = {
 }
 # Nothing that was paid for is lost with these, so a full disk's spare space leaves them out.
 _REBUILT = {"vote", "used", "standings", "text"}
+_ANSWERED = "attempts WHERE service = ? AND outcome = 'ok'"
 
 # The next run rebuilds the votes, so they can wait until they fill whole pages or a reader is due.
 _VOTES_IN_A_GROUP, _SECONDS_FOR_VOTES = 2048, 2.0
@@ -272,22 +273,17 @@ class Journal(MemoryJournal):
 
     def dearest_call(self, service: str) -> int:
         """In picodollars, of those that it answered in the last run where it answered any."""
-        query = (
-            "SELECT max(picodollars / calls) FROM attempts WHERE service = ? AND outcome = 'ok' "
-            "GROUP BY run ORDER BY run DESC"
-        )
+        query = f"SELECT max(picodollars / calls) FROM {_ANSWERED} GROUP BY run ORDER BY run DESC"
         return round(self.value(query, service) or 0)
 
     def quickest_call(self, service: str) -> float:
         """In seconds, of those that it answered. Infinite if none was timed."""
-        query = "SELECT min(seconds) FROM attempts WHERE service = ? AND outcome = 'ok'"
-        seconds: float | None = self.value(query, service)
+        seconds: float | None = self.value(f"SELECT min(seconds) FROM {_ANSWERED}", service)
         return math.inf if seconds is None else seconds
 
     def longest_reply(self, service: str) -> int:
         """In tokens, of the calls that it answered. It reads every attempt."""
-        query = "SELECT max(output_tokens) FROM attempts WHERE service = ? AND outcome = 'ok'"
-        return self.value(query, service) or 0
+        return self.value(f"SELECT max(output_tokens) FROM {_ANSWERED}", service) or 0
 
     def mean_prices(self) -> dict[str, float]:
         with explained(self.path):

@@ -19,6 +19,11 @@ def client():
         yield client
 
 
+@pytest.fixture(scope="module")
+def alone():
+    return rank_sync(list(PLAYERS), [play], method="rmo-anytime")
+
+
 def test_the_example(client, monkeypatch, capsys):
     # The example's own local_cluster() made this cluster. A second would take seconds to start.
     running = SimpleNamespace(get_client=lambda: nullcontext(client))
@@ -28,7 +33,7 @@ def test_the_example(client, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("dask_retries", [3, 0], ids=["dask recovers", "dask gives up"])
-def test_a_killed_worker_leaves_the_single_process_result(client, tmp_path, dask_retries):
+def test_a_killed_worker_leaves_the_single_process_result(client, alone, tmp_path, dask_retries):
     client.wait_for_workers(2)
     client.cluster.scheduler.allowed_failures = dask_retries
     workers = set(client.nthreads())
@@ -40,6 +45,5 @@ def test_a_killed_worker_leaves_the_single_process_result(client, tmp_path, dask
     assert (ranking.stopped, ranking.spent.failures) == ("done", 0)
     assert bool(ranking.spent.retries) == (dask_retries == 0)
     assert ranking.share_proven == 1
-    alone = rank_sync(list(PLAYERS), [play], method="rmo-anytime")
     for part in ("order", "proven", "head_to_head"):
         assert getattr(ranking, part) == getattr(alone, part)

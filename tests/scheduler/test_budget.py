@@ -47,7 +47,7 @@ async def test_the_cap_holds_at_concurrency_256_with_faults(budget):
 
 
 def on_virtual_clock(call):
-    with asyncio.Runner(loop_factory=looptime.new_event_loop) as runner:
+    with asyncio.Runner(loop_factory=lambda: looptime.new_event_loop(noop_cycles=0)) as runner:
         return runner.run(call)
 
 
