@@ -1,9 +1,11 @@
 """Mocks, proxies and certificates."""
 
 import asyncio
+import gc
 import ssl
 import subprocess
 from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import pytest
 from aiohttp import web
@@ -41,6 +43,21 @@ async def test_a_connection_is_kept_and_replaced_once_the_server_has_closed_it(s
     # The event loop is blocked while the server closes it, so only the socket can tell.
     server.close_connections()
     assert ((await ask(judge)).score, len(opened), server.count) == (0, 2, 4)
+
+
+async def test_a_call_that_is_cancelled_while_it_connects_leaves_no_socket_open(server, recwarn):
+    judge = judge_at(server)
+    for turns in range(30):
+        call = asyncio.create_task(judge.compare(QUERY))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        call.cancel()
+        await asyncio.wait([call])
+    await judge.close()
+    await asyncio.sleep(0.01)
+    gc.collect()
+    port = urlsplit(server.url).port
+    assert not [one for one in recwarn if f"raddr=('127.0.0.1', {port})" in str(one.message)]
 
 
 async def test_a_batch_api_that_hangs_times_out():

@@ -7,9 +7,11 @@ layer that respx mocks.
 
 import asyncio
 import selectors
+import socket
 import ssl
 from typing import Any, Self
 
+import aiohappyeyeballs
 import httpcore2
 import httpx2
 
@@ -35,9 +37,13 @@ class _Backend(httpcore2.AsyncNetworkBackend):
     ) -> "_Stream":
         try:
             async with asyncio.timeout(timeout):
-                streams = await asyncio.open_connection(
-                    host, port, happy_eyeballs_delay=_HAPPY_EYEBALLS_SECONDS
+                loop = asyncio.get_running_loop()
+                addresses = await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+                # asyncio's own race between addresses leaks its sockets when it is cancelled.
+                connected = await aiohappyeyeballs.start_connection(
+                    addresses, happy_eyeballs_delay=_HAPPY_EYEBALLS_SECONDS
                 )
+                streams = await asyncio.open_connection(sock=connected)
         except OSError as error:  # This includes TimeoutError and SSLError, here and below.
             raise httpcore2.ConnectError(error) from error
         return _Stream(*streams)
