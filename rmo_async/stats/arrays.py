@@ -1,4 +1,4 @@
-"""The array types that the numerical code shares."""
+"""The array types and sums that the numerical code shares."""
 
 import math
 from typing import Any, TypeAlias
@@ -21,3 +21,19 @@ def sums_at(places: Ints, values: NDArray[Any], shape: tuple[int, ...]) -> Float
 
 def inverse(matrices: Floats) -> Floats:
     return np.linalg.inv(matrices).astype(float, copy=False)
+
+
+def gap_variances(covariance: Floats) -> Floats:
+    """[i, j]: the variance of the difference between i and j."""
+    own = np.diag(covariance)
+    return np.asarray(np.maximum(own[:, None] + own - 2 * covariance, 0))
+
+
+def laplacian(weights: Floats) -> Floats:
+    """The sum of weights[i, j] · dd′, where d is 1 at i and −1 at j.
+
+    It is the covariance of items' totals, if each pair moves its two items by that variance. Its
+    product with a covariance also has the weighted sum of the gaps' variances as its trace.
+    """
+    both = weights + weights.T
+    return np.asarray(np.diag(both.sum(axis=1)) - both)

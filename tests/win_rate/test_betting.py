@@ -11,8 +11,9 @@ from rmo_async.methods.win_rate.choice import at_random
 from rmo_async.methods.win_rate.filled import FilledTable
 from rmo_async.methods.win_rate.grades import KnownGrades
 from rmo_async.methods.win_rate.model import Model
-from rmo_async.methods.win_rate.proofs import Draws, Wealth
-from rmo_async.methods.win_rate.table import Scope, Table
+from rmo_async.methods.win_rate.proofs import BetLedger, Draws
+from rmo_async.methods.win_rate.scope import Scope
+from rmo_async.methods.win_rate.table import Table
 from rmo_async.methods.win_rate.verdicts import Verdicts
 from rmo_async.protocol import Reply, Request
 from rmo_async.scheduler.job import Job
@@ -37,7 +38,7 @@ def test_each_unseen_cell_is_drawn_by_its_weight_and_rate():
     _, verdicts, filled = knowing(["a", "b"], oracles, known)
     random, rates = np.random.default_rng(0), np.array([1, 2, 1])[:, None, None] * 20_000
     counts = Counter(
-        at_random(filled, rates, random).cells(filled.table, verdicts.__contains__, random)
+        at_random(filled, rates, random)[0].cells(filled.table, verdicts.__contains__, random)
     )
     assert len(counts) == 5 + 3 + 2 and not any(cell in verdicts for cell in counts)
     # Seven observations share two thirds, and three of them have two cells each.
@@ -63,9 +64,9 @@ def test_wealth_at_the_truth_is_fair_under_wrong_predictions_and_uneven_rates(va
     filled.variance *= variance
     rates, ratios = random.uniform(2, 6, (1, 3, 3)), []
     for _ in range(500):
-        slots = at_random(filled, rates, random)
+        slots, predictions = at_random(filled, rates, random)
         cells = list(slots.cells(filled.table, verdicts.__contains__, random))
-        wealth = Wealth(problem, [Draws.of(filled, rates, cells, slots.value, False)])
+        wealth = BetLedger(problem, [Draws.of(filled, rates, cells, predictions, False)])
         bets, start = wealth._bets, wealth._bets._winnings.copy()
         wealth.settle(everything)
         ratios.append(np.exp(bets._winnings - start - bets._staked * (truth[:, None] - truth)))

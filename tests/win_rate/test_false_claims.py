@@ -28,21 +28,21 @@ def test_a_threshold_for_one_claim_would_be_caught(monkeypatch):
 
 
 def test_leaving_failures_out_of_the_bets_would_be_caught(monkeypatch):
-    settle = proofs.Wealth._settle
+    settle = proofs.BetLedger._settle
 
     def as_predicted(self, round, part, scores):
         settle(self, round, part, np.where(np.isnan(scores), round.predictions[part], scores))
 
-    monkeypatch.setattr(proofs.Wealth, "_settle", as_predicted)
-    monkeypatch.setattr(FilledTable, "slack", lambda self: (np.zeros(3), np.zeros(3)))
+    monkeypatch.setattr(proofs.BetLedger, "_settle", as_predicted)
+    monkeypatch.setattr(FilledTable, "worst_shifts", lambda self: (np.zeros(3), np.zeros(3)))
     assert false_claims("one item's losses are slow, and half fail", 4) >= 3
 
 
 @pytest.mark.parametrize("name", ["a few prompts reverse the order", "equal items"])
 def test_trusting_the_predictions_would_be_caught(monkeypatch, name):
-    settle = proofs.Wealth._settle
+    settle = proofs.BetLedger._settle
     monkeypatch.setattr(
-        proofs.Wealth,
+        proofs.BetLedger,
         "_settle",
         lambda self, round, part, scores: settle(self, round, part, round.predictions[part]),
     )

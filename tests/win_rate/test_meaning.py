@@ -110,7 +110,8 @@ def test_with_two_items_the_claim_and_the_intervals_agree():
         scores = np.stack((wins, ~wins), axis=1) * random.choice([1, 0.1])
         scores += 0.5 - scores.mean()
         covariance, counts = np.cov(scores.T) / count, np.full(2, count)
-        test = Separation(scores.mean(0), [covariance], counts, (slack, slack), 0.05)
+        influence = (scores - scores.mean(0)) / count
+        test = Separation(scores.mean(0), [covariance], counts, (slack, slack), 0.05, influence)
         assert test.separated[0, 1] == (test.intervals()[0, 0] > 0.5)
 
 
@@ -119,7 +120,8 @@ def test_intervals_hold_near_one_on_few_prompts():
     for _ in range(1_000):
         wins = (random.random(20) < 0.89).astype(float)
         none, variance = np.zeros(1), np.array([[wins.var(ddof=1) / 20]])
-        test = Separation(np.array([wins.mean()]), [variance], none + 20, (none, none), 0.05)
+        mean, influence = np.array([wins.mean()]), (wins - wins.mean())[:, None] / 20
+        test = Separation(mean, [variance], none + 20, (none, none), 0.05, influence)
         covered.append(test.intervals()[0, 0] <= 0.89 <= test.intervals()[1, 0])
     assert np.mean(covered) > 0.94
 
@@ -180,7 +182,7 @@ def test_another_item_reuses_an_unlimited_oracles_draws(tmp_path):
 
 def test_equal_items_on_one_sparse_table_are_pooled_and_not_separated(monkeypatch):
     monkeypatch.setattr("rmo_async.methods.win_rate.table._LARGE_TABLE", 0)
-    monkeypatch.setattr("rmo_async.methods.win_rate.table._MOST_SLOTS_FOR_A_CELL", 0)
+    monkeypatch.setattr("rmo_async.methods.win_rate.table._MOST_SLOTS_PER_CELL", 0)
     runs = [ranked([Judge(equal(seed, 40, noise=0.1))], seed, delta=0.1) for seed in range(8)]
     assert sum(bool(ranking.separated) for ranking in runs) <= 2
     assert runs[0].prompts == 40

@@ -70,7 +70,7 @@ def tilted_by_failures(random, shape):
 
 
 @pytest.mark.parametrize(
-    ("size", "count", "draw", "slack"),
+    ("size", "count", "draw", "worst_shifts"),
     [
         (8, 200, uniform, 0),
         (3, 5, uniform, 0),
@@ -88,7 +88,7 @@ def test_the_rule_errs_within_delta(size, count, draw, slack):
 
 
 def test_a_level_for_one_pair_would_be_caught(monkeypatch):
-    monkeypatch.setattr(separation, "range_level", lambda size, delta: delta / 2)
+    monkeypatch.setattr(separation, "tukey_level", lambda size, delta: delta / 2)
     assert error_rate(8, 200, uniform) > 0.1
 
 
@@ -104,12 +104,12 @@ def test_leaving_out_the_slack_would_be_caught():
 @pytest.mark.parametrize("size", [2, 5, 23, 500])
 def test_the_level_is_tukeys(size):
     expected = norm.sf(studentized_range.isf(0.05, size, np.inf) / np.sqrt(2))
-    assert separation.range_level(size, 0.05) == pytest.approx(expected, rel=1e-3)
+    assert separation.tukey_level(size, 0.05) == pytest.approx(expected, rel=1e-3)
 
 
 def test_trusting_failures_would_be_caught(monkeypatch):
     assert false_runs(sampled_traps.failed_losses, 300, 4) <= 1
-    monkeypatch.setattr(filled.FilledTable, "slack", lambda self: (np.zeros(5), np.zeros(5)))
+    monkeypatch.setattr(filled.FilledTable, "worst_shifts", lambda self: (np.zeros(5), np.zeros(5)))
     assert false_runs(sampled_traps.failed_losses, 300, 4) >= 3
 
 
@@ -185,7 +185,7 @@ def test_a_verdict_that_follows_a_hidden_one_counts_for_estimates_and_not_claims
 def test_votes_with_no_prompts_stop_before_the_table_runs_out(monkeypatch):
     judge = Judge(sampled_traps.equal(0, 400, 3, noise=1e9), prompts=[None] * 400)
     stable = ranked([judge], 0, tolerance=0.001)
-    monkeypatch.setattr(goals, "ON_AVERAGE", 1e-9)
+    monkeypatch.setattr(goals, "MEAN_RATIO", 1e-9)
     assert stable.spent.calls < ranked([judge], 0, tolerance=0.001).spent.calls
     assert (stable.prompts, stable.leads_with) == (None, "separated")
 

@@ -7,8 +7,12 @@ advance, and small enough to keep λz above −1,
 
     Π (1 + λz) · exp(−λ (D − P))
 
-is a supermartingale. By Ville's inequality it seldom grows large, which rules out low values of D.
-The argument is in docs/proofs/win-rate.md.
+is a supermartingale, the bet's *wealth*. By Ville's inequality it seldom grows large, which rules
+out low values of D. The argument is in docs/proofs/win-rate.md.
+
+A cell of the pair itself moves both win rates, so its z is doubled, which would halve the safe
+stake. Such a cell's factor is therefore 1 + 2λz + c, with a *cushion* c. Every draw pays a
+*premium* of c times the chance of such a cell, so the wealth's mean still cannot rise.
 """
 
 from typing import NamedTuple
@@ -18,8 +22,8 @@ import numpy as np
 from rmo_async.stats.arrays import Floats, Ints
 
 _MOST_AT_RISK = 0.9
-_WIDEST_GAP = 0.2
-_GAP_RATIO = 1.6
+# There is a bet for each guess at the gap. The guesses fall from the widest by this ratio.
+_WIDEST_GAP, _GAP_RATIO = 0.2, 1.6
 # Stakes are rounded down to a ladder, so that a draw costs one logarithm a rung, not one a pair.
 _RUNG = 2 ** (1 / 6)
 _RUNGS = 144
@@ -34,7 +38,7 @@ class StakeInputs(NamedTuple):
     """For each item, the expected z² of a draw. A poor guess costs only power."""
     pair_variance: Floats
     """[item, opponent]: the part of that from the pair's own cells."""
-    traffic: Floats
+    pair_chance: Floats
     """[item, opponent]: the chance that a draw is one of the pair's cells, or more."""
 
 
@@ -49,51 +53,53 @@ class Surprises(NamedTuple):
 class Bets:
     """For each ordered pair, a mixture of bets, each sized for one guess at the gap.
 
-    The last row and column stand for an item whose total is 0, and so bound the totals themselves.
-    The differences' bounds all hold with chance 1 − delta, and so, separately, do the totals'.
+    The last row and column stand for an item whose win rate is 0, and so bound the win rates
+    themselves. The gaps' bounds all hold with chance 1 − delta, and so, separately, do the rates'.
     """
 
     def __init__(self, size: int, delta: float, narrowest_gap: float) -> None:
         count = 1 + max(4, int(np.log(_WIDEST_GAP / narrowest_gap) / np.log(_GAP_RATIO)))
         self._gaps = _WIDEST_GAP / _GAP_RATIO ** np.arange(count)[:, None, None]
         # Most pairs of a leaderboard are far apart, and a few are very close.
-        shares = 1 / (1 + (np.arange(count) / 3.5) ** 3)
+        mixture = 1 / (1 + (np.arange(count) / 3.5) ** 3)
+        # Delta is shared equally among the claims (Bonferroni).
         claims = np.full((size + 1, size + 1), 2.0 * size)
         claims[:size, :size] = size * (size - 1)
-        # Log wealth, over its threshold, is `_winnings - _staked * D`.
-        self._winnings = np.log(shares / shares.sum())[:, None, None] - np.log(claims / delta)
+        # log(wealth / threshold) is `_winnings - _staked * D`.
+        self._winnings = np.log(mixture / mixture.sum())[:, None, None] - np.log(claims / delta)
         self._staked = np.zeros_like(self._winnings)
 
     def place(self, terms: StakeInputs) -> None:
         """Set the stakes: Kelly's for each gap, or the largest safe one if that is less."""
-        falls, variances, shared, traffic = (np.pad(values, (0, 1)) for values in terms)
-        fall, worst = np.minimum.outer(falls, falls), np.maximum.outer(falls, falls)
+        falls, variances, shared, pair_chance = (np.pad(values, (0, 1)) for values in terms)
+        smaller, larger = np.minimum.outer(falls, falls), np.maximum.outer(falls, falls)
         # Where nothing is left to draw there is nothing to bet on.
-        safe = np.divide(_MOST_AT_RISK, worst, out=np.zeros_like(worst), where=worst > 0)
+        safe = np.divide(_MOST_AT_RISK, larger, out=np.zeros_like(larger), where=larger > 0)
         variance = variances[:, None] + variances + 2 * shared + 1e-100
-        # A pair's own cells move both totals, and would halve the safe stake. They get a cushion
-        # instead, paid for by their chance, at a cost in growth of about half its square.
-        cushioned = (self._gaps + 2 * _MOST_AT_RISK * fall * traffic) / (
-            variance + 4 * fall**2 * traffic
+        # The pair's own cells belong to both items, so the smaller fall bounds them. A cushion
+        # costs about pair_chance · c² / 2 in growth. This is Kelly's stake with that cost included.
+        cushioned = (self._gaps + 2 * _MOST_AT_RISK * smaller * pair_chance) / (
+            variance + 4 * smaller**2 * pair_chance
         )
         wanted = np.minimum(np.minimum(self._gaps / variance, cushioned), safe)
         self._ladder, self._rungs = _rounded_down(wanted)
         self._stakes = self._ladder[self._rungs]
-        self._cushions = np.maximum(2 * self._stakes * fall - _MOST_AT_RISK, 0)
-        self._premiums = self._cushions * traffic
+        self._cushions = np.maximum(2 * self._stakes * smaller - _MOST_AT_RISK, 0)
+        self._premiums = self._cushions * pair_chance
 
     def settle(self, surprises: Surprises, draws: int, lowest: Floats, highest: Floats) -> None:
         """`lowest` and `highest` are each item's P, with failed cells lost and with them won."""
         item, opponent, z = surprises
         ladder, rungs, stakes, size = self._ladder, self._rungs, self._stakes, len(lowest) + 1
-        # A rung that is too high for a draw is never read for that draw's items.
+        # The floor touches only rungs that this draw's items never use.
         logs = np.log1p(np.maximum(z[:, None] * ladder, -_MOST_AT_RISK))
         everyone = np.arange(size)
+        # A draw counts in its item's row, and in its opponent's column.
         for side, place in ((item, everyone[:, None]), (opponent, everyone)):
             slots = side[:, None] * len(ladder) + np.arange(len(ladder))
             sums = np.bincount(slots.ravel(), logs.ravel(), size * len(ladder))
             self._winnings += sums[place * len(ladder) + rungs]
-        # A pair's own cell moves both totals: one bet on 2z, where the sums hold two on z.
+        # For the pair itself, those sums hold two bets on z. They are replaced by one on 2z.
         own = stakes[:, item, opponent] * z
         joint = np.log1p(2 * own + self._cushions[:, item, opponent])
         slots = (np.arange(len(stakes))[:, None] * size + item) * size + opponent
@@ -103,7 +109,7 @@ class Bets:
         self._staked += stakes * draws
 
     def lower_bounds(self) -> Floats:
-        """[i, j] is a bound on i's total less j's, from the wealth as it stands."""
+        """[i, j] is a bound on i's win rate less j's, from the wealth as it stands."""
         with np.errstate(divide="ignore"):
             bounds: Floats = np.maximum((self._winnings / self._staked).max(axis=0), -1e6)
         # Log wealth is convex and falls with D, so Newton's steps from below never pass the root.

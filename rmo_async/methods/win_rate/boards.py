@@ -11,7 +11,7 @@ from rmo_async.stats.arrays import Floats
 BoardKind: TypeAlias = Literal["criterion", "judge", "task"]
 
 MOST_JUDGE_BOARDS = 32
-"""Each takes a pass over all the verdicts. The judges with the most verdicts get one."""
+"""Each board takes a pass over all the verdicts, so only the busiest judges get one."""
 
 
 class BoardScope(NamedTuple):
@@ -19,23 +19,23 @@ class BoardScope(NamedTuple):
 
     kind: BoardKind
     weights: Floats
-    """Of each oracle. Those that have no part in the board have 0."""
+    """Each oracle's weight, which is 0 if it has no part in the board."""
     task: str | None = None
 
 
 def board_scopes(
-    views: Sequence[OracleView], verdicts: Floats, tasks: Iterable[str] = ()
+    views: Sequence[OracleView], verdict_counts: Floats, tasks: Iterable[str] = ()
 ) -> dict[str, BoardScope]:
-    """By each board's name. `verdicts` counts each oracle's."""
-    weights, of_criteria = np.array([view.weight for view in views]), criteria(views)
+    """The boards by name. `verdict_counts` has an entry for each oracle."""
+    weights, by_criterion = np.array([view.weight for view in views]), criteria(views)
     named = [(task, BoardScope("task", weights, task)) for task in sorted(tasks)]
-    named += [(name, BoardScope("criterion", own)) for name, own in of_criteria.items()]
+    named += [(name, BoardScope("criterion", own)) for name, own in by_criterion.items()]
     if len(judges := np.flatnonzero(weights)) > 1:
-        busiest = judges[np.argsort(-verdicts[judges], kind="stable")[:MOST_JUDGE_BOARDS]]
+        busiest = judges[np.argsort(-verdict_counts[judges], kind="stable")[:MOST_JUDGE_BOARDS]]
         for oracle in np.sort(busiest).tolist():
             own = weights * (np.arange(len(weights)) == oracle)
             # A criterion's only judge has that board already.
-            if not any((own == other).all() for other in of_criteria.values()):
+            if not any((own == other).all() for other in by_criterion.values()):
                 named.append((views[oracle].name, BoardScope("judge", own)))
     scopes: dict[str, BoardScope] = {}
     for name, scope in named:

@@ -6,7 +6,6 @@ from math import ceil, hypot, log
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
 
 from rmo_async.methods.win_rate.boards import criteria
 from rmo_async.methods.win_rate.groups import orders_groups
@@ -14,15 +13,15 @@ from rmo_async.methods.win_rate.run import Run
 from rmo_async.methods.win_rate.table import Table, cases_by_item
 from rmo_async.protocol import Problem
 from rmo_async.stats.arrays import Floats, Mask
-from rmo_async.stats.separation import range_level
+from rmo_async.stats.separation import tukey_threshold
 
-# These, and the powers below, were fitted to the random worlds.
-_CALLS_AN_ANSWER, _HELPER_CALLS_AN_ANSWER = 1.6, 0.9
+# These, and the powers below, were fitted to the random worlds of benchmarks/win_rate.
+_CALLS_PER_ANSWER, _HELPER_CALLS_PER_ANSWER = 1.6, 0.9
 _READS_IN_GROUPS = 1.5
 _SHARE_FOR_A_LOG_OF_EXCESS = 0.27
 """The error falls about exponentially. This share of a run divides it by e."""
 _SHARE_OF_CHANCE = 0.5
-"""A prompt's win rates vary about this much as they would if its answers were in random order."""
+"""Win rates on a prompt have about this share of the variance that a random order would give."""
 
 
 class RunForecast(NamedTuple):
@@ -37,21 +36,21 @@ def forecast(problem: Problem) -> RunForecast | None:
     if problem.until != "stable" or table.pooled.any() or not table.prompts:
         return None
     calls, shared = 0.0, set()
-    boards = [*criteria(table.views).values()] or [np.array([x.weight for x in table.views])]
+    boards = [*criteria(table.views).values()] or [table.weights]
     has_verdicts = any(reply.has_verdict for reply in problem.stored)
     excesses = Run(problem, 1).excesses()[-len(boards) :] if has_verdicts else [0] * len(boards)
     for weights, excess in zip(boards, excesses, strict=True):
         views = [view for view, weight in zip(table.views, weights, strict=True) if weight]
         if all(view.together is not None and view.together in shared for view in views):
-            # Its own board adds a little to the calls that it shares.
-            calls *= 1 + 0.15 * all(x.answers_per_call == 2 for x in views)
+            # This criterion shares another's calls. With pairs, its own board asks for a few more.
+            calls *= 1.15 if all(x.answers_per_call == 2 for x in views) else 1
             continue
         shared |= {view.together for view in views}
         calls += _calls(problem, table, weights, excess)
     prompts = len(np.unique(table.observation))
     variance = _SHARE_OF_CHANCE * size * (size + 1) / (6 * (size - 1) ** 2) / prompts
-    quantile = -stdtrit(max(prompts - 1, 1), range_level(size, problem.delta))
-    return RunForecast(round(calls), min(float(quantile * np.sqrt(variance)), 1))
+    gap = tukey_threshold(size, prompts, problem.delta) * variance**0.5
+    return RunForecast(round(calls), min(gap, 1))
 
 
 def _calls(problem: Problem, table: Table, weights: Floats, excess: float) -> float:
@@ -65,17 +64,17 @@ def _calls(problem: Problem, table: Table, weights: Floats, excess: float) -> fl
             calls += _READS_IN_GROUPS * sum(groups)
         else:
             pairs[oracle] = True
-    if not table.cells[pairs].any():
+    if not table.cell_counts[pairs].any():
         return calls
     clusters = len(np.unique(table.observation))
-    wanted = _CALLS_AN_ANSWER * size * table.prompts
+    wanted = _CALLS_PER_ANSWER * size * table.prompts
     wanted *= (60 / table.prompts) ** 0.15 * (clusters / table.prompts) ** 0.2
     # Judges that share their prompts must each be sampled, and large fields have more to learn.
-    judges = max(table.cells[pairs].sum() / (table.prompts * size * (size - 1)), 1)
+    judges = max(table.cell_counts[pairs].sum() / (table.prompts * size * (size - 1)), 1)
     wanted *= judges**0.35 * (max(size, 10) / 10) ** 0.15
-    helped = any(not view.weight for view in table.views) * _HELPER_CALLS_AN_ANSWER
-    # No run buys more than the table.
-    bought = 1 / hypot(1 / wanted, 1 / table.cells[pairs].sum())
+    helped = any(not view.weight for view in table.views) * _HELPER_CALLS_PER_ANSWER
+    # A smooth minimum, since no run buys more than the table.
+    bought = 1 / hypot(1 / wanted, 1 / table.cell_counts[pairs].sum())
     return calls + _share_left(problem, pairs, excess) * (bought + helped * size * table.prompts)
 
 

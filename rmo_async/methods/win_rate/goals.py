@@ -1,156 +1,191 @@
-"""What the next calls should teach, and whether there is anything left worth teaching."""
+"""The stopping rule: what the next calls should achieve, and whether anything is left to achieve.
+
+A win rate has two variances. *Sampling variance* comes from the choice of prompts, and no call can
+shrink it. *Error variance* comes from the cells that are still unseen. A run stops once the second
+is small beside the first. The constants were tuned on the worlds of benchmarks/win_rate.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri, stdtrit
+from scipy.special import ndtr, ndtri
 
-from rmo_async.methods.win_rate.calibration import laplacian
 from rmo_async.methods.win_rate.filled import FilledTable
 from rmo_async.methods.win_rate.scale import density
-from rmo_async.stats.arrays import Floats, Mask, sums_at
-from rmo_async.stats.separation import gap_variances, range_level
+from rmo_async.stats.arrays import Floats, Mask, gap_variances, laplacian, sums_at
+from rmo_async.stats.separation import tukey_level, tukey_threshold
 
-# The variance that unseen cells may add, as a share of that which the choice of prompts gives: on
-# average, to any one item, and to the gap between two neighbours that are not clearly apart. That
-# last must be more precise if the full table might separate the two.
-ON_AVERAGE, _FOR_AN_ITEM, _FOR_A_GAP, _FOR_A_DECISIVE_GAP = 0.2, 0.4, 0.6, 0.22
-_LOST_PAIRS, _MOST_FOR_POWER = 0.06, 1.5
-"""The share of the full table's separated pairs that the unseen cells may cost; and how many times
-more precise than `ON_AVERAGE` that may make a run."""
+# The largest ratio of error variance to sampling variance that is allowed:
+MEAN_RATIO = 0.2  # on average over the items;
+_ITEM_RATIO = 0.4  # for any one item;
+_GAP_RATIO = 0.6  # for the gap between two neighbours that are not clearly apart;
+_DECISIVE_GAP_RATIO = 0.22  # and for such a gap, if the full table might separate the two.
+
+_LOST_PAIRS = 0.06
+"""The share of the full table's separated pairs that the unseen cells may cost."""
+_MOST_PRECISION_FOR_POWER = 1.5
+"""To save those pairs, a run may become this many times as precise as `MEAN_RATIO` asks."""
 _LEEWAY = 1.35
-"""A finished job only just meets these aims. Without leeway, any change to it, even a model that
-leaves, would buy more calls for all the others."""
-_TWINS, _USUAL_VERDICTS = 0.6, 6
-"""Twins' verdicts lie nearer to a tie than predicted: their squares sum to under this share. Each
-pair starts with a few usual verdicts, so that a short run of ties makes no twins."""
-_LEAST_NEED = 0.05
+"""A job that began with an earlier job's verdicts may have ratios this many times as large. A
+finished job only just meets its aims, so any change to it would otherwise buy calls for all items.
+"""
+_TWIN_RATIO = 0.6
+"""Two items are *twins* if their answers are so alike that their verdicts' squared distance from a
+tie is under this share of the predicted one."""
+_PRIOR_VERDICTS = 6
+"""Each pair starts with this many ordinary verdicts, so that a few ties make no twins."""
+_CLEAR_MARGIN = 1.5
+"""In standard errors, how far past the test's threshold a gap must be to count as clear."""
+_LEAST_PRIORITY = 0.05
 _RANDOM_SHARE, _RANDOM_SHARE_TO_PROVE = 0.1, 0.6
 
 
 class Goal(NamedTuple):
     importance: Floats
-    """Calls should shrink trace(importance @ error)."""
+    """Calls should shrink trace(importance @ error covariance), which is a weighted sum of the
+    error variances of win rates and of gaps."""
     excess: float
-    """That trace, over what would be enough. Infinite if only proofs can say."""
-    need: Floats
-    """How much each item wants random draws, from 0 to 1."""
+    """How many times too large that sum is. It is infinite if only proofs can say."""
+    draw_priority: Floats
+    """For each item, how much it needs random draws, from 0 to 1."""
     random_share: float = _RANDOM_SHARE
-    """Of the spending."""
-    focused: bool = False
+    """The share of the spending that goes to random draws."""
+    for_the_top: bool = False
     """Whether only the items near the edge of the top matter."""
 
 
-def precision(filled: FilledTable, delta: float, *, amended: bool) -> Goal | None:
+def precision_goal(filled: FilledTable, delta: float, *, amended: bool) -> Goal | None:
     """To know the win rates on new prompts nearly as well as the full table would tell them.
 
-    Each aim is a set of weights on the errors, whose weighted sum should be at most 1. `amended`
-    says that the job began with another's verdicts.
+    There are four aims. Each is a set of weights on the error variances, and is met when the
+    weighted variances are at most 1.
     """
     field, leeway = filled.scope.field, _LEEWAY if amended else 1
-    errors, gap_errors = np.diag(filled.error), gap_variances(filled.error)
-    own, of_gaps = _sampling_variances(filled)
-    usual = own[field].mean()
+    item_errors = np.diag(filled.error_covariance)
+    gap_errors = gap_variances(filled.error_covariance)
+    item_sampling, gap_sampling = _sampling_variances(filled)
+    typical = item_sampling[field].mean()
 
-    average = field / (leeway * ON_AVERAGE * usual * field.sum())
-    overall = average @ errors
+    mean_weights = field / (leeway * MEAN_RATIO * typical * field.sum())
+    mean_excess = mean_weights @ item_errors
     # Nothing is gained by knowing an unusually steady item far better than the others.
-    items = field / (leeway * _FOR_AN_ITEM * np.maximum(own, usual))
-    neighbours = _neighbours_aim(filled, of_gaps, usual, delta) / leeway
-    power = _power_aim(filled, of_gaps, leeway * overall, delta) / leeway
-    excesses = (power * gap_errors).sum(), items * errors, neighbours * gap_errors
-    if max(overall, *map(np.max, excesses)) <= 1:
-        return None
-
-    # The average is served first, since that serves the other aims too, unless they are far behind.
-    ignored = 2 * overall if overall > 1 else 0.9
-    of_power, of_items, of_neighbours = (np.maximum(one - ignored, 0) for one in excesses)
-    of_average, of_power = field.sum() * max(overall - 0.9, 0), field.sum() * of_power
-    importance = np.diag(of_average * average + of_items * items)
-    importance += laplacian(of_power * power + of_neighbours * neighbours)
-    weight = of_average + of_power + of_items.sum() + of_neighbours.sum()
-    excess = (importance * filled.error).sum() / weight
-    return Goal(importance, float(excess), _need(np.diag(importance) * errors, 0.5))
-
-
-def order(filled: FilledTable, pairs: Mask, *, focused: bool) -> Goal:
-    """To put these pairs the right way round on this table, and so prove them."""
-    importance = laplacian(_closeness(filled, pairs))
-    need = _need(np.diag(importance) * np.diag(filled.error), 1) if focused else np.ones(1)
-    # Chosen cells mend the order. Once that is clear only proofs are wanting, which take draws.
-    least_clear = (_gaps(filled) / np.sqrt(gap_variances(filled.error) + 1e-14))[pairs].min()
-    share = np.interp(
-        least_clear, (1, 3), (_RANDOM_SHARE if focused else _RANDOM_SHARE_TO_PROVE, 1)
+    item_weights = field / (leeway * _ITEM_RATIO * np.maximum(item_sampling, typical))
+    gap_weights = _neighbour_weights(filled, gap_sampling, typical, delta) / leeway
+    power_weights = _power_weights(filled, gap_sampling, leeway * mean_excess, delta) / leeway
+    excesses = (
+        (power_weights * gap_errors).sum(),
+        item_weights * item_errors,
+        gap_weights * gap_errors,
     )
-    return Goal(importance, np.inf, need * (pairs | pairs.T).any(axis=1), float(share), focused)
-
-
-def best_few(filled: FilledTable, edge: Mask, delta: float) -> Goal | None:
-    """The same for the pairs across the edge of the top, until the closest are precise."""
-    _, of_gaps = _sampling_variances(filled)
-    edge = edge & _unclear(filled, of_gaps, delta)
-    if not edge.any():
+    if max(mean_excess, *map(np.max, excesses)) <= 1:
         return None
-    weights = _closeness(filled, edge)
-    excess = (weights * gap_variances(filled.error)).sum() / (weights * ON_AVERAGE * of_gaps).sum()
-    goal = order(filled, edge, focused=True)._replace(excess=excess, random_share=_RANDOM_SHARE)
-    return goal if excess > 1 else None
+
+    # An aim counts by how far it is from being safely met, at 0.9. But serving the mean serves the
+    # other aims too, so until that is met they count only if they are twice as far behind.
+    threshold = 2 * mean_excess if mean_excess > 1 else 0.9
+    power_need, item_needs, gap_needs = (np.maximum(one - threshold, 0) for one in excesses)
+    # The aims for the mean and for power stand for all the items at once.
+    mean_need, power_need = field.sum() * max(mean_excess - 0.9, 0), field.sum() * power_need
+    importance = np.diag(mean_need * mean_weights + item_needs * item_weights)
+    importance += laplacian(power_need * power_weights + gap_needs * gap_weights)
+    all_needs = mean_need + power_need + item_needs.sum() + gap_needs.sum()
+    excess = (importance * filled.error_covariance).sum() / all_needs
+    return Goal(importance, float(excess), _draw_priority(np.diag(importance) * item_errors, 0.5))
 
 
-def _neighbours_aim(filled: FilledTable, of_gaps: Floats, usual: float, delta: float) -> Floats:
-    """One over the error that is allowed, for neighbours and twins that are not clearly apart."""
+def proof_goal(filled: FilledTable, pairs: Mask, *, for_the_top: bool) -> Goal:
+    """To put these pairs the right way round on this table, and so prove them."""
+    importance, errors = laplacian(_closeness(filled, pairs)), filled.error_covariance
+    priority = np.ones(1)
+    if for_the_top:
+        priority = _draw_priority(np.diag(importance) * np.diag(errors), 1)
+    # Chosen cells mend the order, but only random draws prove it. So as the closest pair goes from
+    # one to three standard errors apart, all the spending moves to draws.
+    closest = (_gaps(filled) / np.sqrt(gap_variances(errors) + 1e-14))[pairs].min()
+    least_share = _RANDOM_SHARE if for_the_top else _RANDOM_SHARE_TO_PROVE
+    share = float(np.interp(closest, (1, 3), (least_share, 1)))
+    return Goal(importance, np.inf, priority * (pairs | pairs.T).any(axis=1), share, for_the_top)
+
+
+def top_goal(filled: FilledTable, pairs: Mask, delta: float) -> Goal | None:
+    """To know precisely the closest of these pairs, which have one item in the top and one out."""
+    _, gap_sampling = _sampling_variances(filled)
+    pairs = pairs & _unclear(filled, gap_sampling, delta)
+    if not pairs.any():
+        return None
+    weights, gap_errors = _closeness(filled, pairs), gap_variances(filled.error_covariance)
+    excess = (weights * gap_errors).sum() / (weights * MEAN_RATIO * gap_sampling).sum()
+    goal = proof_goal(filled, pairs, for_the_top=True)
+    return goal._replace(excess=excess, random_share=_RANDOM_SHARE) if excess > 1 else None
+
+
+def _neighbour_weights(
+    filled: FilledTable, gap_sampling: Floats, typical: float, delta: float
+) -> Floats:
+    """One over the error variance allowed, for neighbours and twins that are not clearly apart."""
     field = np.flatnonzero(filled.scope.field)
     ranked = field[np.argsort(-filled.win_rates[field], kind="stable")]
-    neighbours = np.zeros_like(filled.scope.opponents)
-    neighbours[ranked[:-1], ranked[1:]] = True
-    # Twins share their luck, so the full table knows their gap far better than the model expects.
-    unlike = _unlikeness(filled)
-    neighbours |= np.triu((unlike < 1) & filled.scope.opponents & ~neighbours.T)
-    of_gaps = np.minimum(of_gaps, np.where(unlike < 1, 2 * usual * unlike, np.inf))
+    watched = np.zeros_like(filled.scope.opponents)
+    watched[ranked[:-1], ranked[1:]] = True
+    # Twins rise and fall together over prompts, so their gap varies less than the model expects.
+    ratios = _twin_ratios(filled)
+    twins = ratios < 1
+    watched |= np.triu(twins & filled.scope.opponents & ~watched.T)
+    gap_sampling = np.minimum(gap_sampling, np.where(twins, 2 * typical * ratios, np.inf))
 
-    hoped = _gaps(filled) + np.sqrt(gap_variances(filled.error) / unlike)
-    decisive = hoped > _threshold(filled, delta) * np.sqrt(of_gaps)
-    allowed = _FOR_A_DECISIVE_GAP * of_gaps * unlike, _FOR_A_GAP * np.maximum(of_gaps, 2 * usual)
-    return np.asarray(
-        (neighbours & _unclear(filled, of_gaps, delta)) / np.where(decisive, *allowed)
+    # The model also draws twins too close together, so their gap gets more benefit of the doubt.
+    hopeful_gaps = _gaps(filled) + np.sqrt(gap_variances(filled.error_covariance) / ratios)
+    may_separate = hopeful_gaps > _threshold(filled, delta) * np.sqrt(gap_sampling)
+    allowed = np.where(
+        may_separate,
+        _DECISIVE_GAP_RATIO * gap_sampling * ratios,
+        _GAP_RATIO * np.maximum(gap_sampling, 2 * typical),
     )
+    return np.asarray((watched & _unclear(filled, gap_sampling, delta)) / allowed)
 
 
-def _unlikeness(filled: FilledTable) -> Floats:
+def _twin_ratios(filled: FilledTable) -> Floats:
     """For twins, their verdicts' squared distance from a tie, over the predicted. Otherwise 1."""
-    counted, size = (filled.weight > 0) & ~np.isnan(filled.rows.score), filled.table.size
-    rows, (mean, variance, _) = filled.rows.take(counted), filled.held_out
-    predicted = (variance + (mean - 0.5) ** 2)[counted]
-    usual = predicted.sum() / max(len(predicted), 1) + 1e-12
+    size, rows = filled.table.size, filled.rows.take(filled.counted)
+    mean, variance, _ = filled.held_out
+    predicted = (variance + (mean - 0.5) ** 2)[filled.counted]
+    typical = predicted.sum() / max(len(predicted), 1) + 1e-12
     # The model has partly learnt the twins' ties, so its predictions are trusted only halfway.
     found, expected = (
-        sums_at(rows.left * size + rows.right, squares / usual, (size, size))
-        for squares in ((rows.score - 0.5) ** 2, (predicted + usual) / 2)
+        sums_at(rows.left * size + rows.right, squares / typical, (size, size))
+        for squares in ((rows.score - 0.5) ** 2, (predicted + typical) / 2)
     )
-    share = (found + found.T + _USUAL_VERDICTS) / (expected + expected.T + _USUAL_VERDICTS)
-    return np.where(share < _TWINS, share, 1)
+    ratios = (found + found.T + _PRIOR_VERDICTS) / (expected + expected.T + _PRIOR_VERDICTS)
+    return np.where(ratios < _TWIN_RATIO, ratios, 1)
 
 
-def _power_aim(filled: FilledTable, of_gaps: Floats, overall: float, delta: float) -> Floats:
-    """How fast each pair's error costs it its chance of being separated, over the loss allowed."""
+def _power_weights(
+    filled: FilledTable, gap_sampling: Floats, mean_excess: float, delta: float
+) -> Floats:
+    """How fast each pair's chance of being separated falls with its error variance, divided by the
+    number of pairs that may be lost."""
     threshold = _threshold(filled, delta)
-    # Each gap, in the full table's standard errors, is taken as known to about a half.
-    distance = 2 * (_gaps(filled) / np.sqrt(of_gaps) - threshold)
+    # A gap's t statistic on the full table is taken to be normal, with a deviation of a half.
+    distance = 2 * (_gaps(filled) / np.sqrt(gap_sampling) - threshold)
     at_threshold = filled.scope.opponents * density(distance)
     # One pair, counted both ways, is added so that the loss allowed is never zero.
-    aim = at_threshold * threshold / (_LOST_PAIRS * (ndtr(distance).sum() + 2) * of_gaps)
+    weights = at_threshold * threshold / (_LOST_PAIRS * (ndtr(distance).sum() + 2) * gap_sampling)
     # Where many pairs lie near the threshold, saving them would take most of the table. So this aim
     # may ask for only a little more precision, and fades away where that would fall far short.
-    asked = max((aim * gap_variances(filled.error)).sum() / max(overall, 1e-100), 1e-9)
-    return np.asarray(aim * min(1, (_MOST_FOR_POWER / asked) ** 1.5))
+    excess = (weights * gap_variances(filled.error_covariance)).sum()
+    precision = max(excess / max(mean_excess, 1e-100), 1e-9)
+    return np.asarray(weights * min(1, (_MOST_PRECISION_FOR_POWER / precision) ** 1.5))
 
 
 def _sampling_variances(filled: FilledTable) -> tuple[Floats, Floats]:
-    """Of each item, and each gap. Even if every prompt agrees the next could differ, and there is
-    no use in precision far beyond what failures leave open."""
-    table, covariance = filled.table, filled.sample.of_prompts
+    """For each win rate, and for each gap. Both have a floor, or a run might never stop."""
+    table, covariance = filled.table, filled.sample.full_table_covariance
     count = filled.scope.counts.max() if table.pooled.any() else table.prompts
-    least = 1 / (count + 1) ** 2 / 4 + (np.add(*filled.slack()) / 8) ** 2 + 1e-12
+    # Even if every prompt agrees, the next could differ.
+    next_prompt = 1 / (count + 1) ** 2 / 4
+    # A standard error far below what failed calls leave open is of no use.
+    failures = (np.add(*filled.worst_shifts()) / 8) ** 2
+    least = next_prompt + failures + 1e-12
     return np.diag(covariance) + least, gap_variances(covariance) + least[:, None] + least
 
 
@@ -159,24 +194,25 @@ def _gaps(filled: FilledTable) -> Floats:
 
 
 def _threshold(filled: FilledTable, delta: float) -> float:
-    freedom = max(filled.sample.observations.max() - 1, 1)
-    return float(-stdtrit(freedom, range_level(filled.table.size, delta)))
+    return tukey_threshold(filled.table.size, filled.sample.effective_counts.max(), delta)
 
 
-def _unclear(filled: FilledTable, of_gaps: Floats, delta: float) -> Mask:
+def _unclear(filled: FilledTable, gap_sampling: Floats, delta: float) -> Mask:
     """A pair is clear only well past the test's threshold, so that stopping cannot favour it."""
-    errors = np.sqrt(of_gaps + gap_variances(filled.error))
-    threshold = 1.5 - ndtri(range_level(filled.table.size, delta))
-    counts = np.minimum.outer(filled.sample.observations, filled.sample.observations)
-    return np.asarray(_gaps(filled) < threshold * errors + 3 / (counts + 1))
+    standard_errors = np.sqrt(gap_sampling + gap_variances(filled.error_covariance))
+    threshold = _CLEAR_MARGIN - ndtri(tukey_level(filled.table.size, delta))
+    counts = np.minimum.outer(filled.sample.effective_counts, filled.sample.effective_counts)
+    # By the rule of three, n prompts can miss a kind of prompt whose share is 3 / n.
+    return np.asarray(_gaps(filled) < threshold * standard_errors + 3 / (counts + 1))
 
 
 def _closeness(filled: FilledTable, pairs: Mask) -> Floats:
-    """How fast each pair's chance of lying the wrong way round falls with its variance."""
-    errors = gap_variances(filled.error) + 1e-14
-    squares = np.where(pairs, _gaps(filled) ** 2 / errors, np.inf)
-    return np.asarray(np.exp((squares.min() - squares) / 2) / np.sqrt(errors))
+    """How fast each pair's chance of lying the wrong way round falls with its error variance."""
+    variances = gap_variances(filled.error_covariance) + 1e-14
+    squares = np.where(pairs, _gaps(filled) ** 2 / variances, np.inf)
+    return np.asarray(np.exp((squares.min() - squares) / 2) / np.sqrt(variances))
 
 
-def _need(wants: Floats, enough: float) -> Floats:
-    return np.asarray(np.clip(wants / (enough * wants.max() + 1e-300), _LEAST_NEED, 1))
+def _draw_priority(losses: Floats, full_from: float) -> Floats:
+    """It is 1 for an item whose loss is at least `full_from` times the largest."""
+    return np.asarray(np.clip(losses / (full_from * losses.max() + 1e-300), _LEAST_PRIORITY, 1))

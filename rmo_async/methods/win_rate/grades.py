@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rmo_async.methods.win_rate.table import Table, cases_by_item
-from rmo_async.methods.win_rate.verdicts import Cell
+from rmo_async.methods.win_rate.table import Cell, Table, cases_by_item
 from rmo_async.protocol import Pair, Reply
 from rmo_async.stats.arrays import Floats, Ints
 
@@ -16,7 +15,7 @@ class _Case(NamedTuple):
     grades: Floats
     """For each item, or NaN."""
     verdicts: dict[Pair, float]
-    """Of the pairs that needed no grades, as identical answers don't."""
+    """Those that were reached without grading, such as the tie between identical answers."""
 
 
 class KnownGrades:
@@ -31,18 +30,18 @@ class KnownGrades:
             view = self._table.views[oracle]
             if view.grades and position is not None and reply.has_verdict:
                 case = view.cases(left, right)[position]
-                cases = self._cases[self._table.sheets(oracle, left, right)[position], oracle]
+                cases = self._cases[self._table.sheet_of(Cell.of(reply.request)), oracle]
                 known = cases.setdefault(case, _Case(np.full(self._table.size, np.nan), {}))
                 known.grades[[left, right]] = [view.grades.of(x, case) for x in (left, right)]
                 if np.isnan(known.grades[[left, right]]).any():
-                    known.verdicts[left, right] = reply.total + reply.retried_total
+                    known.verdicts[left, right] = reply.with_retried().total
 
-    def decide(self, cell: Cell) -> bool:
+    def determine(self, cell: Cell) -> bool:
         """Whether both of the cell's answers have their grades."""
         oracle, left, right, position = cell
         if not (view := self._table.views[oracle]).grades:
             return False
-        cases = self._cases[self._table.sheets(oracle, left, right)[position], oracle]
+        cases = self._cases[self._table.sheet_of(cell), oracle]
         known = cases.get(view.cases(left, right)[position])
         return known is not None and bool(np.isfinite(known.grades[[left, right]]).all())
 
@@ -51,6 +50,7 @@ class KnownGrades:
         for oracle, view in enumerate(self._table.views):
             if not view.grades:
                 continue
+            # The grades reproduce the verdicts that were asked for, so those are written afresh.
             seen[:, oracle] = won[:, oracle] = 0
             for place, sheet in enumerate(sheets.tolist()):
                 for grades, verdicts in self._cases[sheet, oracle].values():
@@ -60,13 +60,14 @@ class KnownGrades:
                     )
                     for pair, score in verdicts.items():
                         scores[pair] = score
-                    known = np.isfinite(scores) & (seen[place, oracle] < counts[place, oracle])
+                    has_cell = seen[place, oracle] < counts[place, oracle]
+                    known = np.isfinite(scores) & has_cell
                     seen[place, oracle] += known
                     won[place, oracle] += np.where(known, scores, 0)
 
 
-def rings(table: Table, random: np.random.Generator) -> Iterator[Cell]:
-    """Enough cells to have every answer graded: on each case, a ring through the items.
+def cells_to_grade_every_answer(table: Table, random: np.random.Generator) -> Iterator[Cell]:
+    """On each case, the cells that form a ring through the items.
 
     Whole prompts come in a random order, so that a budget leaves a fair sample of them.
     """
@@ -78,4 +79,4 @@ def rings(table: Table, random: np.random.Generator) -> Iterator[Cell]:
                 ring = random.permutation(items_of[case]).tolist()
                 for left, right in zip(ring, [*ring[1:], ring[0]], strict=True):
                     if (position := position_of(left, right, case)) is not None:
-                        yield oracle, left, right, position
+                        yield Cell(oracle, left, right, position)

@@ -1,8 +1,9 @@
 """Oracles that put several answers in order in one call.
 
-One or two reads of each answer tell about as much as a run of pairs does, so nothing is predicted,
-and the groups are drawn at random. Every answer is read once. On a few prompts each is read again,
-in the mirrored place, which measures the oracle's noise. If it is large, more are read twice.
+A *read* is one showing of an answer. One or two reads of each answer tell about as much as a whole
+pairwise run does, so the groups are simply drawn at random. Every answer is read once. On a few
+prompts each is read again, in the mirrored place, which measures the oracle's noise. If the noise
+is large, more prompts are read twice.
 
 The judgments in hand then stand as that oracle's whole table. A prompt is one observation, so the
 judgments of one call never count as independent.
@@ -17,7 +18,7 @@ from random import Random
 from statistics import fmean, variance
 from typing import TypeAlias
 
-from rmo_async.methods.win_rate.goals import ON_AVERAGE
+from rmo_async.methods.win_rate.goals import MEAN_RATIO
 from rmo_async.methods.win_rate.run import Run
 from rmo_async.methods.win_rate.style_control import check_style_control
 from rmo_async.methods.win_rate.table import Table, cases_by_item
@@ -36,16 +37,16 @@ from rmo_async.stats.seeds import hash_seed
 Group: TypeAlias = tuple[int, ...]
 
 _ANSWERS_READ_TWICE = 60
-"""At the least. These measure the noise to about a fifth."""
+"""At least this many. They give the noise's variance to within about 20%."""
 _LEAST_GROUP = 4
-"""For a model that joins later."""
+"""An item that joins later is shown in groups of at least this size."""
 _GUARANTEE = (
     "Each call showed several answers, and a verdict depends on the others, so no pair is proven."
 )
 
 
 def orders_groups(problem: Problem, view: OracleView) -> bool:
-    """Proofs need a fixed table of verdicts, which only pairs give."""
+    """Whether the oracle is asked for groups. Proofs need a fixed table, which only pairs give."""
     return (
         view.answers_per_call > 2 and view.finite and view.weight > 0 and problem.until == "stable"
     )
@@ -56,7 +57,7 @@ class Groups:
         self._problem, self._look_ahead = problem, look_ahead
         self._oracles = [k for k, x in enumerate(problem.oracles) if orders_groups(problem, x)]
         self._judgments: dict[Request, Reply] = {}
-        self._of_pairs: list[Reply] = []
+        self._pairwise_replies: list[Reply] = []
         self._so_far: Estimate | None = None
         self._note(problem.stored)
 
@@ -68,21 +69,24 @@ class Groups:
         problem.conclude_with(self._conclude)
         problem.publish(self._estimate_so_far)
         try:
-            yield from self._buy(0)
+            yield from self._buy(share_read_twice=0)
             yield from self._buy(self._share_to_read_twice())
         except RunEnded as ended:
             self._note(ended.replies)
         else:
             if any(x.weight and k not in self._oracles for k, x in enumerate(problem.oracles)):
-                run = Run(self._as_table(), self._look_ahead)
+                run = Run(self._as_pairwise_problem(), self._look_ahead)
                 problem.publish(lambda: replace(run.so_far(), proven=(), too_close=()))
                 yield from run.play()
-                self._of_pairs = [x for x in run.replies() if x.request.oracle not in self._oracles]
+                self._pairwise_replies = [
+                    x for x in run.replies() if x.request.oracle not in self._oracles
+                ]
+        # A placeholder. The result comes from `_conclude`, which also sees the late replies.
         return Estimate(range(problem.size), basis="win-rate")
 
-    def _buy(self, share: float) -> Routine[None]:
-        ask = [one for one in self._requests(share) if one not in self._judgments]
-        # The replies are taken a piece at a time, so that the progress shows.
+    def _buy(self, share_read_twice: float) -> Routine[None]:
+        ask = [one for one in self._requests(share_read_twice) if one not in self._judgments]
+        # All are asked at once. The replies are taken a piece at a time, so that progress shows.
         piece = len(ask) if self._problem.slow else ceil(len(ask) / 20)
         for start in range(0, len(ask), piece or 1):
             self._note((yield Step([] if start else ask, min(piece, len(ask) - start))))
@@ -97,9 +101,9 @@ class Groups:
         found = {
             oracle: cases_by_item(problem.oracles[oracle], problem.size) for oracle in self._oracles
         }
-        cases = {case: hash_seed(problem.seed, case) for one, _ in found.values() for case in one}
-        twice = max(share * len(cases), _ANSWERS_READ_TWICE / problem.size)
-        for number, case in enumerate(sorted(cases, key=cases.__getitem__)):
+        seeds = {case: hash_seed(problem.seed, case) for one, _ in found.values() for case in one}
+        twice = max(share * len(seeds), _ANSWERS_READ_TWICE / problem.size)
+        for number, case in enumerate(sorted(seeds, key=seeds.__getitem__)):
             for oracle, (items_of, position_of) in found.items():
                 most, reads = problem.oracles[oracle].answers_per_call, 1 + (number < twice)
                 # Each order is rotated through all places, so that no item is lucky in its places.
@@ -108,7 +112,7 @@ class Groups:
                     items_of.get(case, []), key=lambda x: hash_seed(problem.seed, shuffle, x)
                 )
                 items = [*items[turn:], *items[:turn]]
-                for group in _groups(items, most, reads, stored[oracle, case], Random(cases[case])):
+                for group in _groups(items, most, reads, stored[oracle, case], Random(seeds[case])):
                     for left, right in combinations(group, 2):
                         if (position := position_of(left, right, case)) is not None:
                             shown = group if len(group) > 2 else ()
@@ -116,17 +120,17 @@ class Groups:
 
     def _share_to_read_twice(self) -> float:
         """Enough that the noise adds no more to the variance than unseen pairs are allowed to."""
-        of_answers, of_items = defaultdict(list), defaultdict(list)
+        by_answer, by_item = defaultdict(list), defaultdict(list)
         for (oracle, case, _, item), scores in self._scores_in_calls().items():
-            of_answers[oracle, case, item].append(fmean(scores))
-            of_items[oracle, item].append(fmean(scores))
+            by_answer[oracle, case, item].append(fmean(scores))
+            by_item[oracle, item].append(fmean(scores))
         noise, total = (
-            [variance(x) for x in one.values() if len(x) > 1] for one in (of_answers, of_items)
+            [variance(x) for x in one.values() if len(x) > 1] for one in (by_answer, by_item)
         )
         if not (noise and total and any(noise)):
             return 0
         # A second read halves a prompt's noise.
-        allowed = ON_AVERAGE * max(fmean(total) - fmean(noise), 0)
+        allowed = MEAN_RATIO * max(fmean(total) - fmean(noise), 0)
         return min(max(2 * (1 - allowed / fmean(noise)), 0), 1)
 
     def _scores_in_calls(self) -> dict[tuple[int, Hashable, Group, int], list[float]]:
@@ -144,15 +148,18 @@ class Groups:
             if reply.request.oracle in self._oracles:
                 self._judgments[reply.request] = reply
             else:
-                self._of_pairs.append(reply)
+                self._pairwise_replies.append(reply)
 
     def _case(self, request: Request) -> Hashable:
         return self._problem.oracles[request.oracle].cases(*request.pair)[request.case or 0]
 
-    def _as_table(self) -> Problem:
-        problem, stored = self._problem, list(self._of_pairs)
+    def _as_pairwise_problem(self) -> Problem:
+        """The same problem, in which each judgment in hand is one cell of a pairwise oracle."""
+        problem, stored = self._problem, list(self._pairwise_replies)
         cases = defaultdict[tuple[int, ...], list[Hashable]](list)
-        for request in sorted(self._judgments, key=lambda one: (one.cell, one.shown)):
+        # A group that ended as the same call as another has an empty reply.
+        judged = (request for request, x in self._judgments.items() if x.verdicts or x.failed)
+        for request in sorted(judged, key=lambda one: (one.cell, one.shown)):
             own = cases[request[:3]]
             stored.append(
                 self._judgments[request]._replace(request=Request(*request[:3], len(own)))
@@ -174,10 +181,10 @@ class Groups:
 
     def _conclude(self, late: Sequence[Reply]) -> Estimate:
         self._note(late)
-        estimate = Run(self._as_table(), self._look_ahead).conclude()
+        estimate = Run(self._as_pairwise_problem(), self._look_ahead).conclude()
         by_place = defaultdict[int, dict[int, list[float]]](lambda: defaultdict(list))
         for (oracle, _, group, item), scores in self._scores_in_calls().items():
-            # Less the item's own level, or the places would show who happened to land there.
+            # The item's own win rate is taken away, which leaves the effect of the place.
             usual = estimate.standings[self._problem.items[item]].win_rate.value
             by_place[oracle][group.index(item)].append(0.5 + fmean(scores) - usual)
         return replace(
@@ -209,7 +216,8 @@ def _groups(
     places = (items[start : start + count] for start in range(0, len(items), count))
     items = [item for place in places for item in random.sample(place, len(place))]
     first = [items[start::count] for start in range(count)]
-    # The answer in place p moves on by p groups, so that it meets others.
+    # For the second read the places are mirrored, and the answer in place p moves on by p groups,
+    # so that it meets other answers.
     second: list[list[int]] = [[] for _ in first]
     for place in reversed(range(len(first[0]))):
         for number, group in enumerate(first):
@@ -218,7 +226,7 @@ def _groups(
     if stored <= set(design):
         return design[: reads * count]
 
-    # The models have changed, so only those that lack reads get more, beside a few others.
+    # The items have changed, so only those that lack reads get more, beside a few others.
     times, calls = Counter(item for group in stored for item in group), sorted(stored)
     while lacking := [item for item in items if times[item] < reads][:most]:
         others = [item for item in items if item not in lacking]

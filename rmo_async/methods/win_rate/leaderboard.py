@@ -8,6 +8,7 @@ import numpy as np
 from rmo_async.methods.win_rate.boards import BoardKind, board_scopes
 from rmo_async.methods.win_rate.filled import FilledTable
 from rmo_async.methods.win_rate.proofs import Proofs
+from rmo_async.methods.win_rate.scope import Scope
 from rmo_async.methods.win_rate.standings import (
     anchored,
     intervals,
@@ -16,11 +17,10 @@ from rmo_async.methods.win_rate.standings import (
     with_new_prompts,
 )
 from rmo_async.methods.win_rate.style_control import with_style
-from rmo_async.methods.win_rate.table import Scope
-from rmo_async.methods.win_rate.verdicts import MOST_FAILURES
+from rmo_async.methods.win_rate.verdicts import MOST_FAILURES, counts_by_item
 from rmo_async.protocol import Estimate, Problem
 from rmo_async.results.findings import Board, Interval, Standing
-from rmo_async.stats.arrays import Floats, Ints, sums_at
+from rmo_async.stats.arrays import Floats, Ints, Mask, sums_at
 from rmo_async.stats.bradley_terry import ELO_MEAN
 from rmo_async.stats.closure import pairs_of
 from rmo_async.stats.separation import Separation
@@ -39,7 +39,7 @@ def lone_estimate(problem: Problem) -> Estimate:
 
 
 def live_estimate(problem: Problem, filled: FilledTable, proofs: Proofs) -> Estimate:
-    """It changes nothing, and passes over no cells. An item outside the field comes last."""
+    """The standings so far. It is cheap and has no side effects. Unjudged items come last."""
     field, values = np.flatnonzero(filled.scope.field), proofs.reconciled(filled.win_rates)
     shown = np.clip((values, np.minimum(proofs.low, values), np.maximum(proofs.high, values)), 0, 1)
     scores, prompts = filled.head_to_head[np.ix_(field, field)], filled.table.prompts
@@ -56,7 +56,7 @@ def live_estimate(problem: Problem, filled: FilledTable, proofs: Proofs) -> Esti
 
 
 def final_estimate(problem: Problem, filled: FilledTable, proofs: Proofs) -> Estimate:
-    """The field is the items that have a verdict, so that the others move no one's win rate."""
+    """The whole result. By now the field holds only the items that have a verdict."""
     names, field = problem.items, np.flatnonzero(filled.scope.field)
     estimate, scores = live_estimate(problem, filled, proofs), filled.head_to_head.tolist()
     order = estimate.order[: len(field)]
@@ -67,7 +67,7 @@ def final_estimate(problem: Problem, filled: FilledTable, proofs: Proofs) -> Est
     )
     if not len(field):
         return estimate
-    test, prompts = _test(filled, problem.delta), filled.sample.prompts
+    test, prompts = _separation(filled, problem.delta), filled.sample.observations
     if problem.finite and (filled.table.prompts > 1 or filled.table.pooled.any()):
         estimate = with_new_prompts(problem, estimate, field, test, prompts)
         estimate = replace(
@@ -82,19 +82,19 @@ def final_estimate(problem: Problem, filled: FilledTable, proofs: Proofs) -> Est
         head_to_head={names[i]: {names[j]: scores[i][j] for j in order if j != i} for i in order},
         boards=_boards(problem, filled),
         first_scores=dict(_first_scores(filled)),
-        notes=_gaps_in_the_table(filled, proofs),
+        notes=_notes_on_missing_cells(filled, proofs),
         answer_score=_AnswerScores(filled),
     )
     return with_style(problem, _with_baseline(problem, estimate, filled, test), filled)
 
 
-def _test(filled: FilledTable, delta: float, items: Ints | None = None) -> Separation:
+def _separation(filled: FilledTable, delta: float, items: Ints | None = None) -> Separation:
     items = np.flatnonzero(filled.scope.field) if items is None else items
-    falls, rises = filled.slack()
+    falls, rises = filled.worst_shifts()
     return Separation(
         filled.win_rates[items].clip(0, 1),
         [one[np.ix_(items, items)] for one in filled.sample.covariances],
-        filled.sample.observations[items],
+        filled.sample.effective_counts[items],
         (falls[items], rises[items]),
         delta,
         filled.sample.influence[:, items],
@@ -115,10 +115,12 @@ def _with_baseline(
     )
     is_baseline = np.arange(problem.size) == baseline
     opponents = filled.scope.opponents & (is_baseline[:, None] | is_baseline)
-    against = filled.of(Scope(filled.table, filled.scope.oracles, filled.scope.task, opponents))
+    against = filled.for_scope(
+        Scope(filled.table, filled.scope.weights, filled.scope.task, opponents)
+    )
     others = field[field != baseline]
     ranges = np.vstack(
-        (against.win_rates[others], _test(against, problem.delta, others).intervals())
+        (against.win_rates[others], _separation(against, problem.delta, others).intervals())
     )
     for item, one in zip(others.tolist(), intervals(ranges), strict=True):
         rows[names[item]] = replace(rows[names[item]], against_baseline=one)
@@ -127,7 +129,7 @@ def _with_baseline(
 
 def _boards(problem: Problem, filled: FilledTable) -> dict[str, Board]:
     table = filled.table
-    verdicts = sums_at(filled.rows.oracle, filled.weight > 0, (len(table.views),))
+    verdicts = sums_at(filled.rows.oracle, filled.row_weight > 0, (len(table.views),))
     scopes = board_scopes(table.views, verdicts, table.tasks)
     return {name: _board(problem, filled, *scope) for name, scope in scopes.items()}
 
@@ -136,16 +138,18 @@ def _board(
     problem: Problem, whole: FilledTable, kind: BoardKind, weights: Floats, task: str | None
 ) -> Board:
     rows, table = whole.rows, whole.table
-    counted = ~np.isnan(rows.score) & (weights[rows.oracle] > 0)
+    counted = ~rows.failed & (weights[rows.oracle] > 0)
     if task is not None:
         counted &= table.task[rows.sheet] == table.tasks[task]
-    field = np.unique(np.append(rows.left[counted], rows.right[counted]))
+    field = np.unique(rows.sides[:, counted])
     if not len(field):
         return Board(kind=kind)
     judged = np.isin(np.arange(table.size), field)
     scope = Scope(table, weights, task, np.outer(judged, judged))
-    filled = whole.of(scope, None if task is None else whole.model.for_task(rows, scope.sheets))
-    test = _test(filled, problem.delta)
+    filled = whole.for_scope(
+        scope, None if task is None else whole.model.for_task(rows, scope.sheets)
+    )
+    test = _separation(filled, problem.delta)
     shown = np.vstack((test.means, test.intervals()))
     ranked = standings(problem.items, field, filled.head_to_head[np.ix_(field, field)], shown)
     estimate = with_new_prompts(
@@ -158,7 +162,7 @@ def _board(
         order=list(ranked),
         standings=estimate.standings,
         separated=[(problem.items[i], problem.items[j]) for i, j in estimate.separated],
-        prompts=filled.sample.prompts,
+        prompts=filled.sample.observations,
     )
 
 
@@ -167,31 +171,31 @@ class _AnswerScores:
         self._table, self._scores = filled.table, filled.answer_scores()
 
     def __call__(self, oracle: int, item: int, case: Hashable) -> float | None:
-        sheet = self._table.numbers.get((self._table.views[oracle].prompt(case),))
+        sheet = self._table.sheet_of_prompt(self._table.views[oracle].prompt(case))
         return None if sheet is None or np.isnan(x := self._scores.item(sheet, item)) else x
 
 
 def _first_scores(filled: FilledTable) -> Iterator[tuple[str, float]]:
-    """On the pairs that an oracle has both ways round, judged or not. The verdicts alone would
-    hide its lean, since a close call often has the weaker answer in its favourite place."""
+    """Each oracle's mean score for the answer shown first, over the pairs that it has both ways
+    round. Predictions are included, because the verdicts alone would hide its lean: near ties are
+    chosen, and those often have the weaker answer in the place that the oracle favours."""
     for view, scores in zip(filled.table.views, filled.mean_scores(), strict=True):
         both = scores[np.isfinite(scores + scores.T)]
         if len(both) and filled.table.prompts:
             yield view.name, float(both.mean().clip(0, 1))
 
 
-def _never_judged(filled: FilledTable) -> Ints:
+def _never_judged(filled: FilledTable) -> Mask:
     """The pairs with an item that no call can give a verdict."""
-    table, rows, outside = filled.table, filled.rows, ~filled.scope.field
-    failed = rows.take(np.isnan(rows.score))
-    failures = np.bincount(np.append(failed.left, failed.right), minlength=table.size)
+    table, outside = filled.table, ~filled.scope.field
+    _, failures = counts_by_item(table, filled.rows)
     hopeless = outside & ((failures >= MOST_FAILURES) | ~table.has_cells)
     return np.asarray((hopeless[:, None] | hopeless) & ~np.eye(table.size, dtype=bool))
 
 
-def _gaps_in_the_table(filled: FilledTable, proofs: Proofs) -> list[str]:
+def _notes_on_missing_cells(filled: FilledTable, proofs: Proofs) -> list[str]:
     notes = []
-    if unmet := filled.scope.unmet.sum() // 2:
+    if unmet := filled.scope.unjudgeable.sum() // 2:
         notes.append(
             f"No oracle can judge {counted(unmet, 'pair')}. The win rates use predictions "
             "there, and the claims hold whatever those verdicts would be."

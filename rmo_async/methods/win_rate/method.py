@@ -9,8 +9,8 @@ method buys only some. It repeats four steps (`run`):
    predictions (`calibration`). The filled table gives the win rates and their errors (`filled`).
 2. **Stop** if the unseen cells add little to the error that the choice of prompts leaves anyway,
    both for the win rates and for the gaps between close neighbours (`goals`).
-3. **Choose** the cells that would shrink the error most for their price, and draw some more at
-   random (`choice`). The draws test the model where it is confident.
+3. **Choose** the cells that would shrink the error most for their price (`choice`, `rounds`). Some
+   more cells are picked at random. These *draws* test the model where it is confident.
 4. **Buy** them, without waiting for the slowest.
 
 The result makes two kinds of claim (`leaderboard`). *Separated* pairs come from a paired test with
@@ -19,7 +19,8 @@ draws that hold whatever the model predicts (`proofs`, `betting`).
 
 The verdicts are the whole state, apart from a short record of each round's draws. So a run resumes
 by fitting what is stored. Oracles that grade answers alone (`grades`) or order several at once
-(`groups`) need no choosing. Texts on one prompt, and very many items, go to `many`.
+(`groups`) need no choosing. A ranking on a single prompt, or of very many items, is left to the
+`many` package.
 """
 
 from dataclasses import dataclass
@@ -36,7 +37,7 @@ from rmo_async.protocol import Estimate, Problem, Routine
 
 MAX_ITEMS = 1_024
 MAX_ROUTES = 4_000_000
-"""Oracles times ordered pairs."""
+"""A route is one oracle and one ordered pair."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,8 +48,8 @@ class WinRate:
     replays: ClassVar[bool] = False
 
     look_ahead: float = 1.0
-    """Scales how many requests are asked at once. More keeps more slots busy, and takes more
-    calls, since each is chosen on older verdicts."""
+    """Scales how many requests are asked at once. A larger value keeps the oracles busier, but
+    takes more calls, since each is chosen on older verdicts."""
 
     def __post_init__(self) -> None:
         check_amount("look_ahead", self.look_ahead)
@@ -56,7 +57,7 @@ class WinRate:
     def __call__(self, problem: Problem) -> Routine[Estimate]:
         if problem.size < 2:
             return lone_estimate(problem)
-        if _has_many_items(problem):
+        if _suits_many(problem):
             return (yield from many.ManyItems(problem, self.look_ahead).play())
         _refuse_too_large(problem)
         if any(orders_groups(problem, view) for view in problem.oracles):
@@ -71,13 +72,13 @@ class WinRate:
         """What a run will probably take and show. None where that depends on the verdicts."""
         if problem.size < 2:
             return None
-        if _has_many_items(problem):
+        if _suits_many(problem):
             return RunForecast(many.likely_calls(problem), None)
         _refuse_too_large(problem)
         return forecast(problem)
 
 
-def _has_many_items(problem: Problem) -> bool:
+def _suits_many(problem: Problem) -> bool:
     estimating = problem.until == "stable" and not problem.style_control
     return estimating and (_too_many_pairs(problem) or many.on_one_prompt(problem))
 

@@ -11,7 +11,8 @@ from pydantic import BaseModel
 
 from rmo_async.methods.win_rate.betting import Bets, StakeInputs, Surprises
 from rmo_async.methods.win_rate.filled import FilledTable
-from rmo_async.methods.win_rate.verdicts import Cell, Verdicts
+from rmo_async.methods.win_rate.table import Cell
+from rmo_async.methods.win_rate.verdicts import Verdicts
 from rmo_async.protocol import DEFAULT_TOLERANCE, Problem
 from rmo_async.stats.arrays import Floats, Mask, sums_at
 
@@ -20,7 +21,7 @@ _ROUNDING = 1e-10
 
 
 def tolerance_of(problem: Problem) -> float:
-    """By default, under the gap between neighbours when each item beats all below it."""
+    """The default is at most half of 1 / (n − 1), the gap between neighbours in a perfect order."""
     if problem.tolerance is None:
         return min(DEFAULT_TOLERANCE, 0.5 / (problem.size - 1))
     return problem.tolerance
@@ -31,13 +32,13 @@ class Draws(BaseModel):
     bought, so a later run settles the same bets without fitting anything again."""
 
     amended: bool
-    """Whether the job began with another's verdicts."""
+    """Whether the job began with an earlier job's verdicts."""
     about: list[int]
-    """As `Scope.identity`. Win rates of another scope are other quantities."""
+    """The scope's fingerprint. In another scope, these bets would be on other quantities."""
     cells: list[Cell]
     predictions: list[float]
     scales: list[float]
-    """Each cell's weight, over its chance of being drawn."""
+    """Each cell's weight divided by its chance of being drawn: an inverse-probability weight."""
     lowest: list[float]
     highest: list[float]
     """Each item's predicted win rate, with its failed cells lost and with them won."""
@@ -45,7 +46,7 @@ class Draws(BaseModel):
     variances: list[float]
     largest_pair_variances: list[float]
     largest_pair_chances: list[float]
-    """These four are for each item. The stakes follow from them."""
+    """These four have an entry for each item, and become the `StakeInputs`."""
 
     @classmethod
     def of(
@@ -61,20 +62,18 @@ class Draws(BaseModel):
         # An item with a cell that cannot be drawn has an all but infinite scale, and so no stakes.
         scales = np.where(filled.unasked > 0, expected.sum() / np.maximum(rates, 1e-100), 0)
         worst = np.maximum(scales.max(axis=(0, 1)), scales.max(axis=(0, 2)))
-        variance, chance = (
-            (filled.variance * scales).sum(axis=0),
-            expected.sum(axis=0) / expected.sum(),
-        )
+        variance = (filled.variance * scales).sum(axis=0)
+        chance = expected.sum(axis=0) / expected.sum()
         variance, chance = variance + variance.T, chance + chance.T
         least, most = sure_bounds(filled)
-        predicted, unasked = filled.predicted.sum(axis=0), filled.unasked.sum(axis=0)
+        predicted, unasked = filled.predicted_unasked.sum(axis=0), filled.unasked.sum(axis=0)
         wins = predicted.sum(axis=1) + (unasked - predicted).sum(axis=0)
         return cls(
             amended=amended,
-            about=filled.scope.identity,
+            about=filled.scope.fingerprint,
             cells=cells,
             predictions=predictions.tolist(),
-            scales=[scales[cell[:3]] for cell in cells],
+            scales=[scales[cell.route] for cell in cells],
             lowest=(least + wins).tolist(),
             highest=(most + wins - unasked.sum(axis=0) - unasked.sum(axis=1)).tolist(),
             largest_scales=worst.tolist(),
@@ -87,7 +86,7 @@ class Draws(BaseModel):
 def sure_bounds(filled: FilledTable) -> tuple[Floats, Floats]:
     """The least and most that each win rate can be, whatever the other cells would say."""
     rows, size = filled.rows, filled.table.size
-    doubted = filled.weight * rows.retried * filled.table.finite[rows.oracle]
+    doubted = filled.row_weight * rows.retried * filled.table.finite[rows.oracle]
     pairs, score = rows.left * size + rows.right, np.nan_to_num(rows.score)
     won = filled.won.sum(axis=0) - sums_at(pairs, doubted * score, (size, size))
     seen = (filled.scope.totals - filled.unseen).sum(axis=0) - sums_at(pairs, doubted, (size, size))
@@ -95,11 +94,12 @@ def sure_bounds(filled: FilledTable) -> tuple[Floats, Floats]:
     return won.sum(axis=1), 1 - won.sum(axis=0)
 
 
-class Wealth:
+class BetLedger:
     """Settles the rounds' bets in the order drawn, as far as the verdicts are in."""
 
     def __init__(self, problem: Problem, earlier: Iterable[Draws]) -> None:
         size, tolerance = problem.size, tolerance_of(problem)
+        # The narrowest gap that gets a bet of its own is well inside the tolerance.
         narrowest = np.clip(tolerance / 4, 1e-6, 0.002) if tolerance else 0.001
         self._bets = Bets(size, problem.delta, narrowest)
         self.bounds: Floats = np.full((size + 1, size + 1), -1.0)
@@ -114,7 +114,7 @@ class Wealth:
     def settle(self, verdicts: Verdicts) -> None:
         while self._rounds:
             round, start = self._rounds[0], self._place
-            # The wealth need be seen above its threshold only once, so it is looked at often.
+            # The bounds keep the best value that they ever had, so they are read often.
             stride = max(32, len(self.bounds) ** 2 // 8, self._settled // 50)
             scores = []
             for cell in round.cells[start : start + stride]:
@@ -154,14 +154,20 @@ def _stake_inputs(round: Draws) -> StakeInputs:
 
 
 class Proofs:
-    def __init__(self, filled: FilledTable, bets: Floats, tolerance: float) -> None:
-        """`bets` is `Wealth.bounds`."""
+    """Bounds on the full table's win rates and gaps, and the state of each pair.
+
+    A pair is *proven* if its gap is surely above 0, and *too close* if the gap is surely within the
+    tolerance. It is *undecidable* if failures keep it from either. The rest are *open*.
+    """
+
+    def __init__(self, filled: FilledTable, bet_bounds: Floats, tolerance: float) -> None:
         least, most = sure_bounds(filled)
         sure = np.append(least, 0)[:, None] - np.append(most, 0)
         # A bet that the judged cells refute was one of the unlucky ones, and is dropped.
-        bounds = np.where(bets > -sure.T, sure, np.maximum(bets, sure))
-        # The bets and the judged cells are about the answers that exist.
-        missing = filled.scope.missing * ~filled.scope.unmet
+        refuted = bet_bounds > -sure.T
+        bounds = np.where(refuted, sure, np.maximum(bet_bounds, sure))
+        # Those bounds are about the answers that exist. A missing one could go either way.
+        missing = filled.scope.missing * ~filled.scope.unjudgeable
         missing = np.append(missing.sum(axis=1) * filled.scope.pair_weight, 0)
         bounds = bounds - missing[:, None] - missing
         self.low: Floats = bounds[:-1, -1]
@@ -174,18 +180,18 @@ class Proofs:
         unproven = ~(self.proven | self.proven.T) & field
         within = self.lead >= -tolerance - _ROUNDING
         self.too_close: Mask = unproven & within & within.T
-        # Failures hold a pair's bounds this far apart for good. Calls narrow only the rest.
-        lost = np.add(*filled.slack()) + missing[:-1]
-        slack = lost[:, None] + lost
-        reducible = -(self.lead + self.lead.T) - slack
-        futile = reducible <= np.clip(slack, tolerance / 2, tolerance) + _ROUNDING
+        # Failures hold a pair's bounds apart for good, and calls narrow only the rest of the width.
+        # A pair is given up once that rest is the smaller part, and is within the tolerance.
+        by_item = np.add(*filled.worst_shifts()) + missing[:-1]
+        width, permanent = -(self.lead + self.lead.T), by_item[:, None] + by_item
+        futile = width - permanent <= np.clip(permanent, tolerance / 2, tolerance) + _ROUNDING
         self.undecidable: Mask = unproven & ~self.too_close & futile
         self.open: Mask = unproven & ~self.too_close & ~futile
 
     def reconciled(self, win_rates: Floats) -> Floats:
         """The estimates, moved where they must be to agree with the bounds and the proofs."""
         values: Floats = np.clip(win_rates, self.low, self.high)
-        for _ in values:
+        for _ in range(len(values)):  # No chain of proven pairs is longer.
             floor = np.where(self.proven, values, -np.inf).max(axis=1)
             if (values > floor).all():
                 break

@@ -1,111 +1,139 @@
-"""How large a round should be, and how it is split between chosen cells and random draws."""
+"""How large a round should be, and how it is split between chosen cells and random draws.
+
+An *answer* is one item on one prompt. The constants were tuned on the worlds of
+benchmarks/win_rate, for few calls in few rounds.
+"""
 
 from collections.abc import Collection
 from math import ceil
+from typing import NamedTuple
 
 import numpy as np
 
-from rmo_async.methods.win_rate.choice import Slots, most_telling
+from rmo_async.methods.win_rate.choice import Slots, most_informative
 from rmo_async.methods.win_rate.filled import FilledTable
 from rmo_async.methods.win_rate.goals import Goal
-from rmo_async.methods.win_rate.verdicts import Cell
+from rmo_async.methods.win_rate.table import Cell
 from rmo_async.protocol import Problem
 from rmo_async.stats.arrays import Floats
 
-# The constants here were tuned on the random worlds, for few calls in few rounds.
+# A round's size, in calls per answer.
 _LEAST_ROUND, _USUAL_ROUND, _LARGEST_ROUND = 0.02, 0.125, 0.5
-"""In calls for each answer."""
+# How much one more call per answer can take off the logarithm of the error variance.
 _SLOWEST_FALL, _FASTEST_FALL = 0.7, 3.0
-"""How much one more call for each answer takes off the error's logarithm."""
-_GROWTH, _LEAST_TO_PROVE = 1 / 6, 4
-"""Where the end can't be foreseen, a round is this share of the verdicts so far."""
-BATCH_ROUNDS = 0.5, 0.6, 1.0, 1.4
-"""Where a round can take a day, each asks for this share of what seems to remain."""
-_HELPER_PRICE, _CHEAPEST = 0.05, 0.02
+# Aiming this far beyond the goal saves a tail of tiny rounds.
+_OVERSHOOT = 1.04
+# A larger excess comes from too few verdicts to forecast anything.
+_LARGEST_EXCESS = 30
+# Where the end can't be foreseen, a round is this share of the verdicts so far,
+_GROWTH = 1 / 6
+# but at least this many calls for each item.
+_LEAST_CALLS_PER_ITEM = 4
+# The first round has at most this many calls for each item, directly and in batches.
+_OPENING, _OPENING_IN_BATCHES = 100, 400
+# Where a round can take a day, each asks for this many times the calls that seem to remain.
+_BATCH_FACTORS = 0.5, 0.6, 1.0, 1.4
+USUAL_BATCHES = len(_BATCH_FACTORS)
+# Prices as shares of the dearest: a helper's if it is unknown, and the lowest that is believed.
+_HELPER_PRICE, _LOWEST_PRICE = 0.05, 0.02
+
+
+class Plan(NamedTuple):
+    chosen: Slots
+    draws: float
+    """How many random draws should go with them, on average."""
 
 
 class Rounds:
     def __init__(self, problem: Problem, look_ahead: float, done: int) -> None:
         self._problem, self._look_ahead = problem, look_ahead
         self.done = done
-        # A helper's verdict is worth more than it teaches at once, as it steers later choices.
-        self.prices = _relative_prices(problem) / [1 if x.weight else 2 for x in problem.oracles]
+        # A helper's verdicts also steer later choices, so they count as half as dear.
+        self._prices = _relative_prices(problem) / [1 if x.weight else 2 for x in problem.oracles]
 
     def plan(
         self,
         filled: FilledTable,
         goal: Goal,
-        coming: Collection[Cell],
-        size: float | None,
+        in_flight: Collection[Cell],
+        calls: float | None,
         random: np.random.Generator,
-    ) -> tuple[Slots, float]:
-        """The chosen slots, and how many draws should go with them. `coming` is under way."""
-        table, known = filled.table, len(filled.rows.number)
+    ) -> Plan:
+        """A round of so many `calls`, or with None, of as many as the goal calls for."""
+        table = filled.table
         # A small table, or one with no prompts, counts as if it had enough for rounds of 48 calls.
-        answers = max(table.size * table.prompts, known / 2, 48 / _USUAL_ROUND)
-        most = size or self._largest(filled, goal, answers)
-        busy = np.zeros((len(table.pooled), table.size))
-        for oracle, left, right, case in coming:
-            busy[table.sheets(oracle, left, right)[case * table.finite[oracle]], [left, right]] += 1
-        slots = most_telling(filled, goal.importance, self.prices, busy, ceil(most), random)
+        answers = max(table.size * table.prompts, filled.rows.size / 2, 48 / _USUAL_ROUND)
+        size = calls or self._largest(filled, goal, answers)
+        busy = np.zeros((table.sheet_count, table.size))
+        for cell in in_flight:
+            busy[table.sheet_of(cell), [cell.left, cell.right]] += 1
+        slots, gains = most_informative(
+            filled, goal.importance, self._prices, busy, ceil(size), random
+        )
+        loss = (goal.importance * filled.error_covariance).sum() + 1e-300
+        if calls is None and goal.excess < np.inf:
+            remaining = _calls_to_the_goal(goal, gains, loss, answers) - len(in_flight)
+            size = min(size, self._part_of(max(remaining, 0), answers))
 
-        loss = (goal.importance * filled.error).sum() + 1e-300
-        if size is None and goal.excess < np.inf:
-            # The error falls about exponentially, and the best cells tell how fast. Aiming a
-            # little beyond the goal saves a tail of tiny rounds.
-            best = slots.value[: ceil(_USUAL_ROUND * answers)]
-            rate = answers * best.mean() / loss if len(best) else 0
-            rate = min(max(rate, _SLOWEST_FALL), _FASTEST_FALL / goal.need.mean())
-            remaining = answers * max(np.log(min(1.04 * goal.excess, 30)) / rate, _LEAST_ROUND)
-            most = min(most, self._part_of(max(remaining - len(coming), 0), answers))
-
-        # Where the check finds fault with the model, its choices are not to be trusted either.
-        faulty = np.diag(goal.importance) @ filled.doubted_correction / loss
-        share = min(max(goal.random_share, faulty), 1)
-        wanted = round(most * (1 - share))
+        # The more that calibration has to correct, the less the model's choices are trusted.
+        distrust = np.diag(goal.importance) @ filled.correction_variance / loss
+        random_share = min(max(goal.random_share, distrust), 1)
+        wanted = round(size * (1 - random_share))
         slots = slots.take(slice(wanted))
-        # Draws take a share of the cost. They also replace any cells that could not be chosen.
-        begun = len(slots.oracle) and filled.sample.observations[filled.scope.field].all()
-        price = self.prices[slots.oracle].mean() if begun else 1
-        return slots, most * share * price + wanted - len(slots.oracle)
+        # The draws' share is of the cost, so cheap chosen cells bring few draws. But draws alone
+        # are sure to give every item its first verdict that counts.
+        all_judged = filled.sample.effective_counts[filled.scope.field].all()
+        price = self._prices[slots.oracle].mean() if slots.size and all_judged else 1
+        # Draws also take the place of any cells that could not be chosen.
+        return Plan(slots, size * random_share * price + wanted - slots.size)
 
-    def draw_rates(self, filled: FilledTable, need: Floats, count: float) -> Floats:
+    def draw_rates(self, filled: FilledTable, priority: Floats, count: float) -> Floats:
         """For `at_random`. An oracle's is its noise over the root of its price (Neyman's rule)."""
         noise = filled.variance.sum(axis=(1, 2)) / (filled.unasked.sum(axis=(1, 2)) + 1e-300)
-        effort = np.sqrt(np.maximum(noise, noise.max() / 4) / self.prices)
-        rates = effort[:, None, None] * np.maximum(need[:, None], need)
+        effort = np.sqrt(np.maximum(noise, noise.max() / 4) / self._prices)
+        rates = effort[:, None, None] * np.maximum(priority[:, None], priority)
         return np.asarray(rates * count / ((rates * filled.unasked).sum() + 1e-300))
 
     def _largest(self, filled: FilledTable, goal: Goal, answers: float) -> float:
-        problem, known, size = self._problem, len(filled.rows.number), filled.table.size
+        problem, known, items = self._problem, filled.rows.size, filled.table.size
         if problem.slow:
             most = max(answers / 2, 2 * known)
-        elif goal.excess == np.inf or goal.focused:
-            most = self._look_ahead * max(_GROWTH * known, _LEAST_TO_PROVE * size, 24)
+        elif goal.excess == np.inf or goal.for_the_top:
+            most = self._look_ahead * max(_GROWTH * known, _LEAST_CALLS_PER_ITEM * items, 24)
         else:
             # With a helper, each dear call is better chosen after the cheap ones are in.
-            helped = not all(view.weight for view in problem.oracles)
-            most = self._look_ahead * _LARGEST_ROUND * answers / (1 + helped)
-        # Rounds start small in case a few calls settle everything, and give a budget several turns.
-        turns = 8 if goal.focused and not problem.slow else len(BATCH_ROUNDS)
-        opening = 3 * known + (400 if problem.slow else 100) * size
+            has_helper = not filled.table.weights.all()
+            most = self._look_ahead * _LARGEST_ROUND * answers / (2 if has_helper else 1)
+        # Rounds start small, in case a few calls settle everything.
+        opening = 3 * known + (_OPENING_IN_BATCHES if problem.slow else _OPENING) * items
+        # A budget is spent over several rounds, so that later ones can learn from earlier ones.
+        turns = 8 if goal.for_the_top and not problem.slow else 4
         return max(min(most, opening, (problem.planned_calls or np.inf) / turns), 8)
 
     def _part_of(self, remaining: float, answers: float) -> float:
+        """How many of the calls that seem to remain to ask for now."""
         if self._problem.slow:
-            return remaining * BATCH_ROUNDS[min(self.done, len(BATCH_ROUNDS) - 1)]
+            return remaining * _BATCH_FACTORS[min(self.done, USUAL_BATCHES - 1)]
         return min(remaining, max(remaining / 2, _USUAL_ROUND * answers * self._look_ahead))
 
 
+def _calls_to_the_goal(goal: Goal, gains: Floats, loss: float, answers: float) -> float:
+    """The loss falls about exponentially with the calls, and the best cells' gains say how fast."""
+    best = gains[: ceil(_USUAL_ROUND * answers)]
+    fall = answers * best.mean() / loss if len(best) else 0
+    # It can fall faster where only a few items need calls.
+    fall = min(max(fall, _SLOWEST_FALL), _FASTEST_FALL / goal.draw_priority.mean())
+    per_answer = np.log(min(_OVERSHOOT * goal.excess, _LARGEST_EXCESS)) / fall
+    return float(answers * max(per_answer, _LEAST_ROUND))
+
+
 def _relative_prices(problem: Problem) -> Floats:
-    """Beside the dearest oracle that counts. Where prices don't say, a helper is taken as cheap."""
-    views = problem.oracles
-    dearest = max(view.price or 0 for view in views if view.weight)
-    return np.array(
-        [
-            max(view.price / dearest, _CHEAPEST)
-            if dearest and view.price is not None
-            else (1.0 if view.weight else _HELPER_PRICE)
-            for view in views
-        ]
-    )
+    """As shares of the price of the dearest oracle that has a weight."""
+    dearest = max(view.price or 0 for view in problem.oracles if view.weight)
+    prices = []
+    for view in problem.oracles:
+        if dearest and view.price is not None:
+            prices.append(max(view.price / dearest, _LOWEST_PRICE))
+        else:
+            prices.append(1.0 if view.weight else _HELPER_PRICE)
+    return np.array(prices)

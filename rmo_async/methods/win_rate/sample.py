@@ -8,25 +8,24 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from rmo_async.methods.win_rate.calibration import laplacian
 from rmo_async.methods.win_rate.model import SIGNS
-from rmo_async.methods.win_rate.table import NONE, Table
-from rmo_async.methods.win_rate.verdicts import Rows
-from rmo_async.stats.arrays import Floats, Ints, sums_at
+from rmo_async.methods.win_rate.table import NONE
+from rmo_async.stats.arrays import Floats, Mask, laplacian, sums_at
 
 if TYPE_CHECKING:
     from rmo_async.methods.win_rate.filled import FilledTable
 
 _OVERFIT = 3
-"""Tuned on equal models, in runs that a budget cut short."""
+"""Variances grow by this times the model's parameters per verdict, as far as they rest on its
+predictions. It was tuned on items of equal strength, in runs that a budget cut short."""
 
 
 class Sample(NamedTuple):
-    prompts: int | None
-    """The number of observations that have a verdict, unless some are votes with no prompt."""
-    observations: Floats
-    """How many each item has. Unequal ones count as fewer."""
-    of_prompts: Floats
+    observations: int | None
+    """How many have a verdict. None if some are votes with no prompt."""
+    effective_counts: Floats
+    """Each item's effective number of observations. Those of unequal weight count as fewer."""
+    full_table_covariance: Floats
     """The covariance that the full table's win rates would have."""
     covariances: tuple[Floats, Floats]
     """Two estimates of our own win rates' covariance. The first is the sandwich, which holds under
@@ -36,67 +35,88 @@ class Sample(NamedTuple):
 
 
 def sample_of(filled: "FilledTable") -> Sample:
-    table, scope, size = filled.table, filled.scope, filled.table.size
-    counted = np.flatnonzero(
-        ~np.isnan(filled.rows.score) & np.isin(filled.rows.sheet, scope.sheets)
-    )
-    rows, weight = filled.rows.take(counted), filled.weight[counted]
-    sides, pooled = np.stack((rows.left, rows.right)), table.pooled[rows.sheet]
-    listed, names = ~table.pooled[scope.sheets], _observations_of(table, rows)
-    alone = names == NONE
-    names = np.append(table.observation[scope.sheets[listed]], np.where(alone, -1 - counted, names))
-    distinct, numbers = np.unique(names, return_inverse=True)
-    of_sheets, of_rows = np.split(numbers, [listed.sum()])
+    table, scope, observations = filled.table, filled.scope, _Observations(filled)
+    rows, weight = observations.rows, filled.row_weight[observations.row_indexes]
 
-    def by_observation(of_listed_sheets: Floats, of_pooled_rows: Floats) -> Floats:
-        sums = sums_at(of_rows * size + sides, of_pooled_rows * pooled, (len(distinct), size))
-        np.add.at(sums, of_sheets, of_listed_sheets[listed])
-        return sums
-
-    parts, masses = filled.parts
-    excess = weight * table.finite[rows.oracle] * (rows.score - filled.head_to_head[*sides])
-    own = by_observation(parts, np.stack((excess, -excess)))
-    # A verdict also moves the shared mean, and with it the predictions on all other prompts.
+    # An observation moves the win rates through its own cells.
+    surprise = weight * table.finite[rows.oracle] * (rows.score - filled.head_to_head[*rows.sides])
+    direct = observations.sums(filled.by_sheet[0], np.stack((surprise, -surprise)))
+    # Its verdicts also move the shared mean, and with it the predictions on all other prompts.
     pulls = csr_array(
         (
-            np.outer(SIGNS, filled.pull[counted]).ravel(),
-            (np.tile(of_rows, len(SIGNS)), filled.model.places(rows).ravel()),
+            np.outer(SIGNS, filled.pull[observations.row_indexes]).ravel(),
+            (np.tile(observations.of_rows, len(SIGNS)), filled.model.places(rows).ravel()),
         ),
-        (len(distinct), len(filled.model.mean)),
+        (observations.count, len(filled.model.mean)),
     )
-    influence = own + pulls @ filled.through_mean.T
+    influence = direct + pulls @ filled.covariance_with_mean.T
     influence -= influence.sum(axis=0) / max(len(influence), 1)
 
-    # Kish's effective count. A pooled verdict stands for an equal share of its item's pooled cells.
-    counts = np.stack((weight, weight)) > 0
-    share = masses[~listed].sum(axis=0) / sums_at(sides, counts * pooled, (size,)).clip(1)
-    mass = by_observation(masses, share[sides] * counts)
-    effective = mass.sum(axis=0) ** 2 / np.maximum((mass**2).sum(axis=0), 1e-300)
-    judged = sums_at(of_rows * size + sides, counts, (len(distinct), size)) > 0
-    observations = np.minimum(effective, judged.sum(axis=0))
-
-    # A verdict pulls its pair's mean towards itself, which hides variance where a pair has few.
-    of_a_cell = scope.totals.sum(axis=0) / np.maximum(scope.counts, 1)
-    hidden = laplacian(of_a_cell**3 * scope.counts / scope.pair_weight / 4)
-    bessel = np.sqrt(1 + 1 / np.maximum(observations - 1, 1))
-    of_prompts, sandwich = (
-        one * np.outer(bessel, bessel) + hidden
-        for one in (own.T @ own + filled.unseen_spread, influence.T @ influence)
+    # A verdict pulls its pair's mean towards itself, which hides variance where a pair has few. For
+    # each cell that is weight² × ¼, its largest variance, × weight / pair_weight, its leverage.
+    cell_weight = scope.totals.sum(axis=0) / np.maximum(scope.counts, 1)
+    hidden = laplacian(cell_weight**3 * scope.counts / scope.pair_weight / 4)
+    effective_counts = observations.effective_counts()
+    bessel = np.sqrt(1 + 1 / np.maximum(effective_counts - 1, 1))
+    full_table, sandwich = (
+        covariance * np.outer(bessel, bessel) + hidden
+        for covariance in (direct.T @ direct + filled.unseen_covariance, influence.T @ influence)
     )
-    covariances = sandwich + filled.faults, of_prompts + filled.error
+    sandwich += filled.calibration_covariance
+    modelled = full_table + filled.error_covariance
+
     # Both are too small while the model has few verdicts for its parameters.
-    predicted = np.trace(filled.error) / max(np.trace(covariances[1]), 1e-300)
-    overfit = 1 + _OVERFIT * predicted * (size + 3) / max(counts[0].sum(), size + 3)
-    covariances = covariances[0] * overfit, covariances[1] * overfit
-    prompts = None if alone.any() else int(judged.any(axis=1).sum())
-    return Sample(prompts, observations, of_prompts, covariances, influence)
+    share_predicted = np.trace(filled.error_covariance) / max(np.trace(modelled), 1e-300)
+    parameters = table.size + 3
+    overfit = 1 + _OVERFIT * share_predicted * parameters / max((weight > 0).sum(), parameters)
+    judged = None if observations.any_lone_vote else int(observations.judged.any(axis=1).sum())
+    covariances = sandwich * overfit, modelled * overfit
+    return Sample(judged, effective_counts, full_table, covariances, influence)
 
 
-def _observations_of(table: Table, rows: Rows) -> Ints:
-    """A pooled sheet doesn't know its cells' prompts, so those are looked up one by one."""
-    names = table.observation[rows.sheet]
-    for row in np.flatnonzero(table.pooled[rows.sheet] & table.finite[rows.oracle]).tolist():
-        view = table.views[rows.oracle[row]]
-        case = view.cases(int(rows.left[row]), int(rows.right[row]))[rows.case[row]]
-        names[row] = table.observation_of(view, case)
-    return names
+class _Observations:
+    """Which observation each prompt's sheet belongs to, and each verdict."""
+
+    def __init__(self, filled: "FilledTable") -> None:
+        table, sheets = filled.table, filled.scope.sheets
+        self._size, self._sheet_weights = table.size, filled.by_sheet[1]
+        self.row_indexes = np.flatnonzero(~filled.rows.failed & np.isin(filled.rows.sheet, sheets))
+        self.rows = rows = filled.rows.take(self.row_indexes)
+        self._is_prompt, self._on_pooled = ~table.pooled[sheets], table.pooled[rows.sheet]
+
+        # A pooled sheet doesn't know its cells' prompts, so those are looked up one by one.
+        ids = table.observation[rows.sheet]
+        for row in np.flatnonzero(self._on_pooled & table.finite[rows.oracle]).tolist():
+            view = table.views[rows.oracle[row]]
+            case = view.cases(int(rows.left[row]), int(rows.right[row]))[rows.case[row]]
+            ids[row] = table.observation_of(view, case)
+        # A vote with no prompt gets a negative id of its own.
+        self.any_lone_vote = bool((ids == NONE).any())
+        ids = np.where(ids == NONE, -1 - self.row_indexes, ids)
+
+        of_prompts = table.observation[sheets[self._is_prompt]]
+        distinct, indexes = np.unique(np.append(of_prompts, ids), return_inverse=True)
+        self.count = len(distinct)
+        self._of_prompts, self.of_rows = np.split(indexes, [len(of_prompts)])
+        self._has_weight = np.tile(filled.row_weight[self.row_indexes] > 0, (2, 1))
+        self.judged = self._sums_of_rows(self._has_weight) > 0
+        """[observation, item]: whether the item has a verdict there that counts."""
+
+    def sums(self, by_sheet: Floats, by_row: Floats) -> Floats:
+        """[observation, item]. A prompt's sheet gives its own value, and a pooled one its rows'."""
+        sums = self._sums_of_rows(by_row * self._on_pooled)
+        np.add.at(sums, self._of_prompts, by_sheet[self._is_prompt])
+        return sums
+
+    def _sums_of_rows(self, by_side_and_row: Floats | Mask) -> Floats:
+        places = self.of_rows * self._size + self.rows.sides
+        return sums_at(places, by_side_and_row, (self.count, self._size))
+
+    def effective_counts(self) -> Floats:
+        """Kish's. A pooled verdict stands for an equal share of its item's pooled cells."""
+        sides, has_weight = self.rows.sides, self._has_weight
+        pooled_verdicts = sums_at(sides, has_weight * self._on_pooled, (self._size,))
+        share = self._sheet_weights[~self._is_prompt].sum(axis=0) / pooled_verdicts.clip(1)
+        weights = self.sums(self._sheet_weights, share[sides] * has_weight)
+        effective = weights.sum(axis=0) ** 2 / np.maximum((weights**2).sum(axis=0), 1e-300)
+        return np.asarray(np.minimum(effective, self.judged.sum(axis=0)))

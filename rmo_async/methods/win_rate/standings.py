@@ -6,11 +6,11 @@ from itertools import starmap
 from math import ceil
 
 import numpy as np
-from scipy.special import expit, logit, stdtrit
+from scipy.special import expit, logit
 
 from rmo_async.protocol import Estimate, Problem
 from rmo_async.results.findings import Interval, Standing
-from rmo_async.stats.arrays import Floats, Ints, Mask
+from rmo_async.stats.arrays import Floats, Ints, Mask, laplacian
 from rmo_async.stats.bradley_terry import (
     ELO_MEAN,
     ELO_PER_LOGIT,
@@ -19,7 +19,7 @@ from rmo_async.stats.bradley_terry import (
     win_chances,
 )
 from rmo_async.stats.closure import pairs_of
-from rmo_async.stats.separation import Separation
+from rmo_async.stats.separation import Separation, t_quantile
 
 # Every score is drawn this far towards a tie, so that an unbeaten item has a finite rating.
 _TOWARDS_A_TIE = 1e-4
@@ -29,7 +29,7 @@ _LEAST_PROMPTS_TO_FORECAST = 8
 def standings(
     names: Sequence[str], field: Ints, head_to_head: Floats, win_rates: Floats
 ) -> dict[str, Standing]:
-    """Best first. `win_rates` has rows of values, low ends and high ends, for the field's items."""
+    """The field's items, best first. `win_rates` has three rows: values, low ends and high ends."""
     rows = list(map(Standing, intervals(win_rates), intervals(_ratings(head_to_head, win_rates))))
     return {names[field[i]]: rows[i] for i in np.argsort(-win_rates[0], kind="stable").tolist()}
 
@@ -37,7 +37,7 @@ def standings(
 def with_new_prompts(
     problem: Problem, estimate: Estimate, field: Ints, test: Separation, prompts: int | None
 ) -> Estimate:
-    """`test` is among the field's items, and `estimate` has their standings."""
+    """Add what `test` says about new prompts. It is among the items that have standings."""
     names, top = [problem.items[item] for item in field], problem.top
     order = np.array([names.index(name) for name in estimate.standings])
     places = np.argsort(order)
@@ -47,11 +47,13 @@ def with_new_prompts(
     ranges = intervals(np.stack((values, np.minimum(low, values), np.maximum(high, values))))
     chances = test.top_chances(top).tolist() if top else [None] * len(names)
 
-    (leader, *rivals), needed = order[min(top or 1, len(order)) - 1 :], {}
-    for rival in rivals if prompts and prompts >= _LEAST_PROMPTS_TO_FORECAST else ():
-        if not separated[leader, rival]:
-            growth = test.growth_needed(leader, rival)
-            needed[names[rival]] = (growth and prompts and ceil(growth * prompts)) or None
+    last_in_top, *rivals = order[min(top or 1, len(order)) - 1 :]
+    needed = {}
+    if prompts and prompts >= _LEAST_PROMPTS_TO_FORECAST:
+        for rival in rivals:
+            if not separated[last_in_top, rival]:
+                growth = test.growth_needed(last_in_top, rival)
+                needed[names[rival]] = None if growth is None else ceil(growth * prompts)
     return replace(
         estimate,
         separated=[(field[i].item(), field[j].item()) for i, j in pairs_of(separated)],
@@ -82,17 +84,16 @@ def anchored(
     errors = np.sqrt(
         np.einsum("ij,jk,ik->i", slopes, test.covariance, slopes, optimize=True).clip(0)
     )
-    reach = errors * stdtrit(np.maximum(test.observations - 1, 1), 1 - delta / 2)
-    reach += np.abs(slopes) @ np.maximum(*test.slack)
+    half_widths = errors * t_quantile(test.counts, delta)
+    half_widths += np.abs(slopes) @ np.maximum(*test.worst_shifts)
     ratings += ELO_MEAN - ratings[names.index(baseline)]
-    shown = dict(zip(names, intervals(ratings + np.outer((0, -1, 1), reach)), strict=True))
+    shown = dict(zip(names, centred_intervals(ratings, half_widths), strict=True))
     return {name: replace(row, rating=shown[name]) for name, row in rows.items()}
 
 
 def win_rate_slopes(chances: Floats) -> Floats:
-    """[item, strength], under Bradley-Terry."""
-    slopes = chances * chances.T
-    return np.asarray((np.diag(slopes.sum(axis=1)) - slopes) / (len(chances) - 1))
+    """[i, j]: how i's win rate moves with j's strength, under Bradley-Terry."""
+    return laplacian(chances * chances.T / 2) / (len(chances) - 1)
 
 
 def tiers(apart: Mask, order: Ints) -> list[int]:
@@ -106,15 +107,20 @@ def intervals(rows: Floats) -> list[Interval]:
     return list(starmap(Interval, rows.T.tolist()))
 
 
+def centred_intervals(values: Floats, half_widths: Floats) -> list[Interval]:
+    return intervals(values + np.outer((0, -1, 1), half_widths))
+
+
 def _ratings(head_to_head: Floats, win_rates: Floats) -> Floats:
     """Bradley-Terry's fit to the estimated table, and each interval on the same scale."""
     size = win_rates.shape[1]
-    fitted = (head_to_head.sum(axis=1) - np.diag(head_to_head)) / (size - 1)
-    shift = (win_rates[0] - fitted) * (size - 1) / size
+    # The proofs may have moved the win rates, so the table is first shifted to agree with them.
+    row_means = (head_to_head.sum(axis=1) - np.diag(head_to_head)) / (size - 1)
+    shift = (win_rates[0] - row_means) * (size - 1) / size
     scores = _softened(np.clip(head_to_head + shift[:, None] - shift, 0, 1))
     logits = logit(_softened(win_rates))
     strengths = fit_strengths(scores, start=logits[0], tolerance=1e-7)
-    # The two orders agree in theory, and rounding must not part them.
+    # Ratings and win rates have the same order in theory, and rounding must not change that.
     strengths[np.argsort(win_rates[0])] = np.sort(strengths)
     # The strength at which an item would have each win rate against the others as they stand.
     grid = np.linspace(strengths.min() - 10, strengths.max() + 10, 300)

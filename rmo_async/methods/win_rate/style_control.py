@@ -3,12 +3,14 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import expit
 
 from rmo_async.errors import InputError
+from rmo_async.methods.win_rate.calibration import LEAST_VARIANCE
 from rmo_async.methods.win_rate.filled import FilledTable
 from rmo_async.methods.win_rate.standings import (
     anchored,
+    centred_intervals,
     intervals,
     win_rate_slopes,
     with_new_prompts,
@@ -18,16 +20,16 @@ from rmo_async.oracles.style import Style
 from rmo_async.protocol import Estimate, Problem
 from rmo_async.results.findings import Interval, Standing, StyleEffect
 from rmo_async.stats.arrays import Floats, Ints, Mask, sums_at
-from rmo_async.stats.bradley_terry import ELO_PER_LOGIT, to_elo, win_chances
+from rmo_async.stats.bradley_terry import ELO_MEAN, ELO_PER_LOGIT, to_elo, win_chances
 from rmo_async.stats.games import Games, style_covariates
 from rmo_async.stats.rating_intervals import covariance_over_prompts
-from rmo_async.stats.separation import Separation
+from rmo_async.stats.separation import Separation, t_quantile
 
 # As in `rmo fit`: one imaginary tie keeps an unbeaten item's rating finite.
 _PRIOR = 1.0
 _MOST_PREDICTED_CELLS = 100_000
 _NOT_CONTROLLED = (
-    "Length and Markdown are NOT taken out: the counts of some model's judged answers are unknown."
+    "Length and Markdown are NOT taken out: they are unknown for some model's judged answers."
 )
 
 
@@ -48,15 +50,17 @@ def with_style(problem: Problem, estimate: Estimate, filled: FilledTable) -> Est
     field = np.flatnonzero(filled.scope.field)
     found = _games(filled, field) if _can_control(filled.table) else None
     if found is None:
-        return replace(estimate, notes=estimate.notes + [_NOT_CONTROLLED] * problem.style_control)
-    games, oracles, (left, right) = found
-    controlled = _controlled(problem, filled, field, _with_curves(games, left, right))
-    longer = np.sign(left[:, 0] - right[:, 0]) * games.weight
+        notes = [_NOT_CONTROLLED] if problem.style_control else []
+        return replace(estimate, notes=[*estimate.notes, *notes])
+    games, oracles, styles = found
+    lengths = styles[..., 0]
+    controlled = _controlled(problem, filled, field, _with_length_curves(games, lengths))
+    longer = np.sign(lengths[0] - lengths[1]) * games.weight
     leads, weights = (np.bincount(oracles, x) for x in (longer * (games.score - 0.5), abs(longer)))
     effect = StyleEffect(
         estimate.standings,
         controlled.standings,
-        _coefficients(problem, games, filled.sample.observations[field].min()),
+        _coefficients(problem, games, filled.sample.effective_counts[field].min()),
         {
             problem.oracles[oracle].name: float(
                 np.clip(0.5 + leads[oracle] / weights[oracle], 0, 1)
@@ -76,21 +80,26 @@ def with_style(problem: Problem, estimate: Estimate, filled: FilledTable) -> Est
 
 
 def _games(filled: FilledTable, field: Ints) -> tuple[Games, Ints, Floats] | None:
-    """The filled table as weighted votes, with each one's oracle and both its answers' counts.
+    """The filled table as weighted votes, each vote's oracle, and the `Style`s by [side, vote].
 
-    The predictions know nothing of style. Its effect is left in the verdicts' residuals, so each
-    residual is weighted up to cover the unseen cells like it.
-    None if some item has no counts.
+    The predictions know nothing of style, so its effect is left in the verdicts' residuals. Each
+    residual is therefore weighted up to stand for the unseen cells like it, as in augmented
+    inverse-probability weighting. A vote's score can then lie outside 0 to 1.
+
+    It returns None if some item has no known style.
     """
     table, size = filled.table, filled.table.size
-    judged = np.flatnonzero((filled.weight > 0) & ~np.isnan(filled.rows.score))
+    judged = np.flatnonzero(filled.counted)
     judged = judged[~table.pooled[filled.rows.sheet[judged]]]
     rows, unknown = filled.rows.take(judged), (np.nan,) * len(Style._fields)
     counts: list[tuple[float, ...]] = []
-    for oracle, left, right, position in np.transpose(rows[1:5]).tolist():
+    for oracle, left, right, position in np.transpose(
+        (rows.oracle, *rows.sides, rows.case)
+    ).tolist():
         view = table.views[oracle]
         case = view.cases(left, right)[position]
         counts += view.style(left, case) or unknown, view.style(right, case) or unknown
+        # Most oracles with no styles have none at all, so they are given up early.
         if len(counts) == 2 * size * 20 and np.isnan(counts).all():
             return None
     styles = np.reshape(counts, (len(judged), 2, len(unknown))).swapaxes(0, 1)
@@ -99,11 +108,8 @@ def _games(filled: FilledTable, field: Ints) -> tuple[Games, Ints, Floats] | Non
     if not np.isin(field, (rows.left, rows.right)).all():
         return None
 
-    # An answer counts only once it has a verdict, since a live model's others come by chance.
-    answers, shape = (
-        rows.sheet * size + np.stack((rows.left, rows.right)),
-        (len(table.pooled), size),
-    )
+    # An answer counts only once it has a verdict. Whether others exist yet depends on timing.
+    answers, shape = rows.sheet * size + rows.sides, (table.sheet_count, size)
     times = sums_at(answers, np.ones(answers.shape), shape)
     usual = np.stack([sums_at(answers, x, shape) for x in styles.transpose(2, 0, 1)], axis=-1)
     usual /= np.maximum(times, 1)[..., None]
@@ -112,21 +118,20 @@ def _games(filled: FilledTable, field: Ints) -> tuple[Games, Ints, Floats] | Non
     weight, score, unseen_slope = parts[4:]
 
     _, variance, slope = (column[judged] for column in filled.held_out)
-    information = slope**2 / (variance + 0.01)
-    expansion = np.bincount(oracle, unseen_slope, len(table.views))[rows.oracle]
-    expansion = expansion / (np.bincount(rows.oracle, information)[rows.oracle] + 1e-300)
-    augmentation = (
-        expansion * slope / (variance + 0.01) * (rows.score - filled.held_out.mean[judged])
-    )
-    weight = np.append(filled.weight[judged], weight)
+    # The residuals estimate a shift in each oracle's leads, which moves its unseen cells as well.
+    regression_weight = slope / (variance + LEAST_VARIANCE)
+    information = np.bincount(rows.oracle, regression_weight * slope)[rows.oracle]
+    shift = regression_weight * (rows.score - filled.held_out.mean[judged]) / (information + 1e-300)
+    augmentation = shift * np.bincount(oracle, unseen_slope, len(table.views))[rows.oracle]
+    weight = np.append(filled.row_weight[judged], weight)
     styles = np.concatenate((styles, usual[sheet, np.stack((left, right))]), axis=1)
     places = np.cumsum(filled.scope.field) - 1
     games = Games(
         len(field),
         places[np.append(rows.left, left)],
         places[np.append(rows.right, right)],
-        np.append(rows.score + augmentation / filled.weight[judged], score),
-        weight / filled.weight[judged].mean(),
+        np.append(rows.score + augmentation / filled.row_weight[judged], score),
+        weight / filled.row_weight[judged].mean(),
         np.unique(table.observation[np.append(rows.sheet, sheet)], return_inverse=True)[1],
         style_covariates(styles[0], styles[1], weight),
     )
@@ -134,8 +139,8 @@ def _games(filled: FilledTable, field: Ints) -> tuple[Games, Ints, Floats] | Non
 
 
 def _unjudged_cells(filled: FilledTable, known: Mask, judged: Ints) -> Floats:
-    """Rows of the sheet, oracle, left, right, weight, score, and weight times slope, of the slots
-    that have cells with no row. Of very many, a random part stands for all."""
+    """The slots that hold unjudged cells, as seven arrays: sheet, oracle, left, right, weight,
+    score, and weight times slope. If there are very many, a random sample stands for all."""
     share = min(_MOST_PREDICTED_CELLS / filled.scope.counts.sum(), 1)
     random, parts = np.random.default_rng(0), []
     for block in filled.blocks():
@@ -158,9 +163,9 @@ def _unjudged_cells(filled: FilledTable, known: Mask, judged: Ints) -> Floats:
     return np.hstack(parts)
 
 
-def _with_curves(games: Games, left: Floats, right: Floats) -> Games:
+def _with_length_curves(games: Games, lengths: Floats) -> Games:
     """A taste for length may level off: past some length, or past some ratio of the two."""
-    lengths = np.log1p(np.stack((left[:, 0], right[:, 0])))
+    lengths = np.log1p(lengths)
     knots = np.quantile(lengths, (0.2, 0.5, 0.8))
     above = np.maximum(lengths[..., None] - knots, 0)
     ratios = np.tanh(np.outer(games.covariates[:, 0], (1, 4)))
@@ -173,22 +178,19 @@ def _fit(games: Games) -> tuple[Floats, Floats]:
     """The parameters, and their covariance over samples of prompts."""
     parameters = games.fit(_PRIOR)
     chances = games.chances(parameters)
-    of_all, of_none = (
+    information, from_prior = (
         games.information(chances * (1 - chances) * x, parameters, _PRIOR) for x in (1, 0)
     )
-    inverse = np.linalg.inv(of_all)
+    inverse = np.linalg.inv(information)
     # Where a model's style never varies, only the prior tells the two apart.
-    return parameters, covariance_over_prompts(
-        games, parameters, _PRIOR
-    ) + inverse @ of_none @ inverse
+    unidentified = inverse @ from_prior @ inverse
+    return parameters, covariance_over_prompts(games, parameters, _PRIOR) + unidentified
 
 
 def _coefficients(problem: Problem, games: Games, prompts: float) -> dict[str, Interval]:
     parameters, covariance = _fit(games)
-    reach = np.sqrt(np.diag(covariance).clip(0)) * stdtrit(
-        max(prompts - 1, 1), 1 - problem.delta / 2
-    )
-    found = intervals(ELO_PER_LOGIT * (parameters + np.outer((0, -1, 1), reach))[:, games.size :])
+    half_widths = np.sqrt(np.diag(covariance).clip(0)) * t_quantile(prompts, problem.delta)
+    found = centred_intervals(ELO_PER_LOGIT * parameters, ELO_PER_LOGIT * half_widths)[games.size :]
     return {Style._fields[at]: found[at] for at in np.flatnonzero(games.covariates.any(axis=0))}
 
 
@@ -197,26 +199,27 @@ def _controlled(problem: Problem, filled: FilledTable, field: Ints, games: Games
     parameters, covariance = _fit(games)
     centring = np.eye(size) - 1 / size
     covariance = centring @ covariance[:size, :size] @ centring
-    # The jackknife takes the predicted cells for data, so it misses how far few verdicts overfit.
+    # That covariance takes the predicted cells for data, so it misses how far few verdicts overfit.
     sandwich, modelled = map(np.trace, filled.sample.covariances)
-    leverage = min(len(parameters) / (filled.weight > 0).sum(), 0.5)
+    leverage = min(len(parameters) / (filled.row_weight > 0).sum(), 0.5)
     covariance *= max(modelled / max(sandwich, 1e-300), 1) / (1 - leverage) ** 2
     chances = win_chances(parameters[:size])
     win_rates, slopes = (chances.sum(axis=1) - 0.5) / (size - 1), win_rate_slopes(chances)
-    of_win_rates, plain = (
-        slopes @ covariance @ slopes.T,
-        np.diag(filled.sample.covariances[0])[field],
-    )
-    # Failed cells move the controlled rates as much more as judged ones do.
-    error_ratio = np.sqrt(np.maximum(np.diag(of_win_rates) / np.maximum(plain, 1e-12), 1))
-    falls, rises = (error_ratio * x[field] for x in filled.slack())
-    counts = filled.sample.observations[field]
+    rate_covariance = slopes @ covariance @ slopes.T
+    # What failed cells could do to the plain rates is scaled by the ratio of the standard errors.
+    plain = np.diag(filled.sample.covariances[0])[field]
+    error_ratio = np.sqrt(np.maximum(np.diag(rate_covariance) / np.maximum(plain, 1e-12), 1))
+    falls, rises = (error_ratio * x[field] for x in filled.worst_shifts())
+    counts = filled.sample.effective_counts[field]
     influence = filled.sample.influence[:, field]
-    test = Separation(win_rates, [of_win_rates], counts, (falls, rises), problem.delta, influence)
+    test = Separation(
+        win_rates, [rate_covariance], counts, (falls, rises), problem.delta, influence
+    )
 
-    reach = ELO_PER_LOGIT * np.sqrt(np.diag(covariance).clip(0))
-    reach *= stdtrit(np.maximum(counts - 1, 1), 1 - problem.delta / 2)
-    ratings = intervals(to_elo(parameters[:size]) + np.outer((0, -1, 1), reach))
+    errors = ELO_PER_LOGIT * np.sqrt(np.diag(covariance).clip(0))
+    ratings = centred_intervals(
+        to_elo(parameters[:size]), errors * t_quantile(counts, problem.delta)
+    )
     rates = intervals(np.vstack((win_rates, test.intervals())))
     order, scores = np.argsort(-win_rates, kind="stable").tolist(), chances.tolist()
     rows = {names[i]: Standing(rates[i], ratings[i]) for i in order}
@@ -224,8 +227,8 @@ def _controlled(problem: Problem, filled: FilledTable, field: Ints, games: Games
         baseline = field.tolist().index(problem.baseline)
         rows = anchored(rows, names, names[baseline], test, problem.delta)
         for name, row in rows.items():
-            points = np.array([row.rating.value, row.rating.low, row.rating.high]) - 1000
-            against = Interval(*(1 / (1 + 10 ** (-points.clip(-9e3, 9e3) / 400))).tolist())
+            points = np.array([row.rating.value, row.rating.low, row.rating.high])
+            against = Interval(*expit((points - ELO_MEAN) / ELO_PER_LOGIT).tolist())
             rows[name] = replace(row, against_baseline=None if name == names[baseline] else against)
     estimate = Estimate(
         field[order].tolist(),
@@ -235,4 +238,4 @@ def _controlled(problem: Problem, filled: FilledTable, field: Ints, games: Games
         standings=rows,
         head_to_head={names[i]: {names[j]: scores[i][j] for j in order if j != i} for i in order},
     )
-    return with_new_prompts(problem, estimate, field, test, filled.sample.prompts)
+    return with_new_prompts(problem, estimate, field, test, filled.sample.observations)
