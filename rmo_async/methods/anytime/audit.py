@@ -151,12 +151,10 @@ class Audit:
         table, rows = self._table, np.array([row])
         side = self._sides(rows).item()
         against, squares = (values[0] for values in self._leans(rows))
-        # Ties and failures add no squares, and must still wear a probe out.
+        # Ties and failures add no squares, and yet enough of them must end a probe.
         calls = np.maximum(squares, table.tally[row, :, DRAWN] / 4)
         bar = -_THIN * np.sqrt(calls) if thorough else np.minimum(calls / 4, 1.3 * np.sqrt(calls))
-        worth: Mask = (
-            (against > bar - _SLACK) & ~table.hopeless[row, :, int(side > 0)] & (side != 0)
-        )
+        worth: Mask = (against > bar - _SLACK) & ~table.futile[row, :, int(side > 0)] & (side != 0)
         return worth
 
     def _sides(self, rows: Ints) -> Ints:

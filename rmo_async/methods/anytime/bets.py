@@ -59,7 +59,7 @@ class PairBets:
     ) -> None:
         self._table, self._forecast, self._tolerance = table, forecast, tolerance
         self._nulls = np.maximum(np.repeat([0, -2, -2], 2) * tolerance, ROUNDING - 1)
-        self._hopeless_at = -math.log(delta)
+        self._futile_at = -math.log(delta)
 
     def settle(self, bursts: Bursts, margins: Floats) -> Growth:
         """Settle every draw in the order asked, each at a stake set by the draws before it."""
@@ -118,12 +118,12 @@ class PairBets:
         sure[:, 2:4] |= (unseen == 0) & (least_surplus[:, 2:4] >= -ROUNDING * drawn)
         table.log_wealth[rows, oracles, 2:] += np.where(sure[:, 2:], np.inf, 0)
         table.sure[rows, oracles] |= sure[:, :2]
-        won = table.log_wealth[rows, oracles, 2:] >= self._hopeless_at
+        won = table.log_wealth[rows, oracles, 2:] >= self._futile_at
         table.within[rows, oracles] |= won[:, :2]
         # A few failures only delay the middle bets, and those are worth waiting for.
         hidden = won[:, 2:] & (tally[:, FAILED, None] > self._tolerance / 2 * drawn)
-        table.hopeless[rows, oracles] |= table.within[rows, oracles] | hidden | (unseen == 0)
-        table.closed[rows] = table.hopeless[rows].all(axis=(1, 2))
+        table.futile[rows, oracles] |= table.within[rows, oracles] | hidden | (unseen == 0)
+        table.closed[rows] = table.futile[rows].all(axis=(1, 2))
 
 
 def _tallies(margins: Floats) -> Floats:

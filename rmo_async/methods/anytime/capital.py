@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from rmo_async.methods.anytime.sharpness import chance
 from rmo_async.methods.anytime.table import PairTable
 from rmo_async.stats.arrays import Floats, Ints
+from rmo_async.stats.bradley_terry import sigmoid
 
 # This much of δ is split evenly for good, and more among a handful of items.
 _EVEN_SHARE = 0.1
@@ -15,7 +15,7 @@ _HANDFUL = 3
 _LOAN = 4.0
 # A side that holds this many times its limit has no use for a loan.
 _RICH = 3.0
-# A doubtful side borrows less, by this power of its chance: what it loses is gone.
+# An unlikely side borrows less, by this power of its chance: what it loses is gone.
 _CAUTION = 8
 
 
@@ -42,7 +42,7 @@ class SharedDelta:
     def lend(self, rows: Ints, odds: Floats, among: int) -> None:
         """Call this before any verdict of the bursts on these rows is known."""
         table = self._table
-        limits = _LOAN * self.reserve / among * chance(np.outer(odds, [1, -1])) ** _CAUTION
+        limits = _LOAN * self.reserve / among * sigmoid(np.outer(odds, [1, -1])) ** _CAUTION
         # Old debts don't count against a side. If it still looks true, it will pay them back.
         loans = limits * (table.holding[rows] < _RICH * limits)
         if loans.sum() > self.reserve:
@@ -52,7 +52,7 @@ class SharedDelta:
         self.reserve = max(self.reserve - loans.sum(), 0.0)
 
     def collect(self, rows: Ints, gains: Floats) -> None:
-        """Take back the loans, never the winnings: a true side's winnings are not fair money."""
+        """Take back the loans, never the winnings: the proof does not allow lending those."""
         table = self._table
         holding = table.holding[rows] * np.exp(np.minimum(gains, 100))
         repaid = np.minimum(holding, table.debt[rows])

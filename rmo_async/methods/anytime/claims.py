@@ -71,7 +71,9 @@ class Claims:
             if win in self.wins:
                 continue
             if beats[loser, winner]:
-                if self.top is not None and not (self.leaders[loser] and self._firm(row, side)):
+                if self.top is not None and not (
+                    self.leaders[loser] and self._shows_conflict(row, side)
+                ):
                     continue
                 has_cycle = True
             self.wins[win] = None
@@ -89,7 +91,7 @@ class Claims:
             moved[winners] = True
             self.leaders[moved] = beats[moved].sum(axis=1) >= self._size - self.top
 
-    def _firm(self, row: int, side: int) -> bool:
+    def _shows_conflict(self, row: int, side: int) -> bool:
         """A top-K win is too cheap to show a conflict: that takes an even share of δ."""
         table = self._table
         wealth = table.log_wealth[row, :, side].sum()

@@ -11,8 +11,8 @@ from rmo_async.protocol import Pair
 from rmo_async.stats.arrays import Floats, Ints, Mask
 from rmo_async.stats.closure import PartialOrder, respecting
 
-# A match is adjourned while another promises this many times as much. Two weak items that are
-# nearly equal are far cheaper to beat than to separate.
+# A match is adjourned while another yields evidence this many times as fast. Two weak items that
+# are nearly equal are far cheaper to beat than to separate.
 _ADJOURN = 4.0
 # A player's opponent is sought among this many of the next in line.
 _NEXT_IN_LINE = 16
@@ -50,7 +50,7 @@ class Knockout:
         self._on_leads = bool(planned_calls)
         self._matches = np.zeros(0, dtype=np.intp)
         self._share = 0.0
-        self._least_promise = 0.0
+        self._least_rate = 0.0
 
     def learn(self, rows: Ints) -> None:
         """The odds are read when they are needed."""
@@ -77,7 +77,7 @@ class Knockout:
     def _playing_for_proof(self) -> tuple[Ints, Floats]:
         rows = self._matches
         settled = self._claims.settled(*self._table.ends[rows].T)
-        rows = rows[~settled & (self._promise(rows) >= self._least_promise)]
+        rows = rows[~settled & (self._relative_rate(rows) >= self._least_rate)]
         return rows, self._claims.need(rows)
 
     def _playing_on_leads(self) -> tuple[Ints, Floats]:
@@ -151,10 +151,10 @@ class Knockout:
             return False
         if not best:
             return len(players) > 1 and self._draw_from_the_beaten(players)
-        self._least_promise = best / _ADJOURN
-        above, below = np.nonzero(across >= self._least_promise)
+        self._least_rate = best / _ADJOURN
+        above, below = np.nonzero(across >= self._least_rate)
         drawn = [
-            _disjoint(pairs[among >= self._least_promise]),
+            _disjoint(pairs[among >= self._least_rate]),
             np.column_stack([placed[above], unbeaten[below]]),
         ]
         self._matches = self._table.rows(*np.concatenate(drawn).T)
@@ -166,7 +166,7 @@ class Knockout:
         worth[np.arange(len(players)), players] = 0
         able = worth.any(axis=1)
         self._matches = self._table.rows(players[able], worth[able].argmax(axis=1))
-        self._least_promise = worth[able].max(axis=1).min(initial=1) / _ADJOURN
+        self._least_rate = worth[able].max(axis=1).min(initial=1) / _ADJOURN
         return bool(able.any())
 
     def _pairings(self, players: Ints) -> Ints:
@@ -178,12 +178,12 @@ class Knockout:
         return np.concatenate([begun, players[near[near[:, 1] < len(players)]]])
 
     def _worth(self, ones: Ints, others: Ints) -> Floats:
-        promise = self._promise(self._table.row_of[ones, others])
-        return np.where(self._claims.settled(ones, others), 0, promise)
+        rates = self._relative_rate(self._table.row_of[ones, others])
+        return np.where(self._claims.settled(ones, others), 0, rates)
 
-    def _promise(self, rows: Ints) -> Floats:
+    def _relative_rate(self, rows: Ints) -> Floats:
         """As a share of a new pair's."""
-        shares: Floats = self._table.promise[rows] / self._table.promise[UNASKED]
+        shares: Floats = self._table.evidence_rate[rows] / self._table.evidence_rate[UNASKED]
         return shares
 
 

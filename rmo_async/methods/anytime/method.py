@@ -156,5 +156,5 @@ class AnytimeRun:
         # The steering has seen too little for its order to be a good start.
         sampler = OrderSampler(self._problem.size, random)
         sampler.order = np.argsort(-table.net_wins(), kind="stable")
-        sampler.believe(table.ends[rows], table.odds[rows])
+        sampler.set_odds(table.ends[rows], table.odds[rows])
         return respecting(sampler.estimate(random), self._claims.order.beats)

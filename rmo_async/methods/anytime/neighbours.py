@@ -16,13 +16,13 @@ _SWEEPS = 5
 _TEMPERATURE = 1 / 3
 # A pair is stalled if its proof should cost this many times what the run has spent on an item,
 _STALLED = 20.0
-# or, however much the run has spent, if a new pair promises this many times as much.
-_DULL = 12.0
+# or, however much the run has spent, if a new pair yields evidence this many times as fast.
+_FAR_SLOWER = 12.0
 # It then gives way to another that is worth this many times as much.
 _WIDEN = 2.0
-# That worth falls with its items' distance in the order, and as the links between them firm up.
+# That worth falls with its items' distance in the order, and as the order between them gets clear.
 _DISTANCE_POWER = 0.25
-_FIRM_ODDS = 2.0
+_CLEAR_ODDS = 2.0
 # A sharp pair can start badly. So after n calls, a pair is worth k/(k + n) of a new one at least.
 _SECOND_CHANCE = 2.0
 
@@ -37,8 +37,8 @@ class Neighbours:
         self._unsettled = np.arange(self._size)
 
     def learn(self, rows: Ints) -> None:
-        self._sampler.believe(self._table.ends[rows], self._table.odds[rows])
-        self._sampler.believe(self._claims.standing, np.inf)
+        self._sampler.set_odds(self._table.ends[rows], self._table.odds[rows])
+        self._sampler.set_odds(self._claims.standing, np.inf)
 
     def bursts(self) -> Bursts:
         table, sampler = self._table, self._sampler
@@ -76,11 +76,11 @@ class Neighbours:
     def _widened(self, rows: Ints) -> Ints:
         """Replace stalled pairs. Where only true neighbours tell anything, guesses would stick."""
         table, chooser, random = self._table, self._chooser, self._random
-        promise = table.promise[rows]
+        rates = table.evidence_rate[rows]
         spent_on_an_item = table.totals[:, DRAWN] @ chooser.costs / max(self._size, 1)
-        stalled = self._claims.need(rows) > _STALLED * spent_on_an_item * promise
-        stalled &= _WIDEN * promise < table.promise[UNASKED]
-        stalled |= _DULL * promise < table.promise[UNASKED]
+        stalled = self._claims.need(rows) > _STALLED * spent_on_an_item * rates
+        stalled &= _WIDEN * rates < table.evidence_rate[UNASKED]
+        stalled |= _FAR_SLOWER * rates < table.evidence_rate[UNASKED]
         if not (count := stalled.sum()):
             return rows
         # A third look anywhere, since two proven chains may have been joined by the wrong ends.
@@ -89,7 +89,7 @@ class Neighbours:
         )
         items = choices[np.arange(count), random.integers(3, size=count)]
         worth = self._worth_of_pairs(items)
-        better = worth.max(axis=1) > _WIDEN * self._hope(rows[stalled])
+        better = worth.max(axis=1) > _WIDEN * self._optimistic_rate(rows[stalled])
         pairs = np.unique(np.sort(np.column_stack([items, worth.argmax(axis=1)])[better]), axis=0)
         wider = table.rows(pairs[:, 0], pairs[:, 1])
         if table.closed[wider].any():
@@ -100,17 +100,19 @@ class Neighbours:
         """Of each of these items against every item."""
         places = np.argsort(self._sampler.order)
         distance = abs(places[items, None] - places)
-        firmness = np.clip(self._weakest_links(places[items])[:, places], 0, _FIRM_ODDS)
-        worth = self._hope(self._table.row_of[items])
-        worth *= np.exp(-2 * firmness) / np.maximum(distance, 1) ** _DISTANCE_POWER
+        weakest = np.clip(self._weakest_links(places[items])[:, places], 0, _CLEAR_ODDS)
+        worth = self._optimistic_rate(self._table.row_of[items])
+        worth *= np.exp(-2 * weakest) / np.maximum(distance, 1) ** _DISTANCE_POWER
         worth[(distance == 0) | self._claims.settled(items[:, None], np.arange(self._size))] = 0
         return worth
 
-    def _hope(self, rows: Ints) -> Floats:
+    def _optimistic_rate(self, rows: Ints) -> Floats:
         table = self._table
         share = _SECOND_CHANCE / (_SECOND_CHANCE + table.drawn(np.arange(table.count)))
-        hopes: Floats = np.maximum(table.promise[: table.count], share * table.promise[UNASKED])
-        return hopes[rows]
+        rates: Floats = np.maximum(
+            table.evidence_rate[: table.count], share * table.evidence_rate[UNASKED]
+        )
+        return rates[rows]
 
     def _weakest_links(self, places: Ints) -> Floats:
         """From each of these places to every place, the least log odds of a link on the way."""

@@ -15,7 +15,7 @@ _ARMS_AT_ONCE = 8_192
 # A burst is worth about this much log wealth, and at most this share of what its pair lacks.
 _BURST_GAIN = 0.4
 _SHARE_OF_NEED = 0.5
-# Bursts on an arm start small, and grow with its calls: the oracle may be dull on this pair.
+# Bursts on an arm start small, and grow with its calls: the oracle may tell little on this pair.
 _FIRST_BURST = 2
 _BURST_GROWTH = 0.25
 # An oracle's first calls go in longer bursts, since only repeats show how sharp it is.
@@ -36,7 +36,7 @@ class OracleChooser:
         self.review(np.array([UNASKED]))
 
     def review(self, rows: Ints) -> Ints:
-        """Bring the table's odds and promise up to date. Returns the rows that have changed."""
+        """Bring the table's odds and evidence rates up to date. Returns the rows that changed."""
         table, model = self._table, self._model
         if table.calls >= self._refit_at:
             self._refit_at = table.calls * _REFIT_GROWTH
@@ -48,7 +48,7 @@ class OracleChooser:
             sides = np.logaddexp.reduce(states, axis=2)
             table.odds[part] = sides[:, 0] - sides[:, 1]
             rates = self._rates(softmax(states, axis=(1, 2)), likelihood, model.priors)
-            table.promise[part] = (rates * table.open_arms(part) / self.costs).max(axis=1)
+            table.evidence_rate[part] = (rates * table.open_arms(part) / self.costs).max(axis=1)
         return rows
 
     def bursts(self, rows: Ints, need: Floats, *, among: Ints) -> Bursts:
@@ -62,29 +62,29 @@ class OracleChooser:
         return Bursts(rows, oracles, self._sizes(rows, oracles, rates, need, among))
 
     def _choose(self, rows: Ints, states: Floats, likelihood: Floats, need: Floats) -> Ints:
-        """By evidence per dollar, taking a hopeful view of the oracles and of their arms."""
-        table, beliefs = self._table, self._model.beliefs
-        if len(beliefs) == 1:
+        """By evidence per dollar, taking an optimistic view of the oracles and of their arms."""
+        table, posterior = self._table, self._model.posterior
+        if len(posterior) == 1:
             return np.zeros(len(rows), dtype=np.intp)
-        luck = self._random.random((len(rows), len(beliefs), 1))
-        sampled = PROFILES[(luck > beliefs.cumsum(axis=1)[:, :-1]).sum(axis=2)]
-        hoped = np.maximum(
+        luck = self._random.random((len(rows), len(posterior), 1))
+        sampled = PROFILES[(luck > posterior.cumsum(axis=1)[:, :-1]).sum(axis=2)]
+        optimistic = np.maximum(
             self._rates(states, likelihood, sampled),
             self._rates(states, likelihood, self._model.priors, power=2),
         )
         # A finite arm's last cell settles its pair, whatever the bets have gained.
         unseen = table.cells[rows] - table.tally[rows, :, DRAWN]
-        hoped += need[:, None] / np.maximum(unseen, 1)
-        hoped *= 1 + 1e-6 * luck[..., 0]
-        oracles: Ints = np.where(table.open_arms(rows), hoped / self.costs, -1).argmax(axis=1)
+        optimistic += need[:, None] / np.maximum(unseen, 1)
+        optimistic *= 1 + 1e-6 * luck[..., 0]
+        oracles: Ints = np.where(table.open_arms(rows), optimistic / self.costs, -1).argmax(axis=1)
         return oracles
 
     def _sizes(self, rows: Ints, oracles: Ints, rates: Floats, need: Floats, among: Ints) -> Ints:
         table = self._table
         drawn = table.tally[rows, oracles, DRAWN]
         look_ahead = min(table.calls / _REPLIES_PER_SLOT, _MAX_LOOK_AHEAD) / len(among)
-        # A dull pair gets no more calls than a typical one, or it would starve the sharp ones.
-        typical = table.promise[among].mean() * self.costs[oracles]
+        # A hard pair gets no more calls than a typical one, or it would starve the easy ones.
+        typical = table.evidence_rate[among].mean() * self.costs[oracles]
         first = np.where(table.totals[oracles, DRAWN] < _TRIAL_CALLS, _TRIAL_BURST, _FIRST_BURST)
         limits = [
             np.maximum(_BURST_GAIN / np.maximum(rates, typical), look_ahead),

@@ -16,7 +16,7 @@ class OrderSampler:
         """Best first."""
         self._odds = np.zeros((size, size), dtype=np.float32)
 
-    def believe(self, pairs: Ints, odds: np.typing.ArrayLike) -> None:
+    def set_odds(self, pairs: Ints, odds: np.typing.ArrayLike) -> None:
         """Set the log odds that each pair's first item is the better."""
         clipped = np.clip(odds, -_CERTAIN, _CERTAIN)
         self._odds[pairs[:, 0], pairs[:, 1]] = clipped

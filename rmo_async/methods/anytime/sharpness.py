@@ -81,7 +81,7 @@ def likelihoods(tally: Floats) -> Floats:
 class Sharpness:
     def __init__(self, table: PairTable) -> None:
         self._table = table
-        self.beliefs = np.full((len(table.columns), len(PROFILES)), 1 / len(PROFILES))
+        self.posterior = np.full((len(table.columns), len(PROFILES)), 1 / len(PROFILES))
         """For each oracle, the chance of each profile."""
         self._scales = _SCALE_PRIOR / _SCALE_PRIOR.sum()
         self.refit()
@@ -95,7 +95,7 @@ class Sharpness:
         self._failures = totals[:, FAILED] / (totals[:, DRAWN] + _PRIOR_VERDICTS)
         if table.calls:
             self._fit_profiles()
-        self.priors: Floats = np.tensordot(self.beliefs, PROFILES, 1)
+        self.priors: Floats = np.tensordot(self.posterior, PROFILES, 1)
         """[oracle, edge, scale]: the chance of each edge on a new pair of that scale."""
         self.growth = self._growth()
         """For each oracle and edge, the log wealth that a well-sized bet gains from a call."""
@@ -147,12 +147,14 @@ class Sharpness:
         # An arm is judged against what the other oracles say of its pair.
         given_others = softmax(states[pairs] - own, axis=(1, 2))
         fits = np.tensordot(likelihood.swapaxes(1, 2) @ given_others, PROFILES, ((1, 2), (1, 2)))
-        scores = np.zeros_like(self.beliefs)
+        scores = np.zeros_like(self.posterior)
         np.add.at(scores, oracles, np.log(fits))
         for _ in range(2):
             # Oracles tend to resemble each other.
-            peers = self.beliefs.sum(axis=0) - self.beliefs + _NEW_PROFILE_WEIGHT / len(PROFILES)
-            self.beliefs = softmax(scores + np.log(peers), axis=1)
+            peers = (
+                self.posterior.sum(axis=0) - self.posterior + _NEW_PROFILE_WEIGHT / len(PROFILES)
+            )
+            self.posterior = softmax(scores + np.log(peers), axis=1)
 
     def _growth(self) -> Floats:
         failing = self._failures[:, None]
@@ -164,11 +166,7 @@ class Sharpness:
 
 
 def softmax(logs: Floats, axis: int | tuple[int, ...]) -> Floats:
+    """As scipy's, which would take longer to import than a small run takes."""
     weights: Floats = np.exp(logs - logs.max(axis=axis, keepdims=True))
     weights /= weights.sum(axis=axis, keepdims=True)
     return weights
-
-
-def chance(odds: Floats) -> Floats:
-    chances: Floats = (1 + np.tanh(odds / 2)) / 2
-    return chances

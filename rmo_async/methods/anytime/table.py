@@ -59,15 +59,15 @@ class PairTable:
         """What its loans have grown to, less what it has paid back."""
         self.within = np.zeros((1, width, 2), dtype=bool)
         """On this arm, this side is shown not to lead by more than the tolerance."""
-        self.hopeless = np.zeros((1, width, 2), dtype=bool)
+        self.futile = np.zeros((1, width, 2), dtype=bool)
         """This arm has no cells left, or cannot show this side to lead by the tolerance."""
         self.closed = np.zeros(1, dtype=bool)
-        """Every arm is hopeless for both sides."""
+        """Every arm is futile for both sides, so no more calls can decide the pair."""
         self.busy = np.zeros(1, dtype=bool)
         """A burst is in flight."""
         self.odds = np.zeros(1)
         """By the model: the log odds that the first item is the better."""
-        self.promise = np.zeros(1)
+        self.evidence_rate = np.zeros(1)
         """By the model: the log wealth that the best open arm should gain for a unit of cost."""
         self._turn = np.zeros((1, 2), dtype=np.intp)
         self._opponents = np.zeros(size, dtype=np.intp)
@@ -100,8 +100,8 @@ class PairTable:
         return np.where(turn, turn, self._opponents[self.ends[rows]] + 1)
 
     def open_arms(self, rows: Ints) -> Mask:
-        hopeless = self.hopeless[rows]
-        return ~(hopeless[..., 0] & hopeless[..., 1])
+        futile = self.futile[rows]
+        return ~(futile[..., 0] & futile[..., 1])
 
     def send(self, rows: Ints) -> None:
         """Note that bursts are on their way, before any of their verdicts is known."""
@@ -140,7 +140,7 @@ class PairTable:
             for name in _BY_ROW:
                 old = getattr(self, name)
                 setattr(self, name, np.concatenate([old, np.repeat(old[:1], self.count, axis=0)]))
-        self.promise[rows] = self.promise[UNASKED]
+        self.evidence_rate[rows] = self.evidence_rate[UNASKED]
         self.ends[rows] = pairs
         self.row_of[pairs[:, 0], pairs[:, 1]] = self.row_of[pairs[:, 1], pairs[:, 0]] = rows
         for column, view in enumerate(self.oracles):
@@ -150,7 +150,7 @@ class PairTable:
                     for one, other in pairs.tolist()
                 ]
         empty = self.cells[rows] == 0
-        self.within[rows] = self.hopeless[rows] = empty[..., None]
+        self.within[rows] = self.futile[rows] = empty[..., None]
         self.closed[rows] = empty.all(axis=1)
 
 
@@ -163,11 +163,11 @@ _BY_ROW = (
     "debt",
     "holding",
     "within",
-    "hopeless",
+    "futile",
     "closed",
     "busy",
     "odds",
-    "promise",
+    "evidence_rate",
     "_turn",
 )
 
