@@ -4,11 +4,12 @@ import resource
 import sys
 import time
 from functools import partial
+from itertools import product
 from statistics import fmean
 
 import numpy as np
 
-from benchmarks.many_items.coverage import coverage, groups, pairs
+from benchmarks.many_items.coverage import coverage, covered, groups, pairs
 from benchmarks.many_items.rivals import halving, heapsort
 from benchmarks.many_items.tables import (
     VERDICTS,
@@ -82,6 +83,22 @@ def intervals_and_chances():
     print_table(["Verdicts", "Texts", "Noise", *titles], rows)
 
 
+def real_judges(seeds=10):
+    """With `top=10`, against each judge's own full table."""
+    rows = []
+    for model, soft in product(("base", "small"), (False, True)):
+        scores, runs = flan(soft=soft, model=model), []
+        for seed in seeds_from_first(seeds):
+            ranking = run(scores, seed=seed, top=10)
+            runs.append(
+                (ranking.spent.calls, found(scores, ranking.order), covered(scores, ranking))
+            )
+        calls, count, share = np.mean(runs, axis=0)
+        figures = f"{calls:,.0f}", f"{count:.1f}", f"{share:.0%}"
+        rows.append([model, "probabilities" if soft else "choices", *figures])
+    print_table(["flan-t5", "Verdicts", "Calls", "Found", "Covered"], rows)
+
+
 def cliffs():
     sizes = (2, 4, 8, 12, 16, 19, 20, 21, 32, 64)
     calls = [f"{coverage(pairs(size), seeds_from_first(10)).calls:.0f}" for size in sizes]
@@ -141,6 +158,7 @@ PARTS = {
     "found": lambda: compare("500 items", (1_000, 2_000)),
     "flan": lambda: [compare(world, (256, 1_024)) for world in list(WORLDS)[-2:]],
     "coverage": intervals_and_chances,
+    "real": real_judges,
     "cliffs": cliffs,
     "waits": waits,
     "groups": group_calls,

@@ -44,6 +44,12 @@ def coverage(world, seeds, top=None):
     return Coverage(calls, *np.nanmean(rows, axis=0).tolist(), *chances)
 
 
+def covered(scores, ranking):
+    """The share of intervals that hold the win rates of this full table."""
+    rates, rows = win_rates(scores), ranking.standings.items()
+    return fmean(row.win_rate.low <= rates[int(item)] <= row.win_rate.high for item, row in rows)
+
+
 def pairs(size, kind="hard", noise=1.0):
     return lambda seed: (None, *noisy_table(seed, size, kind, noise))
 

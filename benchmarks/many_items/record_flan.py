@@ -1,18 +1,21 @@
-"""Has google/flan-t5-base judge every ordered pair of the example's reviews, and keeps the result.
+"""Has flan-t5 judge every ordered pair of the example's reviews, and keeps the result.
 
-flan_chances.txt has a row for each review shown first, a column for each shown second, and the
-chance that the model names the first, in thousandths.
+Its one argument is the model's size: base or small. flan_SIZE_chances.txt has a row for each review
+shown first, a column for each shown second, and the chance that the model names the first, in
+thousandths.
 It needs torch and transformers, which the project does not depend on.
 """
 
 import csv
+import sys
 from itertools import permutations
 from pathlib import Path
 
 import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-MODEL = "google/flan-t5-base"
+SIZE = sys.argv[1]
+MODEL = f"google/flan-t5-{SIZE}"
 PROMPT = "Review A: {}\nReview B: {}\nWhich review is more positive, A or B?"
 BATCH = 64
 
@@ -40,4 +43,4 @@ for start in range(0, len(pairs), BATCH):
     for (left, right), chance in zip(batch, chances, strict=True):
         table[left][right] = f"{1000 * chance:.0f}"
     print(start + len(batch), "of", len(pairs), flush=True)
-(here / "flan_chances.txt").write_text("".join(" ".join(row) + "\n" for row in table))
+(here / f"flan_{SIZE}_chances.txt").write_text("".join(" ".join(row) + "\n" for row in table))

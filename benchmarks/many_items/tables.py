@@ -65,9 +65,9 @@ def noisy_table(seed, size, kind="hard", noise=1.0):
     return verdict(leads + random.logistic(0, scale, leads.shape)), means
 
 
-def flan(*, soft):
-    """flan-t5-base on the example's 64 reviews: its probabilities, or just its choices."""
-    chances = np.loadtxt(Path(__file__).with_name("flan_chances.txt")) / 1000
+def flan(*, soft, model="base"):
+    """flan-t5 on the example's 64 reviews: its probabilities, or just its choices."""
+    chances = np.loadtxt(Path(__file__).with_name(f"flan_{model}_chances.txt")) / 1000
     return chances if soft else np.sign(chances - 0.5) / 2 + 0.5
 
 

@@ -6,6 +6,7 @@ from statistics import fmean
 import numpy as np
 import pytest
 
+from benchmarks.many_items.coverage import covered
 from benchmarks.many_items.rivals import halving
 from benchmarks.many_items.tables import (
     Lazy,
@@ -20,6 +21,7 @@ from benchmarks.many_items.tables import (
 from rmo_adapters import Replay
 from rmo_async import Budget, InputError, NoVerdict, Oracle, rank
 from rmo_async.methods.win_rate import WinRate
+from rmo_async.methods.win_rate.many import choice
 
 
 def names(count):
@@ -38,16 +40,19 @@ def test_it_finds_more_of_the_top_than_halving_and_stops_by_itself():
     assert fmean(ours) >= max(9, fmean(theirs))
 
 
-@pytest.mark.parametrize("soft", [False, True])
-def test_a_real_judge_with_a_strong_lean(soft):
+@pytest.mark.parametrize(("soft", "seed"), [(False, 3), (False, 5), (True, 0)])
+def test_a_real_judge_with_a_strong_lean(soft, seed):
     scores = flan(soft=soft)
-    ranking = run(scores, top=10)
-    rates, rows = win_rates(scores), ranking.standings.items()
-    # The 8th to the 13th best are within two points of each other.
-    assert found(scores, ranking.order) >= 8
-    covered = fmean(x.win_rate.low <= rates[int(item)] <= x.win_rate.high for item, x in rows)
-    assert covered > (0.85 if soft else 0.7)
+    ranking = run(scores, seed=seed, top=10)
+    assert found(scores, ranking.order) >= 9
+    assert covered(scores, ranking) > 0.9
     assert ranking.spent.calls < 64 * 63 / 2
+
+
+def test_without_random_pairs_a_strong_lean_hides_the_errors(monkeypatch):
+    monkeypatch.setattr(choice, "_MOST_RANDOM", 0)
+    scores = flan(soft=False)
+    assert any(covered(scores, run(scores, seed=seed, top=10)) < 0.85 for seed in range(5, 10))
 
 
 def test_a_whole_order_has_intervals_and_ranks_that_cover():

@@ -1,9 +1,12 @@
 """How often a run waits, on a virtual clock."""
 
+import asyncio
+
 import numpy as np
 
 from benchmarks.many_items.tables import Table, found, simulated
 from benchmarks.many_items.waiting import timed
+from rmo_async import Budget
 from rmo_async.methods.win_rate import WinRate
 from rmo_async.methods.win_rate.many import run
 
@@ -37,3 +40,15 @@ def test_slow_calls_hold_nothing_up_and_are_counted_in_the_end():
     late = timed(WinRate(), ITEMS, Table(SCORES), top=5, delay=delay)
     assert 200 < late.round_trips < 300
     assert late.ranking.health["judge"].verdicts == late.calls
+
+
+def test_the_two_waves_still_overlap_while_a_call_is_overdue():
+    started = []
+
+    def delay(query):
+        started.append(asyncio.get_running_loop().time())
+        return 50 if len(started) == 40 else 1
+
+    timed(WinRate(), ITEMS, Table(SCORES), top=5, delay=delay, budget=Budget(calls=300))
+    # A round trip takes two waves of 16 calls, so one wave at a time would need about 18.
+    assert len(started) == 300 and started[-1] < 13

@@ -32,7 +32,7 @@ def on_one_prompt(problem: Problem) -> bool:
     return _judge_enough_pairs(problem)
 
 
-class Cells:
+class OracleCells:
     def __init__(self, problem: Problem) -> None:
         self._views, self._seed = problem.oracles, hash_seed(problem.seed, "cells")
         views, size = problem.oracles, problem.size

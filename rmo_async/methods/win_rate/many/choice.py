@@ -4,7 +4,7 @@ from heapq import heapify, heappop, heappush
 
 import numpy as np
 
-from rmo_async.methods.win_rate.many.cells import Cells
+from rmo_async.methods.win_rate.many.cells import OracleCells
 from rmo_async.methods.win_rate.many.strengths import Strengths
 from rmo_async.protocol import Request
 from rmo_async.stats.arrays import Floats, Ints
@@ -16,11 +16,13 @@ _CROWDING = 2.0
 """A call in flight counts this many times over, since its verdict may settle the item."""
 _LEAST_SHARE = 0.05
 """A wave ends early at a call that is worth this share of its first one."""
+_MOST_RANDOM = 0.15
+"""The largest share of pairs that get a random opponent and order. Tuned on flan-t5-base."""
 
 
 def choose_calls(
     strengths: Strengths,
-    cells: Cells,
+    cells: OracleCells,
     panel: list[int],
     importance: Floats,
     reliability: Floats,
@@ -50,6 +52,7 @@ def choose_calls(
     heapify(heap)
     requests: list[Request] = []
     least = 0.0
+    random_share = _random_share(strengths, panel[0])
     while heap and calls:
         row = heappop(heap)[1]
         seeker = seekers.item(row)
@@ -60,14 +63,17 @@ def choose_calls(
             continue
         # Its value may have fallen since it was queued. If not by much, it is still good enough.
         if not heap or value >= -0.8 * heap[0][0]:
-            information[row].flat[picks] = 0
-            shown = [seeker, *opponents[row].take(picks, mode="wrap").tolist()]
-            if width > 2:
-                # Every item is as likely to get each place.
-                random.shuffle(shown)
-            elif picks[0] >= opponents.shape[1]:
-                shown.reverse()
-            if call := cells.take(panel, tuple(shown)):
+            if width == 2 and random.random() < random_share:
+                shown = _random_pair(seeker, reliability, random)
+            else:
+                information[row].flat[picks] = 0
+                shown = [seeker, *opponents[row].take(picks, mode="wrap").tolist()]
+                if width > 2:
+                    # Every item is as likely to get each place.
+                    random.shuffle(shown)
+                elif picks[0] >= opponents.shape[1]:
+                    shown.reverse()
+            if shown and (call := cells.take(panel, tuple(shown))):
                 requests += call
                 calls, least = calls - 1, max(least, _LEAST_SHARE * value)
                 for item in shown:
@@ -75,6 +81,24 @@ def choose_calls(
                     worth[item] = alone[item] / (1 + crowding[item] * in_flight[item]) ** 2
         heappush(heap, (-value, row))
     return requests
+
+
+def _random_share(strengths: Strengths, oracle: int) -> float:
+    """Random pairs test the model where it is confident. They matter if the lean exceeds the noise.
+
+    Chosen pairs are close calls, and a strong text then has those only in the worse place. Its
+    other place would never be seen, and the model would conclude that texts have no shifts.
+    """
+    lean = strengths.lean(oracle)
+    return _MOST_RANDOM * lean**2 / (lean**2 + strengths.noise)
+
+
+def _random_pair(item: int, reliability: Floats, random: np.random.Generator) -> list[int]:
+    """Empty if the opponent that was drawn is the item itself, or its calls would likely fail."""
+    opponent = int(random.integers(len(reliability)))
+    if opponent == item or random.random() >= reliability[opponent]:
+        return []
+    return [item, opponent] if random.random() < 0.5 else [opponent, item]
 
 
 def _information(

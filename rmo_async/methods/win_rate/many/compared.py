@@ -4,15 +4,17 @@ Predictions are summed over bands of like opponents, so nothing here is done for
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, ndtri
 
-from rmo_async.methods.win_rate.many.cells import Cells
+from rmo_async.methods.win_rate.many.cells import OracleCells
 from rmo_async.methods.win_rate.many.strengths import SIDES, SIGNS, Strengths
-from rmo_async.methods.win_rate.many.win_rates import WinRates, density, shrunk
+from rmo_async.methods.win_rate.many.win_rates import RateEstimates, shrunk
+from rmo_async.methods.win_rate.scale import density
 from rmo_async.protocol import Reply
-from rmo_async.stats.arrays import Floats, sums_at
+from rmo_async.stats.arrays import Floats, Ints, sums_at
 
 _BANDS = 48
 # A judge whose taste depends on the place has other quirks that the model misses. They are taken
@@ -20,8 +22,26 @@ _BANDS = 48
 _QUIRKS = 0.3
 
 
+class _Replies(NamedTuple):
+    """Each array has a number for each reply. A retried verdict counts as a verdict."""
+
+    oracle: Floats
+    left: Floats
+    right: Floats
+    shown: Floats
+    """How many items the call showed."""
+    total: Floats
+    verdicts: Floats
+    failed: Floats
+    retried: Floats
+
+    @property
+    def items(self) -> Ints:
+        return np.array((self.left, self.right), dtype=np.intp)
+
+
 class Compared:
-    def __init__(self, size: int, cells: Cells, oracles: Sequence[int]) -> None:
+    def __init__(self, size: int, cells: OracleCells, oracles: Sequence[int]) -> None:
         self.strengths = Strengths(size, cells.widths)
         self.weight = float(cells.weights[oracles].sum())
         self._size, self._missing, self._widths = size, cells.missing, cells.widths
@@ -31,18 +51,19 @@ class Compared:
         # The oracles that answer in one call count as one verdict between them.
         panels = [[x for x in panel if x in oracles] for panel in cells.panels]
         self._counts = {x: cells.weights[x] / cells.weights[p].sum() for p in panels for x in p}
-        self._rows = np.zeros((8, 0))
+        self._rows = np.zeros((len(_Replies._fields), 0))
         self.judged = np.zeros(size)
         """How many calls have judged each item."""
 
     def add(self, replies: Sequence[Reply], sweeps: int) -> None:
         replies = [reply for reply in replies if reply.request.oracle in self._weights]
-        rows = np.array([_row(reply) for reply in replies]).reshape(-1, 8).T
+        rows = np.array([_row(reply) for reply in replies]).reshape(-1, len(self._rows)).T
         self._rows = np.hstack([self._rows, rows])
-        total, verdicts = rows[4:6]
+        new = _Replies(*rows)
+        total, verdicts = new.total, new.verdicts
         counts = np.array([self._counts[reply.request.oracle] for reply in replies])
-        calls = np.stack([counts * verdicts / (rows[3] - 1)] * 2)
-        self.judged += sums_at(rows[1:3].astype(np.intp), calls, (self._size,))
+        calls = np.stack([counts * verdicts / (new.shown - 1)] * 2)
+        self.judged += sums_at(new.items, calls, (self._size,))
         # Of several draws only the sum is known, so they are read as wins and losses.
         several = verdicts > 1
         for chosen, scores, times in (
@@ -54,7 +75,7 @@ class Compared:
             self.strengths.add(requests, scores[chosen], (counts * times)[chosen])
         self.strengths.fit(sweeps)
 
-    def win_rates(self) -> WinRates:
+    def win_rates(self) -> RateEstimates:
         own = self._against_itself()
         predicted, slope, noise = np.maximum(self._against_all() - own, 1e-12)
         seen, won, expected, seen_slope, asked_slope, fall, rise = self._sums_over_verdicts()
@@ -80,7 +101,8 @@ class Compared:
         fall = np.minimum(fall * reach + missing * value, value)
         rise = np.minimum(rise * reach + missing * (1 - value), 1 - value)
         unit = density(ndtri(shrunk(np.minimum(predicted, 1), self._size)))
-        return WinRates(value, centre, unseen, *np.divide((error, reducible, fall, rise), unit))
+        on_probit_scale = np.divide((error, reducible, fall, rise), unit)
+        return RateEstimates(value, centre, unseen, *on_probit_scale)
 
     def against(self, opponent: int, quantile: float) -> Floats:
         """Each item's mean score against this one, with the two ends of its interval."""
@@ -114,8 +136,8 @@ class Compared:
         and slope; the slope of all that was asked; and what unknown verdicts could take or add."""
         model, sums = self.strengths, np.zeros((7, self._size))
         for oracle, weight in self._weights.items():
-            rows = self._rows[:, self._rows[0] == oracle]
-            items, (shown, total, verdicts, failed, retried) = rows[1:3].astype(np.intp), rows[3:]
+            own = _Replies(*self._rows[:, _Replies(*self._rows).oracle == oracle])
+            items, (*_, shown, total, verdicts, failed, retried) = own.items, own
             lead = (SIGNS * model.side_mean[SIDES, items]).sum(axis=0) + model.lean(oracle)
             opponents = model.side_variance[SIDES, items][::-1]
             mean, _, slope = model.predict(oracle, np.stack((lead, lead)), opponents)
@@ -178,12 +200,7 @@ class Compared:
 
 
 def _row(reply: Reply) -> tuple[float, ...]:
-    request = reply.request
-    return (
-        *request[:3],
-        len(request.shown or request.pair),
-        reply.total + reply.retried_total,
-        reply.verdicts + reply.retried,
-        reply.failed - reply.retried,
-        reply.retried,
-    )
+    """In the order of `_Replies`."""
+    request, total, verdicts, failed, *_ = reply.with_retried()
+    shown = len(request.shown or request.pair)
+    return request.oracle, *request.pair, shown, total, verdicts, failed, reply.retried

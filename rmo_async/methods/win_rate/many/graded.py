@@ -6,7 +6,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from rmo_async.methods.win_rate.many.strengths import USUAL_NOISE
-from rmo_async.methods.win_rate.many.win_rates import WinRates, density, shrunk
+from rmo_async.methods.win_rate.many.win_rates import RateEstimates, shrunk
+from rmo_async.methods.win_rate.scale import density
 from rmo_async.protocol import Problem, Reply, Request
 from rmo_async.stats.arrays import Floats
 
@@ -53,7 +54,7 @@ class Graded:
                     case = self._view.cases(*pair)[reply.request.case or 0]
                     self._grades[pair] = [self._grade_of(item, case) for item in pair]
 
-    def win_rates(self) -> WinRates:
+    def win_rates(self) -> RateEstimates:
         size, known = len(self._grades), np.isfinite(self._grades)
         value, error, grades = np.full(size, 0.5), np.ones(size), self._grades[known]
         if len(grades) > 1:
@@ -66,7 +67,7 @@ class Graded:
             spread = np.std(ndtri(shrunk(value[known], size)), ddof=1)
             error[known] = np.hypot(_NOISE * spread, len(grades) ** -0.5)
         slack = (self._asked & ~known) * 0.5 / density(np.zeros(size))
-        return WinRates(value, value, np.zeros(size), error, np.zeros(size), slack, slack)
+        return RateEstimates(value, value, np.zeros(size), error, np.zeros(size), slack, slack)
 
     def against(self, opponent: int, quantile: float) -> Floats:
         """Each text's score against this one, with the two ends of its interval."""

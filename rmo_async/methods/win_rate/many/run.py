@@ -1,15 +1,18 @@
 """The loop: it asks where the answer is least certain, and stops when it is steady."""
 
 import math
+from collections import Counter
 from collections.abc import Hashable, Sequence
 
 import numpy as np
 from scipy.special import ndtr
 
-from rmo_async.methods.win_rate.many.cells import Cells, on_one_prompt
+from rmo_async.methods.win_rate.many.cells import OracleCells, on_one_prompt
 from rmo_async.methods.win_rate.many.choice import choose_calls
-from rmo_async.methods.win_rate.many.standings import SWEEPS_AFRESH, Leaderboard, boards
-from rmo_async.methods.win_rate.many.win_rates import density, distances_from_edge
+from rmo_async.methods.win_rate.many.standings import SWEEPS_AFRESH, BoardFit, boards
+from rmo_async.methods.win_rate.many.win_rates import distances_from_edge
+from rmo_async.methods.win_rate.scale import density
+from rmo_async.methods.win_rate.verdicts import MOST_FAILURES
 from rmo_async.protocol import (
     DEFAULT_TOLERANCE,
     Estimate,
@@ -30,8 +33,6 @@ _LEAST_AHEAD, _MOST_AHEAD = 32, 20_000
 # A round of batches can take a day. Later rounds would only work on near-ties at the edge.
 _MOST_ROUNDS = 12
 _SWEEPS = 3
-# An item is given up after this many failed calls with no verdict.
-_MOST_FAILURES = 6
 # A judge that cannot tell the items apart is given up at this many times the likely calls.
 _TIMES_LIKELY_CALLS = 4
 # With less noise than this, each verdict halves an item's range, as in a sort. Precision is then
@@ -49,7 +50,7 @@ _GUARANTEE = (
 
 def likely_calls(problem: Problem) -> int:
     """Those still to buy. The stored verdicts do not spare new items their share."""
-    cells, size = Cells(problem), problem.size
+    cells, size = OracleCells(problem), problem.size
     stored = [reply.request for reply in problem.stored if reply.has_verdict]
     new = 1 - len({item for request in stored for item in request.pair}) / size
     afresh = float(size * len(cells.graders))
@@ -76,14 +77,16 @@ class ManyItems:
     def __init__(self, problem: Problem, look_ahead: float) -> None:
         self._problem, self._look_ahead = problem, look_ahead
         self._top = problem.top if problem.top != problem.size else None
-        self._cells = cells = Cells(problem)
-        self._board = Leaderboard(problem, cells, np.flatnonzero(cells.weights).tolist())
+        self._cells = cells = OracleCells(problem)
+        self._board = BoardFit(problem, cells, np.flatnonzero(cells.weights).tolist())
         self._slow = any(view.slow for view in problem.oracles if view.weight)
         self._random = np.random.default_rng(hash_seed(problem.seed, "many", len(problem.stored)))
         self._panel_size = {oracle: len(panel) for panel in cells.panels for oracle in panel}
         self._answered, self._failed, self._in_flight = np.zeros((3, problem.size))
         """Each item's calls."""
         self._outstanding = 0
+        self._last_wave: Counter[Request] = Counter()
+        """Its outstanding requests. Any others that are outstanding are overdue."""
         self._replies: list[Reply] = []
         self._unfinished = [x for x in problem.unfinished if x.oracle in self._panel_size]
         cells.exclude([*(reply.request for reply in problem.stored), *self._unfinished])
@@ -123,13 +126,17 @@ class ManyItems:
     def _step(self, ask: list[Request]) -> Routine[None]:
         """Two waves overlap: the older one is read while the newer keeps the slots busy."""
         self._count(self._in_flight, ask, 1)
-        older, self._outstanding = self._outstanding, self._outstanding + len(ask)
-        wait = self._outstanding if self._slow else older or math.ceil(len(ask) / 2)
+        self._outstanding += len(ask)
+        wait = self._last_wave.total() or math.ceil(len(ask) / 2)
+        if self._slow or not ask:
+            wait = self._outstanding
         new_round = self._slow and bool(ask) and ask is not self._unfinished
         self._rounds += new_round
         memo = f"round {self._rounds}" if new_round else ""
         replies = yield Step(ask, wait, patient=self._slow, has_more=bool(ask), memo=memo)
-        self._count(self._in_flight, [reply.request for reply in replies], -1)
+        answered = [reply.request for reply in replies]
+        self._last_wave = Counter(ask) - Counter(answered)
+        self._count(self._in_flight, answered, -1)
         self._outstanding -= len(replies)
         self._learn(replies, SWEEPS_AFRESH if self._slow else _SWEEPS)
 
@@ -181,7 +188,7 @@ class ManyItems:
 
     @property
     def _in_play(self) -> Mask:
-        given_up = (self._answered < 1e-9) & (self._failed > _MOST_FAILURES - 1e-9)
+        given_up = (self._answered < 1e-9) & (self._failed > MOST_FAILURES - 1e-9)
         return np.asarray(~given_up & (self._cells.missing < 1))
 
     def _uncertainty(self) -> tuple[Floats, float]:

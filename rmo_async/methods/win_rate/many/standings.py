@@ -2,16 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
 
 import numpy as np
 from scipy.special import logit, ndtr, ndtri
 
-from rmo_async.methods.win_rate.boards import MOST_JUDGE_BOARDS, criteria
-from rmo_async.methods.win_rate.many.cells import Cells
+from rmo_async.methods.win_rate.boards import board_scopes
+from rmo_async.methods.win_rate.many.cells import OracleCells
 from rmo_async.methods.win_rate.many.compared import Compared
 from rmo_async.methods.win_rate.many.graded import Graded
-from rmo_async.methods.win_rate.many.win_rates import WinRates, shrunk, weighted_mean
+from rmo_async.methods.win_rate.many.win_rates import RateEstimates, shrunk, weighted_mean
 from rmo_async.methods.win_rate.standings import intervals
 from rmo_async.protocol import Problem, Reply
 from rmo_async.results.findings import Board, Interval, Standing
@@ -21,10 +20,10 @@ from rmo_async.stats.bradley_terry import ELO_MEAN, ELO_PER_LOGIT
 SWEEPS_AFRESH = 20
 
 
-class Leaderboard:
-    """By some of the oracles."""
+class BoardFit:
+    """The win rates that some of the oracles give, kept up to date as their replies come."""
 
-    def __init__(self, problem: Problem, cells: Cells, oracles: Sequence[int]) -> None:
+    def __init__(self, problem: Problem, cells: OracleCells, oracles: Sequence[int]) -> None:
         self._problem = problem
         self.graded = [Graded(problem, x, cells.weights[x]) for x in oracles if x in cells.graders]
         comparing = [oracle for oracle in oracles if oracle not in cells.graders]
@@ -35,7 +34,9 @@ class Leaderboard:
     def add(self, replies: Sequence[Reply], sweeps: int) -> None:
         for part in self._parts:
             part.add(replies, sweeps)
-        self.rates: WinRates = weighted_mean([x.win_rates() for x in self._parts], self._weights)
+        self.rates: RateEstimates = weighted_mean(
+            [x.win_rates() for x in self._parts], self._weights
+        )
         self.judged: Mask = np.any([part.judged for part in self._parts], axis=0)
 
     def order(self) -> list[int]:
@@ -83,25 +84,17 @@ class Leaderboard:
         }
 
 
-def boards(problem: Problem, cells: Cells, replies: Sequence[Reply]) -> dict[str, Board]:
+def boards(problem: Problem, cells: OracleCells, replies: Sequence[Reply]) -> dict[str, Board]:
     """A leaderboard for each criterion and judge, if there are several, from its own verdicts."""
-    views, judges = problem.oracles, np.flatnonzero(cells.weights).tolist()
-    scopes: list[tuple[Literal["criterion", "judge"], str, list[int]]] = [
-        ("criterion", name, own)
-        for name, weights in criteria(views).items()
-        if (own := [oracle for oracle in judges if weights[oracle]])
-    ]
-    if 1 < len(judges) <= MOST_JUDGE_BOARDS:
-        # A criterion's only judge has that board already.
-        shown = [oracles for _, _, oracles in scopes]
-        scopes += [("judge", views[x].name, [x]) for x in judges if [x] not in shown]
+    oracles = [reply.request.oracle for reply in replies if reply.has_verdict]
+    verdicts = np.bincount(oracles, minlength=len(problem.oracles)).astype(float)
     found: dict[str, Board] = {}
-    for kind, name, oracles in scopes:
-        board = Leaderboard(replace(problem, top=None), cells, oracles)
-        board.add(replies, SWEEPS_AFRESH)
-        if standings := board.standings(board.order()):
-            key = f"{kind} {name}" if name in found else name
-            found[key] = Board(kind=kind, order=list(standings), standings=standings)
+    for name, scope in board_scopes(problem.oracles, verdicts).items():
+        if own := np.flatnonzero(scope.weights * cells.weights).tolist():
+            board = BoardFit(replace(problem, top=None), cells, own)
+            board.add(replies, SWEEPS_AFRESH)
+            if rows := board.standings(board.order()):
+                found[name] = Board(kind=scope.kind, order=list(rows), standings=rows)
     return found
 
 

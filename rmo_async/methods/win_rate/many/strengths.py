@@ -11,6 +11,7 @@ updates all sites at once, in time proportional to the verdicts.
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,6 +32,34 @@ _NOISE_LIMITS = 1e-4, 1e3
 _USUAL_SHIFT = 0.1
 
 
+class _Verdicts(NamedTuple):
+    """Each array's last axis runs over the verdicts."""
+
+    oracle: Ints
+    shown: Ints
+    """How many items the call showed."""
+    items: Ints
+    """The left and the right one."""
+    places: Ints
+    """Where the call showed those two."""
+    call: Ints
+    """Equal for the verdicts of one call."""
+    score: Floats
+    times: Floats
+    """How many verdicts it counts as."""
+
+    @classmethod
+    def of(cls, requests: Sequence[Request], scores: Floats, times: Floats) -> "_Verdicts":
+        rows = []
+        for request in requests:
+            shown = request.shown or request.pair
+            call = hash((shown, request.case or 0, request.first_draw or 0))
+            places = map(shown.index, request.pair)
+            rows.append((request.oracle, len(shown), call, *request.pair, *places))
+        oracle, widths, calls, *sides = np.array(rows, dtype=np.intp).reshape(-1, 7).T
+        return cls(oracle, widths, np.array(sides[:2]), np.array(sides[2:]), calls, scores, times)
+
+
 class Strengths:
     def __init__(self, items: int, widths: Sequence[int]) -> None:
         """`widths` says how many items each oracle is shown at once."""
@@ -43,21 +72,19 @@ class Strengths:
         """For each oracle, what each place adds to the item shown there."""
         self.shift_variance = _USUAL_SHIFT * USUAL_NOISE
         self._widths, self._scales = widths, [Scale() for _ in widths]
-        self._rows: Ints = np.zeros((7, 0), dtype=np.intp)
-        self._score, self._count = np.zeros(0), np.zeros(0)
+        self._verdicts = _Verdicts.of([], np.zeros(0), np.zeros(0))
         self._sites = np.zeros((2, 2, 0))
         """Precision, and mean times precision, for each side of each verdict."""
 
     def add(self, requests: Sequence[Request], scores: Floats, counts: Floats) -> None:
-        rows = np.array([_row(request) for request in requests], dtype=np.intp).reshape(-1, 7)
-        self._rows = np.hstack([self._rows, rows.T])
-        self._calls = np.unique(self._rows[6], return_inverse=True)[1]
-        self._score, self._count = np.append(self._score, scores), np.append(self._count, counts)
+        new = _Verdicts.of(requests, scores, counts)
+        self._verdicts = _Verdicts._make(map(np.hstack, zip(self._verdicts, new, strict=True)))
+        self._calls = np.unique(self._verdicts.call, return_inverse=True)[1]
         self._sites = np.dstack([self._sites, np.zeros((2, 2, len(requests)))])
 
     def fit(self, sweeps: int) -> None:
         """Move on from the last fit."""
-        for _ in range(sweeps if len(self._score) else 0):
+        for _ in range(sweeps if len(self._verdicts.score) else 0):
             self._sweep()
 
     def lean(self, oracle: int) -> float:
@@ -80,8 +107,8 @@ class Strengths:
         return math.sqrt(2 + self.noise)
 
     def _sweep(self) -> None:
-        oracle, shown, items, places = *self._rows[:2], self._rows[2:4], self._rows[4:6]
-        own = self._sites / np.maximum(self._count, 1)
+        oracle, shown, items, places, _, _, times = self._verdicts
+        own = self._sites / np.maximum(times, 1)
         # The judges' habits are fitted to how well the other calls predict each verdict. The
         # judgments of one call never contradict each other, and would hide its noise.
         slots = self._calls * self.leans.shape[1] + places
@@ -90,7 +117,7 @@ class Strengths:
         # Two judgments of one call that share an item share its noise, and have this correlation.
         # Dividing by the design effect leaves the call with no more information than it holds.
         correlation = np.arcsin(self.noise / 2 / (self.noise + variance.sum(axis=0))) * 2 / np.pi
-        weight = self._count / (1 + (shown - 2) * correlation)
+        weight = times / (1 + (shown - 2) * correlation)
 
         # The leans move first. If they and the shifts both took up one error, they would diverge.
         slots, shape = oracle * self.leans.shape[1] + places, self.leans.shape
@@ -108,7 +135,8 @@ class Strengths:
     def _cavity(self, left_out: Floats, *, learn: bool) -> tuple[Floats, Floats, Floats, Floats]:
         """The mean and variance of each verdict's items without these sites; and the slope and
         downward curvature of the verdict's log likelihood, by its lead."""
-        oracles, items, places, unit = self._rows[0], self._rows[2:4], self._rows[4:6], self._unit
+        oracles, _, items, places, _, score, _ = self._verdicts
+        unit = self._unit
         precision = 1 / self.side_variance[SIDES, items]
         variance = 1 / np.maximum(precision - left_out[0], 1 / (1 + self.shift_variance))
         mean = variance * (precision * self.side_mean[SIDES, items] - left_out[1])
@@ -118,8 +146,8 @@ class Strengths:
         for oracle in np.flatnonzero(np.bincount(oracles)).tolist():
             own, scale = oracles == oracle, self._scales[oracle]
             if learn:
-                scale.learn(self._score[own], lead[own], spread[own])
-            slope[own], curvature[own] = scale.derivatives(self._score[own], lead[own], spread[own])
+                scale.learn(score[own], lead[own], spread[own])
+            slope[own], curvature[own] = scale.derivatives(score[own], lead[own], spread[own])
         return mean, variance, slope / unit, curvature / unit**2
 
     def _solve(self, precision: Floats, evidence: Floats) -> None:
@@ -144,10 +172,3 @@ class Strengths:
         pull = weight @ slopes - math.log(self.noise / USUAL_NOISE) / _LOG_NOISE_VARIANCE
         step = np.clip(pull / (weight @ slopes**2 + 1 / _LOG_NOISE_VARIANCE), -0.5, 0.5)
         self.noise = float(np.clip(self.noise * math.exp(_DAMPING * step), *_NOISE_LIMITS))
-
-
-def _row(request: Request) -> tuple[int, ...]:
-    """The oracle, the number of items shown, the two items, their places, and the call's hash."""
-    shown = request.shown or request.pair
-    call = hash((shown, request.case or 0, request.first_draw or 0))
-    return request.oracle, len(shown), *request.pair, *map(shown.index, request.pair), call

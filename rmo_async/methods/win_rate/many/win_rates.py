@@ -13,7 +13,7 @@ _TINY = 1e-9
 _NUMBERS_DRAWN, _FEWEST_DRAWS = 100_000, 10
 
 
-class WinRates(NamedTuple):
+class RateEstimates(NamedTuple):
     """Errors and slack are on the probit scale, where an estimate is about normal."""
 
     value: Floats
@@ -59,14 +59,9 @@ def shrunk(rates: Floats, items: int) -> Floats:
     return (rates * 2 * (items - 1) + 0.5) / (2 * items - 1)
 
 
-def density(level: Floats) -> Floats:
-    """The slope of a win rate by its level."""
-    return np.asarray(np.exp(-0.5 * level**2) / np.sqrt(2 * np.pi))
-
-
-def weighted_mean(parts: Sequence[WinRates], weights: Sequence[float]) -> WinRates:
+def weighted_mean(parts: Sequence[RateEstimates], weights: Sequence[float]) -> RateEstimates:
     """Errors are added as if they went together, as they may when judges read the same texts."""
-    return WinRates(*np.average(parts, axis=0, weights=weights))
+    return RateEstimates(*np.average(parts, axis=0, weights=weights))
 
 
 def distances_from_edge(level: Floats, error: Floats, top: int) -> Floats:
