@@ -26,8 +26,9 @@ def read_json(source: str, file: TextIO, *, whole: bool = False) -> Iterator[Chu
     while not ended:
         alone = whole and line == 1 and not (seen or in_array)
         limit = MAX_LOG_CHARACTERS if alone else MAX_ROW_CHARACTERS
-        # A record that runs past the text is parsed again, so the text grows quickly.
-        more = file.read(max(_BLOCK, min(7 * len(text), limit + 1 - len(text))))
+        # A record that runs past the text is parsed again, so a long one is read in big steps.
+        growth = 7 * len(text) if len(text) >= _BLOCK else 0
+        more = file.read(max(_BLOCK, min(growth, limit + 1 - len(text))))
         text, ended = text + more, not more
         if not in_array and (lines := _whole_lines(text)):
             yield Chunk.of_records(source, range(line, line + len(lines)), lines)
