@@ -10,7 +10,7 @@ from typing import Any
 from rmo_async.api import preview
 from rmo_async.budget import Budget, Spend, TotalSpend
 from rmo_async.check.method import Check
-from rmo_async.check.prices import calls_by_payer
+from rmo_async.check.prices import calls_by_payer, payers
 from rmo_async.cli.plan import Plan
 from rmo_async.data.answer_oracle import AnswerOracle
 from rmo_async.data.dataset import Dataset, Prompt
@@ -167,19 +167,21 @@ def _shown(job: Job, service: Service) -> int:
 def _shared_out(
     job: Job, quotes: list[Quote], calls: float, stored: Mapping[str, int]
 ) -> dict[str, float]:
-    """Each judge's part of a run's calls. Every answer is graded, and the other judges split the
-    rest by the sizes of their tables."""
-    graded = {
-        one.service.name: max(one.calls - stored.get(one.service.name, 0), 0)
-        for one in quotes
-        if one.service not in job.oracles and one.service.name not in job.items
-    }
-    sizes = {one.service.name: one.calls for one in quotes if one.service in job.oracles}
+    """Each judge's part of a run's calls.
+
+    A judge that grades needs a call for each answer with no stored grade. The others split the
+    rest by the sizes of their tables.
+    """
+    to_buy, sizes, paying = {}, {}, payers(job)
+    for service, whole_table, _ in quotes:
+        if service in job.oracles:
+            sizes[service.name] = whole_table
+        elif service in paying:
+            to_buy[service.name] = min(max(whole_table - stored.get(service.name, 0), 0), calls)
     if math.inf in sizes.values():
         sizes = dict.fromkeys(sizes, 1)
-    rest = max(calls - sum(graded.values()), 0) / (sum(sizes.values()) or 1)
-    graded = {name: min(count, calls) for name, count in graded.items()}
-    return graded | {name: rest * size for name, size in sizes.items()}
+    rest = max(calls - sum(to_buy.values()), 0) / (sum(sizes.values()) or 1)
+    return to_buy | {name: rest * size for name, size in sizes.items()}
 
 
 def _likely(

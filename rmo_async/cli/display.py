@@ -128,7 +128,7 @@ def _activity(progress: Progress) -> str:
 
 
 def _delays(progress: Progress) -> list[str]:
-    """A sentence on each thing that holds the run up. Oracles with one endpoint share one."""
+    """A sentence on each thing that holds the run up. Judges on one server share one."""
     waiting = defaultdict(list)
     for name, pause in progress.paused.items():
         waiting[pause].append(name)
@@ -144,7 +144,7 @@ def _delays(progress: Progress) -> list[str]:
     batches = [f"Batch {x}: {shortened(state, 200)}." for x, state in progress.batches.items()]
     lines += batches[:BATCHES_SHOWN]
     if more := batches[BATCHES_SHOWN:]:
-        lines.append(f"{len(more):,} more are out.")
+        lines.append(f"{len(more):,} more batches are under way.")
     return list(map(printable, lines))
 
 

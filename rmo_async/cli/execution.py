@@ -34,9 +34,8 @@ def execute(plan: Plan, out: Path, args: argparse.Namespace) -> Exit:
     try:
         result = write_files(result, out, out / JOURNAL)
     finally:
-        # An error must not be read as a gate's decision.
-        undecided = result.kind == "gate" and code in _UNFINISHED.values()
-        print_result(result, args, has_answer=not undecided)
+        cut_short = code in _UNFINISHED.values()
+        print_result(result, args, decided=not (result.kind == "gate" and cut_short))
     if code == Exit.FAILED:
         raise RmoError(_why_it_failed(result))
     if code == Exit.WAITING and result.cause:

@@ -48,17 +48,17 @@ def print_as_asked(args: argparse.Namespace, json_values: object, blocks: Iterab
         print(as_text(blocks))
 
 
-def print_result(result: RunResult, args: argparse.Namespace, *, has_answer: bool = True) -> None:
+def print_result(result: RunResult, args: argparse.Namespace, *, decided: bool = True) -> None:
+    """`decided` is False for a gate that failed or was stopped, which has no answer to show."""
+    is_empty = isinstance(result, Ranking) and result.nothing_judged
     # JSON and Markdown may be published, so they name no voter and no server.
     if args.json:
         print_as_asked(args, anonymous(result).to_dict(), [])
     elif args.markdown:
-        if has_answer:
+        if decided:
             print_as_asked(args, None, document(anonymous(result)))
-    elif has_answer and not (isinstance(result, Ranking) and result.nothing_judged):
-        print_as_asked(args, None, document(result))
-    elif voters := voters_blocks(result):
-        print_as_asked(args, None, voters)
+    elif blocks := document(result) if decided and not is_empty else voters_blocks(result):
+        print_as_asked(args, None, blocks)
 
 
 def styled(blocks: Iterable[Block], width: int) -> Text:

@@ -33,7 +33,7 @@ def test_without_labels_other_settings_are_compared_with_the_judge_of_pairs(rmo)
         settings = settings_for(server.url, 20, **judges)
         planned = rmo("check", "--pairs", "60", "--dry-run", "--json", settings=settings).json
         result = rmo("check", "--pairs", "60", "--json").json
-        out = rmo("check", "--pairs", "60").out
+        out = rmo("report", "--run", 1).out
         assert rmo("check", "--pairs", "60", "--dry-run", "--json").json["likely"]["calls"] == 0
     assert server.count == planned["everything"]["calls"] == planned["likely"]["calls"]
     shown = Counter(len(answers_in(call)) for call in server.calls)

@@ -27,7 +27,7 @@ def test_prd_under_bard_leaves_the_exact_tie_unproven(rmo, shared_data):
 def test_arena_on_a_small_budget_proves_many_pairs_and_nothing_false(rmo, shared_data):
     folder = shared_data / "arena_20240814"
     result = rmo("run", "--json", settings=replay(folder, "[budget]\ncalls = 6_000")).json
-    votes = pandas.read_csv(folder / "battles.csv.gz")
+    votes = pandas.read_csv(folder / "battles.csv.gz", usecols=["model_a", "model_b", "winner"])
     votes["score"] = votes.winner.map({"model_a": 1, "model_b": 0}).fillna(0.5)
     swapped = votes.assign(model_a=votes.model_b, model_b=votes.model_a, score=1 - votes.score)
     pairs = pandas.concat([votes, swapped]).groupby(["model_a", "model_b"]).score.mean()

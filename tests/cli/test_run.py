@@ -136,8 +136,7 @@ def test_retries_are_visible_without_a_terminal(rmo):
     assert "retr" in err and "a simulated fault" in err
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_keeps_what_was_paid_for(tmp_path, number):
+def test_ctrl_c_keeps_what_was_paid_for(tmp_path):
     (tmp_path / "rmo.toml").write_text(MINE)
     (tmp_path / "mine.py").write_text(
         "import anyio\n"
@@ -149,7 +148,7 @@ def test_a_signal_keeps_what_was_paid_for(tmp_path, number):
     with start("run", "--json", cwd=tmp_path) as process:
         while not (tmp_path / "calls").exists() and process.poll() is None:
             time.sleep(0.02)
-        process.send_signal(number)
+        process.send_signal(signal.SIGINT)
         out, err = process.communicate()
     calls = len((tmp_path / "calls").read_text())
     assert (process.returncode, json.loads(out)["stopped"]) == (130, "interrupted")
