@@ -229,7 +229,8 @@ class HumanQueue(AnswerOracle):
         self._run = voting, asyncio.get_running_loop()
         try:
             known = {*self._named, *voting.log.votes}
-            for name in self.rules.excluded - known:
+            if unknown := self.rules.excluded - known:
+                name = min(unknown)
                 raise InputError(
                     f"{self.name}: cannot exclude {name!r}, who is no annotator and has no vote. "
                     f"{suggest(name, known)}"

@@ -145,7 +145,7 @@ class BatchApi:
             if file.get("filename") == _file_name(token):
                 await self.delete_file(file["id"])
                 break
-        # A dead process's request may still be on its way. Without its file it now fails.
+        # A crashed process may have created the batch meanwhile. With the file gone, it can't now.
         return await self._batch_with(token)
 
     async def _batch_with(self, token: str) -> str | None:

@@ -16,7 +16,7 @@ _STATED = re.compile(rf"{_AMOUNT} enqueued tokens|limit of {_AMOUNT}")  # OpenAI
 _MULTIPLES = {"": 1, "K": 10**3, "M": 10**6, "B": 10**9}
 _MARGIN = 0.9
 _GROWTH = 4
-"""Quick, since a refusal is free and a batch that is too small can cost a day."""
+"""Batches grow quickly, since a refusal is free and an extra round can take a day."""
 
 
 class Remedy(Enum):
@@ -39,7 +39,7 @@ class BatchQuota:
         return self._allowed - sum(self.queued.values())
 
     def metadata(self, tokens: int, lines: int) -> dict[str, str]:
-        """Kept with the batch, since the next process may be the one that hears of it."""
+        """Kept with the batch, since a later process may be the one that learns of its refusal."""
         state = {
             "lines": lines,
             "tokens": tokens,

@@ -20,13 +20,13 @@ _BILLED_APART = (
 )
 # These pay a fee for each search, which the price table does not tell.
 _SEARCHES = re.compile(r"\bsonar\b|-search-|deep-research|:online\b")
-# OpenRouter lists one provider's price. Held to just that, most calls would have no fallback.
+# OpenRouter lists one provider's price. We allow twice that, so that it can fall back on others.
 _ROUTING_ROOM = 2.0
 _ROUNDING = 1.01
 
 
 class Billing:
-    """A tariff for tokens, or else a flat price, which is None if unknown."""
+    """Calls are priced by their tokens, or else at a flat price, which is None if unknown."""
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class Billing:
         self._flat = usd_per_call
         self._tariff: Tariff | None = None
         self._reported: Cost | None = None
-        """The sum of the calls that cost more than was guessed. Worst cases scale from it."""
+        """The sum of the calls that a proxy billed above our guess. Worst cases scale from it."""
         self.listed: Tariff | None = None
         """What the price table says, even if the user gave other rates."""
         self.guessed = endpoint.local and not self._users_price
@@ -107,7 +107,8 @@ class Billing:
         tariff, seen = self._tariff, self._reported
         usd = self._headroom * tariff.most(input_tokens, output_tokens) if tariff else self._flat
         if seen and seen.usd and usd is not None:
-            # The bill lies between two extremes: input is free, or is as dear as output.
+            # The proxy's rates are unknown. The bill is highest in one of two cases: input is
+            # free, or it costs as much as output.
             all_tokens = (input_tokens + output_tokens) / (seen.input_tokens + seen.output_tokens)
             times = max(output_tokens / seen.output_tokens, all_tokens)
             usd = max(usd, seen.usd * times)

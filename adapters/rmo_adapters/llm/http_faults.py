@@ -18,8 +18,8 @@ from rmo_async.plugins import FREE, Fault
 _BUSY = (409, 425, 429, 498, 503, 529)
 """The request was turned away, so it is not billed."""
 _TIMED_OUT = (408, 504, 524)
-"""Long replies meet these more often, so a second attempt is not a fair draw."""
-# Not the words "quota" or "billing": limits that pass are described with them too.
+"""Long replies time out more often, so these count as failed attempts and not as an outage."""
+# Not the bare words "quota" or "billing", which also describe temporary rate limits.
 _NO_CREDIT = re.compile(
     r"insufficient.(?:quota|balance|credit|funds)|billing_(?:not_active|hard_limit)"
     r"|credit.balance|credits are depleted|usage_limit|API usage limits|spend(?:ing)?.(?:limit|cap)"
@@ -64,6 +64,7 @@ class Refusal(NamedTuple):
 
     @property
     def words(self) -> str:
+        """The error's code, type and message, to search in."""
         return f"{self.error.get('code')} {self.error.get('type')} {self.message[:_MAX_MESSAGE]}"
 
     @property
@@ -110,6 +111,7 @@ class Refusal(NamedTuple):
         return bool(_TOO_LONG.search(self.words)) and self.names(str(limit))
 
     def said(self, endpoint: Endpoint) -> str:
+        """For the user: on one line, and without secrets."""
         message = " ".join(endpoint.redact(self.message)[:_MAX_MESSAGE].split())
         return f"HTTP {self.status}: {message}".rstrip(": ")
 
@@ -128,7 +130,7 @@ def evident_fault(
         return NoVerdict(filtered, cost=refusal.billed or prompt, final=True)
     if status == 403 and "flagged_input" in str(refusal.error.get("metadata")):
         return NoVerdict(filtered, cost=cost)
-    # OpenAI's 429 for a request larger than a whole minute's tokens never passes.
+    # OpenAI's 429 for a request larger than a whole minute's tokens would come every time.
     if status == 413 or (status == 429 and "Request too large" in words):
         return TooLong(f"The prompt is too long for this account ({said})", cost=cost)
     if delay is None and (status == 402 or _NO_CREDIT.search(words)):

@@ -1,4 +1,4 @@
-"""A request's parameters: the user's, and those added to keep its bill and its prompt whole."""
+"""A request's parameters: the user's, and ours that bound the bill or stop a prompt being cut."""
 
 import json
 from collections.abc import Mapping
@@ -31,9 +31,10 @@ class Parameters:
         self._routed = endpoint.provider == "openrouter"
         limits = [(name, self.given.pop(name)) for name in LIMIT_NAMES if name in self.given]
         # OpenAI's reasoning models reject the old name, and many others ignore the new one.
-        self._guessed_name = None if limits else LIMIT_NAMES[endpoint.serves_openai]
+        usual_name = "max_completion_tokens" if endpoint.serves_openai else "max_tokens"
+        self._guessed_name = None if limits else usual_name
         if max_tokens is not None or not limits:
-            limits.append((LIMIT_NAMES[endpoint.serves_openai], max_tokens))
+            limits.append((usual_name, max_tokens))
         if len(limits) > 1:
             raise InputError("the limit on output tokens is set twice.")
         self.limit_name, limit = limits[0]
@@ -62,7 +63,7 @@ class Parameters:
 
 
 def _for_openrouter(sent: Mapping[str, Any], max_price: Mapping[str, float]) -> dict[str, Any]:
-    """Left alone, it drops a long prompt's middle, ignores logprobs, and may pick any price."""
+    """By default, it drops a long prompt's middle, ignores logprobs, and may pick any price."""
     plugins, provider = list(sent.get("plugins") or ()), dict(sent.get("provider") or {})
     if "transforms" not in sent and _COMPRESSION not in str(plugins):
         plugins.append({"id": _COMPRESSION, "enabled": False})

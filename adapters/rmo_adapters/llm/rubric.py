@@ -108,7 +108,7 @@ class Rubric:
             default_limit=_LIMIT_FOR_LOGPROBS if self.verdict == "logprobs" else DEFAULT_MAX_TOKENS,
         )
         self.fingerprint = self.chat.fingerprint(self._sources(), self.verdict, self._reading)
-        """Without the limit on output: a reply that is cut off gives no verdict to change."""
+        """It leaves out the limit on output, since a reply that is cut off gives no verdict."""
 
     def _check_mode(self) -> None:
         if self.verdict not in VERDICTS:

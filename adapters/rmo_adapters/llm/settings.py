@@ -124,7 +124,8 @@ class JudgeSettings(OracleSettings, ChatSettings):
     def _budget_for_one_of(self, payers: int) -> dict[str, Budget]:
         if not (budget := self.options().get("budget")):
             return {}
-        calls, usd = budget.calls and budget.calls // payers, budget.usd and budget.usd / payers
+        calls = None if budget.calls is None else budget.calls // payers
+        usd = None if budget.usd is None else budget.usd / payers
         return {"budget": replace(budget, calls=calls, usd=usd)}
 
 
@@ -146,7 +147,7 @@ def _with_equal_tasks(judges: list[LLMJudge]) -> list[LLMJudge]:
 
 
 def _share_one_grader(panel: Sequence[Oracle]) -> None:
-    """Any judge that grades may be the first to need a grade, so all buy from one service."""
+    """One call grades every criterion, and any judge may need it first, so all share a payer."""
     graders = [judge for judge in panel if isinstance(judge, LLMGrader)]
     for one in graders:
         one.grader = graders[0].grader
