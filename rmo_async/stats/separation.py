@@ -157,7 +157,7 @@ class Separation:
         self, pairs: tuple[int | slice, ...], growth: Floats | int = 1, bad_luck: Floats | int = 0
     ) -> Mask:
         """A sample that has missed the routs looks calm, so a lead must outweigh all that it may
-        have missed. docs/proofs/new-prompts.md explains the level."""
+        have missed. More items give more chances to miss, so the level falls with them."""
         level = min(self._delta, np.sqrt(self._delta / len(self.means)))
         missed = missed_share(self._pair_counts[pairs] * growth, level)
         gap = self._gaps[pairs] - self._opposed_biases[pairs] - bad_luck

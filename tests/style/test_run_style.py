@@ -125,3 +125,11 @@ def test_what_cannot_be_controlled_is_refused(judge, method, cause):
 def test_alpaca_evals_verbose_variant_loses_half_its_lead(shared_data):
     plain, controlled = gaps_in_run(alpaca_run([VERBOSE, CONCISE, "gpt4_1106_preview"]))
     assert plain > 50 and abs(controlled) < plain / 2
+
+
+def test_the_notes_stay_when_style_is_taken_out():
+    judge = LengthJudge(0, 3, 12)
+    judge.scores[:, 0, 2] = judge.scores[:, 2, 0] = np.nan
+    Judge.__init__(judge, judge.scores)
+    ranking = ranked([judge], 0, style_control=True)
+    assert ranking.style_control and "No oracle can judge 1 pair" in " ".join(ranking.notes)

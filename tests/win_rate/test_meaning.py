@@ -225,3 +225,12 @@ def test_a_table_beside_an_unlimited_judge_with_a_cycle_ends():
     oracles = [Judge(equal(0, 30, 3)), Bernoulli("dice", list("012"), ring, weight=9)]
     ranking = ranked(oracles, 0, tolerance=0.08, budget=Budget(calls=20_000))
     assert ranking.stopped == "done" and ranking.spent.calls < 5_000
+
+
+def test_a_pair_that_nobody_can_judge_is_predicted_alike_after_a_resume(tmp_path):
+    scores = np.full((3, 3, 3), np.nan)
+    scores[:, [0, 1], [1, 2]], scores[:, [1, 2], [0, 1]] = 1, 0
+    for judge in (Judge(scores), Judge(scores)):
+        ranking = rank_sync(judge.items, judge, journal=tmp_path / "run.db", until="proven")
+        assert ranking.head_to_head["0"]["2"] > 0.8
+    assert ranking.spent.calls == 0

@@ -87,6 +87,8 @@ def most_informative(
             oracle, left, right = np.unravel_index(best, gains.shape[1:])
             found.append(Slots(block.sheets, oracle, left, right))
             found_gains.append(gains[sheets, oracle, left, right])
+            if not found_gains[-1].any():
+                break
             gains[sheets, oracle, left, right] = 0
             for item in (left, right):
                 gains[sheets, :, item] *= _OVERLAP

@@ -23,7 +23,7 @@ from rmo_async.methods.win_rate.verdicts import Rows
 from rmo_async.stats.arrays import Floats, Ints, Mask, laplacian, sums_at
 
 _MOST_SLOTS_KEPT = 2**20
-"""A larger table makes its blocks again for each pass, to save memory."""
+"""The blocks past this are made again for each pass, to save memory."""
 
 
 class Block(NamedTuple):
@@ -59,7 +59,7 @@ class FilledTable:
     def __init__(self, scope: Scope, model: Model, rows: Rows, grades: KnownGrades) -> None:
         self.scope, self.model, self.rows, self.grades = scope, model, rows, grades
         self.table = scope.table
-        self._kept: list[Block] = []
+        self._kept: dict[int, Block] = {}
         self._sum_blocks()
         self._calibrate()
         self._estimate_win_rates()
@@ -69,13 +69,11 @@ class FilledTable:
         return FilledTable(scope, model or self.model, self.rows, self.grades)
 
     def blocks(self) -> Iterator[Block]:
-        if self._kept:
-            return iter(self._kept)
-        blocks = map(self._block, self.table.blocks(self.scope.sheets))
-        if len(self.scope.sheets) * self.scope.totals.size <= _MOST_SLOTS_KEPT:
-            self._kept = list(blocks)
-            return iter(self._kept)
-        return blocks
+        for number, sheets in enumerate(self.table.blocks(self.scope.sheets)):
+            block = self._kept.get(number) or self._block(sheets)
+            if (len(self._kept) + 1) * block.counts.size <= _MOST_SLOTS_KEPT:
+                self._kept[number] = block
+            yield block
 
     def _block(self, sheets: Ints) -> Block:
         table, model = self.table, self.model

@@ -75,7 +75,8 @@ class Groups:
             self._note(ended.replies)
         else:
             if any(x.weight and k not in self._oracles for k, x in enumerate(problem.oracles)):
-                run = Run(self._as_pairwise_problem(), self._look_ahead)
+                pairwise = self._as_pairwise_problem()
+                run = Run(pairwise, self._look_ahead, is_new_job=not problem.stored)
                 problem.publish(lambda: replace(run.so_far(), proven=(), too_close=()))
                 yield from run.play()
                 self._pairwise_replies = [
@@ -193,7 +194,6 @@ class Groups:
             too_close=(),
             undecidable=(),
             guarantee=_GUARANTEE,
-            notes=[note for note in estimate.notes if "undecidable" not in note],
             standings={
                 name: replace(row, win_rate=row.new_prompts or row.win_rate)
                 for name, row in estimate.standings.items()

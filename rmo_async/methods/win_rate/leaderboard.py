@@ -76,13 +76,14 @@ def final_estimate(problem: Problem, filled: FilledTable, proofs: Proofs) -> Est
     else:
         rows = zip(estimate.standings.items(), tiers(proofs.proven, np.array(order)), strict=True)
         estimate = replace(estimate, standings={x: replace(row, tier=n) for (x, row), n in rows})
+    shows_proofs = estimate.leads_with == "proven" and not problem.style_control
     estimate = replace(
         estimate,
         prompts=prompts,
         head_to_head={names[i]: {names[j]: scores[i][j] for j in order if j != i} for i in order},
         boards=_boards(problem, filled),
         first_scores=dict(_first_scores(filled)),
-        notes=_notes_on_missing_cells(filled, proofs),
+        notes=_notes_on_missing_cells(filled, proofs if shows_proofs else None),
         answer_score=_AnswerScores(filled),
     )
     return with_style(problem, _with_baseline(problem, estimate, filled, test), filled)
@@ -129,7 +130,7 @@ def _with_baseline(
 
 def _boards(problem: Problem, filled: FilledTable) -> dict[str, Board]:
     table = filled.table
-    verdicts = sums_at(filled.rows.oracle, filled.row_weight > 0, (len(table.views),))
+    verdicts = sums_at(filled.rows.oracle, filled.counted, (len(table.views),))
     scopes = board_scopes(table.views, verdicts, table.tasks)
     return {name: _board(problem, filled, *scope) for name, scope in scopes.items()}
 
@@ -193,14 +194,14 @@ def _never_judged(filled: FilledTable) -> Mask:
     return np.asarray((hopeless[:, None] | hopeless) & ~np.eye(table.size, dtype=bool))
 
 
-def _notes_on_missing_cells(filled: FilledTable, proofs: Proofs) -> list[str]:
+def _notes_on_missing_cells(filled: FilledTable, proofs: Proofs | None) -> list[str]:
     notes = []
     if unmet := filled.scope.unjudgeable.sum() // 2:
         notes.append(
             f"No oracle can judge {counted(unmet, 'pair')}. The win rates use predictions "
             "there, and the claims hold whatever those verdicts would be."
         )
-    if undecidable := proofs.undecidable.sum() // 2:
+    if proofs and (undecidable := proofs.undecidable.sum() // 2):
         notes.append(
             f"Failed or missing verdicts leave {counted(undecidable, 'pair')} undecidable, since "
             "a proof counts each against its claim."

@@ -111,8 +111,8 @@ class Model:
         self._fitted = rows.size
         self._sheets = np.arange(self.table.sheet_count) if sheets is None else sheets
         self._solve()
-        if not 0 < rows.size < self.table.cell_counts.sum():
-            return  # There is nothing to predict from, or nothing to predict.
+        if not rows.size or self._nothing_to_predict():
+            return
         for _ in range(_SWEEPS + round(share_new * _SWEEPS_IF_ALL_ARE_NEW)):
             self._sweep(learning=sheets is None)
             self._solve()
@@ -181,13 +181,23 @@ class Model:
         # With no prompt to go by, the answers' own strengths are noise too.
         return np.where(self.table.pooled[sheets], 1.0, self._noise_variance[oracle])
 
+    def _nothing_to_predict(self) -> bool:
+        """Whether every cell is judged. A pair that has no cells still needs its prediction."""
+        rows, table = self._rows, self.table
+        if rows.size < table.cell_counts.sum():
+            return False
+        rows = rows.take(rows.on(self._sheets)[0])
+        met = np.tile(np.eye(table.size, dtype=bool), (len(table.views), 1, 1))
+        met[rows.oracle, rows.left, rows.right] = met[rows.oracle, rows.right, rows.left] = True
+        return bool(met[np.unique(rows.oracle)].all())
+
     def _judged_blocks(self) -> Iterator[Ints]:
         judged = np.zeros(self.table.sheet_count, bool)
         judged[self._rows.sheet] = True
         return (one for one in self.table.blocks(self._sheets) if judged[one].any())
 
     def _block(self, sheets: Ints) -> _Block:
-        """The sheets' sites combined with their prior. Small tables keep these between passes."""
+        """The sheets' sites combined with their prior. As many as fit are kept between passes."""
         if block := self._blocks.get(sheets.tobytes()):
             return block
         found, sheet = self._rows.on(sheets)
@@ -201,7 +211,7 @@ class Model:
         slope, pooled = given_mean @ self._sheet_precision, self.table.pooled[sheets]
         given_mean[pooled], slope[pooled] = 0, np.eye(length)
         block = _Block(given_mean, slope, weighted, precision[pooled].sum(axis=0))
-        if len(self._sheets) * length**2 <= _MOST_CACHED_ENTRIES:
+        if (len(self._blocks) + 1) * block.given_mean.size <= _MOST_CACHED_ENTRIES:
             self._blocks[sheets.tobytes()] = block
         return block
 

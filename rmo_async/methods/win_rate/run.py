@@ -30,7 +30,8 @@ _LEAST_EXCESS_FOR_ANOTHER_BATCH = 1.75
 
 
 class Run:
-    def __init__(self, problem: Problem, look_ahead: float) -> None:
+    def __init__(self, problem: Problem, look_ahead: float, *, is_new_job: bool = False) -> None:
+        """`is_new_job` says that the stored verdicts are this job's own."""
         self._problem = problem
         self._table = table = Table(problem)
         self._verdicts, self._grades = Verdicts(table), KnownGrades(table)
@@ -47,7 +48,8 @@ class Run:
         self._draws = [Draws.model_validate_json(line) for line in lines]
         self._unsaved_draws = ""
         self._rounds = Rounds(problem, look_ahead, done=len(self._draws))
-        self._amended = self._draws[0].amended if self._draws else bool(problem.stored)
+        began_with_verdicts = bool(problem.stored) and not is_new_job
+        self._amended = self._draws[0].amended if self._draws else began_with_verdicts
         """Whether the job began with an earlier job's verdicts. It may then stop a bit sooner."""
 
         # A bet is fair only if the prediction has not seen the verdict. So an unlimited oracle's

@@ -16,6 +16,7 @@ from rmo_async.methods.win_rate.standings import (
     with_new_prompts,
 )
 from rmo_async.methods.win_rate.table import Table
+from rmo_async.methods.win_rate.verdicts import Rows
 from rmo_async.oracles.style import Style
 from rmo_async.protocol import Estimate, Problem
 from rmo_async.results.findings import Interval, Standing, StyleEffect
@@ -69,7 +70,7 @@ def with_style(problem: Problem, estimate: Estimate, filled: FilledTable) -> Est
         },
     )
     if problem.style_control:
-        kept = "unranked", "first_scores", "boards", "prompts", "baseline", "answer_score"
+        kept = "unranked", "first_scores", "boards", "prompts", "baseline", "answer_score", "notes"
         estimate = replace(
             controlled,
             order=[*controlled.order, *estimate.order[len(field) :]],
@@ -91,18 +92,11 @@ def _games(filled: FilledTable, field: Ints) -> tuple[Games, Ints, Floats] | Non
     table, size = filled.table, filled.table.size
     judged = np.flatnonzero(filled.counted)
     judged = judged[~table.pooled[filled.rows.sheet[judged]]]
-    rows, unknown = filled.rows.take(judged), (np.nan,) * len(Style._fields)
-    counts: list[tuple[float, ...]] = []
-    for oracle, left, right, position in np.transpose(
-        (rows.oracle, *rows.sides, rows.case)
-    ).tolist():
-        view = table.views[oracle]
-        case = view.cases(left, right)[position]
-        counts += view.style(left, case) or unknown, view.style(right, case) or unknown
-        # Most oracles with no styles have none at all, so they are given up early.
-        if len(counts) == 2 * size * 20 and np.isnan(counts).all():
-            return None
-    styles = np.reshape(counts, (len(judged), 2, len(unknown))).swapaxes(0, 1)
+    rows = filled.rows.take(judged)
+    # Many oracles know no styles at all, which a spread of the rows shows quickly.
+    if np.isnan(_styles(table, rows.take(slice(None, None, 1 + rows.size // (20 * size))))).all():
+        return None
+    styles = _styles(table, rows)
     known = np.isfinite(styles).all(axis=(0, 2))
     judged, rows, styles = judged[known], rows.take(known), styles[:, known]
     if not np.isin(field, (rows.left, rows.right)).all():
@@ -136,6 +130,18 @@ def _games(filled: FilledTable, field: Ints) -> tuple[Games, Ints, Floats] | Non
         style_covariates(styles[0], styles[1], weight),
     )
     return games, np.append(rows.oracle, oracle), styles
+
+
+def _styles(table: Table, rows: Rows) -> Floats:
+    """[side, row, feature]: the `Style` of each row's two answers, or NaN where it is unknown."""
+    unknown, styles = (np.nan,) * len(Style._fields), list[tuple[float, ...]]()
+    for oracle, left, right, position in np.transpose(
+        (rows.oracle, *rows.sides, rows.case)
+    ).tolist():
+        view = table.views[oracle]
+        case = view.cases(left, right)[position]
+        styles += view.style(left, case) or unknown, view.style(right, case) or unknown
+    return np.reshape(styles, (rows.size, 2, len(unknown))).swapaxes(0, 1)
 
 
 def _unjudged_cells(filled: FilledTable, known: Mask, judged: Ints) -> Floats:
@@ -201,7 +207,7 @@ def _controlled(problem: Problem, filled: FilledTable, field: Ints, games: Games
     covariance = centring @ covariance[:size, :size] @ centring
     # That covariance takes the predicted cells for data, so it misses how far few verdicts overfit.
     sandwich, modelled = map(np.trace, filled.sample.covariances)
-    leverage = min(len(parameters) / (filled.row_weight > 0).sum(), 0.5)
+    leverage = min(len(parameters) / filled.counted.sum(), 0.5)
     covariance *= max(modelled / max(sandwich, 1e-300), 1) / (1 - leverage) ** 2
     chances = win_chances(parameters[:size])
     win_rates, slopes = (chances.sum(axis=1) - 0.5) / (size - 1), win_rate_slopes(chances)
