@@ -227,10 +227,11 @@ def test_a_table_beside_an_unlimited_judge_with_a_cycle_ends():
     assert ranking.stopped == "done" and ranking.spent.calls < 5_000
 
 
-def test_a_pair_that_nobody_can_judge_is_predicted_alike_after_a_resume(tmp_path):
+def test_a_pair_that_nobody_can_judge_is_predicted_from_stored_verdicts_too(tmp_path):
     scores = np.full((3, 3, 3), np.nan)
     scores[:, [0, 1], [1, 2]], scores[:, [1, 2], [0, 1]] = 1, 0
-    for judge in (Judge(scores), Judge(scores)):
-        ranking = rank_sync(judge.items, judge, journal=tmp_path / "run.db", until="proven")
+    judge, options = Judge(scores), {"journal": tmp_path / "run.db", "until": "proven"}
+    for delta in (0.05, 0.04):
+        ranking = rank_sync(judge.items, judge, delta=delta, **options)
         assert ranking.head_to_head["0"]["2"] > 0.8
     assert ranking.spent.calls == 0
