@@ -25,39 +25,25 @@ SAMPLED_PAIRS = 300
 
 
 def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    top = argparse.ArgumentParser(
         prog="rmo",
         description="Find out which LLM will do best on your next prompts.",
         epilog="To see what it does, start with `rmo demo`. Each command has its own --help.",
     )
-    parser.add_argument("--version", action="version", version=f"rmo {version('rmo-async')}")
-    choices = parser.add_subparsers(
-        title="commands", dest="command", metavar="COMMAND", required=True
-    )
+    top.add_argument("--version", action="version", version=f"rmo {version('rmo-async')}")
+    choices = top.add_subparsers(title="commands", dest="command", metavar="COMMAND", required=True)
 
     def command(name: str) -> argparse.ArgumentParser:
         return choices.add_parser(name, help=COMMANDS[name], description=COMMANDS[name])
 
-    _demo(command("demo"))
-    _settings(command("init"))
-    _run(command("run"))
-    _gate(command("gate"))
-    _report(command("report"))
-    _history(command("history"))
-    _compare(command("compare"))
-    _view(command("view"))
-    _check(command("check"))
-    _fit(command("fit"))
-    return parser
-
-
-def _demo(parser: argparse.ArgumentParser) -> None:
+    parser = command("demo")
     _out(parser, f"the output folder (default: {DEMO / OUT})", DEMO / OUT)
     _formats(parser)
     parser.set_defaults(verbose=False, wait=True, retry_failed=False, dry_run=False)
 
+    _settings(command("init"))
 
-def _run(parser: argparse.ArgumentParser) -> None:
+    parser = command("run")
     _judging(parser)
     parser.add_argument(
         "--no-wait",
@@ -66,8 +52,7 @@ def _run(parser: argparse.ArgumentParser) -> None:
         help="with batch = true: submit batches, collect those that are ready, and exit",
     )
 
-
-def _gate(parser: argparse.ArgumentParser) -> None:
+    parser = command("gate")
     parser.add_argument("--candidate", required=True, metavar="X", help="the new model")
     parser.add_argument("--baseline", required=True, metavar="Y", help="the model to beat")
     parser.add_argument(
@@ -85,8 +70,7 @@ def _gate(parser: argparse.ArgumentParser) -> None:
         "Any other is an error."
     )
 
-
-def _report(parser: argparse.ArgumentParser) -> None:
+    parser = command("report")
     _folder(parser)
     which = parser.add_mutually_exclusive_group()
     which.add_argument(
@@ -103,13 +87,11 @@ def _report(parser: argparse.ArgumentParser) -> None:
     )
     _formats(parser)
 
-
-def _history(parser: argparse.ArgumentParser) -> None:
+    parser = command("history")
     _folder(parser)
     _formats(parser)
 
-
-def _compare(parser: argparse.ArgumentParser) -> None:
+    parser = command("compare")
     parser.add_argument("old", nargs="?", metavar="A", help="the earlier run")
     parser.add_argument("new", nargs="?", metavar="B", help="the later run (default: the last)")
     _out(parser, f"the folder that holds the numbered runs (default: {OUT})", Path(OUT))
@@ -119,8 +101,7 @@ def _compare(parser: argparse.ArgumentParser) -> None:
         "With no run, or with one folder alone, the last two leaderboards are compared."
     )
 
-
-def _view(parser: argparse.ArgumentParser) -> None:
+    parser = command("view")
     _folder(parser)
     parser.add_argument(
         "--port",
@@ -129,8 +110,7 @@ def _view(parser: argparse.ArgumentParser) -> None:
         help="the port on 127.0.0.1, or 0 for any free one (default: %(default)s)",
     )
 
-
-def _check(parser: argparse.ArgumentParser) -> None:
+    parser = command("check")
     parser.add_argument(
         "--labels",
         action="append",
@@ -157,8 +137,7 @@ def _check(parser: argparse.ArgumentParser) -> None:
         "That shows whether a cheaper judge or setting would do as well."
     )
 
-
-def _fit(parser: argparse.ArgumentParser) -> None:
+    parser = command("fit")
     parser.add_argument(
         "files", nargs="+", metavar="FILE", help="votes, counts or scores: CSV, TSV, JSON, Parquet"
     )
@@ -181,6 +160,7 @@ def _fit(parser: argparse.ArgumentParser) -> None:
         "--style", action="store_true", help="take out the effect of length and Markdown"
     )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    return top
 
 
 # The arguments that several commands share.

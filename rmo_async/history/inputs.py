@@ -85,7 +85,9 @@ def judge_changes(
     for name in filter(before.__contains__, after):
         one, other = before[name], after[name]
         # An older release recorded fewer settings, so one that it lacks may have been the same.
-        keys = one.keys() | other.keys() if old.keys() == new.keys() else one.keys() & other.keys()
+        # The first two releases had one version number, and only the second recorded `attempts`.
+        alike = old["version"] == new["version"] and ("attempts" in one) == ("attempts" in other)
+        keys = one.keys() | other.keys() if alike else one.keys() & other.keys()
         if differing := sorted(key for key in keys - _TRANSPORT if one.get(key) != other.get(key)):
             changed[name] = differing
     return sorted(after.keys() - before.keys()), sorted(before.keys() - after.keys()), changed

@@ -13,6 +13,8 @@ import pytest
 
 from benchmarks.history import answers, ranked
 from rmo_async.cli.demo_data import answers_csv
+from rmo_async.history.inputs import judge_changes
+from rmo_async.journal.reader import list_runs
 from rmo_async.methods.gate import Gate
 from rmo_async.view.pages import front
 from rmo_async.view.runs import Runs
@@ -181,6 +183,18 @@ def test_an_old_journal_says_what_it_cannot_tell_and_is_left_unchanged(rmo, name
     assert {move["own_change"] for move in found["moves"]} == {0}
     assert "lack the verdicts of run 1" in rmo("report", ".", "--run", 1).err
     assert Path(path).read_bytes() == content
+
+
+def test_a_setting_that_an_older_release_did_not_record_is_no_change_of_the_judge(tmp_path):
+    [old] = list_runs(Path(shutil.copy(OLD_JOURNALS / "format-1-llm.db", tmp_path)))
+
+    def recorded_now(**keys):
+        judge = old.settings["oracles"]["judge"] | {"template": None, "attempts": 6, **keys}
+        return old.settings | {"oracles": {"judge": judge}}
+
+    assert not any(judge_changes(old.settings, recorded_now(template="pairwise")))
+    changes = judge_changes(recorded_now(), recorded_now(answers_per_call=5))
+    assert changes == ([], [], {"judge": ["answers_per_call"]})
 
 
 def test_the_guides_commands_give_the_headlines_that_it_shows(rmo):
