@@ -136,14 +136,6 @@ class JudgeServer:
         await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048).start()
         self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}/v1"
 
-    def close_connections(self):
-        async def close():
-            for connection in self._runner.server.connections:
-                connection.transport.close()
-            await asyncio.sleep(0)
-
-        asyncio.run_coroutine_threadsafe(close(), self._loop).result()
-
     def __enter__(self):
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)

@@ -1,16 +1,13 @@
 """Mocks, proxies and certificates."""
 
 import asyncio
-import gc
 import ssl
 import subprocess
 from types import SimpleNamespace
-from urllib.parse import urlsplit
 
 import pytest
 from aiohttp import web
 
-from rmo_adapters.llm import sockets
 from rmo_async import OracleDead, TryAgain
 from tests.llm.judging import QUERY, ask, judge_at
 from tests.llm.server import completion
@@ -31,33 +28,6 @@ async def test_a_proxy_is_used_for_all_but_loopback(server, monkeypatch):
     await ask(judge)
     targets = [call.request.raw_path for call in server.calls]
     assert targets == ["/v1/chat/completions", f"{server.url}/chat/completions"]
-
-
-async def test_a_connection_is_kept_and_replaced_once_the_server_has_closed_it(server, monkeypatch):
-    opened, set_up = [], sockets._Stream.__init__
-    monkeypatch.setattr(sockets._Stream, "__init__", lambda *args: opened.append(set_up(*args)))
-    judge = judge_at(server)
-    for _ in range(3):
-        await judge.compare(QUERY)
-    assert len(opened) == 1
-    # The event loop is blocked while the server closes it, so only the socket can tell.
-    server.close_connections()
-    assert ((await ask(judge)).score, len(opened), server.count) == (0, 2, 4)
-
-
-async def test_a_call_that_is_cancelled_while_it_connects_leaves_no_socket_open(server, recwarn):
-    judge = judge_at(server)
-    for turns in range(30):
-        call = asyncio.create_task(judge.compare(QUERY))
-        for _ in range(turns):
-            await asyncio.sleep(0)
-        call.cancel()
-        await asyncio.wait([call])
-    await judge.close()
-    await asyncio.sleep(0.01)
-    gc.collect()
-    port = urlsplit(server.url).port
-    assert not [one for one in recwarn if f"raddr=('127.0.0.1', {port})" in str(one.message)]
 
 
 async def test_a_batch_api_that_hangs_times_out():

@@ -12,7 +12,6 @@ import httpx2
 
 from rmo_adapters.llm.endpoint import Endpoint
 from rmo_adapters.llm.http_faults import Refusal
-from rmo_adapters.llm.sockets import Transport
 from rmo_async import NoVerdict, OracleDead, TryAgain
 from rmo_async.plugins import FREE, Fault, Unreachable
 
@@ -42,8 +41,6 @@ class Connection:
         if self._users_client:
             return self._users_client
         client = httpx2.AsyncClient(verify=self._tls, trust_env=not self._endpoint.local)
-        # Given as `transport=`, it would turn off the environment's proxies.
-        client._transport = Transport(self._tls)
         self._owned.append(client)
         return client
 
