@@ -97,7 +97,7 @@ def _games(filled: FilledTable, field: Ints) -> tuple[Games, Ints, Floats] | Non
     if np.isnan(_styles(table, rows.take(slice(None, None, 1 + rows.size // (20 * size))))).all():
         return None
     styles = _styles(table, rows)
-    known = np.isfinite(styles).all(axis=(0, 2))
+    known = np.asarray(np.isfinite(styles).all(axis=(0, 2)))
     judged, rows, styles = judged[known], rows.take(known), styles[:, known]
     if not np.isin(field, (rows.left, rows.right)).all():
         return None
