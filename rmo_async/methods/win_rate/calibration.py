@@ -68,8 +68,8 @@ def features(prediction: Prediction, lead: Floats) -> list[Floats]:
 def calibrate(
     pairs: Ints, scores: Floats, held_out: Prediction, leads: Floats, unseen: Floats
 ) -> Correction:
-    """`pairs` is left × items + right for each verdict. `unseen[feature, left, right]` has the
-    weighted sums of the unseen cells' `features`."""
+    """`pairs` has each verdict's flat index into a [left, right] array.
+    `unseen[feature, left, right]` has the weighted sums of the unseen cells' `features`."""
     size = unseen.shape[1]
     residuals, variances = scores - held_out.mean, held_out.variance + LEAST_VARIANCE
     misfit = (residuals**2 / variances).sum() + _PRIOR_VERDICTS
@@ -90,10 +90,11 @@ def calibrate(
     effect_variance = max((pull**2 - precision).sum() / information, np.sqrt(2 / information))
     pair_variance = 1 / (precision + 1 / effect_variance)
     # The effects are integrated out (a Schur complement), which leaves a few columns for each item.
+    # `absorbed[x]` is each pair's fitted effect, with feature x as the response.
     absorbed = pair_variance * sums[_SLOPE]
     wins, covariance = _regress(
         sums - sums[:, _SLOPE, None] * absorbed,
-        unseen - unseen[_SLOPE] * absorbed[:_RESIDUAL],
+        unseen - unseen[_SLOPE] * absorbed[:FEATURE_COUNT],
         _COLUMNS,
     )
     covariance += laplacian(unseen[_SLOPE] ** 2 * pair_variance) - already_in_model

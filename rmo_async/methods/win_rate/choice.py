@@ -66,9 +66,10 @@ def most_informative(
     """
     table = filled.table
     picks_per_sheet = 1 + ceil(2 * count / max(table.prompts, 1))
-    # Each prompt makes its picks alone, so all might pick the same uncertain item. To mimic the
-    # diminishing returns, each discounts an item as if a random number of other prompts had already
-    # picked it. Only the error that comes from the shared mean shrinks with those picks.
+    # Each prompt makes its picks alone, so all might pick the same uncertain item, though each pick
+    # makes the next worth less. So each prompt lowers each item's importance by a random amount, as
+    # if other prompts had picked it first. `crowding` is the most that those picks could add to the
+    # item's verdicts, as a share, times the share of its error that other prompts can shrink.
     verdicts = 1 + np.bincount(filled.rows.sides.ravel(), minlength=table.size)
     crowding = filled.share_from_mean * min(count, table.prompts) / verdicts
     found, found_gains = [], [np.zeros(0)]
@@ -103,12 +104,13 @@ def _gains(filled: FilledTable, block: Block, importance: Floats) -> Floats:
     """c′ · importance · c / variance, for each slot, where c is its verdict's covariance with the
     win rates.
 
-    c = slope · a + direct · (e_left − e_right). The vector a is the covariance of the slot's lead
-    with the win rates. The second part arises because the verdict is itself a term in two of them.
+    c = slope · a + direct · (e_left − e_right), where e_i is 1 at item i and 0 elsewhere. The
+    vector a is the covariance of the slot's lead with the win rates. The verdict is also itself a
+    term in two win rates, which gives `direct`: its weight times the variance of its noise.
     """
     model, beliefs, (_, variance, slope) = filled.model, block.beliefs, block.prediction
     # [sheet, item, vector]: the covariance of each win rate with each strength.
-    with_strengths = filled.slopes(block) @ beliefs.given_mean
+    with_strengths = filled.slopes(block) @ beliefs.covariance_given_mean
     with_strengths += filled.covariance_with_mean @ beliefs.slope_by_mean.swapaxes(1, 2)
     weighted = importance @ with_strengths
 

@@ -105,12 +105,13 @@ class FilledTable:
         # Weighted sums over the cells, by [oracle, left, right].
         self.won, self.unseen, self.unasked = np.zeros((3, oracles, size, size))
         self._predicted_unseen, self.predicted_unasked = np.zeros((2, oracles, size, size))
+        # The next three are sums over the unasked cells only.
         self.variance, self._noise = np.zeros((2, oracles, size, size))
-        """These and the features are of the unasked cells."""
         self._features = np.zeros((FEATURE_COUNT, oracles, size, size))
         self._covariance_given_mean = np.zeros((size, size))
         self._slope_by_mean = np.zeros((size, len(self.model.mean)))
         self._net_scores = np.zeros((self.table.sheet_count, size))
+        """[sheet, item]: its weighted scores on the left, less its opponents' on the left."""
         self.row_weight, lead, lead_variance = np.zeros((3, self.rows.size))
 
         for block in self.blocks():
@@ -134,7 +135,7 @@ class FilledTable:
             slopes, beliefs = self.slopes(block), block.beliefs
             over_sheets = [0, 2], [0, 2]
             self._covariance_given_mean += np.tensordot(
-                slopes @ beliefs.given_mean, slopes, over_sheets
+                slopes @ beliefs.covariance_given_mean, slopes, over_sheets
             )
             self._slope_by_mean += (slopes @ beliefs.slope_by_mean).sum(axis=0)
             self.row_weight[block.rows] = block.weight[block.row_slots]
@@ -181,14 +182,14 @@ class FilledTable:
         self.misfit = float(np.average(misfits, weights=self.variance.sum(axis=(1, 2)) + 1e-300))
         """The squared residuals, over the variances that the model predicted."""
 
-        # A correction may itself be off by half. But no estimate need be worse than each pair's
-        # plain mean of its verdicts, so the variance of that is a cap.
-        moved = self._corrections.sum(axis=0)
-        half = (moved.sum(axis=1) - moved.sum(axis=0)) / 2
+        # Half of the correction to a win rate counts as a further standard error. Its variance is
+        # capped by what predicting each pair from the plain mean of its verdicts could give.
+        by_pair = self._corrections.sum(axis=0)
+        by_item = by_pair.sum(axis=1) - by_pair.sum(axis=0)
         routes = (rows.oracle * size + rows.left) * size + rows.right
         verdicts = sums_at(routes, ~rows.failed, self.won.shape)
         cap = np.diag(laplacian((self.unasked**2 / (verdicts + 1e-3)).sum(axis=0)))
-        self.correction_variance: Floats = np.minimum(half**2, cap)
+        self.correction_variance: Floats = np.minimum((by_item / 2) ** 2, cap)
         self.calibration_covariance += _independent(self.correction_variance)
 
     def _estimate_win_rates(self) -> None:

@@ -11,7 +11,7 @@ how much the oracles agree, and which items do well on the same prompts. A verdi
 noise, read on the oracle's `Scale`. A pooled sheet has no prompt, so its vector is the shared mean.
 
 The fit replaces each verdict's likelihood with a Gaussian approximation, its *site*, and then
-solves for all strengths and means at once. The likelihood is log-concave and surprises are capped,
+solves for all strengths and means at once. The likelihood is log-concave and outliers are capped,
 so every site is finite and positive, and the fit cannot diverge.
 
 In the einsums, p is a sheet, k and l are oracles or sets, i and j are places in a vector, and r is
@@ -65,14 +65,16 @@ class Beliefs(NamedTuple):
 
     mean: Floats
     covariance: Floats
-    given_mean: Floats
-    """The covariance that would be left if the shared mean were known."""
+    covariance_given_mean: Floats
+    """What would be left of it if the shared mean were known."""
     slope_by_mean: Floats
     """How the vector's mean moves with the shared mean."""
 
 
-class _Block(NamedTuple):
-    given_mean: Floats
+class _Conditional(NamedTuple):
+    """The part of a block's `Beliefs` that does not depend on the shared mean."""
+
+    covariance_given_mean: Floats
     slope_by_mean: Floats
     weighted_means: Floats
     """The sum of each sheet's sites' means, each times its precision."""
@@ -101,7 +103,7 @@ class Model:
         self._sites = np.zeros((2, 0))
         """For each row, in the order of arrival: a precision, and a mean times that precision."""
         self._fitted = 0
-        self._blocks: dict[bytes, _Block] = {}
+        self._blocks: dict[bytes, _Conditional] = {}
 
     def fit(self, rows: Rows, sheets: Ints | None = None) -> None:
         """Start from the last fit. With `sheets`, only the shared mean is fitted, to those."""
@@ -126,10 +128,10 @@ class Model:
         return model
 
     def beliefs(self, sheets: Ints) -> Beliefs:
-        given_mean, slope, weighted_means, _ = self._block(sheets)
-        mean = slope @ self.mean + np.einsum("pij,pj->pi", given_mean, weighted_means)
+        within, slope, weighted_means, _ = self._block(sheets)
+        mean = slope @ self.mean + np.einsum("pij,pj->pi", within, weighted_means)
         from_mean = slope @ self.covariance @ slope.swapaxes(1, 2)
-        return Beliefs(mean, given_mean + from_mean, given_mean, slope)
+        return Beliefs(mean, within + from_mean, within, slope)
 
     def leads(self, beliefs: Beliefs) -> tuple[Floats, Floats]:
         """[sheet, oracle, left, right]: the mean and variance of the left answer's lead."""
@@ -178,11 +180,12 @@ class Model:
         return lead - cavity_variance * pull, cavity_variance, pull
 
     def _noise_on(self, oracle: int | Ints, sheets: Ints) -> Floats:
-        # With no prompt to go by, the answers' own strengths are noise too.
+        # On a pooled sheet the answers' own strengths are noise too, so the noise is the whole
+        # variance of a lead, which is 1.
         return np.where(self.table.pooled[sheets], 1.0, self._noise_variance[oracle])
 
     def _nothing_to_predict(self) -> bool:
-        """Whether every cell is judged. A pair that has no cells still needs its prediction."""
+        """Whether every cell is judged, and no oracle with verdicts has a pair without one."""
         rows, table = self._rows, self.table
         if rows.size < table.cell_counts.sum():
             return False
@@ -196,7 +199,7 @@ class Model:
         judged[self._rows.sheet] = True
         return (one for one in self.table.blocks(self._sheets) if judged[one].any())
 
-    def _block(self, sheets: Ints) -> _Block:
+    def _block(self, sheets: Ints) -> _Conditional:
         """The sheets' sites combined with their prior. As many as fit are kept between passes."""
         if block := self._blocks.get(sheets.tobytes()):
             return block
@@ -207,11 +210,11 @@ class Model:
         products = (SIGNS[:, None] * SIGNS)[..., None] * precision
         precision = sums_at(entries, products, (count, length, length))
         weighted = sums_at(sheet * length + places, SIGNS[:, None] * weighted, (count, length))
-        given_mean = inverse(self._sheet_precision + precision)
-        slope, pooled = given_mean @ self._sheet_precision, self.table.pooled[sheets]
-        given_mean[pooled], slope[pooled] = 0, np.eye(length)
-        block = _Block(given_mean, slope, weighted, precision[pooled].sum(axis=0))
-        if (len(self._blocks) + 1) * block.given_mean.size <= _MOST_CACHED_ENTRIES:
+        within = inverse(self._sheet_precision + precision)
+        slope, pooled = within @ self._sheet_precision, self.table.pooled[sheets]
+        within[pooled], slope[pooled] = 0, np.eye(length)
+        block = _Conditional(within, slope, weighted, precision[pooled].sum(axis=0))
+        if (len(self._blocks) + 1) * block.covariance_given_mean.size <= _MOST_CACHED_ENTRIES:
             self._blocks[sheets.tobytes()] = block
         return block
 
@@ -223,17 +226,18 @@ class Model:
             inverse(self._item_covariance),
             1 / self._lean_variance,
         )
-        precision, pull = self._prior_precision.copy(), self._prior_precision @ self._prior_mean
-        identity, explained = np.eye(len(pull)), np.zeros_like(precision)
+        precision = self._prior_precision.copy()
+        weighted_mean = self._prior_precision @ self._prior_mean
+        identity, explained = np.eye(len(precision)), np.zeros_like(precision)
         for sheets in self._judged_blocks():
             block = self._block(sheets)
             explained += len(sheets) * identity - block.slope_by_mean.sum(axis=0)
             precision += block.pooled_precision
-            pull += np.einsum("pji,pj->i", block.slope_by_mean, block.weighted_means)
+            weighted_mean += np.einsum("pji,pj->i", block.slope_by_mean, block.weighted_means)
         # A sheet says as much about the mean as its verdicts have explained of its own vector.
         precision += self._sheet_precision @ explained
         self.covariance: Floats = inverse(precision)
-        self.mean: Floats = self.covariance @ pull
+        self.mean: Floats = self.covariance @ weighted_mean
 
     def _sweep(self, *, learning: bool) -> None:
         """Move each site towards its verdict's likelihood, given all the other verdicts."""
@@ -287,12 +291,17 @@ class Model:
     def _learn_variances(self, terms: Floats, noise_terms: Floats) -> None:
         """Grow each variance where the verdicts pull harder than it explains (MacKay, 1992).
 
-        The marginal likelihood's gradient in a variance is an *observed* term less an *expected*
-        one. Each argument holds both, along axis f: for the sheets' covariance, and for the noise.
+        Twice the gradient of the log marginal likelihood is an *observed* term less an *expected*
+        one. For the sheets' covariance K, each prompt gives K⁻¹mm′K⁻¹ and K⁻¹ − K⁻¹SK⁻¹, where m
+        and S are the posterior mean and covariance of its vector less the shared mean. For the
+        noise, each verdict gives its log likelihood's squared slope and its curvature.
+
+        `terms` and `noise_terms` each stack the observed sum on the expected one, along axis f.
         """
         size, sets = self.table.size, self.set_count
         oracles, items = self._oracle_covariance, self._item_covariance
-        # Verdicts fix only the variances' ratios, so an excess in all of them is dropped.
+        # Verdicts fix only the variances' ratios. So the observed terms are scaled until there is
+        # no gradient for growing all the variances together.
         covariance = self._joint(oracles, items, self._lean_variance)
         totals = (terms * covariance).sum(axis=(1, 2)) + noise_terms @ self._noise_variance + 1e-9
         balance = np.array([totals[1] / totals[0], 1])

@@ -16,8 +16,9 @@ if TYPE_CHECKING:
     from rmo_async.methods.win_rate.filled import FilledTable
 
 _OVERFIT = 3
-"""Variances grow by this times the model's parameters per verdict, as far as they rest on its
-predictions. It was tuned on items of equal strength, in runs that a budget cut short."""
+"""Variances are multiplied by 1 + this × the model's parameters per verdict × the share of the
+variance that comes from predictions. It was tuned on items of equal strength, in runs that a budget
+cut short."""
 
 
 class Sample(NamedTuple):
@@ -40,7 +41,8 @@ def sample_of(filled: "FilledTable") -> Sample:
 
     # An observation moves the win rates through its own cells.
     surprise = weight * table.finite[rows.oracle] * (rows.score - filled.head_to_head[*rows.sides])
-    direct = observations.sums(filled.by_sheet[0], np.stack((surprise, -surprise)))
+    deviations, _ = filled.by_sheet
+    direct = observations.sums(deviations, np.stack((surprise, -surprise)))
     # Its verdicts also move the shared mean, and with it the predictions on all other prompts.
     pulls = csr_array(
         (
@@ -52,8 +54,9 @@ def sample_of(filled: "FilledTable") -> Sample:
     influence = direct + pulls @ filled.covariance_with_mean.T
     influence -= influence.sum(axis=0) / max(len(influence), 1)
 
-    # A verdict pulls its pair's mean towards itself, which hides variance where a pair has few. For
-    # each cell that is weight² × ¼, its largest variance, × weight / pair_weight, its leverage.
+    # A verdict pulls its pair's mean towards itself, which hides variance where a pair has few.
+    # Each cell adds at most weight² / 4 to the variance, and the share that is hidden is its
+    # leverage, weight / pair_weight.
     cell_weight = scope.totals.sum(axis=0) / np.maximum(scope.counts, 1)
     hidden = laplacian(cell_weight**3 * scope.counts / scope.pair_weight / 4)
     effective_counts = observations.effective_counts()

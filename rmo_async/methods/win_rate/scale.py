@@ -4,6 +4,9 @@ The oracle perceives the left answer's lead with Gaussian noise. Cut points, the
 side of zero, divide what it perceives into levels, and each level has a score. Wins and ties need
 one cut point, a five-point scale two, and soft scores all seven. Which levels are in use, their
 scores and their cut points are all learned from the verdicts.
+
+A level's *cut* is the lead at which it starts, and its *edge* is the |score − ½| at which it
+starts. Its *height* is the mean |score − ½| of its verdicts.
 """
 
 from typing import NamedTuple
@@ -30,15 +33,15 @@ class Prediction(NamedTuple):
 class Scale:
     def __init__(self) -> None:
         self._all_cuts = np.linspace(0.15, 0.15 + 1.5, len(_EDGES))
-        # For each level in use: its edge in |score − ½|, its cut point in the lead, and its height,
-        # which is the mean |score − ½| of its verdicts.
+        # These have an entry for each level in use.
         self._edges, self._cuts, self._heights = np.zeros(1), self._all_cuts[:1], np.array([0.5])
 
     def predict(self, lead: Floats, variance: Floats) -> Prediction:
         """The score, if the oracle perceives a lead of this mean and variance."""
-        # This runs for every cell, so it uses single precision, and tanh in place of Φ.
+        # This runs for every cell, so it uses single precision, and a tanh that approximates Φ.
         lead32, per_deviation = lead.astype(np.float32), 1 / np.sqrt(variance.astype(np.float32))
         mean, square, slope = np.zeros((3, *lead.shape), np.float32)
+        # Passing a cut moves the score from the height of the level below to this level's.
         below = 0.0
         for cut, height in zip(self._cuts.tolist(), self._heights.tolist(), strict=True):
             for sign in (1, -1):

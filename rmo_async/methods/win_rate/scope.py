@@ -42,11 +42,12 @@ class Scope:
         raw, cells = self._sums_over_sheets()
         finite = table.finite[:, None, None]
         both_orders = raw + raw.swapaxes(1, 2)
-        present = self.weights[:, None, None] * (both_orders > 0)
-        # For each pair, the finite oracles are normalised together, and each unlimited one alone.
+        oracle_weights = self.weights[:, None, None] * (both_orders > 0)
+        # For each pair, the finite oracles form one group, and each unlimited one is its own. A
+        # group's raw weights are scaled to add up to its share of the weight of the pair's oracles.
         finite_raw = (both_orders * finite).sum(axis=0)
-        group_weight = np.where(finite, (present * finite).sum(axis=0), present)
-        divisor = np.where(finite, finite_raw, both_orders) * present.sum(axis=0)
+        group_weight = np.where(finite, (oracle_weights * finite).sum(axis=0), oracle_weights)
+        divisor = np.where(finite, finite_raw, both_orders) * oracle_weights.sum(axis=0)
         self._scale = self.opponents * self.pair_weight * group_weight / np.maximum(divisor, 1e-300)
 
         self.totals: Floats = raw * self._scale
@@ -54,7 +55,7 @@ class Scope:
         cells = np.where(finite, cells, _CELLS_IF_UNLIMITED * cells)
         self.counts: Floats = cells[self.weights > 0].sum(axis=0)
         """[left, right]: how many cells count."""
-        self.unjudgeable: Mask = self.opponents & ~present.any(axis=0)
+        self.unjudgeable: Mask = self.opponents & ~oracle_weights.any(axis=0)
         """The pairs that count, and that no oracle with a weight can judge."""
         missing = self._missing_shares(finite_raw)
         self.missing: Floats = np.where(self.unjudgeable, 1, missing) * self.opponents
@@ -97,6 +98,7 @@ class Scope:
         weights = self.weights[:, None, None] * (counts > 0)
         orders_shown = np.sign(weights) + np.sign(weights).swapaxes(2, 3)
         parts = np.array([view.part for view in self.table.views])[:, None, None]
+        # The judges that have the pair on this prompt. Several oracles can be parts of one judge.
         judges = (np.sign(orders_shown) * parts).sum(axis=1, keepdims=True)
         # On a pooled sheet, each cell is a prompt of its own.
         pooled = self.table.pooled[sheets, None, None, None]

@@ -7,6 +7,7 @@ With 3 items, 10 prompts and 1 oracle, the table has 60 cells: each ordered pair
   each task, and one for the unlimited oracles.
 - A *slot* is one oracle and ordered pair on one sheet. It holds several cells if the prompt has
   several samples, or the sheet is pooled.
+- Sheets have the same *layout* if their slots hold the same numbers of cells.
 - The *field* is the items that a leaderboard ranks.
 - A *helper* is an oracle of weight 0. Its verdicts improve the predictions, and count for nothing.
 
@@ -66,6 +67,7 @@ class Table:
 
         # Most pairs share one list of cases, which is read once. List 0 is empty.
         self._list_of = np.zeros((len(self.views), self.size, self.size), np.intp)
+        """[oracle, left, right]: the index of the pair's list of cases."""
         lists = self._index_case_lists()
         lengths = np.array([len(cases) for _, cases in lists])
         cells = lengths[self._list_of].sum(axis=(1, 2))
@@ -83,10 +85,11 @@ class Table:
         if self.sheet_count * self.size**2 > max(_LARGE_TABLE, most_slots):
             self._index_sheets(lists, by_prompt=False)
 
-        places = np.concatenate(self._sheets), np.repeat(np.arange(len(lists)), lengths)
+        places = np.concatenate(self._case_sheets), np.repeat(np.arange(len(lists)), lengths)
         self._counts = csr_array((np.ones(lengths.sum()), places), (self.sheet_count, len(lists)))
+        """[sheet, list]: how many of the list's cases lie on the sheet."""
         self.layout = _first_equal_rows(self._counts, self.pooled)
-        """For each sheet, the first one that has the same counts. Most tables have one layout."""
+        """For each sheet, the first sheet that has its layout. Most tables have only one."""
         self._sorted = lru_cache(2**16)(self._sort_by_sheet)
 
     def _index_case_lists(self) -> list[_CaseList]:
@@ -118,7 +121,10 @@ class Table:
                 observations.append(NONE if prompt is None else self.observation_of(view, case))
             return by_key[key]
 
-        self._sheets = [np.array([sheet(view, x) for x in cases], np.intp) for view, cases in lists]
+        self._case_sheets = [
+            np.array([sheet(view, x) for x in cases], np.intp) for view, cases in lists
+        ]
+        """For each list, the sheet of each of its cases."""
         self._sheet_by_key, self.sheet_count = by_key, len(by_key)
         # These three have an entry for each sheet.
         self.pooled: Mask = np.array(pooled, bool)
@@ -144,7 +150,7 @@ class Table:
 
     def sheet_of(self, cell: Cell) -> int:
         position = cell.number if self.views[cell.oracle].finite else 0
-        sheet: int = self._sheets[self._list_of.item(cell.route)].item(position)
+        sheet: int = self._case_sheets[self._list_of.item(cell.route)].item(position)
         return sheet
 
     def sheet_of_prompt(self, prompt: Hashable) -> int | None:
@@ -157,8 +163,8 @@ class Table:
         return np.asarray(order[start:stop])
 
     def _sort_by_sheet(self, index: int) -> tuple[Ints, Ints]:
-        order = np.argsort(self._sheets[index], kind="stable")
-        return order, self._sheets[index][order]
+        order = np.argsort(self._case_sheets[index], kind="stable")
+        return order, self._case_sheets[index][order]
 
     def counts(self, sheets: Ints) -> Floats:
         """[sheet, oracle, left, right]: the cells in each slot.
