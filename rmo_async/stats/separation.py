@@ -51,8 +51,10 @@ class Separation:
         self._opposed_biases = biases[:, None] + biases
         self._aligned_biases = np.abs(biases[:, None] - biases)
 
-        # As in a score test, the variance is that which the pair would have with no gap. A score's
-        # variance is at most 1 − gap², unless the gap is too uncertain to say. Skew also tells.
+        # As in a score test, the variance is that which the pair would have with no gap. It is the
+        # larger of two estimates. A difference of scores lies from −1 to 1, so its variance is at
+        # most 1 − gap², and the first estimate divides by that. The divisor is kept above four
+        # standard errors, since the gap is uncertain. The second follows the slope from `_skews`.
         variances = np.max(list(map(gap_variances, covariances)), axis=0) + 1e-24
         largest_possible = np.maximum(1 - self._gaps**2, 4 * np.sqrt(variances))
         self._skews, gap_skews = _skews(influence)

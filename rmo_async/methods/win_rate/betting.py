@@ -71,11 +71,11 @@ class Bets:
 
     def place(self, terms: StakeInputs) -> None:
         """Set the stakes: Kelly's for each gap, or the largest safe one if that is less."""
-        falls, variances, shared, pair_chance = (np.pad(values, (0, 1)) for values in terms)
+        falls, variances, pair_variance, pair_chance = (np.pad(values, (0, 1)) for values in terms)
         smaller, larger = np.minimum.outer(falls, falls), np.maximum.outer(falls, falls)
         # Where nothing is left to draw there is nothing to bet on.
         safe = np.divide(_MOST_AT_RISK, larger, out=np.zeros_like(larger), where=larger > 0)
-        variance = variances[:, None] + variances + 2 * shared + 1e-100
+        variance = variances[:, None] + variances + 2 * pair_variance + 1e-100
         # The pair's own cells belong to both items, so the smaller fall bounds them. A cushion
         # costs about pair_chance · c² / 2 in growth. This is Kelly's stake with that cost included.
         cushioned = (self._gaps + 2 * _MOST_AT_RISK * smaller * pair_chance) / (
@@ -94,7 +94,7 @@ class Bets:
         # The floor touches only rungs that this draw's items never use.
         logs = np.log1p(np.maximum(z[:, None] * ladder, -_MOST_AT_RISK))
         everyone = np.arange(size)
-        # A draw counts in its item's row, and in its opponent's column.
+        # z counts in the bets that `item` beats anyone, and that anyone beats `opponent`.
         for side, place in ((item, everyone[:, None]), (opponent, everyone)):
             slots = side[:, None] * len(ladder) + np.arange(len(ladder))
             sums = np.bincount(slots.ravel(), logs.ravel(), size * len(ladder))

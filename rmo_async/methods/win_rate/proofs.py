@@ -67,6 +67,7 @@ class Draws(BaseModel):
         variance, chance = variance + variance.T, chance + chance.T
         least, most = sure_bounds(filled)
         predicted, unasked = filled.predicted_unasked.sum(axis=0), filled.unasked.sum(axis=0)
+        # `least` has the unasked cells lost, and `most` has them won. Both get predictions instead.
         wins = predicted.sum(axis=1) + (unasked - predicted).sum(axis=0)
         return cls(
             amended=amended,
@@ -114,7 +115,8 @@ class BetLedger:
     def settle(self, verdicts: Verdicts) -> None:
         while self._rounds:
             round, start = self._rounds[0], self._place
-            # The bounds keep the best value that they ever had, so they are read often.
+            # A bound keeps the best value ever read. So a round is settled in short strides, and
+            # the bounds are read after each.
             stride = max(32, len(self.bounds) ** 2 // 8, self._settled // 50)
             scores = []
             for cell in round.cells[start : start + stride]:
@@ -146,10 +148,10 @@ class BetLedger:
 
 def _stake_inputs(round: Draws) -> StakeInputs:
     return StakeInputs(
-        np.array(round.largest_scales),
-        np.array(round.variances),
-        np.minimum.outer(round.largest_pair_variances, round.largest_pair_variances),
-        np.minimum.outer(round.largest_pair_chances, round.largest_pair_chances),
+        worst_fall=np.array(round.largest_scales),
+        variance=np.array(round.variances),
+        pair_variance=np.minimum.outer(round.largest_pair_variances, round.largest_pair_variances),
+        pair_chance=np.minimum.outer(round.largest_pair_chances, round.largest_pair_chances),
     )
 
 
@@ -180,8 +182,9 @@ class Proofs:
         unproven = ~(self.proven | self.proven.T) & field
         within = self.lead >= -tolerance - _ROUNDING
         self.too_close: Mask = unproven & within & within.T
-        # Failures hold a pair's bounds apart for good, and calls narrow only the rest of the width.
-        # A pair is given up once that rest is the smaller part, and is within the tolerance.
+        # Part of the width between a gap's bounds is permanent, as it comes from failed and missing
+        # cells. Calls narrow only the rest. A pair is given up once the rest is at most half the
+        # tolerance, or is within both the tolerance and the permanent part.
         by_item = np.add(*filled.worst_shifts()) + missing[:-1]
         width, permanent = -(self.lead + self.lead.T), by_item[:, None] + by_item
         futile = width - permanent <= np.clip(permanent, tolerance / 2, tolerance) + _ROUNDING
