@@ -9,6 +9,7 @@ import numpy as np
 
 from rmo_async.methods.win_rate.boards import criteria
 from rmo_async.methods.win_rate.groups import orders_groups
+from rmo_async.methods.win_rate.rounds import OVERSHOOT
 from rmo_async.methods.win_rate.run import Run
 from rmo_async.methods.win_rate.table import Table, cases_by_item
 from rmo_async.protocol import Problem
@@ -20,8 +21,8 @@ _CALLS_PER_ANSWER, _HELPER_CALLS_PER_ANSWER = 1.6, 0.9
 _READS_IN_GROUPS = 1.5
 _SHARE_FOR_A_LOG_OF_EXCESS = 0.27
 """The error falls about exponentially. This share of a run divides it by e."""
-_SHARE_OF_CHANCE = 0.5
-"""Win rates on a prompt have about this share of the variance that a random order would give."""
+_SHARE_OF_RANDOM_VARIANCE = 0.5
+"""A gap on one prompt has about this share of the variance that a random order would give it."""
 
 
 class RunForecast(NamedTuple):
@@ -48,7 +49,7 @@ def forecast(problem: Problem) -> RunForecast | None:
         shared |= {view.together for view in views}
         calls += _calls(problem, table, weights, excess)
     prompts = len(np.unique(table.observation))
-    variance = _SHARE_OF_CHANCE * size * (size + 1) / (6 * (size - 1) ** 2) / prompts
+    variance = _SHARE_OF_RANDOM_VARIANCE * size * (size + 1) / (6 * (size - 1) ** 2) / prompts
     gap = tukey_threshold(size, prompts, problem.delta) * variance**0.5
     return RunForecast(round(calls), min(gap, 1))
 
@@ -84,7 +85,8 @@ def _share_left(problem: Problem, judges: Mask, excess: float) -> float:
     old_items = len({item for request in judged for item in request.pair}) / problem.size
     old_judges = len({request.oracle for request in judged}) / int(judges.sum())
     # With a new judge, the excess is that judge's own, which is counted already.
-    needed = _SHARE_FOR_A_LOG_OF_EXCESS * log(max(1.04 * excess, 1)) if old_judges == 1 else 0
+    log_excess = log(max(OVERSHOOT * excess, 1)) if old_judges == 1 else 0
+    needed = _SHARE_FOR_A_LOG_OF_EXCESS * log_excess
     return 1 - old_items * old_judges * (1 - min(needed, 1))
 
 

@@ -30,8 +30,8 @@ _LEEWAY = 1.35
 finished job only just meets its aims, so any change to it would otherwise buy calls for all items.
 """
 _TWIN_RATIO = 0.6
-"""Two items are *twins* if their answers are so alike that their verdicts' squared distance from a
-tie is under this share of the predicted one."""
+"""Two items are *twins* if their verdicts are much nearer to ties than predicted: the sum of
+(score − ½)² is under this share of what was expected."""
 _PRIOR_VERDICTS = 6
 """Each pair starts with this many ordinary verdicts, so that a few ties make no twins."""
 _CLEAR_MARGIN = 1.5
@@ -57,8 +57,10 @@ class Goal(NamedTuple):
 def precision_goal(filled: FilledTable, delta: float, *, amended: bool) -> Goal | None:
     """To know the win rates on new prompts nearly as well as the full table would tell them.
 
-    There are four aims. Each is a set of weights on the error variances, and is met when the
-    weighted variances are at most 1.
+    There are four aims: for the mean over the items, for each item, for each gap between
+    neighbours, and for *power*, which is to lose few of the pairs that the full table would
+    separate. An aim's weights are one over the error variance that it allows. So its *excess*,
+    which is weight times error variance, must be at most 1.
     """
     field, leeway = filled.scope.field, _LEEWAY if amended else 1
     item_errors = np.diag(filled.error_covariance)
@@ -80,8 +82,8 @@ def precision_goal(filled: FilledTable, delta: float, *, amended: bool) -> Goal 
     if max(mean_excess, *map(np.max, excesses)) <= 1:
         return None
 
-    # An aim counts by how far it is from being safely met, at 0.9. But serving the mean serves the
-    # other aims too, so until that is met they count only if they are twice as far behind.
+    # An aim's *need* is how far its excess is above 0.9. But calls for the mean serve the other
+    # aims too, so until the mean's is met, their needs start from twice its excess.
     threshold = 2 * mean_excess if mean_excess > 1 else 0.9
     power_need, item_needs, gap_needs = (np.maximum(one - threshold, 0) for one in excesses)
     # The aims for the mean and for power stand for all the items at once.
@@ -133,7 +135,7 @@ def _neighbour_weights(
     watched |= np.triu(twins & filled.scope.opponents & ~watched.T)
     gap_sampling = np.minimum(gap_sampling, np.where(twins, 2 * typical * ratios, np.inf))
 
-    # The model also draws twins too close together, so their gap gets more benefit of the doubt.
+    # The model also underestimates the gap between twins, so its error variance is enlarged.
     hopeful_gaps = _gaps(filled) + np.sqrt(gap_variances(filled.error_covariance) / ratios)
     may_separate = hopeful_gaps > _threshold(filled, delta) * np.sqrt(gap_sampling)
     allowed = np.where(
@@ -165,16 +167,19 @@ def _power_weights(
     """How fast each pair's chance of being separated falls with its error variance, divided by the
     number of pairs that may be lost."""
     threshold = _threshold(filled, delta)
-    # A gap's t statistic on the full table is taken to be normal, with a deviation of a half.
+    # A gap's t statistic on the full table is taken to be normal, with a standard deviation of ½.
+    # So the full table separates the pair with chance Φ(distance). An error variance v lowers a t
+    # near the threshold by threshold · v / (2 · gap_sampling), and `distance` by twice that.
     distance = 2 * (_gaps(filled) / np.sqrt(gap_sampling) - threshold)
     at_threshold = filled.scope.opponents * density(distance)
     # One pair, counted both ways, is added so that the loss allowed is never zero.
     weights = at_threshold * threshold / (_LOST_PAIRS * (ndtr(distance).sum() + 2) * gap_sampling)
-    # Where many pairs lie near the threshold, saving them would take most of the table. So this aim
-    # may ask for only a little more precision, and fades away where that would fall far short.
+    # Where many pairs lie near the threshold, saving them would take most of the table. So if this
+    # aim asks for more than the most precision allowed, its weights are cut. The exponent is above
+    # 1, so the more it asks for, the less it gets.
     excess = (weights * gap_variances(filled.error_covariance)).sum()
-    precision = max(excess / max(mean_excess, 1e-100), 1e-9)
-    return np.asarray(weights * min(1, (_MOST_PRECISION_FOR_POWER / precision) ** 1.5))
+    times_as_precise = max(excess / max(mean_excess, 1e-100), 1e-9)
+    return np.asarray(weights * min(1, (_MOST_PRECISION_FOR_POWER / times_as_precise) ** 1.5))
 
 
 def _sampling_variances(filled: FilledTable) -> tuple[Floats, Floats]:

@@ -76,7 +76,7 @@ class Groups:
         else:
             if any(x.weight and k not in self._oracles for k, x in enumerate(problem.oracles)):
                 pairwise = self._as_pairwise_problem()
-                run = Run(pairwise, self._look_ahead, is_new_job=not problem.stored)
+                run = Run(pairwise, self._look_ahead, stored_is_own=not problem.stored)
                 problem.publish(lambda: replace(run.so_far(), proven=(), too_close=()))
                 yield from run.play()
                 self._pairwise_replies = [

@@ -22,7 +22,7 @@ _LEAST_ROUND, _USUAL_ROUND, _LARGEST_ROUND = 0.02, 0.125, 0.5
 # How much one more call per answer can take off the logarithm of the error variance.
 _SLOWEST_FALL, _FASTEST_FALL = 0.7, 3.0
 # Aiming this far beyond the goal saves a tail of tiny rounds.
-_OVERSHOOT = 1.04
+OVERSHOOT = 1.04
 # A larger excess comes from too few verdicts to forecast anything.
 _LARGEST_EXCESS = 30
 # Where the end can't be foreseen, a round is this share of the verdicts so far,
@@ -61,31 +61,33 @@ class Rounds:
     ) -> Plan:
         """A round of so many `calls`, or with None, of as many as the goal calls for."""
         table = filled.table
-        # A small table, or one with no prompts, counts as if it had enough for rounds of 48 calls.
+        # A small table, or one with no prompts, counts as having an answer for every two verdicts,
+        # and at least enough for a usual round to be 48 calls.
         answers = max(table.size * table.prompts, filled.rows.size / 2, 48 / _USUAL_ROUND)
-        size = calls or self._largest(filled, goal, answers)
+        round_size = calls or self._largest(filled, goal, answers)
         busy = np.zeros((table.sheet_count, table.size))
         for cell in in_flight:
             busy[table.sheet_of(cell), [cell.left, cell.right]] += 1
         slots, gains = most_informative(
-            filled, goal.importance, self._prices, busy, ceil(size), random
+            filled, goal.importance, self._prices, busy, ceil(round_size), random
         )
         loss = (goal.importance * filled.error_covariance).sum() + 1e-300
         if calls is None and goal.excess < np.inf:
             remaining = _calls_to_the_goal(goal, gains, loss, answers) - len(in_flight)
-            size = min(size, self._part_of(max(remaining, 0), answers))
+            round_size = min(round_size, self._part_of(max(remaining, 0), answers))
 
         # The more that calibration has to correct, the less the model's choices are trusted.
         distrust = np.diag(goal.importance) @ filled.correction_variance / loss
         random_share = min(max(goal.random_share, distrust), 1)
-        wanted = round(size * (1 - random_share))
+        wanted = round(round_size * (1 - random_share))
         slots = slots.take(slice(wanted))
-        # The draws' share is of the cost, so cheap chosen cells bring few draws. But draws alone
-        # are sure to give every item its first verdict that counts.
+        # `random_share` is a share of the cost, so the draws are scaled by the chosen cells' price.
+        # That waits until every item has a verdict that counts: the chosen cells may all be a
+        # helper's, while draws go only to oracles that have a weight.
         all_judged = filled.sample.effective_counts[filled.scope.field].all()
         price = self._prices[slots.oracle].mean() if slots.size and all_judged else 1
         # Draws also take the place of any cells that could not be chosen.
-        return Plan(slots, size * random_share * price + wanted - slots.size)
+        return Plan(slots, round_size * random_share * price + wanted - slots.size)
 
     def draw_rates(self, filled: FilledTable, priority: Floats, count: float) -> Floats:
         """For `at_random`. An oracle's is its noise over the root of its price (Neyman's rule)."""
@@ -123,7 +125,7 @@ def _calls_to_the_goal(goal: Goal, gains: Floats, loss: float, answers: float) -
     fall = answers * best.mean() / loss if len(best) else 0
     # It can fall faster where only a few items need calls.
     fall = min(max(fall, _SLOWEST_FALL), _FASTEST_FALL / goal.draw_priority.mean())
-    per_answer = np.log(min(_OVERSHOOT * goal.excess, _LARGEST_EXCESS)) / fall
+    per_answer = np.log(min(OVERSHOOT * goal.excess, _LARGEST_EXCESS)) / fall
     return float(answers * max(per_answer, _LEAST_ROUND))
 
 

@@ -30,8 +30,8 @@ _LEAST_EXCESS_FOR_ANOTHER_BATCH = 1.75
 
 
 class Run:
-    def __init__(self, problem: Problem, look_ahead: float, *, is_new_job: bool = False) -> None:
-        """`is_new_job` says that the stored verdicts are this job's own."""
+    def __init__(self, problem: Problem, look_ahead: float, *, stored_is_own: bool = False) -> None:
+        """`stored_is_own` says that this job bought `problem.stored` itself, as `Groups` does."""
         self._problem = problem
         self._table = table = Table(problem)
         self._verdicts, self._grades = Verdicts(table), KnownGrades(table)
@@ -43,14 +43,14 @@ class Run:
         """The cells that have been asked for and not answered, in the order asked."""
         self._overdue: set[Cell] = set()
 
-        # The journal keeps each round's random draws, with a line of a memo for each round.
+        # Each line of a memo in the journal holds one round's random draws.
         lines = chain.from_iterable(memo.splitlines() for memo in problem.memos)
         self._draws = [Draws.model_validate_json(line) for line in lines]
         self._unsaved_draws = ""
         self._rounds = Rounds(problem, look_ahead, done=len(self._draws))
-        began_with_verdicts = bool(problem.stored) and not is_new_job
+        began_with_verdicts = bool(problem.stored) and not stored_is_own
         self._amended = self._draws[0].amended if self._draws else began_with_verdicts
-        """Whether the job began with an earlier job's verdicts. It may then stop a bit sooner."""
+        """An *amended* job began with an earlier job's verdicts. It may stop a bit sooner."""
 
         # A bet is fair only if the prediction has not seen the verdict. So an unlimited oracle's
         # stored verdicts stay hidden from the model until this job draws that call itself.
@@ -79,7 +79,7 @@ class Run:
         return live_estimate(self._problem, self._boards[0], self._proofs)
 
     def conclude(self, late: Sequence[Reply] = ()) -> Estimate:
-        """Bets are settled strictly in the order drawn, so `late` replies can't bias them."""
+        """The final result. `late` replies can't bias the bets, which settle in the order drawn."""
         self._absorb([*late, *self._hidden.values()])
         # How long a call takes may depend on its verdict, so one that never came back has failed.
         lost = map(self._table.request_for, sorted(self._overdue))
@@ -139,12 +139,12 @@ class Run:
             wanted = board is self._boards[0] and unproven.any()
             return proof_goal(board, unproven, for_the_top=bool(top)) if wanted else None
 
-        # If every pair is decided, or there is no full table to approach, the tolerance will do.
-        # Two standard errors either way then span it.
+        # If no pair is open, or an unlimited oracle means that the table can never be full, it is
+        # enough that each win rate ± 2 standard errors is no wider than the tolerance.
         decided = not (unproven.any() or problem.style_control)
-        endless = board.unasked[~self._table.finite].any()
+        unlimited = board.unasked[~self._table.finite].any()
         precise = np.diag(board.error_covariance).max() <= (tolerance_of(problem) / 4) ** 2
-        if (decided or endless) and precise:
+        if (decided or unlimited) and precise:
             return None
 
         if top:
@@ -163,7 +163,8 @@ class Run:
         """The cells of the next round, and whether any more may be wanted after it."""
         table, random = self._table, self._random()
         goals = [(board, goal) for board in self._boards if (goal := self._goal(board))]
-        # One voter can run far ahead of the colleagues whose votes each verdict also needs.
+        # Where a verdict needs several people's votes, a fast voter could pile up half-voted cells.
+        # So an idle voter gets no more once this many are pending.
         far_ahead = len(self._pending) > 2 * table.size * max(table.prompts, 50)
         if not goals or (for_an_idle_voter and far_ahead):
             return [], False
@@ -218,7 +219,7 @@ class Run:
     def _buy(self, cells: Iterable[Cell], *, wants_more: bool) -> Routine[bool]:
         """Wait for most of the round, but not for overdue calls.
 
-        It returns early, with True, if a voter has nothing to do.
+        Returns whether it stopped early because a voter has nothing to do.
         """
         ask = list(map(self._table.request_for, self._register(cells)))
         # Some calls stay in flight while the next are chosen, so that the oracles stay busy.
@@ -234,7 +235,8 @@ class Run:
             self._absorb(replies)
             if len(self._pending) - len(self._overdue) <= left_in_flight:
                 break
-            # People's replies come one by one. They update the standings, but start no new round.
+            # Too little of the round is in, as when people reply one by one. So go on waiting, and
+            # refit now and then to keep the standings fresh.
             ask = []
             if len(self._verdicts) > 1.1 * verdicts_at_fit:
                 verdicts_at_fit = len(self._verdicts)
