@@ -100,28 +100,42 @@ class Lane:
         if not self._run.lookup.is_settled(ticket):  # Its group was too long, and has been split.
             ticket.started = None
             self.add(ticket)
+            self._put_oldest_first()
+
+    def _put_oldest_first(self) -> None:
+        """Money goes to the oldest call. Were that left behind younger ones, every worker could be
+        waiting for money with one of those, and none would be free to send it."""
+        self.tickets = deque(sorted(self.tickets, key=lambda one: (one.call or one).place))
 
     async def _work(self) -> None:
         while True:
             while not self.tickets:
                 self._idle.append(wake := anyio.Event())
                 await wake.wait()
-            tickets, started = [self.tickets.popleft()], self._clock()
-            if self.oracle.prepares:
-                # One worker serves all the pairs of a group, or they would take every slot.
-                while self.tickets and self.tickets[0].query == tickets[0].query:
-                    tickets.append(self.tickets.popleft())
-                for ticket in tickets:
-                    ticket.started = started
-                tickets = [ticket for ticket in tickets if await self._prepare(ticket)]
-            for call in [ticket.call for ticket in tickets]:
-                if call:
-                    call.started = started
-                    await self._caller.complete(call)
-                    self._in_process |= (call.seconds or 0) < _QUICKEST_REMOTE_SECONDS
+            ticket, started = self.tickets.popleft(), self._clock()
+            call = ticket.call
+            if self.oracle.prepares and not call:
+                call = await self._prepare_group(ticket, started)
+            if call:
+                call.started = started
+                await self._caller.complete(call)
+                self._in_process |= (call.seconds or 0) < _QUICKEST_REMOTE_SECONDS
             # Answers that were in the journal say nothing of how long a new one takes.
-            if (seconds := self._clock() - started) > 0.001 or tickets:
+            if (seconds := self._clock() - started) > 0.001 or call:
                 self._durations.append(seconds)
+
+    async def _prepare_group(self, first: Ticket, started: float) -> Call | None:
+        """One worker prepares all the pairs of a group, or they would take every slot."""
+        group = [first]
+        while self.tickets and self.tickets[0].query == first.query and not self.tickets[0].call:
+            group.append(self.tickets.popleft())
+        for ticket in group:
+            ticket.started = started
+        to_send = [ticket for ticket in group if await self._prepare(ticket)]
+        if len(to_send) > 1:  # The journal says that the group must be split.
+            self.tickets.extend(to_send[1:])
+            self._put_oldest_first()
+        return to_send[0].call if to_send else None
 
     async def _prepare(self, ticket: Ticket) -> bool:
         """Buy the answers that its call will show. True if there is then a call to send."""

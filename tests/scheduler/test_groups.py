@@ -2,6 +2,7 @@
 
 from itertools import combinations
 
+import anyio
 import pytest
 
 from rmo_async import Budget, Dataset, Instance, NoVerdict, Ordering, TooLong, rank, simulate
@@ -122,6 +123,28 @@ async def test_groups_that_are_cut_down_to_one_call_give_its_verdict_once(tmp_pa
     script.replays = False
     await run(orderer(act=act, cases=cases), script, tmp_path / "j")
     assert [(one.verdicts, one.failed) for one in script.seen] == [(later, 0)]
+
+
+@pytest.mark.parametrize("prepares", [False, True])
+@pytest.mark.parametrize("slots", [1, 3])
+async def test_a_budget_that_runs_out_among_split_groups_ends_the_run(tmp_path, prepares, slots):
+    """The smaller calls are owed money before younger ones, so they must get the workers first."""
+
+    def act(query):
+        if query.shown:
+            raise TooLong("context")
+        return 1.0
+
+    asked = [one for case in range(9) for one in pairs_of(*range(6), case=case)]
+    for calls in (2, 7, 20, 45):
+        oracle, script = orderer(act=act, cases=range(9)), Script(asked)
+        oracle.prepares, oracle.concurrency = prepares, slots
+        with anyio.fail_after(1000):
+            ranking = await rank(
+                ITEMS, oracle, method=script, budget=Budget(calls=calls), journal=tmp_path / "j"
+            )
+        assert (ranking.stopped, ranking.spent_in_journal.calls) == ("budget", calls)
+    assert script.seen
 
 
 async def test_one_failed_call_is_one_failure_and_taints_all_its_pairs(tmp_path):
