@@ -190,6 +190,8 @@ async def test_a_text_added_to_a_finished_job_is_forecast_and_judged(tmp_path):
         forecasts.append(WinRate().forecast(problem).calls)
         return WinRate()(problem)
 
+    await rank(names(40), [judge], method=method, **settings)
+    assert forecasts.pop() == 0
     added = await rank(names(41), [judge], method=method, **settings)
     assert (added.order, added.unranked) == (["40"], [])
     assert forecasts[0] > 0

@@ -176,16 +176,16 @@ class _BordaIntervals:
         return won / others, lost / others, 0.0
 
     def _relations(self) -> tuple[Mask, Mask, Mask]:
-        """For each pair: is i surely above j, are they within the tolerance, is it hopeless?"""
+        """For each pair: is i surely above j, are they within the tolerance, is it futile?"""
         tolerance, radius = self._problem.tolerance_or_default, self._radius
         low, high = self._won - radius, 1 - self._lost + radius
         within = np.subtract.outer(high, low) <= tolerance + ROUNDING
         # The largest lead that more draws could show, since failures count against it.
         provable = np.subtract.outer(self._won + radius, 1 - self._lost - radius)
-        hopeless = provable <= tolerance / 2 + ROUNDING
+        futile = provable <= tolerance / 2 + ROUNDING
         spent = (radius == 0) | (self._tallies[:, 2] > MAX_DRAWS)
         return (
             np.subtract.outer(low, high) > ROUNDING,
             within & within.T,
-            hopeless & hopeless.T | np.logical_and.outer(spent, spent),
+            futile & futile.T | np.logical_and.outer(spent, spent),
         )

@@ -53,10 +53,10 @@ def _attempt_to_insert(
         upper, lower = path[-1]
         middle, at_leaf = (upper + lower) // 2, lower - upper == 1
         places = (upper, lower) if at_leaf else (upper, lower, middle)
-        doubt = 1 - _STEP_CONFIDENCE ** (1 / (len(places) if len(path) > 1 else 1))
+        risk = 1 - _STEP_CONFIDENCE ** (1 / (len(places) if len(path) > 1 else 1))
         met = {place: rivals[place] for place in places if 0 <= place < len(rivals)}
         winners = yield from side_by_side(
-            decide(duel, state.arena.match(item, rival), precision, doubt) for rival in met.values()
+            decide(duel, state.arena.match(item, rival), precision, risk) for rival in met.values()
         )
         if None in winners and _drawn_with(state, item, list(met.values())):
             return None

@@ -30,8 +30,8 @@ def probe_sort(state: SortState, duel: Duel) -> Routine[None]:
         state.leaders.append(best)
         remaining = remaining[remaining != best]
         # A new candidate can only be one that lost to the best in a duel of their own.
-        hopeful = (levels[best, remaining] == _CLOSED) | np.isin(remaining, candidates)
-        candidates = _unbeaten(state, remaining[hopeful], among=remaining)
+        in_play = (levels[best, remaining] == _CLOSED) | np.isin(remaining, candidates)
+        candidates = _unbeaten(state, remaining[in_play], among=remaining)
 
 
 def probe(state: SortState, duel: Duel, pair: Pair, level: int) -> Routine[int | None]:
@@ -82,8 +82,8 @@ def _waves(state: SortState, items: Codes, due: Mask) -> Iterator[list[Pair]]:
     row_of = {item: row for row, item in enumerate(items.tolist())}
     while True:
         above, below = np.count_nonzero(beats, axis=0), np.count_nonzero(beats, axis=1)
-        hopeful = above < state.places
-        due &= ~(beats[items] | beats[:, items].T) & (hopeful[items, None] | hopeful)
+        in_play = above < state.places
+        due &= ~(beats[items] | beats[:, items].T) & (in_play[items, None] | in_play)
         standing = (above + 1) / (above + below + 2)
         free = np.ones(state.problem.size, dtype=bool)
         wave = []

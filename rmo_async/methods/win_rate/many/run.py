@@ -53,6 +53,8 @@ def likely_calls(problem: Problem) -> int:
     cells, size = OracleCells(problem), problem.size
     stored = [reply.request for reply in problem.stored if reply.has_verdict]
     new = 1 - len({item for request in stored for item in request.pair}) / size
+    if not (new or problem.unfinished) and ManyItems(problem, look_ahead=1).is_finished():
+        return 0
     afresh = float(size * len(cells.graders))
     for panel in cells.panels:
         pairs = _pairs_afresh(problem) * cells.weights[panel].sum()
@@ -122,6 +124,11 @@ class ManyItems:
         except RunEnded as ended:
             self._learn(ended.replies, _SWEEPS)
         return self._estimate(final=False)
+
+    def is_finished(self) -> bool:
+        """Whether a run would ask for nothing beyond the stored verdicts. Don't `play` after it."""
+        graded = all(one.judged.all() for one in self._board.graded)
+        return graded and not self._next_requests()
 
     def _step(self, ask: list[Request]) -> Routine[None]:
         """Two waves overlap: the older one is read while the newer keeps the slots busy."""

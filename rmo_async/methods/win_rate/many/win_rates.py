@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import ndtr, ndtri
 
 from rmo_async.stats.arrays import Floats
@@ -66,6 +65,9 @@ def weighted_mean(parts: Sequence[RateEstimates], weights: Sequence[float]) -> R
 
 def distances_from_edge(level: Floats, error: Floats, top: int) -> Floats:
     """In standard errors, from the level that `top` items are expected to pass."""
+    # It is slow to import, and only a search for the best few texts needs it.
+    from scipy.optimize import brentq
+
     error = error + _TINY
     low, high = (level - 9 * error).min(), (level + 9 * error).max()
     edge = brentq(lambda at: ndtr((level - at) / error).sum() - top, low, high)
