@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Collection
 from contextvars import ContextVar
 from functools import partial
+from heapq import heappop, heappush
 
 import anyio
 
@@ -36,8 +37,9 @@ class Lane:
     ) -> None:
         self.oracle, self._run, self._caller, self._batches = oracle, run, caller, batches
         self.slow = any(service.batcher for service in (oracle, *oracle.suppliers()))
-        self.tickets: deque[Ticket] = deque()
-        """Those that wait for a worker."""
+        self.tickets: list[tuple[int, Ticket]] = []
+        """A heap of those that wait for a worker, by place. Money goes to the oldest call, so the
+        workers must too, or they could all be left waiting for money with younger ones."""
         self._clock = asyncio.get_running_loop().time
         self._durations: deque[float] = deque(maxlen=_RECENT)
         # How long a thread or a batch of scores takes depends on what else the process is doing.
@@ -71,7 +73,7 @@ class Lane:
     def add(self, ticket: Ticket) -> None:
         """Answer from the journal if possible. Otherwise a worker will."""
         if self.oracle.prepares or self._needs_a_worker(ticket):
-            self.tickets.append(ticket)
+            heappush(self.tickets, (ticket.place, ticket))
             if self._idle:
                 self._idle.pop().set()
             elif self._started < self.oracle.concurrency:
@@ -86,13 +88,14 @@ class Lane:
             if ticket.has_stored_verdict:
                 caller.endpoints[self.oracle.name].note_worked(self.oracle, ticket.query)
             return False
-        if is_new := ticket.key not in caller.pending:
-            ticket.call = lookup.call_for(ticket)
-            (self._batches or caller).begin(ticket.call)
+        if ticket.key in caller.pending:
+            call = caller.join(ticket.key, ticket.place)
         else:
-            ticket.call = caller.join(ticket.key, ticket.place)
-        ticket.call.listen(partial(self._on_result, ticket, ticket.call))
-        return is_new and not self._batches
+            (self._batches or caller).begin(call := lookup.call_for(ticket))
+        ticket.call = call
+        call.listen(partial(self._on_result, ticket, call))
+        # The oldest of a call's tickets takes it to a worker.
+        return call.place == ticket.place and not self._batches
 
     def _on_result(self, ticket: Ticket, call: Call) -> None:
         ticket.call = None
@@ -100,23 +103,17 @@ class Lane:
         if not self._run.lookup.is_settled(ticket):  # Its group was too long, and has been split.
             ticket.started = None
             self.add(ticket)
-            self._put_oldest_first()
-
-    def _put_oldest_first(self) -> None:
-        """Money goes to the oldest call. Were that left behind younger ones, every worker could be
-        waiting for money with one of those, and none would be free to send it."""
-        self.tickets = deque(sorted(self.tickets, key=lambda one: (one.call or one).place))
 
     async def _work(self) -> None:
         while True:
             while not self.tickets:
                 self._idle.append(wake := anyio.Event())
                 await wake.wait()
-            ticket, started = self.tickets.popleft(), self._clock()
+            (_, ticket), started = heappop(self.tickets), self._clock()
             call = ticket.call
-            if self.oracle.prepares and not call:
+            if self.oracle.prepares and not (call or ticket.answer):
                 call = await self._prepare_group(ticket, started)
-            if call:
+            if call and call.started is None:
                 call.started = started
                 await self._caller.complete(call)
                 self._in_process |= (call.seconds or 0) < _QUICKEST_REMOTE_SECONDS
@@ -127,14 +124,13 @@ class Lane:
     async def _prepare_group(self, first: Ticket, started: float) -> Call | None:
         """One worker prepares all the pairs of a group, or they would take every slot."""
         group = [first]
-        while self.tickets and self.tickets[0].query == first.query and not self.tickets[0].call:
-            group.append(self.tickets.popleft())
+        while self.tickets and (one := self.tickets[0][1]).query == first.query and not one.call:
+            group.append(heappop(self.tickets)[1])
         for ticket in group:
             ticket.started = started
         to_send = [ticket for ticket in group if await self._prepare(ticket)]
-        if len(to_send) > 1:  # The journal says that the group must be split.
-            self.tickets.extend(to_send[1:])
-            self._put_oldest_first()
+        for ticket in to_send[1:]:  # There are several if the group has been split.
+            heappush(self.tickets, (ticket.place, ticket))
         return to_send[0].call if to_send else None
 
     async def _prepare(self, ticket: Ticket) -> bool:
@@ -163,7 +159,7 @@ class Lane:
     def drop_all_but(self, wanted: Collection[Ticket]) -> None:
         """Drop the queued tickets, except those whose calls the `wanted` ones wait for."""
         keys = {ticket.key for ticket in wanted if ticket.key}
-        self.tickets = deque(one for one in self.tickets if one in wanted or one.key in keys)
+        self.tickets = sorted((at, x) for at, x in self.tickets if x in wanted or x.key in keys)
 
     # People who have nothing to do
 

@@ -140,6 +140,14 @@ class TicketQueue:
         behind = [one for one, _ in self._tickets if one.answer and self._votes.note(one)]
         return [*self._unsent, *behind]
 
+    @property
+    def waits_for_a_worker(self) -> bool:
+        """Whether the next reply's ticket has yet to be taken up."""
+        if not self._tickets:
+            return False
+        ticket, _ = self._tickets[0]
+        return self._lane_of[ticket.request.oracle].tickets[:1] == [(ticket.place, ticket)]
+
     def needs(self, call: Call) -> bool:
         """Whether the next reply depends on this call."""
         if not self._tickets:

@@ -302,6 +302,9 @@ class Runner:
         queue, batches = self._queue, self._batches.values()
         if not self._caller.release_if(queue.needs):  # A replay goes on until it needs a new call.
             return
+        # An answer that comes late from a batch can find all its judge's workers refused money.
+        if (refused := self._run.ledger.refused) and queue.waits_for_a_worker:
+            self._run.stop("budget", refused[1])
         for refused in (self._run.ledger.refused, *(one.refused for one in batches)):
             if refused and queue.needs(refused[0]):
                 self._run.stop("budget", refused[1])

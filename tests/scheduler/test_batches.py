@@ -199,7 +199,7 @@ async def test_another_job_gets_the_results_and_a_direct_call_may_not_repeat_the
     assert (ranking.spent_in_journal.usd, len(provider.batches)) == (0.06, 1)
 
 
-async def test_live_answers_go_in_one_round_and_their_verdicts_in_the_next(tmp_path):
+def live_data():
     class Send:
         def __init__(self, text):
             self.text = text
@@ -210,10 +210,25 @@ async def test_live_answers_go_in_one_round_and_their_verdicts_in_the_next(tmp_p
             return (await context.buy(self, text, Cost(WORST), Send(text)),)
 
     live = {name: Live(name, usd_per_call=PRICE) for name in PAIR}
-    data = Dataset({str(n): Prompt(str(n), (f"Question {n}",)) for n in range(50)}, {}, live)
+    for model in live.values():
+        model.batcher = Provider()
+    return Dataset({str(n): Prompt(str(n), (f"Question {n}",)) for n in range(50)}, {}, live), live
+
+
+async def test_a_judges_budget_ends_the_run_though_answers_come_back_out_of_order(tmp_path):
+    judge = Longer("judge", live_data()[0], concurrency=2, budget=Budget(calls=10))
+    script = Script(Request(0, 0, 1, case) for case in range(50))
+    with anyio.fail_after(10**5):
+        ranking = await rank(
+            PAIR, judge, method=script, budget=Budget(calls=999), journal=tmp_path / "j"
+        )
+    assert (ranking.stopped, ranking.spent.oracles["judge"].calls) == ("budget", 10)
+
+
+async def test_live_answers_go_in_one_round_and_their_verdicts_in_the_next(tmp_path):
+    data, live = live_data()
     judge = Longer("judge", data, usd_per_call=PRICE, concurrency=2)
-    for service in (judge, *live.values()):
-        service.batcher = Provider()
+    judge.batcher = Provider()
     script = Script(Request(0, 0, 1, case) for case in range(50))
     ranking = await rank(PAIR, judge, method=script, budget=Budget(usd=9), journal=tmp_path / "j")
     assert [len(service.batcher.batches) for service in (judge, *live.values())] == [1, 1, 1]
