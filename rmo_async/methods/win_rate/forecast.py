@@ -19,8 +19,8 @@ from rmo_async.stats.separation import tukey_threshold
 # These, and the powers below, were fitted to the random worlds of benchmarks/win_rate.
 _CALLS_PER_ANSWER, _HELPER_CALLS_PER_ANSWER = 1.6, 0.9
 _READS_IN_GROUPS = 1.5
-_SHARE_FOR_A_LOG_OF_EXCESS = 0.27
-"""The error falls about exponentially. This share of a run divides it by e."""
+_SHARE_PER_LOG_EXCESS = 0.27
+"""Buying this share of a whole run's calls divides the error variance by about e."""
 _SHARE_OF_RANDOM_VARIANCE = 0.5
 """A gap on one prompt has about this share of the variance that a random order would give it."""
 
@@ -80,13 +80,14 @@ def _calls(problem: Problem, table: Table, weights: Floats, excess: float) -> fl
 
 
 def _share_left(problem: Problem, judges: Mask, excess: float) -> float:
-    """A new item or judge takes its whole share of a run. The rest take what their error needs."""
+    """The share of a whole run's calls still to buy: all of those for a new item or judge, and
+    for the others, enough to remove their `excess`."""
     judged = [x.request for x in problem.stored if x.has_verdict and judges[x.request.oracle]]
     old_items = len({item for request in judged for item in request.pair}) / problem.size
     old_judges = len({request.oracle for request in judged}) / int(judges.sum())
     # With a new judge, the excess is that judge's own, which is counted already.
     log_excess = log(max(OVERSHOOT * excess, 1)) if old_judges == 1 else 0
-    needed = _SHARE_FOR_A_LOG_OF_EXCESS * log_excess
+    needed = _SHARE_PER_LOG_EXCESS * log_excess
     return 1 - old_items * old_judges * (1 - min(needed, 1))
 
 

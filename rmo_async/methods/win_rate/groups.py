@@ -2,8 +2,8 @@
 
 A *read* is one showing of an answer. One or two reads of each answer tell about as much as a whole
 pairwise run does, so the groups are simply drawn at random. Every answer is read once. On a few
-prompts each is read again, in the mirrored place, which measures the oracle's noise. If the noise
-is large, more prompts are read twice.
+prompts each is read again, in the mirrored *place* (first becomes last), which measures the
+oracle's noise. If the noise is large, more prompts are read twice.
 
 The judgments in hand then stand as that oracle's whole table. A prompt is one observation, so the
 judgments of one call never count as independent.
@@ -107,7 +107,7 @@ class Groups:
         for number, case in enumerate(sorted(seeds, key=seeds.__getitem__)):
             for oracle, (items_of, position_of) in found.items():
                 most, reads = problem.oracles[oracle].answers_per_call, 1 + (number < twice)
-                # Each order is rotated through all places, so that no item is lucky in its places.
+                # One shuffle serves `size` cases, rotated by one each time, to even out the places.
                 shuffle, turn = divmod(number, problem.size)
                 items = sorted(
                     items_of.get(case, []), key=lambda x: hash_seed(problem.seed, shuffle, x)
@@ -212,9 +212,10 @@ def _groups(
     if len(items) < 2:
         return []
     count = ceil(len(items) / most)
-    # Each item keeps its place, but joins a random group, so that every pair comes to meet.
-    places = (items[start : start + count] for start in range(0, len(items), count))
-    items = [item for place in places for item in random.sample(place, len(place))]
+    # The first `count` items are each shown first in a group, the next `count` second, and so on.
+    # Which group an item joins is random, so that every pair comes to meet.
+    by_place = (items[start : start + count] for start in range(0, len(items), count))
+    items = [item for peers in by_place for item in random.sample(peers, len(peers))]
     first = [items[start::count] for start in range(count)]
     # For the second read the places are mirrored, and the answer in place p moves on by p groups,
     # so that it meets other answers.

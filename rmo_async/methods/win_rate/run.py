@@ -31,7 +31,7 @@ _LEAST_EXCESS_FOR_ANOTHER_BATCH = 1.75
 
 class Run:
     def __init__(self, problem: Problem, look_ahead: float, *, stored_is_own: bool = False) -> None:
-        """`stored_is_own` says that this job bought `problem.stored` itself, as `Groups` does."""
+        """With `stored_is_own`, stored verdicts don't make the job amended. `Groups` sets it."""
         self._problem = problem
         self._table = table = Table(problem)
         self._verdicts, self._grades = Verdicts(table), KnownGrades(table)
@@ -50,7 +50,8 @@ class Run:
         self._rounds = Rounds(problem, look_ahead, done=len(self._draws))
         began_with_verdicts = bool(problem.stored) and not stored_is_own
         self._amended = self._draws[0].amended if self._draws else began_with_verdicts
-        """An *amended* job began with an earlier job's verdicts. It may stop a bit sooner."""
+        """A *job* is all the runs with the same items, prompts, oracles and settings. An *amended*
+        one began with another job's verdicts, and may stop a bit sooner."""
 
         # A bet is fair only if the prediction has not seen the verdict. So an unlimited oracle's
         # stored verdicts stay hidden from the model until this job draws that call itself.
@@ -79,9 +80,10 @@ class Run:
         return live_estimate(self._problem, self._boards[0], self._proofs)
 
     def conclude(self, late: Sequence[Reply] = ()) -> Estimate:
-        """The final result. `late` replies can't bias the bets, which settle in the order drawn."""
+        """The final result. Timing chose the `late` replies, but that can't bias the bets, which
+        settle in the order drawn and stop at the first draw that has no reply."""
         self._absorb([*late, *self._hidden.values()])
-        # How long a call takes may depend on its verdict, so one that never came back has failed.
+        # Slow verdicts may differ from fast ones, so an overdue call counts as failed, not unasked.
         lost = map(self._table.request_for, sorted(self._overdue))
         self._absorb([Reply(request, 0, verdicts=0, failed=1) for request in lost])
         self._fit(final=True)
@@ -89,7 +91,7 @@ class Run:
 
     def excesses(self) -> list[float]:
         """How many times too large the error is, among the items that have verdicts. There is one
-        for the whole table, and then one for each criterion. 0 needs no more calls."""
+        for the whole table, and then one for each criterion. It is 0 if the goal is met."""
         self._fit(final=True)
         return [goal.excess if (goal := self._goal(one)) else 0 for one in self._boards]
 
@@ -127,21 +129,21 @@ class Run:
         problem = self._problem
         if not board.unasked.any():
             return None
-        # Style control proves nothing, and its top is not that of the plain win rates.
+        # The best `top` items under style control need not be those with the best plain win rates.
         top = None if problem.style_control or problem.top == problem.size else problem.top
         to_prove = problem.until == "proven" and not problem.style_control
         pairs = board.scope.opponents
         if top:
             in_top = np.argsort(np.argsort(-board.win_rates, kind="stable")) < top
             pairs = pairs & np.outer(in_top, ~in_top)
-        unproven = self._proofs.open & pairs
+        open_pairs = self._proofs.open & pairs
         if to_prove or not problem.finite:
-            wanted = board is self._boards[0] and unproven.any()
-            return proof_goal(board, unproven, for_the_top=bool(top)) if wanted else None
+            wanted = board is self._boards[0] and open_pairs.any()
+            return proof_goal(board, open_pairs, for_the_top=bool(top)) if wanted else None
 
-        # If no pair is open, or an unlimited oracle means that the table can never be full, it is
-        # enough that each win rate ± 2 standard errors is no wider than the tolerance.
-        decided = not (unproven.any() or problem.style_control)
+        # A run may also stop once each win rate ± 2 standard errors is no wider than the tolerance,
+        # if `Proofs` has no pair left open, or if an unlimited oracle keeps the table from filling.
+        decided = not open_pairs.any() and not problem.style_control
         unlimited = board.unasked[~self._table.finite].any()
         precise = np.diag(board.error_covariance).max() <= (tolerance_of(problem) / 4) ** 2
         if (decided or unlimited) and precise:
@@ -162,7 +164,7 @@ class Run:
     def _choose(self, *, for_an_idle_voter: bool) -> tuple[list[Cell], bool]:
         """The cells of the next round, and whether any more may be wanted after it."""
         table, random = self._table, self._random()
-        goals = [(board, goal) for board in self._boards if (goal := self._goal(board))]
+        goals = {board: goal for board in self._boards if (goal := self._goal(board))}
         # Where a verdict needs several people's votes, a fast voter could pile up half-voted cells.
         # So an idle voter gets no more once this many are pending.
         far_ahead = len(self._pending) > 2 * table.size * max(table.prompts, 50)
@@ -170,14 +172,17 @@ class Run:
             return [], False
         if all(view.together is not None for view in table.views):
             # Each call serves every criterion, so a round need only suit the one furthest behind.
-            goals = [max(goals, key=lambda one: one[1].excess)]
-        elif len(goals) > 1 and goals[0][0] is self._boards[0]:
+            furthest_behind = max(goals, key=lambda board: goals[board].excess)
+            goals = {furthest_behind: goals[furthest_behind]}
+        elif len(goals) > 1:
             # Calls for the criteria's own boards serve the whole as well.
-            del goals[0]
+            goals.pop(self._boards[0], None)
 
         calls = _CALLS_FOR_AN_IDLE_VOTER if for_an_idle_voter else None
         in_flight = [cell for cell in self._pending if cell not in self._overdue]
-        plans = [self._rounds.plan(*one, in_flight, calls, random) for one in goals]
+        plans = [
+            self._rounds.plan(board, goals[board], in_flight, calls, random) for board in goals
+        ]
         chosen: dict[Cell, None] = {}
 
         def is_taken(cell: Cell) -> bool:
@@ -186,7 +191,7 @@ class Run:
         for cell in joined([plan.chosen for plan in plans]).cells(table, is_taken, random):
             if cell:
                 chosen[cell] = None
-        priority = np.max([goal.draw_priority for _, goal in goals], axis=0)
+        priority = np.max([goal.draw_priority for goal in goals.values()], axis=0)
         drawn = self._draw(sum(plan.draws for plan in plans), priority, random)
         self._rounds.done += 1
 
@@ -221,7 +226,7 @@ class Run:
 
         Returns whether it stopped early because a voter has nothing to do.
         """
-        ask = list(map(self._table.request_for, self._register(cells)))
+        ask = list(map(self._table.request_for, self._mark_pending(cells)))
         # Some calls stay in flight while the next are chosen, so that the oracles stay busy.
         left_in_flight = 0 if self._problem.slow else len(ask) // 3
         verdicts_at_fit = len(self._verdicts)
@@ -243,8 +248,9 @@ class Run:
                 self._fit()
         return False
 
-    def _register(self, cells: Iterable[Cell]) -> list[Cell]:
-        """The cells that still need asking. Criteria that share their calls come along for free."""
+    def _mark_pending(self, cells: Iterable[Cell]) -> list[Cell]:
+        """Returns the newly pending cells, with those of any criteria that share their calls. A
+        cell that has a hidden verdict is not asked again: the verdict is revealed."""
         views, new = self._table.views, []
         sharing = [
             [index for index, other in enumerate(views) if other.together == view.together]

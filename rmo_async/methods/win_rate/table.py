@@ -2,6 +2,8 @@
 
 With 3 items, 10 prompts and 1 oracle, the table has 60 cells: each ordered pair on each prompt.
 
+- A *case* is one thing that a pair can be judged on, such as a prompt or one sample of it. An
+  *unlimited* oracle has no cases, and can be asked about a pair any number of times.
 - A *cell* is one verdict that could be bought.
 - A *sheet* holds the cells of one prompt. Cells that have no prompt go on *pooled* sheets: one for
   each task, and one for the unlimited oracles.
@@ -30,8 +32,8 @@ NONE = -1
 """The index of a task or an observation, where there is none."""
 
 _SLOTS_IN_A_BLOCK = 2**16
-# A sheet costs time for every slot, judged or not, and helps only where verdicts share answers. So
-# all of a large table is pooled if most slots are empty, or if the budget can buy very few.
+# A prompt's sheet costs time for every slot, and improves predictions only if its verdicts share
+# answers. So a large table is all pooled if most slots are empty, or the budget can buy very few.
 _LARGE_TABLE = 10**7
 _MOST_SLOTS_PER_CELL = 50
 _MOST_SLOTS_PER_PLANNED_CALL = 1_000
@@ -115,7 +117,8 @@ class Table:
             if view.finite:
                 key = ("task", view.task(case)) if prompt is None else ("prompt", prompt)
             if key not in by_key:
-                by_key[key], task = len(by_key), view.task(case) if view.finite else None
+                by_key[key] = len(by_key)
+                task = view.task(case) if view.finite else None
                 pooled.append(prompt is None)
                 tasks.append(NONE if task is None else self.tasks.setdefault(task, len(self.tasks)))
                 observations.append(NONE if prompt is None else self.observation_of(view, case))
