@@ -19,7 +19,7 @@ from rmo_async.methods.win_rate.scale import Prediction
 from rmo_async.stats.arrays import Floats, Ints, laplacian, sums_at
 
 FEATURE_COUNT = 4
-_SLOPE, _OFFSET, _LEAD_MARGIN, _SCORE_MARGIN, _RESIDUAL = range(FEATURE_COUNT + 1)
+_SLOPE, _OFFSET, _LEAD_STRETCH, _SCORE_STRETCH, _RESIDUAL = range(FEATURE_COUNT + 1)
 
 
 class _Columns(NamedTuple):
@@ -38,9 +38,9 @@ _COLUMNS = (
     *_COLUMNS_IN_THE_MODEL,
     # An item sometimes loses to everyone, however strong it usually is.
     _Columns(_OFFSET, by_item=True, prior_deviation=0.015),
-    _Columns(_LEAD_MARGIN, by_item=False, prior_deviation=0.15),
+    _Columns(_LEAD_STRETCH, by_item=False, prior_deviation=0.15),
     # A judge sometimes answers at random, however clear the lead.
-    _Columns(_SCORE_MARGIN, by_item=False, prior_deviation=0.15),
+    _Columns(_SCORE_STRETCH, by_item=False, prior_deviation=0.15),
 )
 _PAIR_EFFECT = 0.05
 """Until the verdicts say more, a pair's own effect on its lead has this standard deviation."""
@@ -59,8 +59,8 @@ class Correction(NamedTuple):
 
 
 def features(prediction: Prediction, lead: Floats) -> list[Floats]:
-    """How far a predicted score moves if its lead is shifted, if the score itself is shifted, if
-    the lead is stretched, and if the score's distance from a tie is stretched."""
+    """How far a predicted score moves when its lead is shifted (`_SLOPE`), when the score is
+    (`_OFFSET`), and when either is stretched away from a tie (the two `_STRETCH` features)."""
     mean, _, slope = prediction
     return [slope, np.ones_like(slope), slope * lead, mean - 0.5]
 

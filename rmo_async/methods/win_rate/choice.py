@@ -68,10 +68,11 @@ def most_informative(
     picks_per_sheet = 1 + ceil(2 * count / max(table.prompts, 1))
     # Each prompt makes its picks alone, so all might pick the same uncertain item, though each pick
     # makes the next worth less. So each prompt lowers each item's importance by a random amount, as
-    # if other prompts had picked it first. `crowding` is the most that those picks could add to the
-    # item's verdicts, as a share, times the share of its error that other prompts can shrink.
+    # if other prompts had picked it first. Their picks can shrink only the part of its error that
+    # comes from the shared mean, and matter less the more verdicts it has.
     verdicts = 1 + np.bincount(filled.rows.sides.ravel(), minlength=table.size)
-    crowding = filled.share_from_mean * min(count, table.prompts) / verdicts
+    picking_prompts = min(count, table.prompts)
+    crowding = filled.share_from_mean * picking_prompts / verdicts
     found, found_gains = [], [np.zeros(0)]
     for block in filled.blocks():
         discount = 1 / (1 + crowding * random.random((len(block.sheets), table.size)))

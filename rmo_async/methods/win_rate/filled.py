@@ -111,7 +111,7 @@ class FilledTable:
         self._covariance_given_mean = np.zeros((size, size))
         self._slope_by_mean = np.zeros((size, len(self.model.mean)))
         self._net_scores = np.zeros((self.table.sheet_count, size))
-        """[sheet, item]: its weighted scores on the left, less its opponents' on the left."""
+        """[sheet, item]: its weighted wins when shown left, less its losses when shown right."""
         self.row_weight, lead, lead_variance = np.zeros((3, self.rows.size))
 
         for block in self.blocks():
@@ -182,8 +182,8 @@ class FilledTable:
         self.misfit = float(np.average(misfits, weights=self.variance.sum(axis=(1, 2)) + 1e-300))
         """The squared residuals, over the variances that the model predicted."""
 
-        # Half of the correction to a win rate counts as a further standard error. Its variance is
-        # capped by what predicting each pair from the plain mean of its verdicts could give.
+        # Half of the correction to a win rate counts as a further standard error. The cap is the
+        # error variance of using each route's mean verdict instead, if a verdict's variance were 1.
         by_pair = self._corrections.sum(axis=0)
         by_item = by_pair.sum(axis=1) - by_pair.sum(axis=0)
         routes = (rows.oracle * size + rows.left) * size + rows.right
@@ -220,8 +220,8 @@ class FilledTable:
 
     @cached_property
     def by_sheet(self) -> tuple[Floats, Floats]:
-        """[sheet, item]: what a sheet adds to a win rate, less what an average sheet with the same
-        cells would add; and the sheet's weight in that win rate."""
+        """Two [sheet, item] arrays. The *deviations* are what a sheet adds to a win rate, beyond an
+        average sheet with the same cells. The *weights* are the sheet's share in that win rate."""
         table, sheets = self.table, self.scope.sheets
         layouts, places = np.unique(table.layout[sheets], return_inverse=True)
         average, weight = np.zeros((2, len(layouts), table.size))
@@ -247,7 +247,8 @@ class FilledTable:
         size, rows, has_weight = self.table.size, self.rows, self.row_weight > 0
         doubtful = (rows.failed | rows.retried) * has_weight
         score = np.where(rows.failed, self.held_out.mean, rows.score)
-        # Unasked cells are taken to fail as often as asked ones, so each row stands for some.
+        # Unasked cells are taken to fail as often as asked ones. So for each oracle and item, the
+        # unasked cells' weight is shared equally among the rows.
         places, shape = rows.oracle * size + rows.sides, self.won.shape[:2]
         asked = sums_at(places, np.stack((has_weight, has_weight)), shape)
         unasked = self.unasked.sum(axis=1) + self.unasked.sum(axis=2)

@@ -82,8 +82,9 @@ def precision_goal(filled: FilledTable, delta: float, *, amended: bool) -> Goal 
     if max(mean_excess, *map(np.max, excesses)) <= 1:
         return None
 
-    # An aim's *need* is how far its excess is above 0.9. But calls for the mean serve the other
-    # aims too, so until the mean's is met, their needs start from twice its excess.
+    # Each aim counts in `importance` by its *need*, which is its excess less a threshold. That is
+    # 0.9, but while the mean's aim is unmet, the other aims' threshold is twice the mean's excess,
+    # since calls for the mean serve them too.
     threshold = 2 * mean_excess if mean_excess > 1 else 0.9
     power_need, item_needs, gap_needs = (np.maximum(one - threshold, 0) for one in excesses)
     # The aims for the mean and for power stand for all the items at once.
@@ -167,9 +168,9 @@ def _power_weights(
     """How fast each pair's chance of being separated falls with its error variance, divided by the
     number of pairs that may be lost."""
     threshold = _threshold(filled, delta)
-    # A gap's t statistic on the full table is taken to be normal, with a standard deviation of ½.
-    # So the full table separates the pair with chance Φ(distance). An error variance v lowers a t
-    # near the threshold by threshold · v / (2 · gap_sampling), and `distance` by twice that.
+    # The full table's t statistic is taken to be normal about ours, with a standard deviation of ½,
+    # so it passes with chance Φ(distance). An error variance v scales t by 1 / √(1 + v / sampling).
+    # Near the threshold, that lowers `distance` by about threshold · v / sampling.
     distance = 2 * (_gaps(filled) / np.sqrt(gap_sampling) - threshold)
     at_threshold = filled.scope.opponents * density(distance)
     # One pair, counted both ways, is added so that the loss allowed is never zero.
@@ -203,7 +204,7 @@ def _threshold(filled: FilledTable, delta: float) -> float:
 
 
 def _unclear(filled: FilledTable, gap_sampling: Floats, delta: float) -> Mask:
-    """A pair is clear only well past the test's threshold, so that stopping cannot favour it."""
+    """A pair is clear only well past the test's threshold, so a narrow pass still gets calls."""
     standard_errors = np.sqrt(gap_sampling + gap_variances(filled.error_covariance))
     threshold = _CLEAR_MARGIN - ndtri(tukey_level(filled.table.size, delta))
     counts = np.minimum.outer(filled.sample.effective_counts, filled.sample.effective_counts)
@@ -218,6 +219,7 @@ def _closeness(filled: FilledTable, pairs: Mask) -> Floats:
     return np.asarray(np.exp((squares.min() - squares) / 2) / np.sqrt(variances))
 
 
-def _draw_priority(losses: Floats, full_from: float) -> Floats:
-    """It is 1 for an item whose loss is at least `full_from` times the largest."""
-    return np.asarray(np.clip(losses / (full_from * losses.max() + 1e-300), _LEAST_PRIORITY, 1))
+def _draw_priority(weighted_errors: Floats, full_from: float) -> Floats:
+    """It is 1 where an item's weighted error is at least `full_from` times the largest."""
+    shares = weighted_errors / (full_from * weighted_errors.max() + 1e-300)
+    return np.asarray(np.clip(shares, _LEAST_PRIORITY, 1))

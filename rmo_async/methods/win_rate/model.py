@@ -14,8 +14,8 @@ The fit replaces each verdict's likelihood with a Gaussian approximation, its *s
 solves for all strengths and means at once. The likelihood is log-concave and outliers are capped,
 so every site is finite and positive, and the fit cannot diverge.
 
-In the einsums, p is a sheet, k and l are oracles or sets, i and j are places in a vector, and r is
-a row.
+In the einsums, p is a sheet, k and l are oracles (or sets of them: see `_MOST_SETS`), i and j are
+places in a vector, and r is a row.
 """
 
 from collections.abc import Iterator
@@ -44,7 +44,8 @@ _MEAN_VARIANCE = 2.0
 _TASTE_VARIANCE = 0.1
 """How far one oracle's opinion of an item may differ from the others'."""
 _TASK_VARIANCE = 0.5
-"""How far one task's mean may differ from the whole's. It is also the prior of the mean lean."""
+"""How far one task's mean may differ from the whole's."""
+_MEAN_LEAN_VARIANCE = 0.5
 _FIRST_GUESS = {"strength": 0.3, "lean": 0.03, "noise": 0.37, "agreement": 0.6}
 _LEAST_NOISE = 0.005
 
@@ -99,7 +100,7 @@ class Model:
 
         opinions = _MEAN_VARIANCE + _TASTE_VARIANCE * np.eye(self.set_count)
         self._prior_mean = np.zeros(self.set_count * (size + 1))
-        self._prior_precision = inverse(self._joint(opinions, np.eye(size), _TASK_VARIANCE))
+        self._prior_precision = inverse(self._joint(opinions, np.eye(size), _MEAN_LEAN_VARIANCE))
         self._sites = np.zeros((2, 0))
         """For each row, in the order of arrival: a precision, and a mean times that precision."""
         self._fitted = 0
@@ -128,10 +129,10 @@ class Model:
         return model
 
     def beliefs(self, sheets: Ints) -> Beliefs:
-        within, slope, weighted_means, _ = self._block(sheets)
-        mean = slope @ self.mean + np.einsum("pij,pj->pi", within, weighted_means)
+        given_mean, slope, weighted_means, _ = self._block(sheets)
+        mean = slope @ self.mean + np.einsum("pij,pj->pi", given_mean, weighted_means)
         from_mean = slope @ self.covariance @ slope.swapaxes(1, 2)
-        return Beliefs(mean, within + from_mean, within, slope)
+        return Beliefs(mean, given_mean + from_mean, given_mean, slope)
 
     def leads(self, beliefs: Beliefs) -> tuple[Floats, Floats]:
         """[sheet, oracle, left, right]: the mean and variance of the left answer's lead."""
@@ -185,7 +186,7 @@ class Model:
         return np.where(self.table.pooled[sheets], 1.0, self._noise_variance[oracle])
 
     def _nothing_to_predict(self) -> bool:
-        """Whether every cell is judged, and no oracle with verdicts has a pair without one."""
+        """Whether every cell is judged, and each oracle that has verdicts has met every pair."""
         rows, table = self._rows, self.table
         if rows.size < table.cell_counts.sum():
             return False
@@ -200,7 +201,7 @@ class Model:
         return (one for one in self.table.blocks(self._sheets) if judged[one].any())
 
     def _block(self, sheets: Ints) -> _Conditional:
-        """The sheets' sites combined with their prior. As many as fit are kept between passes."""
+        """The sheets' sites combined with their prior. Cached, memory permitting."""
         if block := self._blocks.get(sheets.tobytes()):
             return block
         found, sheet = self._rows.on(sheets)
@@ -210,10 +211,10 @@ class Model:
         products = (SIGNS[:, None] * SIGNS)[..., None] * precision
         precision = sums_at(entries, products, (count, length, length))
         weighted = sums_at(sheet * length + places, SIGNS[:, None] * weighted, (count, length))
-        within = inverse(self._sheet_precision + precision)
-        slope, pooled = within @ self._sheet_precision, self.table.pooled[sheets]
-        within[pooled], slope[pooled] = 0, np.eye(length)
-        block = _Conditional(within, slope, weighted, precision[pooled].sum(axis=0))
+        given_mean = inverse(self._sheet_precision + precision)
+        slope, pooled = given_mean @ self._sheet_precision, self.table.pooled[sheets]
+        given_mean[pooled], slope[pooled] = 0, np.eye(length)
+        block = _Conditional(given_mean, slope, weighted, precision[pooled].sum(axis=0))
         if (len(self._blocks) + 1) * block.covariance_given_mean.size <= _MOST_CACHED_ENTRIES:
             self._blocks[sheets.tobytes()] = block
         return block
@@ -234,7 +235,8 @@ class Model:
             explained += len(sheets) * identity - block.slope_by_mean.sum(axis=0)
             precision += block.pooled_precision
             weighted_mean += np.einsum("pji,pj->i", block.slope_by_mean, block.weighted_means)
-        # A sheet says as much about the mean as its verdicts have explained of its own vector.
+        # Integrating out a sheet's vector adds P − P(P + S)⁻¹P = P(I − slope_by_mean), where P is
+        # the precision of its prior and S that of its sites.
         precision += self._sheet_precision @ explained
         self.covariance: Floats = inverse(precision)
         self.mean: Floats = self.covariance @ weighted_mean
@@ -274,7 +276,7 @@ class Model:
         sites = self._sites[:, rows.arrival]
         fresh = np.stack((curvature, slope + curvature * lead)) / (1 - curvature * cavity)
         self._sites[:, rows.arrival] = sites + np.where(sites[0], _DAMPING, 1) * (fresh - sites)
-        # A new verdict has no site yet, and would look like pure noise.
+        # The variances wait until nearly all verdicts have sites. One without looks like noise.
         if learning and (sites[0] > 0).mean() > 0.99 and self.table.prompts:
             has_prompt = ~self.table.pooled[rows.sheet]
             noise_terms = [
@@ -358,8 +360,8 @@ def _updated_variances(variances: Floats, terms: Floats, prior: float) -> Floats
 def _updated_covariance(covariance: Floats, terms: Floats, prior: Floats, count: float) -> Floats:
     """One bounded step, as if `count` imaginary vectors had been seen with the covariance `prior`.
 
-    It works where the covariance is the identity. There the gradient is divided by the expected
-    term, and no axis may more than halve or double.
+    The step is taken in whitened coordinates, in which `covariance` is the identity. It is the
+    gradient divided by the expected term, and no axis's variance may more than halve or double.
     """
     observed, expected = terms
     root, identity = np.linalg.cholesky(covariance), np.eye(len(covariance))

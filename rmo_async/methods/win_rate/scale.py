@@ -5,8 +5,8 @@ side of zero, divide what it perceives into levels, and each level has a score. 
 one cut point, a five-point scale two, and soft scores all seven. Which levels are in use, their
 scores and their cut points are all learned from the verdicts.
 
-A level's *cut* is the lead at which it starts, and its *edge* is the |score − ½| at which it
-starts. Its *height* is the mean |score − ½| of its verdicts.
+Level 0 is a tie. Each level above it starts at a *cut* in the perceived lead, and at an *edge* in
+|score − ½|. Its *height* is the mean |score − ½| of its verdicts.
 """
 
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from scipy.special import ndtr
 from rmo_async.stats.arrays import Floats
 
 _EDGES = np.array([0, 0.2, 0.4, 0.6, 0.78, 0.9, 0.97])
-"""These sort the verdicts into levels by |score − ½|, as a share of the largest seen."""
+"""The levels' edges, as shares of the largest |score − ½| among the oracle's verdicts."""
 _LEAST_GAP = 1e-3
 # No verdict is taken to be more surprising than this many standard deviations.
 _MOST_SURPRISE = 4.0
