@@ -51,10 +51,11 @@ class Separation:
         self._opposed_biases = biases[:, None] + biases
         self._aligned_biases = np.abs(biases[:, None] - biases)
 
-        # As in a score test, the variance is that which the pair would have with no gap. It is the
-        # larger of two estimates. A difference of scores lies from −1 to 1, so its variance is at
-        # most 1 − gap², and the first estimate divides by that. The divisor is kept above four
-        # standard errors, since the gap is uncertain. The second follows the slope from `_skews`.
+        # As in a score test, we want the variance that the pair would have if its gap were 0, and
+        # take the larger of two estimates.
+        # 1. A difference of scores has a variance of at most 1 − gap², which is 1 with no gap. So
+        #    we divide by that, or by four standard errors if more, since the gap is uncertain.
+        # 2. `_skews` says how fast the variance changes with the gap, so we follow that line to 0.
         variances = np.max(list(map(gap_variances, covariances)), axis=0) + 1e-24
         largest_possible = np.maximum(1 - self._gaps**2, 4 * np.sqrt(variances))
         self._skews, gap_skews = _skews(influence)
@@ -79,12 +80,12 @@ class Separation:
             self.withheld &= ~self.separated
 
     def intervals(self) -> Floats:
-        """The low and high ends for each mean alone. Each is the furthest of three intervals'."""
+        """The low and high ends for each mean alone, wide enough to hold three intervals."""
         count, (falls, rises), means = np.maximum(self.counts, 1), self.worst_shifts, self.means
         t_squared = t_quantile(count, self._delta) ** 2
 
-        # Wilson's, at the number of votes that would have this variance. Near 0 or 1, the mean is
-        # too uncertain to tell how much variance a vote could have.
+        # Wilson's, as if the mean came from `per_vote / variances` wins and losses. One of those
+        # has the variance mean · (1 − mean), which gets a floor, as it is unreliable near 0 or 1.
         variances = self._variances + 0.25 / count**2
         per_vote = np.clip(means * (1 - means), np.sqrt(variances), 0.25)
         shrink = variances / per_vote * t_squared

@@ -10,8 +10,8 @@ advance, and small enough to keep λz above −1,
 is a supermartingale, the bet's *wealth*. By Ville's inequality it seldom grows large, which rules
 out low values of D. The argument is in docs/proofs/win-rate.md.
 
-A cell of the pair itself moves both win rates, so its z is doubled, which would halve the safe
-stake. Such a cell's factor is therefore 1 + 2λz + c, with a *cushion* c. Every draw pays a
+A cell of the pair itself moves each of the two win rates by z, and so D by 2z, which would halve
+the safe stake. Such a cell's factor is therefore 1 + 2λz + c, with a *cushion* c. Every draw pays a
 *premium* of c times the chance of such a cell, so the wealth's mean still cannot rise.
 """
 
@@ -33,7 +33,7 @@ class StakeInputs(NamedTuple):
     """What sets the stakes. All are fixed before the draws."""
 
     worst_fall: Floats
-    """For each item: no cell that could be drawn gives it a −z above this."""
+    """For each item: no cell that could be drawn gives it a z below −worst_fall."""
     variance: Floats
     """For each item, the expected z² of a draw. A poor guess costs only power."""
     pair_variance: Floats

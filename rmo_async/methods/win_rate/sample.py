@@ -54,9 +54,9 @@ def sample_of(filled: "FilledTable") -> Sample:
     influence = direct + pulls @ filled.covariance_with_mean.T
     influence -= influence.sum(axis=0) / max(len(influence), 1)
 
-    # A verdict pulls its pair's mean towards itself, which hides variance where a pair has few.
-    # Each cell adds at most weight² / 4 to the variance, and the share that is hidden is its
-    # leverage, weight / pair_weight.
+    # Deviations are taken from a pair's own mean, so they are too small where it has few cells.
+    # A cell's variance is at most weight² / 4, and a share of weight / pair_weight (its leverage)
+    # is hidden in this way. That product is added back for each cell.
     cell_weight = scope.totals.sum(axis=0) / np.maximum(scope.counts, 1)
     hidden = laplacian(cell_weight**3 * scope.counts / scope.pair_weight / 4)
     effective_counts = observations.effective_counts()
@@ -82,7 +82,8 @@ class _Observations:
 
     def __init__(self, filled: "FilledTable") -> None:
         table, sheets = filled.table, filled.scope.sheets
-        self._size, self._sheet_weights = table.size, filled.by_sheet[1]
+        self._size = table.size
+        _, self._sheet_weights = filled.by_sheet
         self.row_indexes = np.flatnonzero(~filled.rows.failed & np.isin(filled.rows.sheet, sheets))
         self.rows = rows = filled.rows.take(self.row_indexes)
         self._is_prompt, self._on_pooled = ~table.pooled[sheets], table.pooled[rows.sheet]

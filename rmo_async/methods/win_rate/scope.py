@@ -120,7 +120,7 @@ class Scope:
             answered[row, list(items)] = 0
             parts = sum(self.table.views[oracle].part for oracle in judges[prompt])
             weights[row] = self.weights[list(judges[prompt])].sum() / parts
-        # If both answered a prompt, it was dropped for a third item, and isn't held against them.
+        # A pair loses one of these prompts only if one of its own two items failed to answer it.
         both_answered = (answered.T * weights) @ answered
         lost = (weights.sum() - both_answered).clip(0)
         return np.asarray(lost / np.maximum(lost + judgeable, 1e-300))

@@ -102,12 +102,12 @@ def _games(filled: FilledTable, field: Ints) -> tuple[Games, Ints, Floats] | Non
     if not np.isin(field, (rows.left, rows.right)).all():
         return None
 
-    # An answer counts only once it has a verdict. Whether others exist yet depends on timing.
+    # Only judged answers' styles are used. Whether the others have arrived depends on timing.
     answers, shape = rows.sheet * size + rows.sides, (table.sheet_count, size)
     times = sums_at(answers, np.ones(answers.shape), shape)
     usual = np.stack([sums_at(answers, x, shape) for x in styles.transpose(2, 0, 1)], axis=-1)
     usual /= np.maximum(times, 1)[..., None]
-    parts = _unjudged_cells(filled, times > 0, judged)
+    parts = _other_cells(filled, times > 0, judged)
     sheet, oracle, left, right = parts[:4].astype(np.intp)
     weight, score, unseen_slope = parts[4:]
 
@@ -144,9 +144,9 @@ def _styles(table: Table, rows: Rows) -> Floats:
     return np.reshape(styles, (rows.size, 2, len(unknown))).swapaxes(0, 1)
 
 
-def _unjudged_cells(filled: FilledTable, known: Mask, judged: Ints) -> Floats:
-    """The slots that hold unjudged cells, as seven arrays: sheet, oracle, left, right, weight,
-    score, and weight times slope. If there are very many, a random sample stands for all."""
+def _other_cells(filled: FilledTable, known: Mask, judged: Ints) -> Floats:
+    """The slots with cells besides the `judged` rows, as seven arrays: sheet, oracle, left, right,
+    weight, score, and weight times slope. If there are very many, a sample stands for all."""
     share = min(_MOST_PREDICTED_CELLS / filled.scope.counts.sum(), 1)
     random, parts = np.random.default_rng(0), []
     for block in filled.blocks():
