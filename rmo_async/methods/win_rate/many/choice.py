@@ -53,7 +53,8 @@ def choose_calls(
     requests: list[Request] = []
     least = 0.0
     random_share = _random_share(strengths, panel[0])
-    while heap and calls:
+    # Values only fall, so a queued one is an upper bound.
+    while heap and calls and -heap[0][0] > least:
         row = heappop(heap)[1]
         seeker = seekers.item(row)
         values = (information[row] * (worth[seeker] + worth[opponents[row]])).ravel()
