@@ -63,7 +63,7 @@ class Message:
         return fields
 
 
-class MessageBlock(NamedTuple):
+class Block(NamedTuple):
     """One stretch of a conversation, as it is shown. Journals' keys cover all of it."""
 
     kind: Kind
@@ -81,20 +81,20 @@ class MessageBlock(NamedTuple):
         return heading.capitalize() + (f": {self.tool}" if self.tool else "")
 
 
-def blocks(messages: Iterable[Message]) -> Iterator[MessageBlock]:
+def blocks(messages: Iterable[Message]) -> Iterator[Block]:
     for message in messages:
         if message.role == "tool":
-            yield MessageBlock(
+            yield Block(
                 "tool_result", message.text, message.answers.name if message.answers else ""
             )
             continue
         if message.text or not message.tool_calls:
-            yield MessageBlock(message.role, message.text)
+            yield Block(message.role, message.text)
         for call in message.tool_calls:
-            yield MessageBlock("tool_call", call.arguments, call.name)
+            yield Block("tool_call", call.arguments, call.name)
 
 
-def as_text(shown: Iterable[MessageBlock], own: str) -> str:
+def as_text(shown: Iterable[Block], own: str) -> str:
     """Each block under its heading, but for those of the kind `own`, which need none."""
     texts = (x.text if x.kind == own else joined((f"[{x.heading}]", x.text), "\n") for x in shown)
     return joined(texts, "\n\n")
@@ -140,7 +140,7 @@ def answer_messages(answer: Sequence[str]) -> tuple[tuple[Message, ...], ...]:
     return tuple((Message("assistant", (text,)),) for text in answer)
 
 
-def answer_blocks(answer: Turns) -> list[list[MessageBlock]]:
+def answer_blocks(answer: Turns) -> list[list[Block]]:
     """For each turn of any answer, plain or not."""
     return [list(blocks(turn)) for turn in answer_messages(answer)]
 

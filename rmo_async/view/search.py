@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rmo_async.data.messages import MessageBlock, answer_blocks
+from rmo_async.data.messages import Block, answer_blocks
 from rmo_async.errors import InputError
 from rmo_async.report.stored_texts import stored_answer, stored_prompt
 from rmo_async.stats.arrays import Codes, Mask
@@ -34,7 +34,7 @@ def answer_words(value: Any) -> str:
     return _words(chain(*answer_blocks(stored_answer(value))))
 
 
-def _words(blocks: Iterable[MessageBlock]) -> str:
+def _words(blocks: Iterable[Block]) -> str:
     return "\n".join(f"{block.tool}\n{block.text}" for block in blocks)
 
 

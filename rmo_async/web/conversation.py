@@ -13,7 +13,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from rmo_async.data.dataset import Prompt
-from rmo_async.data.messages import Kind, MessageBlock, Turns, answer_blocks, blocks
+from rmo_async.data.messages import Block, Kind, Turns, answer_blocks, blocks
 from rmo_async.data.parts import Image
 from rmo_async.text import counted, printable, shortened
 from rmo_async.web.markdown import MAX_CHARACTERS, MAX_NESTING, as_typed, to_html
@@ -40,9 +40,7 @@ def conversation_html(
 ) -> list[TurnHtml]:
     """The turns in order. With `plain`, texts are shown as typed, and not as Markdown."""
     turn_html = partial(_turn_html, plain=plain, image_url=image_url)
-    references = [
-        [MessageBlock("assistant", text)] if text else [] for text in prompt.reference or ()
-    ]
+    references = [[Block("assistant", text)] if text else [] for text in prompt.reference or ()]
     columns = [
         [turn_html(turn, "user", "Prompt") for turn in prompt_blocks(prompt)],
         [turn_html(turn, "assistant", "Reference answer") for turn in references],
@@ -57,9 +55,9 @@ def conversation_html(
     ]
 
 
-def prompt_blocks(prompt: Prompt) -> list[list[MessageBlock]]:
+def prompt_blocks(prompt: Prompt) -> list[list[Block]]:
     """For each turn. The first opens with any system message, context and history."""
-    turns = [[MessageBlock("user", text)] if text else [] for text in prompt.turns] or [[]]
+    turns = [[Block("user", text)] if text else [] for text in prompt.turns] or [[]]
     turns[0][:0] = blocks(prompt.preamble)
     return turns
 
@@ -69,7 +67,7 @@ def text_html(text: str, *, plain: bool = False) -> str:
 
 
 def _turn_html(
-    turn: Sequence[MessageBlock],
+    turn: Sequence[Block],
     own: Kind,
     own_heading: str,
     *,

@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-PUBLIC = {"rmo_async", "rmo_async.plugins", "rmo_async.data", "rmo_async.web"}
+PUBLIC = {"rmo_async", "rmo_async.plugins", "rmo_async.data", "rmo_async.web", "rmo_async.lazy"}
 
 
 def test_adapters_import_only_names_that_public_modules_export():

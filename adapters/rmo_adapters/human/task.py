@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from rmo_async.data import MessageBlock, Prompt, Turns, answer_blocks, as_text, blocks
+from rmo_async.data import Block, Prompt, Turns, answer_blocks, as_text, blocks
 
 Choice: TypeAlias = Literal["left", "right", "tie", "skip"]
 Receipt: TypeAlias = Literal["counted", "already-counted", "skipped", "refused"]
@@ -35,7 +35,7 @@ def _prompt_texts(prompt: Prompt) -> Turns:
     if not prompt.preamble:
         return prompt.turns
     first, *rest = prompt.turns
-    asked = [MessageBlock("user", first)] if first else []
+    asked = [Block("user", first)] if first else []
     return as_text([*blocks(prompt.preamble), *asked], own=""), *rest
 
 

@@ -14,7 +14,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from rmo_async import Dataset, InputError
 from rmo_async.data import (
     Answer,
-    MessageBlock,
+    Block,
     Prompt,
     Turns,
     answer_blocks,
@@ -108,7 +108,7 @@ def _fence(texts: Sequence[str], nested: bool) -> str:
     return "_" + digest(texts, 8).hex()
 
 
-def _tagged(shown: Iterable[MessageBlock], tags: Mapping[str, str], fence: str) -> str:
+def _tagged(shown: Iterable[Block], tags: Mapping[str, str], fence: str) -> str:
     parts = []
     for kind, text, tool in shown:
         tag = tags.get(kind, kind)

@@ -1,9 +1,0 @@
-from .bernoulli import Bernoulli as Bernoulli
-from .executor import ExecutorOracle as ExecutorOracle
-from .human.queue import HumanQueue as HumanQueue
-from .llm.candidate import LLMCandidate as LLMCandidate
-from .llm.judge import LLMGrader as LLMGrader
-from .llm.judge import LLMJudge as LLMJudge
-from .replay import Replay as Replay
-from .scorer import Scorer as Scorer
-from .simulated_judge import SimulatedJudge as SimulatedJudge
