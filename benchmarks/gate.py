@@ -19,7 +19,6 @@ from benchmarks.many_items.waiting import timed
 from benchmarks.shared_data import SHARED_DATA
 from rmo_async import Budget, NoVerdict, Oracle, Query, Ranking
 from rmo_async.methods.gate import Gate
-from rmo_async.methods.gate.bets import LineBets
 from rmo_async.protocol import Problem, Routine
 from rmo_async.ranking import GateDecision
 from rmo_async.scheduler.job import Job
@@ -236,16 +235,11 @@ def reruns(runs: int) -> None:
         print(f"| {mean} | {', '.join(map(str, sizes))} | {shares[0]:.1%} | {shares[1]:.1%} |")
 
 
-def reruns_of_the_bets_alone(runs: int = 30_000) -> None:
-    """With no driver, each run is one line of a single array, so there can be far more."""
-    scores = np.random.default_rng(1).choice([0, 0.5, 1], (runs, 200))
-    bets, seen = LineBets(np.full(2 * runs, 0.5), np.full(2 * runs, 0.025), 0.02), 0
-    for size in (50, 100, 200):
-        bets.aim(size - seen)
-        for column in scores.T[seen:size]:
-            bets.observe(np.concatenate([column, 1 - column]), 1.0)
-        seen = size
-    print(f"\nThe bets alone decide {bets.won.reshape(2, -1).any(axis=0).mean():.1%} of {runs:,}.")
+def more_reruns(runs: int) -> None:
+    """The gate uses nearly all of its delta, so telling whether it uses more takes many runs."""
+    seeds = range(1_000, 1_000 + runs)
+    decided = fmean(growing(0.5, (50, 100, 200), seed).decision != "undecided" for seed in seeds)
+    print(f"\nOf {runs:,} more runs on 50, 100 and 200 prompts, {decided:.1%} decide.")
 
 
 def row(world: World, mean: float, prompts: int, margin: float, runs: int) -> str:
@@ -337,7 +331,7 @@ def main() -> None:
     traps(runs * 2 // 5)
     waits(runs * 3 // 100)
     reruns(runs)
-    reruns_of_the_bets_alone()
+    more_reruns(4 * runs)
     if SHARED_DATA.is_dir():
         recorded(200)
     for prompts in (5_000, 50_000):
