@@ -386,13 +386,13 @@ class Journal(MemoryJournal):
         """The id of each vote that an earlier run wrote, by the hash of its other columns."""
         with explained(self.path):
             rows = self._database.execute("SELECT * FROM votes")
-            return {hash(_without_last_nulls(row[1:])): row[0] for row in rows}
+            return {_hash_of(_without_last_nulls(row[1:])): row[0] for row in rows}
 
     def release_votes(self) -> None:
         """Have the next commit write the votes so far. One that an earlier run wrote is shared."""
         ids = []
         for vote in map(_without_last_nulls, self._votes):
-            if not (id := self._earlier_votes.get(hash(vote))):
+            if not (id := self._earlier_votes.get(_hash_of(vote))):
                 id = self.last_vote = self.last_vote + 1
                 self._changes.append(("vote", (id, *vote)))
             ids.append(id)
@@ -490,6 +490,11 @@ class Journal(MemoryJournal):
             ]
             self._write()
             self._written()
+
+
+def _hash_of(vote: Row) -> int:
+    # Python gives -1 the hash of -2, and either can be a grade.
+    return hash((vote, -1 in vote and tuple(column == -1 for column in vote)))
 
 
 def _without_last_nulls(row: Row) -> Row:

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from rmo_async import Budget, NoVerdict, rank
+from rmo_async import Budget, NoVerdict, Verdict, rank
 from rmo_async.journal.reader import (
     list_runs,
     read_run,
@@ -15,7 +15,7 @@ from rmo_async.journal.reader import (
     read_votes_at,
 )
 from rmo_async.methods.win_rate import WinRate
-from rmo_async.protocol import Request, Step
+from rmo_async.protocol import Grades, Request, Step
 from tests.scheduler.parts import PAIR, Probe, Script, cells
 from tests.scheduler.test_hooks import Writer
 from tests.scheduler.test_stored import Noisy, Witness, asking, cases, dataset
@@ -122,6 +122,15 @@ async def test_every_run_keeps_its_votes_and_runs_share_the_rows(tmp_path):
 
 
 @pytest.mark.looptime
+async def test_a_vote_is_not_shared_once_its_grade_has_changed(tmp_path):
+    for run, grade in enumerate([-1.0, -2.0], 1):  # These two have the same hash.
+        oracle = Probe(cases=range(1), version=str(run))
+        oracle.known_verdict = lambda query: Verdict(0.5)
+        oracle.grades = Grades(lambda item, case, grade=grade: grade, lambda gaps: gaps + 0.5)
+        await rank(PAIR, oracle, method=Witness(asking(0)), journal=tmp_path / "j")
+        assert [vote.grades for vote in read_votes(tmp_path / "j")] == [(grade, grade)]
+
+
 async def test_a_live_run_shows_its_standings_while_it_waits(tmp_path):
     def act(query):
         if query.case == 5:
