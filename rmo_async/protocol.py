@@ -4,6 +4,7 @@ A method refers to items, oracles and cases by their index. By default, replies 
 asked, so everything that a method sees is a function of its inputs and the seed.
 
 A *cell* is one comparison that an oracle could make: two items, in one order, on one case.
+A *group* is three or more items that one call shows, which judges all their pairs at once.
 
 A method may have these attributes:
 
@@ -61,8 +62,8 @@ class Request(NamedTuple):
 class Reply(NamedTuple):
     """The answer to one request.
 
-    A group is cut down if it is too long or lacks a live answer, so two groups can end in one call.
-    Its verdict is then given only for the first, and the other's reply has no verdict or failure.
+    A group loses items if it is too long, or if a model fails to write its answer. Two groups can
+    so become the same call. The first gets the verdict, and the other neither verdict nor failure.
     """
 
     request: Request
@@ -71,9 +72,9 @@ class Reply(NamedTuple):
     verdicts: int
     """How many scores `total` holds."""
     failed: int
-    """How many draws gave no verdict. A failure is never a vote, nor a tie."""
+    """How many draws gave no verdict, plus the `retried` ones. A failure is never a tie."""
     retried: int = 0
-    """How many of the `failed` draws got a verdict after an attempt that may have hidden one,
+    """How many draws got a verdict only after a failed attempt that may have hidden another,
     such as a time-out. Estimates should use these. A claim must hold whatever they say."""
     retried_total: float = 0.0
     """The sum of the left item's scores in those."""
@@ -98,7 +99,7 @@ class Step(NamedTuple):
     """With False, a reply that is overdue is passed over, and comes with a later step's. The
     method may then be sent fewer than `wait` replies, but at least one if it waits."""
     memo: str = ""
-    """Stored before `ask` is sent. A later run of the same job finds it in `Problem.memos`."""
+    """A note for later runs of this job, in `Problem.memos`. It is stored before `ask` is sent."""
     has_more: bool = False
     """With True, the method is resumed with no replies when a person has nothing to do. It should
     then ask for a little more."""
@@ -139,7 +140,7 @@ Item = TypeVar("Item", int, str)
 
 
 class Grades(NamedTuple, Generic[Item]):
-    """For an oracle that grades each answer alone, and so compares them for nothing."""
+    """For an oracle that grades each answer alone, so that comparing two needs no further call."""
 
     of: Callable[[Item, Hashable], float | None]
     """An item's grade on a case. Ask only about an answer that has been in a reply."""
@@ -180,18 +181,25 @@ class OracleView:
     together: Hashable | None = None
     """Oracles with equal values answer the same cell in one call, whose whole price is `price`."""
     part: float = 1.0
-    """Its share of one configured judge. A prompt counts by its oracles' total weight, divided by
-    their total part."""
+    """The fraction of a judge that it stands for: 1/3 if one configured judge became an oracle for
+    each of three criteria. A prompt's weight is the mean weight of its judges, which is its
+    oracles' total `weight` over their total `part`."""
     grades: Grades[int] | None = None
     missing: Collection[tuple[int, Hashable]] = ()
     """(item, prompt) for each answer that an item failed to give. It has no cells there, and the
-    prompt may have been dropped for every item. Claims must count these against themselves."""
+    prompt may have been dropped for every item. A claim must hold even if the item lost there."""
     missing_outside: Collection[Hashable] = ()
     """The prompts that an item outside the run failed to answer. They too may have been dropped."""
 
 
 @dataclass
 class Problem:
+    """All that a method is told. It has two separate ways to leave itself a note in the journal:
+
+    - for later runs of this job, such as after a crash: yield `Step.memo`, and read `memos`;
+    - for a later job, such as one with more prompts: set `next_memo`, and read `memo`.
+    """
+
     items: Sequence[str]
     oracles: Sequence[OracleView]
     top: int | None = None
@@ -200,8 +208,8 @@ class Problem:
     """None leaves the choice to the method."""
     seed: int = 0
     planned_calls: int | None = None
-    """The calls that the first run's budget allowed. A replay keeps it, and so its path.
-    A method that does not replay gets this run's."""
+    """The calls that the first run's budget allowed. A replay is told the same number, so that
+    it takes the same steps. A method that does not replay gets this run's."""
     timed: bool = False
     """Whether the first run had a cap in seconds, which ends it at an unforeseeable point."""
     until: Until = "stable"
@@ -216,9 +224,9 @@ class Problem:
     style_control: bool = False
     """Whether to rank with the effect of length and Markdown taken out."""
     memo: str = ""
-    """The last memo that this method, with these options, left before this job's first run."""
+    """The last `next_memo` that this method, with these options, left before this job began."""
     memos: Sequence[str] = ()
-    """The memos of the steps that earlier runs of this same job took, oldest first."""
+    """Each `Step.memo` from earlier runs of this job, oldest first."""
     baseline: int | None = None
     """The item that is rated 1000."""
     next_memo: str = field(default="", init=False)

@@ -144,7 +144,7 @@ class Oracle(Keys, Prices, Texts):
     """Oracles with equal values, and the same cases, share their calls. The first of them is asked
     and charged, and its `Ordering` answers for them all."""
     part: float = 1.0
-    """Its share of one configured judge, if that became several oracles, one for each criterion."""
+    """The fraction of a judge that it stands for: 1/3 if one configured judge became 3 oracles."""
     grades: Grades[str] | None = None
     """Set by an oracle that grades each answer alone."""
 

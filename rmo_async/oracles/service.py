@@ -56,7 +56,7 @@ class ServiceOptions(TypedDict, total=False):
 
 
 # Arguments that change no result, or that the keys already cover.
-_IN_KEYS = {
+_NOT_IN_IDENTITY = {
     *ServiceOptions.__optional_keys__,
     "weight",
     "repeatable",
@@ -166,7 +166,9 @@ class Service:
             bound = inspect.signature(type(self).__init__).bind_partial(self, *args)
             given = dict(list(bound.arguments.items())[1:]) | kwargs
             found |= {
-                f"argument {name}": one for name, one in given.items() if name not in _IN_KEYS
+                f"argument {name}": one
+                for name, one in given.items()
+                if name not in _NOT_IN_IDENTITY
             }
         return found
 
