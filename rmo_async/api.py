@@ -113,17 +113,15 @@ async def rank(
                     await resumption.begin_run()
                     runner = Runner(resumption, on_progress, shared_caps=caps, wait=wait)
                     # A gate or a check gives the result of its own kind.
-                    return cast(Ranking, await _keeping_verdicts(runner, resumption, notes))
+                    return cast(Ranking, await _run_to_result(runner, resumption, notes))
 
 
-async def _keeping_verdicts(
-    runner: Runner, resumption: Resumption, notes: Sequence[str]
-) -> RunResult:
+async def _run_to_result(runner: Runner, resumption: Resumption, notes: Sequence[str]) -> RunResult:
     interrupt = _INTERRUPT.get() or Interrupt()
     try:
         result = await runner.rank(interrupt, [*notes, *resumption.stranded_batches()])
     except Exception as error:
-        if kept := _keep_verdicts(resumption):
+        if kept := _rescue_verdicts(resumption):
             if isinstance(error, RmoError):
                 error.args = (f"{error} {kept}",)
             else:
@@ -131,7 +129,7 @@ async def _keeping_verdicts(
         raise
     finally:
         resumption.identities.learn_state()
-    if result.stopped == "oracle-failed" and (kept := _keep_verdicts(resumption)):
+    if result.stopped == "oracle-failed" and (kept := _rescue_verdicts(resumption)):
         return replace(result, notes=[*result.notes, kept])
     return result
 
@@ -139,9 +137,9 @@ async def _keeping_verdicts(
 class Preview(NamedTuple):
     problem: Problem
     reusable: int
-    """Stored verdicts."""
+    """How many verdicts are stored."""
     answers: Mapping[str, int]
-    """Each live model's stored answers."""
+    """How many answers are stored, for each live model."""
     finished: bool
     notes: list[str]
 
@@ -259,7 +257,7 @@ def _exclusive(oracles: Sequence[Oracle]) -> Iterator[None]:
             oracle.finished()
 
 
-def _keep_verdicts(resumption: Resumption) -> str | None:
+def _rescue_verdicts(resumption: Resumption) -> str | None:
     """If a run with no journal fails after paying for something, give it one, and say where."""
     journal = resumption.journal
     if journal.path or not journal.verdicts:

@@ -48,7 +48,7 @@ class PairTotal(NamedTuple):
     left: str
     right: str
     on_prompts: bool
-    """VoteRecorder that name no prompt are added up apart."""
+    """Votes that name no prompt are added up apart."""
     votes: int
     """Failures included."""
     verdicts: int

@@ -120,7 +120,8 @@ class JobHistory:
         That is when `asked`, after an oracle has failed, or with settings that no run has tried.
         """
         journal = self._journal
-        # A run that was interrupted, or left its batches to wait, is continued by the next.
+        # A run that was interrupted, or left its batches to wait, is continued by the next. So
+        # `asked` begins a new epoch only once a run has ended in this one.
         ended = journal.value(
             "SELECT stopped FROM runs WHERE epoch = ? "
             "AND stopped NOT IN ('interrupted', 'waiting') ORDER BY id DESC",

@@ -213,12 +213,13 @@ class Journal(MemoryJournal):
         return result
 
     def text(self, result: StoredResult) -> str:
-        return self._column(result, "text", 5) or ""
+        return self._column(result, "text", position=5) or ""
 
     def ballots(self, result: StoredResult) -> Sequence[Ballot]:
-        return ballots_of(self._column(result, "ballots", 11))
+        return ballots_of(self._column(result, "ballots", position=11))
 
     def _column(self, result: StoredResult, name: str, position: int) -> Any:
+        """A column of `results`: by position if the row is not yet written, or else by name."""
         if self._results and result.id >= self._results[0][0]:
             return self._results[result.id - self._results[0][0]][position]
         return self.value(f"SELECT {name} FROM results WHERE id = ?", result.id)
@@ -396,6 +397,7 @@ class Journal(MemoryJournal):
                 id = self.last_vote = self.last_vote + 1
                 self._changes.append(("vote", (id, *vote)))
             ids.append(id)
+        # Consecutive ids are equally far from their positions, and are stored as one range.
         for _, numbered in groupby(enumerate(sorted(ids)), lambda one: one[1] - one[0]):
             stretch = [id for _, id in numbered]
             self.put("used", self.run, self._votes_used + 1, stretch[0], stretch[-1])
@@ -446,7 +448,7 @@ class Journal(MemoryJournal):
             self._write_rows(change, map(itemgetter(1), group))
 
     def _write_rows(self, change: str, rows: Iterable[Row]) -> None:
-        # Python is slow to bind a None, so the statement names the columns that a row leaves off.
+        # Python is slow to bind a None, so each ? past the end of a short row becomes a NULL.
         for length, alike in groupby(rows, len):
             statement = _CHANGES[change].replace("?", "NULL").replace("NULL", "?", length)
             self._database.executemany(statement, alike)

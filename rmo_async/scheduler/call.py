@@ -54,6 +54,7 @@ MOVES = {
 class Call:
     service: Service
     key: bytes
+    """Empty for a stand-in, which only probes an endpoint. Its result is not stored."""
     place: int
     """In the order asked."""
     request: Query | Send

@@ -35,7 +35,7 @@ _SECONDS_BETWEEN_LOOKS = 0.05
 
 
 class Caller:
-    """Once the run is stopping, a call that is not in flight waits until it is cancelled."""
+    """Call `begin`, then `complete`. After a stop, a call not in flight waits to be cancelled."""
 
     def __init__(self, run: RunState) -> None:
         self._run, job = run, run.job
@@ -62,9 +62,9 @@ class Caller:
             if not isinstance(one, Oracle) or overrides(one, "worst_case")
         }
         self._prices = {service.name: service.price for service in job.services}
-        self._unbilled = {service.name for service in job.services if service.price_is_a_guess}
-        for name in self._unbilled:
-            run.ledger.accounts[name].expect(run.journal.dearest_call(name), stated=False)
+        self._price_guessed = {service.name for service in job.services if service.price_is_a_guess}
+        for name in self._price_guessed:
+            run.ledger.accounts[name].expect(run.journal.dearest_call(name), has_worst_case=False)
 
     @property
     def retrying(self) -> int:
@@ -92,7 +92,7 @@ class Caller:
         """
         self._hold = anyio.Event()
 
-    def release_if(self, needed: Callable[[Call], bool]) -> bool:
+    def end_hold_if(self, needed: Callable[[Call], bool]) -> bool:
         """End the hold if any call is `needed`. True if calls may now be sent."""
         if self._hold and any(map(needed, self.pending.values())):
             self._hold.set()
@@ -135,11 +135,12 @@ class Caller:
 
     async def _retry(self, call: Call, first: TryAgain) -> None:
         """The first attempt is made outside tenacity, which would double a call's CPU time."""
-        faults, retry = iter([first]), call.service.retry
+        unreported, retry = [first], call.service.retry
         back_off = tenacity.wait_random_exponential(retry.first_delay, retry.max_delay)
 
         async def attempt() -> TryAgain | None:
-            return next(faults, None) or await self._attempt(call)
+            # Tenacity must see the first fault too, to back off before the second attempt.
+            return unreported.pop() if unreported else await self._attempt(call)
 
         def announce(state: tenacity.RetryCallState) -> None:
             fault, name = state.outcome and state.outcome.result(), call.service.name
@@ -166,9 +167,9 @@ class Caller:
                     await self._wait_out_a_pause(call, endpoint)
                 if call.service.name in self._may_ask_less and ledger.withdraw(call):
                     self._queue_for_money(call)
-                if granted := ledger.reserve(call):
+                if wait_for_money := ledger.reserve(call):
                     self.changed.set()
-                    await granted.wait()
+                    await wait_for_money.wait()
                 async with endpoint.slot(call):
                     if endpoint.limiter and not endpoint.holds(call):
                         await endpoint.limiter.pace(call)
@@ -234,7 +235,7 @@ class Caller:
         if deadline < self._next_deadline:
             self._set_timer(deadline)
         try:
-            with scope:
+            with scope:  # A time-out cancels it, and skips to the line after this block.
                 if not isinstance(request, Query):
                     return bought_text(*await request())
                 oracle = call.sharing[0]
@@ -246,7 +247,7 @@ class Caller:
                 return checked_outcome(call.sharing, request, outcome, draws)
             return TryAgain(f"no reply in {timeout:g} seconds")
         except anyio.get_cancelled_exc_class():
-            if anyio.current_effective_deadline() == -math.inf:
+            if anyio.current_effective_deadline() == -math.inf:  # The run has cancelled it.
                 raise
             # It awaited something that another task cancelled. Passed on, this would end a worker.
             return TryAgain("the call was cancelled, though the run was not")
@@ -282,9 +283,10 @@ class Caller:
         try:
             if isinstance(fault, TryAgain):
                 was_paused = service.name in endpoint.pauses()
-                call.faults += endpoint.note_fault(
+                counts_against_the_cell = endpoint.note_fault(
                     call, fault, self._run.ledger.reserved, self._run.journal.last_attempt
                 )
+                call.faults += counts_against_the_cell
                 if not was_paused and service.name in endpoint.pauses():
                     self._log(call).warning("endpoint_paused", error=str(fault))
                 last_try = call.faults >= most_faults(service, fault)
@@ -339,7 +341,7 @@ class Caller:
         if limiter := self.endpoints[service.name].limiter:
             limiter.correct(call, cost)
         # If the price was a guess, the first bill can raise the worst case of longer prompts.
-        first_bill = units and service.name in self._unbilled and cost.input_tokens
+        first_bill = units and service.name in self._price_guessed and cost.input_tokens
         if (units > call.units or first_bill) and not service.batcher:
             self._reprice(call, units)
         if self._run.logs_every_call and outcome != UNSENT:
@@ -348,7 +350,7 @@ class Caller:
     def _reprice(self, billed: Call, units: int) -> None:
         """After a surprising bill, the service's unsent calls reserve their worst case afresh."""
         service, usd = billed.service, units / UNITS_PER_USD
-        self._unbilled.discard(service.name)
+        self._price_guessed.discard(service.name)
         if units > billed.units > 0:
             self._log(billed).warning("worst_case_passed", usd=usd)
         if not self._capped[service.name]:

@@ -32,6 +32,7 @@ _PROBES_OF_A_PROMPT = 3
 # The wait between probes triples each time, up to `max_delay`. If probes may be billed, it grows
 # to four times that, so that a five-minute outage takes only eight.
 _PROBE_GROWTH, _PAID_PROBE_FACTOR = 3, 4
+# Without `max_outage`, we give up only after this many probes, however long they take.
 _LEAST_PROBES = 12
 # An address that has never answered is likely wrong. Six minutes still let a server start.
 _PATIENCE_IF_NEVER_ANSWERED = 0.2
@@ -48,7 +49,7 @@ class _FaultStreak:
     turned_away: bool = False
     paused_at: float | None = None
     probes: int = 0
-    repeated: bool = False
+    used_a_stand_in: bool = False
     """Whether the last probe was a request that had worked before."""
 
 
@@ -137,9 +138,10 @@ class EndpointState:
         streak = self._states[name].streak
         if not streak or streak.turned_away or name not in self._worked:
             return None
-        suspect = self._probe_order(probe)[1] or streak.probes >= 3 * _PROBES_OF_A_PROMPT
-        streak.repeated = suspect and not streak.repeated
-        if not streak.repeated:
+        suspect = self._is_suspect(probe) or streak.probes >= 3 * _PROBES_OF_A_PROMPT
+        # Stand-ins take turns with the waiting calls.
+        streak.used_a_stand_in = suspect and not streak.used_a_stand_in
+        if not streak.used_a_stand_in:
             return None
         request, price = self._worked[name]
         stand_in = Call(
@@ -162,9 +164,11 @@ class EndpointState:
 
     def _probe_order(self, call: Call) -> tuple[int, bool, int]:
         """Prefer the service probed least, then a prompt that is not suspect, then the oldest."""
-        state = self._states[call.service.name]
-        suspect = state.failed_probes[_suspect(call)] >= _PROBES_OF_A_PROMPT
-        return state.streak.probes if state.streak else 0, suspect, call.place
+        streak = self._states[call.service.name].streak
+        return streak.probes if streak else 0, self._is_suspect(call), call.place
+
+    def _is_suspect(self, call: Call) -> bool:
+        return self._states[call.service.name].failed_probes[_suspect(call)] >= _PROBES_OF_A_PROMPT
 
     def note_worked(self, service: Service, request: Query | Send, price: Price = FREE) -> None:
         """A request that has worked, in any run, can test the service during an outage."""
@@ -181,7 +185,7 @@ class EndpointState:
         if state.streak and call.attempt and call.attempt.id > state.streak.began_at_attempt:
             if state.paused:
                 self._next_probe = -math.inf
-                self._appoint(self._probe)
+                self._appoint(self._probe)  # Only to wake the calls that wait.
             state.streak = None
         if self._quiet_until is not None and self._quiet_until <= anyio.current_time():
             self._quiet_until = None
@@ -207,15 +211,16 @@ class EndpointState:
         if streak.paused_at is None:
             widespread = isinstance(fault, Unavailable) or len(streak.keys) >= _CALLS_IN_AN_OUTAGE
             others = (one for one in under_way if one.service is call.service and one is not call)
-            in_flight = islice((one for one in others if one.attempt), streak.faults)
-            if fault.after or (widespread and len(list(in_flight)) < streak.faults):
+            # There may be thousands, so they are counted only as far as the number of faults.
+            in_flight = len(list(islice((one for one in others if one.attempt), streak.faults)))
+            if fault.after or (widespread and streak.faults > in_flight):
                 streak.paused_at = now
                 self._schedule_probe(call, fault, 0)
         elif call.probe:
             streak.probes += 1
             state.failed_probes[_suspect(call)] += not streak.turned_away
-            tried = retry.max_outage is not None or streak.probes >= _LEAST_PROBES
-            if tried and (seconds := now - streak.paused_at) >= self._patience(retry):
+            probed_enough = retry.max_outage is not None or streak.probes >= _LEAST_PROBES
+            if probed_enough and (seconds := now - streak.paused_at) >= self._patience(retry):
                 hint = "" if self._worked else ", with no answer at all in this run"
                 raise OracleDead(f"Gave up after {seconds:,.0f} seconds of outage{hint}: {fault}")
             self._schedule_probe(call, fault, streak.probes)

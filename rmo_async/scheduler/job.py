@@ -133,7 +133,7 @@ class Job:
         return min((b.seconds for b in budgets if b.seconds is not None), default=None)
 
     def caps(self, service: Service, *, if_it_costs: bool = False) -> bool:
-        """Whether a budget would stop it. With `if_it_costs`, even if it is said to be free."""
+        """Whether a budget would stop it. `if_it_costs` supposes that a free one bills anyway."""
         return any(
             budget.calls is not None
             or budget.seconds is not None
@@ -146,7 +146,7 @@ class Job:
 
     @property
     def retries_are_free(self) -> bool:
-        """Whatever is paid has a cap, and people are paid only for a vote."""
+        """A service with no cap must be free, and people are paid only for a vote."""
         return all(one.by_people or not self.caps(one) for one in self.services)
 
     @property

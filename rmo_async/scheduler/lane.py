@@ -24,7 +24,7 @@ from rmo_async.scheduler.run_state import RunState
 _TIMES_THE_USUAL, _RECENT = 1.5, 64
 # An oracle that works in this process gets at least this long, so that one seed gives one result.
 _SECONDS_IN_PROCESS = 2.0
-# An oracle counts as remote once it has made this many calls, and none was quicker than this.
+# Any oracle is treated so until this many calls are timed, and for good if one is this quick.
 _FEWEST_TIMED_CALLS, _QUICKEST_REMOTE_SECONDS = 16, 0.01
 
 PREPARING: ContextVar[int] = ContextVar("preparing", default=-1)
@@ -72,7 +72,7 @@ class Lane:
 
     def add(self, ticket: Ticket) -> None:
         """Answer from the journal if possible. Otherwise a worker will."""
-        if self.oracle.prepares or self._needs_a_worker(ticket):
+        if self.oracle.prepares or self._look_up_or_begin(ticket):
             heappush(self.tickets, (ticket.place, ticket))
             if self._idle:
                 self._idle.pop().set()
@@ -80,7 +80,7 @@ class Lane:
                 self._started += 1
                 self._run.workers.start_soon(self._work)
 
-    def _needs_a_worker(self, ticket: Ticket) -> bool:
+    def _look_up_or_begin(self, ticket: Ticket) -> bool:
         """Answer it from the journal, or tie it to a call. True if a worker must send that call."""
         caller, lookup = self._caller, self._run.lookup
         lookup.find(ticket)
@@ -143,7 +143,7 @@ class Lane:
                 return False
             PREPARING.set(ticket.place)
             await run.lookup.prepare(ticket, lambda one, query: one.prepare(query))
-            return self._needs_a_worker(ticket)
+            return self._look_up_or_begin(ticket)
         except Deferred as deferred:
             deferred.then(partial(self.add, ticket))
         except NoVerdict as fault:
@@ -179,10 +179,11 @@ class Lane:
         unsent = self._started - len(self._idle) > out or bool(self.tickets)
         if unsent and out < self.oracle.concurrency and not self._run.ledger.short:
             return False  # More is on its way.
-        self._method_was_asked = has_more and not (unsent or self._method_was_asked)
-        if not self._method_was_asked:
+        # Asking is no use if work is stuck unsent, and we never ask twice in a row.
+        ask = self._method_was_asked = has_more and not unsent and not self._method_was_asked
+        if not ask:
             self.release_people()
-        return self._method_was_asked
+        return ask
 
     def release_people(self) -> None:
         if self._person_waits:

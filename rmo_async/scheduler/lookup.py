@@ -33,7 +33,7 @@ class Lookup:
             return
         while (found := self._stored(ticket, last_result)) and found.flags & SPLIT:
             self.intermediate.add(found.id)
-            ticket.show(_two_thirds(ticket.query.shown, *ticket.pair[:2]))
+            ticket.show(_two_thirds(ticket.query.shown, *ticket.pair.items))
         if oracle.by_people and found and found.total is not None:
             self.intermediate.add(found.id)
             found = self.recount(ticket, self._journal.ballots(found), found)
@@ -52,12 +52,13 @@ class Lookup:
         key = ticket.key = self.keys[asked.name].of(query, ticket.draws)
         if oracle is asked and not query.shown:
             return journal.latest(key, last_result)
-        own_key = judgment_key(self.keys[oracle.name].of(query), query, *ticket.pair[:2])
+        own_key = judgment_key(self.keys[oracle.name].of(query), query, *ticket.pair.items)
         own = journal.latest(own_key, last_result)
         if own and own.total is not None:
             return own
-        # A call that fails whole is stored once, under the call's key.
-        return max(filter(None, (own, journal.failure(key, last_result))), default=None)
+        # A call that fails whole is stored once, under the call's key. The later failure stands.
+        failures = filter(None, (own, journal.failure(key, last_result)))
+        return max(failures, key=lambda failure: failure.id, default=None)
 
     def is_due(self, ticket: Ticket) -> bool:
         """Whether its answer is a failure that should be retried. A failed draw never is."""
@@ -112,11 +113,11 @@ class Lookup:
     ) -> None:
         """Get the answers that its call will show. A group leaves out any that has failed."""
         pair, deferred = ticket.pair, None
-        others = [item for item in ticket.query.shown if item not in pair[:2]]
-        for item in (pair.right, *others):
+        others = [item for item in ticket.query.shown if item not in pair.items]
+        for item in (pair.right, *others):  # `prepare` takes a pair, so each goes with the left.
             try:
                 for oracle in self._sharing[ticket.request.oracle]:
-                    await prepare(oracle, pair._replace(right=item) if others else pair)
+                    await prepare(oracle, pair._replace(right=item))
             except Deferred as waiting:  # The other answers must join the same batch.
                 deferred = waiting
             except NoVerdict:

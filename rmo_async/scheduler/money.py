@@ -28,10 +28,10 @@ class Cap:
     def __init__(self, budget: Budget, owner: str | None, before: Spend) -> None:
         self._budget, self._owner = budget, owner
         self._carried_over = bool(before.calls) and budget.per == "journal"
-        calls, usd = budget.left(before)
-        self.calls, self.units = calls, to_units(usd) if usd < math.inf else usd
+        self.calls, usd_left = budget.left(before)
+        self.units = to_units(usd_left) if usd_left < math.inf else usd_left
         self.queued_calls = self.queued_units = 0
-        self.held = self.held_units = 0
+        self.held_calls = self.held_units = 0
         """The calls that hold a reservation, in every run that shares it, and what they hold."""
         earlier = before if budget.per == "journal" else Spend()
         self.unknown_calls = earlier.calls_unknown
@@ -69,19 +69,20 @@ class Account:
         return None
 
     def charge(
-        self, calls: int, reserved: int, cost: Cost, *, answered: bool, held: int = 0
+        self, calls: int, reserved_units: int, cost: Cost, *, answered: bool, held_calls: int = 0
     ) -> int:
         """Count an attempt, and return its picodollars. An unknown cost is all it reserved.
 
-        If the caps were holding that reservation, for `held` calls, they get it back.
+        If the caps were holding that reservation, for `held_calls` calls, they get it back.
         """
-        units = reserved if cost.usd is None else to_units(cost.usd)
+        units = reserved_units if cost.usd is None else to_units(cost.usd)
+        held_units = reserved_units if held_calls else 0
         with CAPS_LOCK:
             for cap in self.caps:
-                cap.held -= held
-                cap.held_units -= reserved if held else 0
-                cap.calls += held - calls
-                cap.units += (reserved if held else 0) - units
+                cap.held_calls -= held_calls
+                cap.held_units -= held_units
+                cap.calls += held_calls - calls
+                cap.units += held_units - units
         self._units += units
         spend = self.spend
         spend.calls += calls
@@ -93,15 +94,15 @@ class Account:
             for cap in self.caps:
                 cap.unknown_calls += calls
                 cap.unknown_units += units
-        if units > reserved:
-            self.expect(units, stated=bool(reserved))
+        if units > reserved_units:
+            self.expect(units, has_worst_case=bool(reserved_units))
         elif cost.usd == 0 and answered and not self._units:
             self.least_units = 0  # It was paid in an earlier run, and is free now.
         return units
 
-    def expect(self, units: int, *, stated: bool) -> None:
+    def expect(self, units: int, *, has_worst_case: bool) -> None:
         """Reserve this much from now on, or twice this if the service states no worst case."""
-        self.least_units = max(self.least_units, units if stated else 2 * units)
+        self.least_units = max(self.least_units, units if has_worst_case else 2 * units)
 
     def submit(self, attempt: Attempt, sign: int = 1) -> None:
         """Charge a request in a batch its worst case. Once it is back, undo that with `sign=-1`."""
@@ -113,7 +114,7 @@ class Account:
 
 
 class Ledger:
-    """A waiting call holds no money, but is reserved only if all older ones still fit.
+    """A call gets its reservation only if that leaves enough for every older call in the line.
 
     Otherwise a fast oracle could spend the last dollar on replies that the method would never
     see, because an older one before them stays unpaid.
@@ -132,10 +133,10 @@ class Ledger:
         `shared` has the caps that concurrent runs draw on too, by service, or None for the run's.
         """
         self._before, attempts = dict(before), list(submitted)
-        for attempt in attempts:
-            usd, lost = attempt.units / UNITS_PER_USD, attempt.calls if attempt.units else 0
+        for attempt in attempts:  # Taken off the earlier spend here, and charged to this run below.
+            usd, unknown = attempt.units / UNITS_PER_USD, attempt.calls if attempt.units else 0
             self._before[attempt.service] += Spend(
-                -attempt.calls, -usd, calls_unknown=-lost, usd_unknown=-usd
+                -attempt.calls, -usd, calls_unknown=-unknown, usd_unknown=-usd
             )
         whole = _caps(budget, None, TotalSpend.of(self._before))
         self.accounts = {
@@ -150,7 +151,9 @@ class Ledger:
             self.accounts[attempt.service].submit(attempt)
         self._caps = list({cap for account in self.accounts.values() for cap in account.caps})
         self._queued: dict[Call, Account] = {}
+        """The line: calls that will need money, whether or not a worker has come to them."""
         self._waiting: dict[Call, anyio.Event] = {}
+        """Those of them for which `reserve` has been called, and could not reserve at once."""
         self.reserved: set[Call] = set()
         self.submitted = len(attempts)
         """Requests in batches. Like the reserved calls, they may yet give money back."""
@@ -201,7 +204,7 @@ class Ledger:
         for cap in self._queued.pop(call).caps:
             cap.queued_calls -= call.draws
             cap.queued_units -= call.units
-            cap.held += call.draws
+            cap.held_calls += call.draws
             cap.held_units += call.units
             cap.calls -= call.draws
             cap.units -= call.units
@@ -222,7 +225,7 @@ class Ledger:
             for cap in self._queued[call].caps:
                 calls, units = room[cap]
                 if call.draws > calls or call.units > units:
-                    may_come_free = self.reserved or self.submitted or cap.held
+                    may_come_free = self.reserved or self.submitted or cap.held_calls
                     if call is in_order[0] and not may_come_free:
                         self.refused = call, cap.refusal(call.draws)
                     return
@@ -239,7 +242,7 @@ class Ledger:
         self.reserved.discard(call)
         account = self.accounts[call.service.name]
         account.spend.retries += bool(calls) and call.attempts > 1
-        return account.charge(calls, call.units, cost, answered=answered, held=held)
+        return account.charge(calls, call.units, cost, answered=answered, held_calls=held)
 
     def usd_left(self, service: Service) -> float:
         """Under its tightest cap, if every call in flight turned out to be free."""

@@ -24,7 +24,7 @@ class Ticket:
 
     request: Request
     pair: Query
-    """The two items that it compares."""
+    """The query for just the two items that it compares, with their case and seed."""
     query: Query
     """What the call shows. It is `pair` unless that is a group, which may be made smaller."""
     draw: int | None = None

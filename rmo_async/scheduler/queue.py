@@ -50,8 +50,8 @@ class TicketQueue:
         self._places = 0
         self._tickets: deque[tuple[Ticket, _Asked]] = deque()
         self._ready: deque[_Asked] = deque()
-        self._unsent: dict[Ticket, None] = {}
-        """Answers that are new to this run, until the method is sent them."""
+        self._not_given: dict[Ticket, None] = {}
+        """Answers that are new to this run, until the method is given them."""
         self.passed_over: dict[Ticket, _Asked] = {}
         """Tickets that were overdue, and whose replies will come out of order."""
 
@@ -101,7 +101,7 @@ class TicketQueue:
     def _count(self, ticket: Ticket, asked: _Asked) -> bool:
         """Count its answer. True if its request now has all of its answers."""
         if self._votes.note(ticket):
-            self._unsent[ticket] = None
+            self._not_given[ticket] = None
         asked.tickets.append(ticket)
         asked.draws_left -= ticket.draws
         return not asked.draws_left
@@ -128,17 +128,17 @@ class TicketQueue:
         given = [self._ready.popleft() for _ in range(count)]
         for asked in given:
             for ticket in asked.tickets:
-                self._unsent.pop(ticket, None)
+                self._not_given.pop(ticket, None)
         return [reply_to(asked.request, asked.tickets) for asked in given]
 
     def unanswered(self) -> list[Ticket]:
         waiting = (*self.passed_over, *(ticket for ticket, _ in self._tickets))
         return [ticket for ticket in waiting if not ticket.answer]
 
-    def never_sent(self) -> list[Ticket]:
+    def never_given(self) -> list[Ticket]:
         """At the end, the answers that the method has not had, wherever they lie."""
         behind = [one for one, _ in self._tickets if one.answer and self._votes.note(one)]
-        return [*self._unsent, *behind]
+        return [*self._not_given, *behind]
 
     @property
     def waits_for_a_worker(self) -> bool:
@@ -151,5 +151,5 @@ class TicketQueue:
     def needs(self, call: Call) -> bool:
         """Whether the next reply depends on this call."""
         if not self._tickets:
-            return bool(self.passed_over)
+            return bool(self.passed_over)  # Any call might be behind an overdue reply.
         return call.probe or call.place <= self._tickets[0][0].place

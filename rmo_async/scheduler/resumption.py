@@ -146,10 +146,10 @@ class Resumption:
         problem.memo, problem.memos = start.memo, self._memos
         return problem
 
-    async def late(self, never_sent: Sequence[Ticket], votes: VoteRecorder) -> list[Ticket]:
+    async def late(self, never_given: Sequence[Ticket], votes: VoteRecorder) -> list[Ticket]:
         """Every answer on the job's cells that the method has had neither as a reply nor as stored.
 
-        Besides `never_sent`, these are the other judgments of its calls, whatever other jobs have
+        Besides `never_given`, these are the other judgments of its calls, whatever other jobs have
         bought since it began, and failures that were due for a retry and did not get one.
         """
         journal = self.journal
@@ -157,7 +157,7 @@ class Resumption:
         unused = (id for id in range(known + 1, journal.last_result + 1) if id not in votes.results)
         others = await self.stored.of(unused)
         others = [one for one in others if one.result and one.result.id not in votes.results]
-        late = [*never_sent, *filter(votes.note, [*others, *self._due])]
+        late = [*never_given, *filter(votes.note, [*others, *self._due])]
         for ticket in self.given:
             votes.note(ticket)
         given = {(one.observation, one.result) for one in self.given} if late else set()
@@ -209,7 +209,7 @@ def _job_hashes(job: Job, settings: Mapping[str, Any]) -> list[str]:
     """
     keys = "method", "method_options", "items", "top", "delta", "tolerance", "seed"
     versions = [(oracle.name, str(oracle.version)) for oracle in job.oracles]
-    path = hashed({key: settings[key] for key in keys}, versions)
+    of_settings = hashed({key: settings[key] for key in keys}, versions)
     tables = [
         (one.fingerprint(), one.weight, one.contents(job.known_to(one))) for one in job.oracles
     ]
@@ -218,5 +218,5 @@ def _job_hashes(job: Job, settings: Mapping[str, Any]) -> list[str]:
     slow = [view.slow for view in job.views]
     groups = [(one.name, one.answers_per_call) for one in job.oracles if one.answers_per_call != 2]
     added = [*groups, *([] if job.baseline is None else [job.baseline])]
-    whole = hashed(path, job.until, job.style_control, tables, suppliers, slow, *added)
-    return [whole.hex(), *([] if added or job.style_control else [path.hex()])]
+    whole = hashed(of_settings, job.until, job.style_control, tables, suppliers, slow, *added)
+    return [whole.hex(), *([] if added or job.style_control else [of_settings.hex()])]

@@ -42,10 +42,11 @@ T = TypeVar("T")
 _SECONDS_TO_CLOSE = 10
 _STORED_IN_A_TURN = 512
 # A step that takes longer than this would hold up the calls, so the next ones run in a thread.
-# The slowest step's time is multiplied by the factor at each later step, until it is under the
-# limit again. So a method that refits every few hundred steps stays in the thread. Every method
-# starts there, and a quick one leaves after fifteen steps.
-_HEAVY_SECONDS, _DECAY = 0.005, 0.99
+_HEAVY_SECONDS = 0.005
+# The slowest step's time is multiplied by this at each later step, until it is no longer heavy.
+# So a method that refits every few hundred steps stays in the thread.
+_DECAY = 0.99
+_FIRST_STEPS_IN_THE_THREAD = 15
 # A pause is only named as the cause of a stop once this many probes have failed.
 _PROBES_OF_AN_OUTAGE = 3
 
@@ -74,7 +75,7 @@ class Runner:
         self._monitor = Monitor(history, run.ledger, watched=bool(on_progress))
         # Always the same thread, since malloc keeps freed memory for each thread that used it.
         self._method_thread = ThreadPoolExecutor(1)
-        self._heaviest_step = _HEAVY_SECONDS / _DECAY**15
+        self._heaviest_step = _HEAVY_SECONDS / _DECAY**_FIRST_STEPS_IN_THE_THREAD
         self._method_returned = False
         self._uncounted: deque[Ticket] = deque()
         """Stored answers. They are counted a few at a time, while the first calls are out."""
@@ -143,7 +144,7 @@ class Runner:
             try:
                 yield
             finally:
-                self._run.stop("interrupted")  # If nothing else has, the caller cancelled it.
+                self._run.stop("interrupted")  # With no earlier reason, `rank` was cancelled.
                 for lane in self._lanes:
                     lane.release_people()
 
@@ -159,7 +160,8 @@ class Runner:
         if (seconds := self._run.job.seconds) is None:
             return
         deadline, cause = self._monitor.started + seconds, f"The {seconds:g} seconds are up."
-        # Sending stops a little early, since a call cut off by the deadline is paid for and lost.
+        # A call cut off by the deadline is paid for and lost. So sending stops early, by the time
+        # of the slowest call in the first three quarters of the run, but by a quarter at most.
         await anyio.sleep_until(deadline - seconds / 4)
         await anyio.sleep_until(deadline - self._caller.slowest_call)
         self._run.stop("budget", cause)
@@ -253,6 +255,7 @@ class Runner:
     async def _next_replies(self, stepper: MethodStepper, step: Step) -> list[Reply] | None:
         """Wait for the replies that the step asks for. None if the run ends first."""
         queue, run, monitor = self._queue, self._run, self._monitor
+        pass_over_until = 0 if step.patient else step.wait
         while True:
             if monitor.due():
                 monitor.record(await self._compute(partial(monitor.look, stepper.result)))
@@ -261,8 +264,9 @@ class Runner:
                 return None
             more_to_do = queue.admit() | self._count_stored(_STORED_IN_A_TURN)
             # The stored answers are counted first, so that we can tell if a reply repeats one.
-            ready = 0 if self._uncounted else queue.collect(0 if step.patient else step.wait)
-            enough = ready >= step.wait or (not step.patient and ready and queue.only_overdue_left)
+            ready = 0 if self._uncounted else queue.collect(pass_over_until)
+            need_not_wait = not step.patient and ready > 0 and queue.only_overdue_left
+            enough = ready >= step.wait or need_not_wait
             if enough or more_to_do:
                 run.journal.commit()
                 await checkpoint()
@@ -300,14 +304,15 @@ class Runner:
         every reply before it, however far it had asked ahead.
         """
         queue, batches = self._queue, self._batches.values()
-        if not self._caller.release_if(queue.needs):  # A replay goes on until it needs a new call.
+        if not self._caller.end_hold_if(queue.needs):  # A replay sends nothing until it must.
             return
         # An answer that comes late from a batch can find all its judge's workers refused money.
         if (refused := self._run.ledger.refused) and queue.waits_for_a_worker:
-            self._run.stop("budget", refused[1])
-        for refused in (self._run.ledger.refused, *(one.refused for one in batches)):
-            if refused and queue.needs(refused[0]):
-                self._run.stop("budget", refused[1])
+            _, cause = refused
+            self._run.stop("budget", cause)
+        for call, cause in filter(None, (refused, *(one.refused for one in batches))):
+            if queue.needs(call):
+                self._run.stop("budget", cause)
         if batches and not (self._batches_working or self._run.stopped):
             self._submit_or_stop_for_batches()
 
@@ -364,7 +369,7 @@ class Runner:
             self._monitor.verdicts += sum(reply.verdicts for reply in replies)
             await self._compute(partial(stepper.end, replies))
         self._count_open_votes()
-        late = queue.never_sent()
+        late = queue.never_given()
         journal.commit()
         if stepper.takes_every_verdict:
             late = await self._resumption.late(late, self._votes)
@@ -390,10 +395,10 @@ class Runner:
             usd_for_all_cells=usd,
         )
         # A check quotes the journal's texts and prices, and must be saved with them.
-        if journal.path and (quote := getattr(self._resumption.method, "with_journal", None)):
+        if journal.path and (add_to := getattr(self._resumption.method, "with_journal", None)):
             journal.release_votes()
             journal.commit()
-            result = await self._compute(partial(quote, result, journal.path, journal.run))
+            result = await self._compute(partial(add_to, result, journal.path, journal.run))
         self._monitor.record(result)
         estimate = stepper.estimate
         score_of = estimate.answer_score if estimate and journal.path else None

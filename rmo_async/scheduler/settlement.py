@@ -61,7 +61,7 @@ class Settlement:
         call.attempt = None
 
     def charge(self, call: Call, cost: Cost, how: str) -> None:
-        """Replace the attempt's reservation with its cost. `settle` calls this if nobody has."""
+        """Replace the attempt's reservation with its cost. `settle` does, unless a batch has."""
         service, journal = call.service, self._journal
         calls = 0 if how == UNSENT else call.draws
         call.cost, call.charged = cost, self._ledger.settle(call, calls, cost, answered=how == OK)

@@ -57,7 +57,7 @@ class MethodStepper:
 
     @property
     def takes_every_verdict(self) -> bool:
-        """Whether the answer rests on `Problem.stored` and on what `conclude` is given."""
+        """Whether to call `conclude`: the method asked for that, or it has given no answer."""
         problem = self.problem
         return bool(problem.final_answer or not (self._final or problem.best_so_far))
 
@@ -106,7 +106,7 @@ class MethodStepper:
         if not isinstance(estimate, Estimate):
             raise MethodError(f"Method {self._name!r} returned {value!r:.80}, not an Estimate.")
         ranked, size = set(estimate.order), self.problem.size
-        complete = len(ranked) >= (self.problem.top or 1 if size else 0)
+        complete = not size or len(ranked) >= (self.problem.top or 1)
         if len(ranked) < len(estimate.order) or not complete or not ranked <= set(range(size)):
             raise MethodError(
                 f"Method {self._name!r} must order the items' positions, each at most once."

@@ -92,7 +92,7 @@ class StoredVerdicts:
         return [one for one in await self._follow(calls, search=False) if one.key in collected]
 
     async def recall_answers(self) -> None:
-        """Add each live model's stored answers to `texts`, judged or not."""
+        """Add each live model's stored answers to `texts_used`, judged or not."""
         job, recall = self.job, _Recall(self, math.inf)
         live = [self._places[one.name] for one in job.suppliers if one.name in self._places]
         if not self.journal.last_result or len(job.items) < 2:

@@ -113,13 +113,13 @@ class VoteRecorder:
         """Write one row of the table `votes`."""
         index, result = ticket.request.oracle, ticket.result
         left, right, case = ticket.pair[:3]
-        about: Row = (None,) * 8
+        about_case: Row = (None,) * 8  # The columns from `case_id` to `cluster`.
         grades: Row = ()
         if case is not None:
             names, task, cluster = self._about_case(journal, index, case)
             left_text, left_grade = self._about_answer(journal, index, left, case)
             right_text, right_grade = self._about_answer(journal, index, right, case)
-            about = *names, left_text, right_text, task, cluster
+            about_case = *names, left_text, right_text, task, cluster
             if left_grade is not None and right_grade is not None:
                 grades = left_grade, right_grade
             if score is not None:
@@ -127,8 +127,8 @@ class VoteRecorder:
         # A paid verdict's reasons and group are in its row of `results`.
         shown = ticket.query.shown if score is None or not result else ()
         verdict = self._job.oracles[index].name, left, right, score, ticket.draws
-        notes = text and storable(text), json.dumps(shown) if shown else None
-        journal.put_vote((*verdict, result and result.id, *about, *notes, *grades))
+        text_and_shown = text and storable(text), json.dumps(shown) if shown else None
+        journal.put_vote((*verdict, result and result.id, *about_case, *text_and_shown, *grades))
 
     def _about_case(self, journal: Journal, index: int, case: Any) -> tuple[Any, ...]:
         """Its names (id, prompt, id in the user's files, and text's id), task and cluster."""
