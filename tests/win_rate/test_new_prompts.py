@@ -70,7 +70,7 @@ def tilted_by_failures(random, shape):
 
 
 @pytest.mark.parametrize(
-    ("size", "count", "draw", "worst_shifts"),
+    ("size", "count", "draw", "slack"),
     [
         (8, 200, uniform, 0),
         (3, 5, uniform, 0),
