@@ -170,7 +170,7 @@ class ReservedSpace:
     """Disk space set aside for the verdicts that are in flight when the disk fills."""
 
     def __init__(self, journal: Path) -> None:
-        self._path = journal.with_name(f"{journal.name}-spare")
+        self._path = beside(journal, "spare")
 
     def read(self) -> Any:
         """What an earlier run left here, or None."""
