@@ -25,7 +25,7 @@ from rmo_async.oracles.oracle import Oracle, overrides
 from rmo_async.protocol import Method, Problem, Until
 from rmo_async.ranking import Ranking, RunResult
 from rmo_async.results.progress import Progress
-from rmo_async.scheduler.job import Job
+from rmo_async.scheduler.job import Job, as_list
 from rmo_async.scheduler.overlap import BLOCKED_THREAD, shared_caps, turn_at
 from rmo_async.scheduler.resumption import Resumption
 from rmo_async.scheduler.run import Runner
@@ -80,7 +80,7 @@ async def rank(
         retry_failed: Pay again for comparisons that gave no verdict in earlier runs.
         sources: JSON values that say where the data came from, for the report.
     """
-    given = list(oracles) if isinstance(oracles, Iterable) else [oracles]
+    given = as_list(oracles)
     with _exclusive([one for one in given if isinstance(one, Oracle)]):
         resolved = resolve(method, style_control=style_control)
         job = Job.checked(

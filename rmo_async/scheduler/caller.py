@@ -117,7 +117,7 @@ class Caller:
             )
         call.ask_worst_case()
         if call.worst_case.usd and not self._capped[name]:
-            self._run.job.check_capped(call.service)
+            raise self._run.job.no_budget(f"{name!r} costs money")
         self.pending[call.key] = call
         self._run.ledger.queue(call)
         if self._hold:
@@ -165,8 +165,8 @@ class Caller:
             while True:
                 while endpoint.holds(call):
                     await self._wait_out_a_pause(call, endpoint)
-                if call.service.name in self._may_ask_less and ledger.withdraw(call):
-                    self._queue_for_money(call)
+                if call.service.name in self._may_ask_less:
+                    ledger.reprice(call)
                 if wait_for_money := ledger.reserve(call):
                     self.changed.set()
                     await wait_for_money.wait()
@@ -188,13 +188,10 @@ class Caller:
     async def _wait_out_a_pause(self, call: Call, endpoint: EndpointState) -> None:
         await endpoint.wait_for_turn(call)
         if call.probe and (stand_in := endpoint.stand_in(call)):
-            self._queue_for_money(stand_in)
+            stand_in.ask_worst_case()
+            self._run.ledger.queue(stand_in)
             await self._attempt(stand_in)
             self._run.ledger.withdraw(stand_in)
-
-    def _queue_for_money(self, call: Call) -> None:
-        call.ask_worst_case()
-        self._run.ledger.queue(call)
 
     async def _send(self, call: Call) -> TryAgain | None:
         service, journal = call.service, self._run.journal
@@ -357,10 +354,8 @@ class Caller:
             self._run.fail(self._run.job.no_budget(f"{service.name!r} reported a cost of ${usd:g}"))
         for call in self.pending.values():
             if call.service is service and call is not billed and call.state in (WAITING, RESERVED):
-                call.ask_worst_case()
-                if self._run.ledger.withdraw(call):
-                    self._run.ledger.queue(call)
-                elif call.state is RESERVED:
+                self._run.ledger.reprice(call)
+                if call.state is RESERVED:
                     self._repriced.add(call)
 
     async def give_up(self, service: Service, error: Exception) -> NoReturn:

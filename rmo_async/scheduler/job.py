@@ -96,8 +96,8 @@ class Job:
     def check_money(self) -> None:
         """Refuse a run whose spending nothing could hold."""
         for service in self.services:
-            if service.paid:
-                self.check_capped(service)
+            if service.paid and not self.caps(service):
+                raise self.no_budget(f"{service.name!r} costs money")
             if service.price is None and self.caps_dollars(service):
                 raise InputError(
                     f"The budget is in dollars, but the price of {service.name!r} is unknown. "
@@ -114,10 +114,6 @@ class Job:
                             f"Oracle {oracle.name!r}: a journal can't tell cases such as {case!r} "
                             "apart in a later run. Use ids, or define key()."
                         )
-
-    def check_capped(self, service: Service) -> None:
-        if not self.caps(service):
-            raise self.no_budget(f"{service.name!r} costs money")
 
     @staticmethod
     def no_budget(cause: str) -> InputError:
@@ -174,7 +170,7 @@ class Job:
 
     @cached_property
     def views(self) -> list[OracleView]:
-        return [_view_of(oracle, self.items) for oracle in self.oracles]
+        return [_view_of(oracle, self.items, self.known_to(oracle)) for oracle in self.oracles]
 
     @cached_property
     def cells(self) -> list[int | None]:
@@ -254,11 +250,14 @@ def _checked_items(items: Iterable[str]) -> list[str]:
     return [str.__str__(name) for name in names]
 
 
+def as_list(oracles: Iterable[Oracle | Compare] | Oracle | Compare) -> list[Oracle | Compare]:
+    return list(oracles) if isinstance(oracles, Iterable) else [oracles]
+
+
 def _checked_oracles(
     oracles: Iterable[Oracle | Compare] | Oracle | Compare, items: Sequence[str]
 ) -> list[Oracle]:
-    given = oracles if isinstance(oracles, Iterable) else [oracles]
-    checked = [one if isinstance(one, Oracle) else FunctionOracle(one) for one in given]
+    checked = [one if isinstance(one, Oracle) else FunctionOracle(one) for one in as_list(oracles)]
     if len(checked) > MAX_ORACLES:
         raise InputError(f"There are {len(checked):,} oracles, and the limit is {MAX_ORACLES:,}.")
     for oracle in checked:
@@ -287,14 +286,13 @@ def _check_names(kind: str, names: Sequence[str]) -> None:
             raise InputError(f"{count} {kind} are named {name!r}. Names must be distinct.")
 
 
-def _view_of(oracle: Oracle, items: Sequence[str]) -> OracleView:
-    known = set(oracle.items or items)
-    judged = [item for item in items if item in known]
+def _view_of(oracle: Oracle, items: Sequence[str], judged: Sequence[str]) -> OracleView:
+    known = set(judged)
     finite = len(judged) < 2 or oracle.cases(judged[0], judged[1]) is not None
     if not finite and len(judged) < len(items):
         stranger = next(item for item in items if item not in known)
         raise InputError(f"Oracle {oracle.name!r} does not know the item {stranger!r}.")
-    cases = lru_cache(2**16)(_cases_by_position(oracle, items))
+    cases = lru_cache(2**16)(_cases_by_position(oracle, items, known))
     first = cases(*map(items.index, judged[:2])) if finite and len(judged) > 1 else ()
     if len(first) and not isinstance(oracle.prompt(first[0]), Hashable):
         raise InputError(
@@ -324,10 +322,8 @@ def _view_of(oracle: Oracle, items: Sequence[str]) -> OracleView:
 
 
 def _cases_by_position(
-    oracle: Oracle, items: Sequence[str]
+    oracle: Oracle, items: Sequence[str], known: set[str]
 ) -> Callable[[int, int], Sequence[Hashable]]:
-    known = set(oracle.items or items)
-
     def cases(left: int, right: int) -> Sequence[Hashable]:
         if items[left] not in known or items[right] not in known:
             return ()

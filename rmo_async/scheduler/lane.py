@@ -36,7 +36,7 @@ class Lane:
         self, oracle: Oracle, run: RunState, caller: Caller, batches: BatchQueue | None
     ) -> None:
         self.oracle, self._run, self._caller, self._batches = oracle, run, caller, batches
-        self.slow = any(service.batcher for service in (oracle, *oracle.suppliers()))
+        self.slow = next(view.slow for view in run.job.views if view.name == oracle.name)
         self.tickets: list[tuple[int, Ticket]] = []
         """A heap of those that wait for a worker, by place. Money goes to the oldest call, so the
         workers must too, or they could all be left waiting for money with younger ones."""

@@ -26,7 +26,7 @@ class Cap:
     """What is left of one budget, once everything spent or reserved is taken off."""
 
     def __init__(self, budget: Budget, owner: str | None, before: Spend) -> None:
-        self._budget, self._owner = budget, owner
+        self._budget, self.owner = budget, owner
         self._carried_over = bool(before.calls) and budget.per == "journal"
         self.calls, usd_left = budget.left(before)
         self.units = to_units(usd_left) if usd_left < math.inf else usd_left
@@ -37,9 +37,12 @@ class Cap:
         self.unknown_calls = earlier.calls_unknown
         self.unknown_units = to_units(earlier.usd_unknown)
 
+    def covers(self, calls: int, units: int) -> bool:
+        return calls <= self.calls and units <= self.units
+
     def refusal(self, calls: int) -> str:
         budget = self._budget
-        whose = f"{self._owner}'s budget" if self._owner else "The budget"
+        whose = f"{self.owner}'s budget" if self.owner else "The budget"
         cap = f"{budget.calls:,} calls" if calls > self.calls else dollars(budget.usd or 0)
         span = ", counted over all runs on this journal," if self._carried_over else ""
         why, usd = "", self.unknown_units / UNITS_PER_USD
@@ -64,7 +67,7 @@ class Account:
 
     def refusal(self, calls: int, units: int) -> str | None:
         for cap in self.caps:
-            if calls > cap.calls or units > cap.units:
+            if not cap.covers(calls, units):
                 return cap.refusal(calls)
         return None
 
@@ -138,11 +141,11 @@ class Ledger:
             self._before[attempt.service] += Spend(
                 -attempt.calls, -usd, calls_unknown=-unknown, usd_unknown=-usd
             )
-        whole = _caps(budget, None, TotalSpend.of(self._before))
+        whole = caps_of(budget, None, TotalSpend.of(self._before))
         self.accounts = {
             one.name: Account(
                 whole
-                + _caps(one.budget, one.name, self._before.get(one.name, Spend()))
+                + caps_of(one.budget, one.name, self._before.get(one.name, Spend()))
                 + [cap for owner, cap in (shared or {}).items() if owner in (None, one.name)]
             )
             for one in services
@@ -190,20 +193,25 @@ class Ledger:
                 cap.queued_units -= call.units
         return bool(account)
 
+    def reprice(self, call: Call) -> None:
+        """Ask for its worst case afresh. If it is in the line, it now waits for that much."""
+        call.ask_worst_case()
+        if self.withdraw(call):
+            self.queue(call)
+
     def reserve(self, call: Call) -> anyio.Event | None:
         """Reserve now if every queued call fits. If not, return an event that `grant` may set."""
         with CAPS_LOCK:
             for cap in self._caps:
-                if cap.queued_calls > cap.calls or cap.queued_units > cap.units:
+                if not cap.covers(cap.queued_calls, cap.queued_units):
                     self._waiting[call] = anyio.Event()
                     return self._waiting[call]
             self._take_from_caps(call)
         return None
 
     def _take_from_caps(self, call: Call) -> None:
-        for cap in self._queued.pop(call).caps:
-            cap.queued_calls -= call.draws
-            cap.queued_units -= call.units
+        self.withdraw(call)
+        for cap in self.accounts[call.service.name].caps:
             cap.held_calls += call.draws
             cap.held_units += call.units
             cap.calls -= call.draws
@@ -219,17 +227,19 @@ class Ledger:
                 self._grant_in_order()
 
     def _grant_in_order(self) -> None:
-        room = {cap: (cap.calls, cap.units) for cap in self._caps}
+        # The calls and units that are kept for older calls, which no worker has come to yet.
+        kept = dict.fromkeys(self._caps, (0, 0))
         in_order = sorted(self._queued, key=lambda call: (not call.probe, call.place))
         for call in in_order:
             for cap in self._queued[call].caps:
-                calls, units = room[cap]
-                if call.draws > calls or call.units > units:
+                calls, units = kept[cap]
+                if not cap.covers(calls + call.draws, units + call.units):
                     may_come_free = self.reserved or self.submitted or cap.held_calls
                     if call is in_order[0] and not may_come_free:
                         self.refused = call, cap.refusal(call.draws)
                     return
-                room[cap] = calls - call.draws, units - call.units
+                if call not in self._waiting:
+                    kept[cap] = calls + call.draws, units + call.units
             if granted := self._waiting.pop(call, None):
                 self._take_from_caps(call)
                 granted.set()
@@ -259,5 +269,5 @@ class Ledger:
         return TotalSpend.of(now), TotalSpend.of(ever)
 
 
-def _caps(budget: Budget, owner: str | None, before: Spend) -> list[Cap]:
+def caps_of(budget: Budget, owner: str | None, before: Spend) -> list[Cap]:
     return [] if budget.calls is None and budget.usd is None else [Cap(budget, owner, before)]

@@ -12,7 +12,7 @@ import anyio
 from rmo_async.budget import Budget, Spend
 from rmo_async.journal.errors import in_use
 from rmo_async.scheduler.job import Job
-from rmo_async.scheduler.money import Cap
+from rmo_async.scheduler.money import Cap, caps_of
 
 _SECONDS_BETWEEN_TRIES = 0.02
 
@@ -32,20 +32,20 @@ def shared_caps(job: Job) -> Iterator[dict[str | None, Cap]]:
     """One for each `Budget` object of the job, which lasts for as long as any run uses it."""
     budgets: dict[str | None, Budget] = {one.name: one.budget for one in job.services}
     budgets[None] = job.budget
-    keys = {
-        (id(budget), owner): budget
+    fresh = {
+        (id(budget), owner): cap
         for owner, budget in budgets.items()
-        if (budget.calls, budget.usd) != (None, None)
+        for cap in caps_of(budget, owner, Spend())
     }
     with _lock:
-        _users.update(keys.keys())
-        caps = {key[1]: _caps.setdefault(key, Cap(keys[key], key[1], Spend())) for key in keys}
+        _users.update(fresh.keys())
+        caps = {cap.owner: _caps.setdefault(key, cap) for key, cap in fresh.items()}
     try:
         yield caps
     finally:
         with _lock:
-            _users.subtract(keys.keys())
-            for key in [key for key in keys if not _users[key]]:
+            _users.subtract(fresh.keys())
+            for key in [key for key in fresh if not _users[key]]:
                 del _users[key], _caps[key]
 
 
