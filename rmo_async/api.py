@@ -81,7 +81,7 @@ async def rank(
         sources: JSON values that say where the data came from, for the report.
     """
     given = as_list(oracles)
-    with _exclusive([one for one in given if isinstance(one, Oracle)]):
+    with _held_until_finished([one for one in given if isinstance(one, Oracle)]):
         resolved = resolve(method, style_control=style_control)
         job = Job.checked(
             items,
@@ -156,6 +156,7 @@ def preview(
 
     It calls nothing and writes nothing, and raises as that run would if an oracle has changed.
     """
+    others = _journals_to_reuse(reuse, journal)
 
     async def look(store: Journal) -> Preview:
         resolved = resolve(method, style_control=job.style_control)
@@ -173,7 +174,6 @@ def preview(
             resumption.stranded_batches(),
         )
 
-    others = _journals_to_reuse(reuse, journal)
     opening = Journal.read if journal.exists() and not others else Journal.scratch_copy
     with opening(journal) as store:
         return anyio.run(look, store)
@@ -240,7 +240,7 @@ def _journals_to_reuse(places: Iterable[str | PathLike[str]], own: Path | None) 
 
 
 @contextmanager
-def _exclusive(oracles: Sequence[Oracle]) -> Iterator[None]:
+def _held_until_finished(oracles: Sequence[Oracle]) -> Iterator[None]:
     """Two runs can't share an oracle that opens or closes: the first to end would close it."""
     for oracle in oracles:
         if id(oracle) in _in_use:
@@ -263,10 +263,10 @@ def _rescue_verdicts(resumption: Resumption) -> str | None:
     if journal.path or not journal.verdicts:
         return None
     journal.commit()
-    prices = journal.mean_prices()
-    used = [one for one in resumption.job.services if one.name in prices]
-    if not any(one.price != 0 or one.by_people or prices[one.name] for one in used):
-        return None
+    billed = journal.mean_prices()
+    used = [one for one in resumption.job.services if one.name in billed]
+    if all(one.price == 0 and not (one.by_people or billed[one.name]) for one in used):
+        return None  # They are all known to be free.
     resumption.identities.write_late()
     path = Path(tempfile.mkdtemp(prefix="rmo-"), "journal.db")
     journal.copy_to(path)

@@ -132,7 +132,8 @@ def _snapshot(path: Path) -> Iterator[tuple[sqlite3.Connection, str]]:
         database.execute("BEGIN")
         previous, current, whole = _marks(database)
         in_main = current
-        whole = whole and (log_exists or bool(current) or not lacks_its_last_run(database))
+        if whole and not (log_exists or current):  # It may be of format 1, which has no tokens.
+            whole = not lacks_its_last_run(database)
         if has_log:
             with closing(sqlite3.connect(f"{uri}?immutable=1", uri=True)) as alone:
                 # Or SQLite would refuse a file that a checkpoint has only half extended.

@@ -154,10 +154,11 @@ class Journal(MemoryJournal):
         for row in execute(
             "SELECT id, key, epoch, service, total, text, checksum, flags FROM results ORDER BY id"
         ):
-            if not isinstance(row[7], int) or checksum(row[:6], row[7]) != row[6]:
-                raise damaged(self.path, f"row {row[0]} of results fails its checksum")
-            self._remember(row[1], StoredResult(row[0], row[2], row[4], row[7]))
-            self.last_earlier_result = self.last_result = row[0]
+            id, key, epoch, _, total, _, stored_checksum, flags = row
+            if not isinstance(flags, int) or checksum(row[:6], flags) != stored_checksum:
+                raise damaged(self.path, f"row {id} of results fails its checksum")
+            self._remember(key, StoredResult(id, epoch, total, flags))
+            self.last_earlier_result = self.last_result = id
         for row in execute("SELECT * FROM attempts ORDER BY id"):
             if checksum(row[:9]) != row[9]:
                 raise damaged(self.path, f"row {row[0]} of attempts fails its checksum")
@@ -484,6 +485,7 @@ class Journal(MemoryJournal):
         log.finish(self._database)
 
     def _recover_from_spare(self, spared: Any) -> None:
+        """Write the rows that a full disk left there, if they are from this file's last run."""
         if spared and spared["started"] == self.value("SELECT started FROM runs ORDER BY id DESC"):
             self._attempts = {row[0]: row for row in spared["attempts"]}
             self._changes = spared.get("changes", [])

@@ -135,8 +135,9 @@ class BatchQueue:
     def _seconds_to_next_poll(self) -> float:
         """Sooner than usual after a failure."""
         retry, seconds = self.service.retry, self._batcher.poll_seconds
-        failures = min((streak.count for streak in self._streaks.values()), default=math.inf)
-        return min(seconds, retry.first_delay * 2 ** (failures - 1)) if failures < 20 else seconds
+        failures = min((streak.count for streak in self._streaks.values()), default=0)
+        back_off = retry.first_delay * 2 ** (failures - 1) if 0 < failures < 20 else math.inf
+        return min(seconds, back_off)
 
     async def catch_up(self) -> None:
         """Submit what has been flushed, or else look at the outstanding batches."""
@@ -150,7 +151,7 @@ class BatchQueue:
         except Exception as error:
             self._caller.stop_on_error(self.service, error)
         finally:
-            # The method must first see what has come in, and ask for what follows from it.
+            # The next batch waits for a new `flush`, so that the method first sees what came in.
             self._flushing = self.working = False
             self._caller.changed.set()
 
@@ -181,14 +182,15 @@ class BatchQueue:
     def _affordable(self) -> Sequence[Cost]:
         """The worst cases of the next batch's requests."""
         account, ledger, self.refused = self._account, self._run.ledger, None
-        calls = min((cap.calls for cap in account.caps), default=math.inf)
-        units = min((cap.units for cap in account.caps), default=math.inf)
-        wanted = self._gathered[: int(max(min(calls, len(self._gathered)), 1))]
-        planned = self._batcher.plan([call.request for call in wanted], units / UNITS_PER_USD)
+        calls_left = min((cap.calls for cap in account.caps), default=math.inf)
+        units_left = min((cap.units for cap in account.caps), default=math.inf)
+        most = int(min(calls_left, len(self._gathered)))
+        wanted = self._gathered[: max(most, 1)]  # At least one, so that there is one to refuse.
+        planned = self._batcher.plan([call.request for call in wanted], units_left / UNITS_PER_USD)
         fitting = 0
         for cost in planned:
-            units -= to_units(cost.usd)
-            if units < 0 or fitting >= calls:
+            units_left -= to_units(cost.usd)
+            if units_left < 0 or fitting >= calls_left:
                 break
             fitting += 1
         made = ledger.spent()[1].oracles[self.service.name].calls
@@ -259,21 +261,23 @@ class BatchQueue:
             raise fault
         streak, retry = self._streaks.setdefault(token, _FailureStreak()), self.service.retry
         streak.count, self._failed = streak.count + 1, True
-        lost = token if isinstance(fault, BatchLost) else None
-        patient = self._run.waits_for_batches and not (lost and not self._batches[lost].known)
+        lost_token = token if isinstance(fault, BatchLost) else None
+        never_seen = lost_token and not self._batches[lost_token].known
+        patient = self._run.waits_for_batches and not never_seen
         if streak.count < max(retry.attempts, _FEWEST_POLLS):
             return
         if patient and streak.seconds <= retry.longest_outage:
             return
-        if not lost:
+        if not lost_token:
             raise OracleDead(f"Gave up after {streak.seconds:,.0f} seconds of outage: {fault}")
         if not self._run.retry_failed:
             raise OracleDead(
                 f"{fault} It may have been billed, so its requests were not sent again. To give it "
                 "up and send them again, pass --retry-failed (retry_failed=True in Python)."
             )
-        self._end(lost, [], _GIVEN_UP, any_reply=True)
-        self._forget(lost)
+        # With `any_reply`, the loss is not taken for an outage, and does not delay the next batch.
+        self._end(lost_token, [], _GIVEN_UP, any_reply=True)
+        self._forget(lost_token)
 
     def _wait_for_room(self, fault: TryAgain) -> None:
         streak = self._no_room[0] if self._no_room else _FailureStreak()
@@ -314,14 +318,14 @@ class BatchQueue:
     def _end(
         self, token: str, faults: list[tuple[str, Fault]], rest: Fault, *, any_reply: bool = False
     ) -> None:
-        """Settle the requests that got no reply."""
+        """Settle the requests that got no reply: each by its own fault, or else by `rest`."""
         outcomes = dict.fromkeys(self._unsettled(token), rest) | dict(faults)
         for id, fault in outcomes.items():
             call = self._take_back(id)
             if fault.cost == FREE and isinstance(fault, Unavailable | OracleDead):
                 self._run.settlement.charge(call, FREE, UNSENT)  # It never ran.
                 call.attempts -= 1
-            # With no reply at all, the provider was down, unless these had failed before.
+            # If all of three or more failed, the provider was down, unless this had failed before.
             down = not any_reply and len(outcomes) > 2 and not self._run.journal.faults[call.key]
             if down and isinstance(fault, Unavailable) and not was_turned_away(fault):
                 fault = OracleDead(f"Every request of a batch failed: {fault}")
@@ -333,8 +337,8 @@ class BatchQueue:
             self._wait_for_room(rest)
             self._resting = bool(rest.after and self._gathered)
         elif outcomes and self._gathered and rest is not _NEVER_MADE:
-            # A batch that failed whole is not sent again at once. An earlier run's gathers nothing
-            # here, and so never delays a run that does not wait.
+            # A batch that failed whole is not sent again at once. Nothing is gathered yet at a
+            # run's first poll, so an earlier run's batch causes no such delay there.
             self._resting = True
 
     def _forget(self, token: str) -> None:

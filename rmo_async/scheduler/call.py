@@ -102,7 +102,7 @@ class Call:
             self.listeners += (listener,)
 
     def to_send(self) -> Query | Send:
-        """The request, for the attempt under way."""
+        """The request. A query is told the attempt's number, and any tokens reserved for it."""
         request, worst_case = self.request, self.worst_case
         if isinstance(request, Query) and (self.attempts > 1 or worst_case.output_tokens):
             reserved = worst_case if worst_case.output_tokens else None
@@ -147,5 +147,5 @@ def may_hide_a_verdict(service: Service, fault: TryAgain) -> bool:
 
 
 def most_faults(service: Service, fault: TryAgain) -> int:
-    """After this many, the call has failed. It may take two to recognise an outage."""
+    """After this many, the call has failed. An outage may take two to recognise, so allow 3."""
     return max(service.retry.attempts, 3 if isinstance(fault, Unavailable) else 1)

@@ -40,7 +40,7 @@ class Caller:
     def __init__(self, run: RunState) -> None:
         self._run, job = run, run.job
         self._capped = {
-            service.name: job.caps(service, if_it_costs=True) for service in job.services
+            service.name: job.is_capped(service, if_it_costs=True) for service in job.services
         }
         self._loop = asyncio.get_running_loop()
         self._deadlines: dict[anyio.CancelScope, float] = {}
@@ -135,12 +135,12 @@ class Caller:
 
     async def _retry(self, call: Call, first: TryAgain) -> None:
         """The first attempt is made outside tenacity, which would double a call's CPU time."""
-        unreported, retry = [first], call.service.retry
+        first_fault, retry = [first], call.service.retry
         back_off = tenacity.wait_random_exponential(retry.first_delay, retry.max_delay)
 
         async def attempt() -> TryAgain | None:
             # Tenacity must see the first fault too, to back off before the second attempt.
-            return unreported.pop() if unreported else await self._attempt(call)
+            return first_fault.pop() if first_fault else await self._attempt(call)
 
         def announce(state: tenacity.RetryCallState) -> None:
             fault, name = state.outcome and state.outcome.result(), call.service.name
@@ -337,9 +337,9 @@ class Caller:
         self.changed.set()
         if limiter := self.endpoints[service.name].limiter:
             limiter.correct(call, cost)
-        # If the price was a guess, the first bill can raise the worst case of longer prompts.
-        first_bill = units and service.name in self._price_guessed and cost.input_tokens
-        if (units > call.units or first_bill) and not service.batcher:
+        # If the price was a guess, a bill for tokens can raise the worst case of longer prompts.
+        shows_price = service.name in self._price_guessed and units > 0 and cost.input_tokens > 0
+        if (units > call.units or shows_price) and not service.batcher:
             self._reprice(call, units)
         if self._run.logs_every_call and outcome != UNSENT:
             self._log(call).debug("call_ended", outcome=outcome, usd=units / UNITS_PER_USD)

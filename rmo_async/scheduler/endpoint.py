@@ -168,7 +168,7 @@ class EndpointState:
         return streak.probes if streak else 0, self._is_suspect(call), call.place
 
     def _is_suspect(self, call: Call) -> bool:
-        return self._states[call.service.name].failed_probes[_suspect(call)] >= _PROBES_OF_A_PROMPT
+        return self._states[call.service.name].failed_probes[_prompt(call)] >= _PROBES_OF_A_PROMPT
 
     def note_worked(self, service: Service, request: Query | Send, price: Price = FREE) -> None:
         """A request that has worked, in any run, can test the service during an outage."""
@@ -218,7 +218,7 @@ class EndpointState:
                 self._schedule_probe(call, fault, 0)
         elif call.probe:
             streak.probes += 1
-            state.failed_probes[_suspect(call)] += not streak.turned_away
+            state.failed_probes[_prompt(call)] += not streak.turned_away
             probed_enough = retry.max_outage is not None or streak.probes >= _LEAST_PROBES
             if probed_enough and (seconds := now - streak.paused_at) >= self._patience(retry):
                 hint = "" if self._worked else ", with no answer at all in this run"
@@ -256,7 +256,7 @@ def endpoints_by_name(services: Sequence[Service]) -> dict[str, EndpointState]:
     return {service.name: endpoint for group, endpoint in shared for service in group}
 
 
-def _suspect(call: Call) -> Hashable:
+def _prompt(call: Call) -> Hashable:
     """What may be crashing the server: the call's prompt, or else the call itself."""
     return call.name.prompt or call.key
 

@@ -54,11 +54,11 @@ class Identities:
         journal = self._journal
         record = identity_of(journal, service, _version_hash(service))
         if verdicts_since(journal, service.name, record.since, 1):
-            # If it gave results before a file had any text, it writes that file.
+            # A file that had no text when it gave those results, and has now, is its own output.
             written = (part for part, text in record.parts.items() if text == NO_TEXT)
             record.state = sorted({*record.state, *(part for part in written if parts.get(part))})
             changed = _differences(record.parts, parts) - set(record.state)
-            if not record.whole:
+            if not record.whole:  # An older version listed its parts, so compare the shared ones.
                 changed &= record.parts.keys() & parts.keys()
             if changed:
                 self._refuse_unless_same(
@@ -108,7 +108,7 @@ class Identities:
         if not record or record.noisy or oracle.by_people or oracle.prepares or oracle.batcher:
             return False
         spent = journal.spent_before.get(oracle.name)
-        if not spent or spent.usd or self._job.caps(oracle) or oracle.together is not None:
+        if not spent or spent.usd or self._job.is_capped(oracle) or oracle.together is not None:
             return False
         quick = journal.quickest_call(oracle.name) < _IN_PROCESS_SECONDS
         return is_built_in(oracle.open.__module__) and (oracle.repeatable or quick)
@@ -119,7 +119,7 @@ class Identities:
                 put_identity(self._journal, service.name, _version_hash(service), record)
 
     def learn_state(self) -> None:
-        """After the run: a part that changed during it is the oracle's state, unless it is code."""
+        """A part that changed during the run is state, unless it is code or in `depends_on`."""
         for service in self._job.services:
             if record := self._records.get(service.name):
                 with suppress(InputError):  # A file that it depends on has gone.

@@ -56,7 +56,7 @@ class Job:
                 raise InputError(
                     f"style_control needs the answers' texts, and oracle {oracle.name!r} has none."
                 )
-            if job.tolerance == 0 and oracle.weight and not (view.finite or job.caps(oracle)):
+            if job.tolerance == 0 and oracle.weight and not (view.finite or job.is_capped(oracle)):
                 raise InputError(
                     f"With tolerance 0, oracle {oracle.name!r} would compare equal items for "
                     "ever. Set a budget of calls, or a tolerance above 0."
@@ -96,7 +96,7 @@ class Job:
     def check_money(self) -> None:
         """Refuse a run whose spending nothing could hold."""
         for service in self.services:
-            if service.paid and not self.caps(service):
+            if service.paid and not self.is_capped(service):
                 raise self.no_budget(f"{service.name!r} costs money")
             if service.price is None and self.caps_dollars(service):
                 raise InputError(
@@ -128,7 +128,7 @@ class Job:
         budgets = [self.budget, *(service.budget for service in self.services)]
         return min((b.seconds for b in budgets if b.seconds is not None), default=None)
 
-    def caps(self, service: Service, *, if_it_costs: bool = False) -> bool:
+    def is_capped(self, service: Service, *, if_it_costs: bool = False) -> bool:
         """Whether a budget would stop it. `if_it_costs` supposes that a free one bills anyway."""
         return any(
             budget.calls is not None
@@ -142,8 +142,8 @@ class Job:
 
     @property
     def retries_are_free(self) -> bool:
-        """A service with no cap must be free, and people are paid only for a vote."""
-        return all(one.by_people or not self.caps(one) for one in self.services)
+        """A service may lack a cap only if it bills nothing. People are paid only for a vote."""
+        return all(one.by_people or not self.is_capped(one) for one in self.services)
 
     @property
     def arguments(self) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from rmo_async.scheduler.run_state import RunState
 _TIMES_THE_USUAL, _RECENT = 1.5, 64
 # An oracle that works in this process gets at least this long, so that one seed gives one result.
 _SECONDS_IN_PROCESS = 2.0
-# Any oracle is treated so until this many calls are timed, and for good if one is this quick.
+# Any oracle is treated so until this many calls are timed, and for good once a call is this quick.
 _FEWEST_TIMED_CALLS, _QUICKEST_REMOTE_SECONDS = 16, 0.01
 
 PREPARING: ContextVar[int] = ContextVar("preparing", default=-1)
@@ -45,14 +45,14 @@ class Lane:
         # How long a thread or a batch of scores takes depends on what else the process is doing.
         threaded = isinstance(oracle, FunctionOracle) and not oracle.is_async
         self._in_process = threaded or (oracle.grades is not None and not oracle.endpoint)
-        self._started = 0
+        self._workers = 0
         self._idle: list[anyio.Event] = []
         self._person_waits: anyio.Event | None = None
-        self._method_was_asked = False
+        self._asked_last_time = False
 
     @property
     def idle(self) -> bool:
-        return len(self._idle) == self._started and not self.tickets
+        return len(self._idle) == self._workers and not self.tickets
 
     def overdue_at(self, ticket: Ticket) -> float:
         """When the method may go on without this ticket, if it has asked not to wait for slow ones.
@@ -76,8 +76,8 @@ class Lane:
             heappush(self.tickets, (ticket.place, ticket))
             if self._idle:
                 self._idle.pop().set()
-            elif self._started < self.oracle.concurrency:
-                self._started += 1
+            elif self._workers < self.oracle.concurrency:
+                self._workers += 1
                 self._run.workers.start_soon(self._work)
 
     def _look_up_or_begin(self, ticket: Ticket) -> bool:
@@ -175,12 +175,14 @@ class Lane:
         if not self._person_waits:
             return False
         calls = self._caller.pending.values()
-        out = sum(call.service is self.oracle and call.state is SUBMITTED for call in calls)
-        unsent = self._started - len(self._idle) > out or bool(self.tickets)
-        if unsent and out < self.oracle.concurrency and not self._run.ledger.short:
+        with_people = sum(call.service is self.oracle and call.state is SUBMITTED for call in calls)
+        # Each of those occupies a worker. Any other busy worker has a call that is yet to be sent.
+        unsent = self._workers - len(self._idle) > with_people or bool(self.tickets)
+        if unsent and with_people < self.oracle.concurrency and not self._run.ledger.short:
             return False  # More is on its way.
         # Asking is no use if work is stuck unsent, and we never ask twice in a row.
-        ask = self._method_was_asked = has_more and not unsent and not self._method_was_asked
+        ask = has_more and not unsent and not self._asked_last_time
+        self._asked_last_time = ask
         if not ask:
             self.release_people()
         return ask

@@ -84,8 +84,8 @@ class Account:
             for cap in self.caps:
                 cap.held_calls -= held_calls
                 cap.held_units -= held_units
-                cap.calls += held_calls - calls
-                cap.units += held_units - units
+                cap.calls -= calls - held_calls  # What was held has been taken off already.
+                cap.units -= units - held_units
         self._units += units
         spend = self.spend
         spend.calls += calls
@@ -100,7 +100,7 @@ class Account:
         if units > reserved_units:
             self.expect(units, has_worst_case=bool(reserved_units))
         elif cost.usd == 0 and answered and not self._units:
-            self.least_units = 0  # It was paid in an earlier run, and is free now.
+            self.least_units = 0  # The service billed an earlier run, but not this one.
         return units
 
     def expect(self, units: int, *, has_worst_case: bool) -> None:
@@ -137,7 +137,8 @@ class Ledger:
         """
         self._before, attempts = dict(before), list(submitted)
         for attempt in attempts:  # Taken off the earlier spend here, and charged to this run below.
-            usd, unknown = attempt.units / UNITS_PER_USD, attempt.calls if attempt.units else 0
+            usd = attempt.units / UNITS_PER_USD
+            unknown = attempt.calls if usd else 0
             self._before[attempt.service] += Spend(
                 -attempt.calls, -usd, calls_unknown=-unknown, usd_unknown=-usd
             )

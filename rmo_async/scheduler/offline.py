@@ -30,7 +30,7 @@ class _Stop(Exception):
 
 
 def run_offline(job: Job, method: Method, name: str) -> RunResult:
-    """Give the method the replies that the scheduler would. Look-ahead is always paid for."""
+    """Give the method the replies that the scheduler would. It pays for requests asked ahead."""
     stepper = MethodStepper(method, job.problem(job.affordable_calls), name)
     caller = _Caller(job)
     ready: deque[tuple[Reply, list[Ticket]]] = deque()
@@ -54,9 +54,9 @@ def run_offline(job: Job, method: Method, name: str) -> RunResult:
         late = [*(ticket for _, new in ready for ticket in new), *caller.new]
         stepper.conclude(list(map(lone_reply, late)))
     result, (spent, _), checks = stepper.result(), caller.ledger.spent(), caller.votes.checks
-    ending: tuple[Stopped, str | None] = (
-        (stop.stopped, stop.cause) if step and stop else ("done", None)
-    )
+    ending: tuple[Stopped, str | None] = "done", None
+    if stop and step:  # With no step left, the method returned before the stop could reach it.
+        ending = stop.stopped, stop.cause
     stopped, cause = how_it_ended(*ending, checks, all_proven=result.share_proven == 1)
     health = health_of(checks, result, job.cells)
     return replace(
@@ -108,8 +108,8 @@ class _Caller:
                 call.faults += not was_turned_away(outcome)
                 last_try = call.faults >= most_faults(oracle, outcome)
             self._settlement.settle(call, outcome, last_try=last_try)
-            passing = call.attempts < oracle.retry.attempts + _LONGEST_OUTAGE
-            if not (call.result or (passing and isinstance(outcome, TryAgain))):
+            may_retry = call.attempts < oracle.retry.attempts + _LONGEST_OUTAGE
+            if not (call.result or (may_retry and isinstance(outcome, TryAgain))):
                 self._fail(f"Oracle {oracle.name!r}: {outcome}")
 
 

@@ -21,7 +21,7 @@ _caps: dict[tuple[int, str | None], Cap] = {}
 _users = Counter[tuple[int, str | None]]()
 _journals: dict[Path, int] = {}
 """Those in use, each with the thread whose event loop runs it."""
-_HELD_BY_A_CALLER: ContextVar[tuple[Path, ...]] = ContextVar("journals", default=())
+_HELD_BY_OUTER_RUNS: ContextVar[tuple[Path, ...]] = ContextVar("journals", default=())
 
 BLOCKED_THREAD: ContextVar[int | None] = ContextVar("blocked thread", default=None)
 """The one that `rank_sync` holds up until this run ends."""
@@ -56,17 +56,17 @@ async def turn_at(journal: Path | None) -> AsyncIterator[None]:
         yield
         return
     path = journal.resolve()
-    held_up = path in _journals and _journals.get(path) == BLOCKED_THREAD.get()
-    if held_up or path in _HELD_BY_A_CALLER.get():  # Its holder cannot end before this run does.
-        raise in_use(journal)
+    blocks_its_holder = path in _journals and _journals.get(path) == BLOCKED_THREAD.get()
+    if blocks_its_holder or path in _HELD_BY_OUTER_RUNS.get():
+        raise in_use(journal)  # Its holder cannot end before this run does.
     # Polled, since the run that holds it may be on another thread's event loop.
     while not _claim(path):
         await anyio.sleep(_SECONDS_BETWEEN_TRIES)
-    token = _HELD_BY_A_CALLER.set((*_HELD_BY_A_CALLER.get(), path))
+    token = _HELD_BY_OUTER_RUNS.set((*_HELD_BY_OUTER_RUNS.get(), path))
     try:
         yield
     finally:
-        _HELD_BY_A_CALLER.reset(token)
+        _HELD_BY_OUTER_RUNS.reset(token)
         del _journals[path]
 
 

@@ -63,7 +63,7 @@ class TicketQueue:
         """Hand tickets to the lanes. True if it stopped only to let other tasks run."""
         queued = sum(len(lane.tickets) for lane in self.lanes.values())
         room = min(self._window - queued, _MOST_TICKETS - len(self._tickets))
-        for _ in range(min(room, _WINDOW)):
+        for _ in range(min(room, _WINDOW)):  # No more in one turn of the event loop.
             if (entry := next(self._expanding, None)) is None:
                 if not self._requests:
                     return False

@@ -61,7 +61,7 @@ class Resumption:
         self._finished_elsewhere: FinishedRun | None = None
 
     async def pick_up(self, reuse: Sequence[Path], *, retry_failed: bool) -> None:
-        """Decide which failures are due, take what other journals have, and fix the start."""
+        """Decide which failures are due, copy from other journals, and find where the job began."""
         job = self.job
         self.retry_failed = retry_failed
         self.history.offer_failures_again(asked=retry_failed or job.retries_are_free)
@@ -115,7 +115,7 @@ class Resumption:
         if out or not built_in or any(service.same_as for service in job.services):
             return None
         if not (finished := self.history.finished()):
-            # It was checked against its own journal, and all that it used has been copied here.
+            # Its results' ids mean nothing here. They were checked in its own journal, and copied.
             finished = self._finished_elsewhere and self._finished_elsewhere._replace(results=set())
         if not finished:
             return None

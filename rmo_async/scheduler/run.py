@@ -112,14 +112,14 @@ class Runner:
         return stepper
 
     def _repeat(
-        self, finished: FinishedRun, found: Sequence[Ticket], notes: Sequence[str]
+        self, finished: FinishedRun, stored: Sequence[Ticket], notes: Sequence[str]
     ) -> RunResult:
         """Return a finished job's result as it was saved."""
         if finished.has_its_votes:
             for oracle, draws in finished.verdicts:
                 self._run.ledger.accounts[oracle].spend.reused += draws
         else:
-            for ticket in found:
+            for ticket in stored:
                 self._votes.note(ticket)
         notes = [*dict.fromkeys([*notes, *finished.result.notes])]
         result = self._with_all_spending(replace(finished.result, notes=notes))
@@ -304,7 +304,8 @@ class Runner:
         every reply before it, however far it had asked ahead.
         """
         queue, batches = self._queue, self._batches.values()
-        if not self._caller.end_hold_if(queue.needs):  # A replay sends nothing until it must.
+        may_send = self._caller.end_hold_if(queue.needs)
+        if not may_send:  # A replay sends nothing until it must.
             return
         # An answer that comes late from a batch can find all its judge's workers refused money.
         if (refused := self._run.ledger.refused) and queue.waits_for_a_worker:
@@ -418,7 +419,7 @@ class Runner:
         }
         for ticket, ballots in (still_open | lookup.reopened).values():
             lookup.recount(ticket, ballots)
-            if self._method_returned:
+            if self._method_returned:  # Otherwise a task with no vote is left for the next run.
                 self._run.journal.end_submission(ticket.key)
 
     def _with_all_spending(self, result: RunResult) -> RunResult:
@@ -444,10 +445,10 @@ class Runner:
         if stopped != "interrupted" and (complaint := self._context.silent_supplier()):
             return "oracle-failed", complaint
         stopped, cause = how_it_ended(stopped, cause, self._votes.checks, all_proven=all_proven)
-        if stopped == "budget":
-            for name, pause in self._caller.pauses(_PROBES_OF_AN_OUTAGE).items():
-                return "oracle-failed", (
-                    f"Oracle {name!r} had been down for {pause.seconds:,.0f} seconds when the "
-                    f"budget ran out: {pause.cause}. {cause}"
-                )
+        if stopped == "budget" and (outages := self._caller.pauses(_PROBES_OF_AN_OUTAGE)):
+            name, pause = next(iter(outages.items()))
+            return "oracle-failed", (
+                f"Oracle {name!r} had been down for {pause.seconds:,.0f} seconds when the "
+                f"budget ran out: {pause.cause}. {cause}"
+            )
         return stopped, cause

@@ -55,7 +55,8 @@ class Settlement:
         else:
             call.move(WAITING)
             if call.key and isinstance(outcome, TryAgain) and may_hide_a_verdict(service, outcome):
-                journal.put_fault(call.key, service.name, journal.faults[call.key], hid=True)
+                count = journal.faults[call.key]  # Only batches add to it.
+                journal.put_fault(call.key, service.name, count, hid=True)
         if service.by_people or service.batcher:
             journal.end_submission(call.key)
         call.attempt = None
@@ -90,7 +91,8 @@ class Settlement:
                 flags |= RETRIED
             if score is None:
                 text = "The reply has no verdict for this oracle."
-                self._ledger.accounts[call.service.name].spend.failures += not first
+                if not first:  # Failures come last, so the call has brought no new verdict.
+                    self._ledger.accounts[call.service.name].spend.failures += 1
             result = journal.put_result(
                 key, service.name, name, score, text, flags, outcome.ballots, attempt
             )

@@ -16,7 +16,7 @@ class Interrupt:
 
     def __init__(self) -> None:
         self._signals = 0
-        self._tell: Callable[[], object] | None = None
+        self._notify_run: Callable[[], object] | None = None
 
     @contextmanager
     def on_signals(self) -> Iterator[None]:
@@ -40,12 +40,12 @@ class Interrupt:
                 run.stop("interrupted", "Interrupted.", abandon=self._signals > 1)
 
         loop = asyncio.get_running_loop()
-        self._tell = lambda: loop.call_soon_threadsafe(stop)
-        stop()
+        self._notify_run = lambda: loop.call_soon_threadsafe(stop)
+        stop()  # A signal may have come before the run began.
         try:
             yield
         finally:
-            self._tell = None
+            self._notify_run = None
 
     def _handle(self, number: int, _: object) -> None:
         # A terminal that closes sends SIGHUP twice, and nobody is there to be impatient.
@@ -55,5 +55,5 @@ class Interrupt:
         if self._signals > 2:
             # Something blocks the event loop, and nothing gentler can reach it.
             raise KeyboardInterrupt
-        if tell := self._tell:
-            tell()
+        if notify := self._notify_run:
+            notify()

@@ -33,7 +33,7 @@ class _Recall:
 
     def __init__(self, stored: "StoredVerdicts", last_result: float) -> None:
         self.items = stored.job.items
-        self.failed_texts = 0
+        self.met_a_failure = False
         self._stored, self.last_result = stored, last_result
 
     async def buy(self, service: Service, key: str, *_: object) -> str:
@@ -42,7 +42,7 @@ class _Recall:
         if not text:
             raise NoVerdict("It is not in the journal.")
         if text.total is None:
-            self.failed_texts += 1
+            self.met_a_failure = True
             raise NoVerdict("It failed.")
         self._stored.texts_used[service.name].add(text.id)
         return journal.text(text)
@@ -137,14 +137,15 @@ class StoredVerdicts:
 
     async def _look_up(self, request: Request, recall: _Recall) -> Ticket | None:
         ticket, journal = next(self._tickets.of(request)), self.journal
-        oracle, failed_texts = self.job.oracles[request.oracle], recall.failed_texts
+        oracle = self.job.oracles[request.oracle]
+        recall.met_a_failure = False
         try:
             if oracle.prepares:
                 await self._lookup.prepare(ticket, recall.prepare)
         except (NoVerdict, NotImplementedError):
             # A live model's failure to answer is its cells' failure.
             ticket.answer = journal.failure(self._lookup.unprepared_key(ticket), recall.last_result)
-            return ticket if ticket.answer and recall.failed_texts > failed_texts else None
+            return ticket if ticket.answer and recall.met_a_failure else None
         self._lookup.find(ticket, recall.last_result)
         if ticket.key in journal.submissions and recall.last_result == math.inf:
             return ticket
@@ -170,7 +171,7 @@ class StoredVerdicts:
                     if job.views[index].finite:
                         for case in self._cases(index, left, right).get(name.prompt, ()):
                             yield Request(index, left, right, case, shown=shown)
-                    elif name.draw is None:
+                    elif name.draw is None:  # An older format did not store the draw's number.
                         unnumbered[Request(index, left, right)] += 1
                     else:
                         draws, first = name.draws, name.draw
