@@ -157,9 +157,9 @@ def _uneven(ranking: Ranking, boards: Sequence[NamedBoard]) -> Iterator[tuple[fl
             (item, other) in best.ranking.separated and (other, item) in worst.ranking.separated
             for other in best.board.order
         ):
-            places = f"{_place(item, best)} and {_place(item, worst)}"
+            places = f"{_place(item, best)} but {_place(item, worst)}"
             name = shortened(item, NAME_LENGTH)
-            yield spread, f"{name} is {ordinal(overall)} overall, but {places}."
+            yield spread, f"{name} is {places}. It is {ordinal(overall)} overall."
 
 
 def _place(item: str, board: NamedBoard) -> str:

@@ -55,7 +55,8 @@ def check_document(result: CheckResult) -> list[Block]:
         ),
         Footnote(
             '"Per 1,000 answers" is the cost of showing the judge 1,000 answers once each. A '
-            "leaderboard shows each about four times in pairs, twice in groups, or once alone."
+            "leaderboard shows each answer to a judge of pairs about four times. That falls to "
+            "twice if the judge orders groups, and to once if it grades each answer alone."
         ),
     ]
 
@@ -188,7 +189,7 @@ def _disagreements(result: CheckResult) -> Iterator[Block]:
         other = _reference(result) if result.references else "the labels"
         yield Linked(
             f"{best} disagrees with {other} on {counted(len(found), 'pair')}. "
-            "Here are the clearest; check.json has every judge's, with their reasons.",
+            "Here are the clearest. check.json lists every judge's disagreements and reasons.",
             Target(judge=best, outcome="disagreed"),
         )
         rows = [
@@ -200,9 +201,9 @@ def _disagreements(result: CheckResult) -> Iterator[Block]:
             ]
             for x in found[:_MOST_DISAGREEMENTS]
         ]
-        headings = ["Prompt", "Labels prefer", "Judge prefers", "Labels"]
+        headings = ["Prompt", "Labels prefer", "Judge prefers", "Number of labels"]
         if result.references:
-            headings[1:] = f"{other} prefers", f"{best} prefers", "Verdicts"
+            headings[1:] = f"{other} prefers", f"{best} prefers", "Number of verdicts"
         yield Table(headings, rows, (0, 1, 2))
 
 

@@ -229,7 +229,7 @@ def _what_would_tell(ranking: Ranking, names: Names, leader: str, rivals: Sequen
             aim = pair if len(needs) > 1 or ranking.top else "show it"
             sentences.append(
                 f"If the gap is real, about {rounded_up(known[hardest]):,} prompts in all would "
-                f"{aim}, four times in five. To test it on more prompts, use rmo gate, which "
+                f"probably {aim} (an 80% chance). To test it on more prompts, use rmo gate, which "
                 "stays valid as you add them."
             )
     return " ".join(sentences)

@@ -27,7 +27,7 @@ def gate_document(result: GateDecision) -> list[Block]:
         *map(Alert, alerts),
         margin if gate.margin and not result.incomplete else "",
         _win_rate(result, gate),
-        _prompts_needed(result),
+        _prompts_needed(result, gate),
         *_tasks(gate),
         *_worst_prompts(gate),
         *wording.notes(result),
@@ -74,13 +74,16 @@ def _win_rate(result: GateDecision, gate: GateResult) -> str:
     return text
 
 
-def _prompts_needed(result: GateDecision) -> str:
+def _prompts_needed(result: GateDecision, gate: GateResult) -> str:
     if not result.prompts_needed or result.incomplete:
         return ""
     if needed := next(iter(result.prompts_needed.values())):
+        # Otherwise the forecast reads as a way to pass.
+        behind = gate.win_rate and gate.win_rate.value < 0.5 - gate.margin
+        warning = " On this score, expect the decision to be WORSE." if behind else ""
         return (
-            f"If the gap is real, about {rounded_up(needed):,} prompts in all would decide it, "
-            "four times in five. You can add them and run the gate again."
+            f"If the gap is real, about {rounded_up(needed):,} prompts in all would probably "
+            f"decide it (an 80% chance).{warning} You can add prompts and run the gate again."
         )
     return "The gap is too small to say how many prompts would decide it."
 

@@ -165,5 +165,5 @@ def caption(ranking: Ranking, rows: Sequence[table.Row]) -> str:
     if (hidden := len(ranking.order) - len(rows)) > 0:
         return f"And {hidden:,} more, which are in leaderboard.csv and in `ranking.order`."
     if any(row.left_out for row in rows):
-        return f"The rows in brackets only just missed the top {len(ranking.order):,}."
+        return f"The rows in brackets are the next best, outside the top {len(ranking.order):,}."
     return ""

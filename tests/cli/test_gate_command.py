@@ -83,13 +83,20 @@ def test_markdown_gives_the_decision_then_the_win_rate_tasks_and_worst_prompts(r
     )
     assert "20 prompts" in rate
     assert "95% interval" in rate
-    assert "prompts in all would decide it" in more
+    assert "prompts in all would probably decide it" in more and "WORSE" not in more
     assert tasks.index("maths") < tasks.index("chat")
     assert worst.count(r"\<b\>") == 5
     assert Path("rmo-out/gate.md").read_text() == outcome.out
     assert (
         json.loads(Path("rmo-out/gate.json").read_text())["gate"]["tasks"]["chat"]["win_rate"] == 1
     )
+
+
+def test_more_prompts_are_not_offered_as_a_way_to_pass_below_the_line(rmo):
+    settings = votes([(f"q{n}", "chat", "model_a" if n < 8 else "model_b") for n in range(20)])
+    assert "expect the decision to be WORSE" in gate(rmo, "new", "old", settings=settings).out
+    with_margin = gate(rmo, "new", "old", "--margin", "0.2", settings=settings).out
+    assert "probably decide it" in with_margin and "WORSE" not in with_margin
 
 
 def test_a_report_gives_the_last_gate_where_there_is_no_leaderboard(rmo):

@@ -48,9 +48,8 @@ def leaderboard(ranking):
 def test_new_prompts_lead_and_proofs_about_the_table_are_not_shown(shown):
     text = shown(on_new_prompts(ITEMS, prompts_needed={"b": 396}))
     assert "These 80 prompts can't tell a from b" in text
-    assert (
-        "about 400 prompts in all would show it, four times in five" in text and "rmo gate" in text
-    )
+    assert "about 400 prompts in all would probably show it (an 80% chance)" in text
+    assert "rmo gate" in text
     assert "1 a 80.0% 68.0–92.0% 1–2 1300 2 b 60.0% 48.0–72.0% 1–3 1100" in text
     assert "3 of 6 pairs told apart" in text
     assert "proven" not in text.lower() and "75.0" not in text
@@ -84,7 +83,7 @@ def test_an_item_with_no_verdict_is_unranked(shown):
 def test_near_ties_at_the_edge_of_the_top_are_named_and_listed(shown):
     text = shown(on_new_prompts(ITEMS, order=["a", "b"], top=2, prompts_needed={"c": 1234}))
     assert "These 80 prompts can't tell whether c should take the place of b." in text
-    assert "about 1,500 prompts in all would tell b from c" in text
+    assert "about 1,500 prompts in all would probably tell b from c" in text
     assert "(3) c 40.0%" in text and "(4)" not in text
 
 
@@ -388,8 +387,8 @@ BOARDS = {
 
 def test_first_on_one_criterion_and_last_on_another_is_said_above_the_table(shown):
     text = shown(on_new_prompts(ITEMS, boards=BOARDS))
-    said = "c is 3rd overall, but first on correctness and last on safety."
-    assert text.index(said) < text.index("80.0%") and text.count("overall, but") == 1
+    said = "c is first on correctness but last on safety. It is 3rd overall."
+    assert text.index(said) < text.index("80.0%") and text.count(" but last on ") == 1
 
 
 def test_each_board_says_what_it_can_and_no_more(shown):
@@ -421,7 +420,8 @@ def test_many_rivals_with_long_names_are_counted_and_get_one_forecast():
     headline, detail = conclusion(on_new_prompts(items, apart=4, prompts_needed=needed))
     assert headline == f"These 80 prompts can't tell {items[0]} from 4 others"
     assert f"gap to {items[1]} is too small" in detail
-    assert "about 1,000 prompts" in detail and f"from {items[2]}," in detail and "300" not in detail
+    assert "about 1,000 prompts" in detail and "300" not in detail
+    assert f"from {items[2]} (" in detail
 
 
 def test_a_result_is_brief_in_a_repr_and_reads_back_as_its_own_kind():
