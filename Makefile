@@ -38,6 +38,8 @@ bench: .venv/installed-dev
 	$(INSTALL) -e .
 	touch $@
 
+# The tests need many packages, which uv installs several times as fast.
 .venv/installed-dev: pyproject.toml | .venv/pyvenv.cfg
-	$(INSTALL) -e '.[dev]'
+	$(INSTALL) uv
+	$(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python -e '.[dev]'
 	touch $@ .venv/installed
