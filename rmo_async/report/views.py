@@ -52,7 +52,7 @@ def _leaderboard_document(ranking: Ranking) -> list[Block]:
         blocks += [table.leaderboard(ranking, rows), Footnote(wording.caption(ranking, rows))]
         blocks += [Footnote(wording.scales(ranking)), Footnote(wording.how_sure(ranking))]
     blocks += [wording.open_neighbours(ranking), *remarks(ranking), wording.summary(ranking)]
-    resumed = ranking.spent.calls != ranking.spent_to_date.calls
+    resumed = ranking.spent.reused or ranking.spent.calls != ranking.spent_to_date.calls
     blocks.append(this_runs_spend(ranking) if resumed else retries_and_failures(ranking.spent))
     return [*blocks, *boards.boards_document(ranking, _MOST_ROWS_OF_A_BOARD)]
 
