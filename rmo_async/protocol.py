@@ -62,8 +62,8 @@ class Request(NamedTuple):
 class Reply(NamedTuple):
     """The answer to one request.
 
-    A group loses items if it is too long, or if a model fails to write its answer. Two groups can
-    so become the same call. The first gets the verdict, and the other neither verdict nor failure.
+    A group loses items if it is too long, or if a model fails to write its answer. If two groups
+    end up as the same call, the first gets the verdict, and the other neither verdict nor failure.
     """
 
     request: Request
@@ -108,7 +108,7 @@ class Step(NamedTuple):
 class RunEnded(Exception):
     """Thrown into a method when the budget, the user or a dead oracle ends the run.
 
-    `replies` is the unbroken run of finished replies that the method hasn't seen, which can be
+    `replies` has those that the method hasn't seen, up to the first that is not in yet. They can be
     fewer or more than it waits for. A method may catch this and return a last estimate.
     Otherwise the one that it published stands.
     """
@@ -123,8 +123,8 @@ class Estimate(LeaderboardFindings, RunFindings):
     order: Sequence[int]
     """Best first. With `Problem.top`, only the first `top` count."""
     proven: Collection[Pair] = ()
-    """(better, worse). The scheduler closes these under transitivity, unless they are head-to-head
-    wins and `Problem.finite`: a real table of verdicts has cycles."""
+    """(better, worse). The scheduler adds what follows by transitivity. It does not for
+    head-to-head wins on a finite table, since real verdicts have cycles."""
     too_close: Collection[Pair] = ()
     """Unproven pairs whose difference is within the tolerance, or exactly zero."""
     undecidable: Collection[Pair] = ()

@@ -44,7 +44,7 @@ _CHANGES = {
     "collected": "UPDATE submissions SET reply = ? WHERE key = ?",
     "submission ended": "DELETE FROM submissions WHERE key = ?",
 }
-# Nothing that was paid for is lost with these, so a full disk's spare space leaves them out.
+# When the disk is full, these are left out of the spare space. They hold nothing that was paid for.
 _REBUILT = {"vote", "used", "standings", "text"}
 _ANSWERED = "attempts WHERE service = ? AND outcome = 'ok'"
 
@@ -226,12 +226,12 @@ class Journal(MemoryJournal):
         return self.value(f"SELECT {name} FROM results WHERE id = ?", result.id)
 
     def calls_up_to(self, last_result: float, last_vote: float) -> list[StoredCall]:
-        """Every call up to that result, and then the votes that no call's name leads to.
+        """Every call up to that result, and then each vote that is not named as its call was.
 
-        Those needed no call, or were found under other names, as when a model has been renamed.
+        Such a vote needed no call, or was found under other names, as after a model was renamed.
         """
         calls = self._calls("id <= ? AND call IS NULL", last_result)
-        free = self.rows(
+        votes = self.rows(
             "SELECT oracle, v.left_item, v.right_item, v.prompt, NULL, v.shown "
             "FROM votes AS v LEFT JOIN results AS own ON own.id = result "
             "WHERE v.id <= ? AND coalesce(case_id, v.prompt) NOT NULL AND own.shown IS NULL "
@@ -240,7 +240,7 @@ class Journal(MemoryJournal):
             last_vote,
         )
         return calls + [
-            StoredCall(row[0], CallName.from_columns(*row[1:]), None, False) for row in free
+            StoredCall(row[0], CallName.from_columns(*row[1:]), None, False) for row in votes
         ]
 
     def calls_behind(self, results: Iterable[int]) -> list[StoredCall]:
@@ -497,7 +497,7 @@ class Journal(MemoryJournal):
 
 
 def _hash_of(vote: Row) -> int:
-    # Python gives -1 the hash of -2, and either can be a grade.
+    # Votes are matched by hash alone, and hash(-1) == hash(-2), so grades of -1 are marked apart.
     return hash((vote, -1 in vote and tuple(column == -1 for column in vote)))
 
 

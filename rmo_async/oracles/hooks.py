@@ -1,4 +1,4 @@
-"""An oracle's optional hooks that describe it, by job. Each has a default, and none is async."""
+"""The optional hooks that describe an oracle, by purpose. Each has a default, and none is async."""
 
 import math
 from collections.abc import Collection, Hashable, Iterable, Sequence
@@ -88,7 +88,7 @@ class Keys(Cases):
     def contents(self, items: Sequence[str]) -> object:
         """A value whose `repr` changes when the table of cells does, which makes a new job.
 
-        A method is told of the verdicts that earlier jobs bought. This default looks at a sample.
+        A new job still reuses stored verdicts. This default looks at a sample of the cells.
         """
         pairs = [(left, right, self.cases(left, right)) for left, right in pairwise(items[:50])]
         sample = (

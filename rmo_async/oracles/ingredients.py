@@ -40,7 +40,7 @@ SOURCE, DECLARED = "its source", "depends_on"
 _MOST_PARTS, _MOST_KEYS, _DEEPEST = 50_000, 64, 12
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _PLAIN = str, bytes, Number, type(None), range, PurePath, Enum, np.generic, re.Pattern, date
-# A new key is no new oracle. Not any "_token", which may well be a judge's "yes_token".
+# A new API key doesn't change an oracle. Only some tokens match, as a "yes_token" is no secret.
 _SECRET = re.compile(
     r"((^|[-_ ])(api[-_]?key|secret|password|credentials?|authorization)"
     r"|(^| |(access|api|auth|hf)[-_])token)$",

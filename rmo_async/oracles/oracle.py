@@ -43,7 +43,7 @@ class RunContext(Protocol):
 
     @property
     def stopped(self) -> Stopped | None:
-        """Why the run is ending. It is set before waiting calls are cancelled, and `close`."""
+        """Why the run is ending. Set before open calls are cancelled, and before `close`."""
 
     def calls_left(self, oracle: "Oracle") -> int | None:
         """The most verdicts that it can still be paid for, open calls included. None: no limit."""

@@ -246,7 +246,7 @@ class Caller:
         except anyio.get_cancelled_exc_class():
             if anyio.current_effective_deadline() == -math.inf:  # The run has cancelled it.
                 raise
-            # It awaited something that another task cancelled. Passed on, this would end a worker.
+            # It awaited something that another task cancelled. Raising would end this worker.
             return TryAgain("the call was cancelled, though the run was not")
         except Exception as error:
             return error
@@ -254,7 +254,7 @@ class Caller:
             del self._deadlines[scope]
 
     def _set_timer(self, deadline: float) -> None:
-        """One timer serves all calls. One for each would be a tenth of a call's cost."""
+        """One timer serves all calls. A timer for each would be a tenth of a call's overhead."""
         if self._timer:
             self._timer.cancel()
         self._next_deadline = deadline

@@ -40,7 +40,7 @@ _PATIENCE_IF_NEVER_ANSWERED = 0.2
 
 @dataclass
 class _FaultStreak:
-    """A service's faults since the last reply to a call that left after the first of them."""
+    """A service's faults in a row. A reply ends it only if its call left after the first fault."""
 
     began_at_attempt: int
     faults: int = 0
@@ -66,8 +66,8 @@ class _ServiceState:
         self.alone = anyio.Lock(fast_acquire=True)
 
     def must_go_alone(self, call: Call) -> bool:
-        """The first call does, to find out the price. So do a cell's last attempts, so that a
-        prompt that crashes the server cannot fail another."""
+        """Such calls are sent one at a time: any call while the price is unknown, and a cell's last
+        attempts, so that a prompt that crashes the server cannot fail another."""
         return self.price_unknown or call.faults >= self._faults_to_go_alone
 
     @property

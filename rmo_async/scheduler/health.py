@@ -16,7 +16,7 @@ _Z_95 = 1.96
 
 
 class HealthCheck:
-    """Tell it of answers in the order asked: failures come back first, and would seem the rule."""
+    """Add answers in the order asked. Failures come back sooner, and would look too common."""
 
     def __init__(self, oracle: Oracle) -> None:
         self._oracle = oracle
@@ -24,8 +24,8 @@ class HealthCheck:
         self.free_ties = 0
         self._failures = Counter[str]()
         self._first: defaultdict[tuple[int, int], list[float]] = defaultdict(lambda: [0.0, 0])
-        self._longer = [0.0, 0]
-        self._decisiveness = 0.0
+        self._longer = [0.0, 0]  # The longer answers' total score, and their number.
+        self._decisiveness = 0.0  # The sum of |2 · score − 1|.
         self._failures_ahead = self._failures_in_a_row = 0
 
     def add_verdict(
@@ -47,7 +47,7 @@ class HealthCheck:
             self._ties += 1
             return
         self._decisiveness += abs(2 * score - 1)
-        first = self._first[pair]
+        first = self._first[pair]  # The wins of the item shown first, and the untied votes.
         first[0] += score > 0.5
         first[1] += 1
 

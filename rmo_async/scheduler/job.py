@@ -142,7 +142,7 @@ class Job:
 
     @property
     def retries_are_free(self) -> bool:
-        """A service may lack a cap only if it bills nothing. People are paid only for a vote."""
+        """A service with no cap is free, or it would be refused. People are paid only for votes."""
         return all(one.by_people or not self.is_capped(one) for one in self.services)
 
     @property
@@ -187,7 +187,7 @@ class Job:
     def everything(
         self, measured: Mapping[str, float] | None = None
     ) -> tuple[int | None, float | None]:
-        """The calls and dollars that judging every cell of the target takes, where known.
+        """The calls and dollars that judging every cell that counts would take, where known.
 
         An oracle's `measured` price, by name, replaces its own guess. Each order of a pair is a
         cell, and a call that shows several answers judges several.

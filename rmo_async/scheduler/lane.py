@@ -22,9 +22,9 @@ from rmo_async.scheduler.run_state import RunState
 
 # A ticket is overdue once it has taken this many times as long as nine in ten of the recent ones.
 _TIMES_THE_USUAL, _RECENT = 1.5, 64
-# An oracle that works in this process gets at least this long, so that one seed gives one result.
+# An in-process oracle's call is never overdue sooner than this, so that one seed gives one result.
 _SECONDS_IN_PROCESS = 2.0
-# Any oracle is treated so until this many calls are timed, and for good once a call is this quick.
+# Any oracle counts as in-process until this many calls are timed, and for good if one is this fast.
 _FEWEST_TIMED_CALLS, _QUICKEST_REMOTE_SECONDS = 16, 0.01
 
 PREPARING: ContextVar[int] = ContextVar("preparing", default=-1)

@@ -133,7 +133,7 @@ class Ledger:
     ) -> None:
         """This run takes over the `submitted` attempts of earlier ones.
 
-        `shared` has the caps that concurrent runs draw on too, by service, or None for the run's.
+        `shared` has the caps that concurrent runs draw on too, by service. The run's is under None.
         """
         self._before, attempts = dict(before), list(submitted)
         for attempt in attempts:  # Taken off the earlier spend here, and charged to this run below.

@@ -19,7 +19,7 @@ from rmo_async.scheduler.votes import VoteRecorder, reply_to
 
 # At most about this many tickets wait for a worker, so memory is flat however much a method asks.
 _WINDOW = 1024
-# Batches take their calls at once, so this is the largest round.
+# A batch's tickets don't wait for a worker, so only this limits the size of a round of batches.
 _MOST_TICKETS = 250_000
 
 

@@ -103,7 +103,7 @@ class Resumption:
         self.identities.write()
 
     async def stored_now(self) -> list[Ticket]:
-        # Once a run of this job has searched for verdicts under other names, its votes name them.
+        # A job searches for renamed verdicts once. After that, its stored votes lead to them.
         return await self.stored.now(search=self._has_copies or not self.history.has_votes())
 
     async def saved_result(self) -> tuple[FinishedRun, list[Ticket]] | None:
@@ -111,11 +111,11 @@ class Resumption:
         job, journal = self.job, self.journal
         # A user's method may have been edited, and a check's requests are no part of its job.
         built_in = is_built_in(type(self.method).__module__) and self._kind != "check"
-        out = any(not one.collected for one in journal.submissions.values())
-        if out or not built_in or any(service.same_as for service in job.services):
+        in_batches = any(not one.collected for one in journal.submissions.values())
+        if in_batches or not built_in or any(service.same_as for service in job.services):
             return None
         if not (finished := self.history.finished()):
-            # Its results' ids mean nothing here. They were checked in its own journal, and copied.
+            # A reused journal's run has that journal's result ids, which were checked there.
             finished = self._finished_elsewhere and self._finished_elsewhere._replace(results=set())
         if not finished:
             return None

@@ -160,8 +160,8 @@ class Runner:
         if (seconds := self._run.job.seconds) is None:
             return
         deadline, cause = self._monitor.started + seconds, f"The {seconds:g} seconds are up."
-        # A call cut off by the deadline is paid for and lost. So sending stops early, by the time
-        # of the slowest call in the first three quarters of the run, but by a quarter at most.
+        # A call cut off by the deadline is paid for and lost. So three quarters of the way
+        # through, we look at the slowest call so far, and stop sending that long before the end.
         await anyio.sleep_until(deadline - seconds / 4)
         await anyio.sleep_until(deadline - self._caller.slowest_call)
         self._run.stop("budget", cause)
@@ -307,7 +307,7 @@ class Runner:
         may_send = self._caller.end_hold_if(queue.needs)
         if not may_send:  # A replay sends nothing until it must.
             return
-        # An answer that comes late from a batch can find all its judge's workers refused money.
+        # A ticket that is back from a batch may get no worker, if they all wait for money.
         if (refused := self._run.ledger.refused) and queue.waits_for_a_worker:
             _, cause = refused
             self._run.stop("budget", cause)

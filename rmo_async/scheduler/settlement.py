@@ -78,7 +78,7 @@ class Settlement:
     def _store(self, call: Call, outcome: CheckedOutcome) -> StoredResult:
         """One row for each pair and oracle. The first also holds the call's reasons and cost."""
         journal, first = self._journal, None
-        # Read now, since a row that fails below may have the call's own key.
+        # Check this first: the loop may store a failure under the call's own key.
         call_failed_before = call.key in journal.failed_before
         for service, key, name, score in self._rows(call, outcome.scores):
             # A stored verdict is kept. Only people's is replaced, after a voter is excluded.

@@ -54,7 +54,7 @@ class Separation:
         # As in a score test, we want the variance that the pair would have if its gap were 0, and
         # take the larger of two estimates.
         # 1. A difference of scores has a variance of at most 1 − gap², which is 1 with no gap. So
-        #    we divide by that, or by four standard errors if more, since the gap is uncertain.
+        #    we divide by 1 − gap², with a floor of four standard errors as the gap is uncertain.
         # 2. `_skews` says how fast the variance changes with the gap, so we follow that line to 0.
         variances = np.max(list(map(gap_variances, covariances)), axis=0) + 1e-24
         largest_possible = np.maximum(1 - self._gaps**2, 4 * np.sqrt(variances))
@@ -80,7 +80,7 @@ class Separation:
             self.withheld &= ~self.separated
 
     def intervals(self) -> Floats:
-        """The low and high ends for each mean alone, wide enough to hold three intervals."""
+        """The low and high ends for each mean alone: the outermost of three kinds of interval."""
         count, (falls, rises), means = np.maximum(self.counts, 1), self.worst_shifts, self.means
         t_squared = t_quantile(count, self._delta) ** 2
 

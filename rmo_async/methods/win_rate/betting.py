@@ -91,7 +91,7 @@ class Bets:
         """`lowest` and `highest` are each item's P, with failed cells lost and with them won."""
         item, opponent, z = surprises
         ladder, rungs, stakes, size = self._ladder, self._rungs, self._stakes, len(lowest) + 1
-        # The floor touches only rungs that this draw's items never use.
+        # The clip keeps every logarithm finite. It binds only on rungs too high for this draw.
         logs = np.log1p(np.maximum(z[:, None] * ladder, -_MOST_AT_RISK))
         everyone = np.arange(size)
         # z counts in the bets that `item` beats anyone, and that anyone beats `opponent`.

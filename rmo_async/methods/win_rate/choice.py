@@ -68,8 +68,8 @@ def most_informative(
     picks_per_sheet = 1 + ceil(2 * count / max(table.prompts, 1))
     # Each prompt makes its picks alone, so all might pick the same uncertain item, though each pick
     # makes the next worth less. So each prompt lowers each item's importance by a random amount, as
-    # if other prompts had picked it first. Their picks can shrink only the part of its error that
-    # comes from the shared mean, and matter less the more verdicts it has.
+    # if other prompts had picked that item first. Other prompts can shrink only the error that
+    # comes from the shared mean, and they matter less to an item that has many verdicts.
     verdicts = 1 + np.bincount(filled.rows.sides.ravel(), minlength=table.size)
     picking_prompts = min(count, table.prompts)
     crowding = filled.share_from_mean * picking_prompts / verdicts

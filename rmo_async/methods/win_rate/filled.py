@@ -182,8 +182,8 @@ class FilledTable:
         self.misfit = float(np.average(misfits, weights=self.variance.sum(axis=(1, 2)) + 1e-300))
         """The squared residuals, over the variances that the model predicted."""
 
-        # Half of the correction to a win rate counts as a further standard error. The cap is the
-        # error variance of using each route's mean verdict instead, if a verdict's variance were 1.
+        # Half of the correction to a win rate counts as a further standard error. It is capped at
+        # the error of using no model: each route's mean verdict, with a variance of 1 / verdicts.
         by_pair = self._corrections.sum(axis=0)
         by_item = by_pair.sum(axis=1) - by_pair.sum(axis=0)
         routes = (rows.oracle * size + rows.left) * size + rows.right

@@ -82,9 +82,9 @@ def precision_goal(filled: FilledTable, delta: float, *, amended: bool) -> Goal 
     if max(mean_excess, *map(np.max, excesses)) <= 1:
         return None
 
-    # Each aim counts in `importance` by its *need*, which is its excess less a threshold. That is
-    # 0.9, but while the mean's aim is unmet, the other aims' threshold is twice the mean's excess,
-    # since calls for the mean serve them too.
+    # Each aim counts in `importance` by its *need*, which is its excess less 0.9. While the mean's
+    # aim is unmet, the other aims subtract twice the mean's excess instead, since calls for the
+    # mean serve them too.
     threshold = 2 * mean_excess if mean_excess > 1 else 0.9
     power_need, item_needs, gap_needs = (np.maximum(one - threshold, 0) for one in excesses)
     # The aims for the mean and for power stand for all the items at once.
@@ -176,8 +176,8 @@ def _power_weights(
     # One pair, counted both ways, is added so that the loss allowed is never zero.
     weights = at_threshold * threshold / (_LOST_PAIRS * (ndtr(distance).sum() + 2) * gap_sampling)
     # Where many pairs lie near the threshold, saving them would take most of the table. So if this
-    # aim asks for more than the most precision allowed, its weights are cut. The exponent is above
-    # 1, so the more it asks for, the less it gets.
+    # aim asks for more than the most precision allowed, its weights are cut. With an exponent above
+    # 1, the further the aim goes past that limit, the less precision it ends up asking for.
     excess = (weights * gap_variances(filled.error_covariance)).sum()
     times_as_precise = max(excess / max(mean_excess, 1e-100), 1e-9)
     return np.asarray(weights * min(1, (_MOST_PRECISION_FOR_POWER / times_as_precise) ** 1.5))

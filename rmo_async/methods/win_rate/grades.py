@@ -36,7 +36,7 @@ class KnownGrades:
                 if np.isnan(known.grades[[left, right]]).any():
                     known.verdicts[left, right] = reply.with_retried().total
 
-    def determine(self, cell: Cell) -> bool:
+    def has_both(self, cell: Cell) -> bool:
         """Whether both of the cell's answers have their grades."""
         oracle, left, right, position = cell
         if not (view := self._table.views[oracle]).grades:

@@ -185,7 +185,7 @@ class Proofs:
         # Part of the width between a gap's bounds is permanent, as it comes from failed and missing
         # cells. Calls narrow only the rest. A pair is given up once the rest is at most half the
         # tolerance, or is within both the tolerance and the permanent part.
-        # `worst_shifts` counts `missing` once, but it widened the bounds at both ends.
+        # `missing` widened both ends of the bounds above, and `worst_shifts` counts it only once.
         by_item = np.add(*filled.worst_shifts()) + missing[:-1]
         width, permanent = -(self.lead + self.lead.T), by_item[:, None] + by_item
         futile = width - permanent <= np.clip(permanent, tolerance / 2, tolerance) + _ROUNDING

@@ -61,8 +61,8 @@ class Rounds:
     ) -> Plan:
         """A round of so many `calls`, or with None, of as many as the goal calls for."""
         table = filled.table
-        # Rounds are sized by the number of answers, and some tables have few or none. So it is
-        # raised to half the verdicts so far, and to what makes a usual round 48 calls.
+        # Rounds are sized by the number of answers, but some tables have few or none. So we count
+        # at least half the verdicts so far, and at least enough for a usual round of 48 calls.
         answers = max(table.size * table.prompts, filled.rows.size / 2, 48 / _USUAL_ROUND)
         round_size = calls or self._largest(filled, goal, answers)
         busy = np.zeros((table.sheet_count, table.size))
@@ -81,16 +81,16 @@ class Rounds:
         random_share = min(max(goal.random_share, distrust), 1)
         wanted = round(round_size * (1 - random_share))
         slots = slots.take(slice(wanted))
-        # `random_share` is a share of the cost, so cheap chosen cells come with fewer draws. But
-        # the chosen cells may all be a helper's, while draws go only to oracles that have a
-        # weight. So the draws are not cut until every item has a verdict that counts.
+        # `random_share` is a share of the cost, so cheap chosen cells come with fewer draws. That
+        # cut waits until every item has a verdict that counts. Draws ask for such verdicts,
+        # while the chosen cells may all be a helper's.
         all_judged = filled.sample.effective_counts[filled.scope.field].all()
         price = self._prices[slots.oracle].mean() if slots.size and all_judged else 1
         # Draws also take the place of any cells that could not be chosen.
         return Plan(slots, round_size * random_share * price + wanted - slots.size)
 
     def draw_rates(self, filled: FilledTable, priority: Floats, count: float) -> Floats:
-        """For `at_random`. An oracle's is its noise over the root of its price (Neyman's rule)."""
+        """For `at_random`. An oracle's rate goes as √(variance / price), by Neyman's rule."""
         noise = filled.variance.sum(axis=(1, 2)) / (filled.unasked.sum(axis=(1, 2)) + 1e-300)
         effort = np.sqrt(np.maximum(noise, noise.max() / 4) / self._prices)
         rates = effort[:, None, None] * np.maximum(priority[:, None], priority)

@@ -31,7 +31,7 @@ _LEAST_EXCESS_FOR_ANOTHER_BATCH = 1.75
 
 class Run:
     def __init__(self, problem: Problem, look_ahead: float, *, stored_is_own: bool = False) -> None:
-        """With `stored_is_own`, stored verdicts don't make the job amended. `Groups` sets it."""
+        """`stored_is_own` says that this job bought `problem.stored`, as it does in `Groups`."""
         self._problem = problem
         self._table = table = Table(problem)
         self._verdicts, self._grades = Verdicts(table), KnownGrades(table)
@@ -90,8 +90,8 @@ class Run:
         return final_estimate(self._problem, self._boards[0], self._proofs)
 
     def excesses(self) -> list[float]:
-        """How many times too large the error is, among the items that have verdicts. There is one
-        for the whole table, and then one for each criterion. It is 0 if the goal is met."""
+        """How many times too large the error is, on the whole leaderboard and then on each
+        criterion's. Only items that have verdicts count. It is 0 where the goal is met."""
         self._fit(final=True)
         return [goal.excess if (goal := self._goal(one)) else 0 for one in self._boards]
 
@@ -141,8 +141,8 @@ class Run:
             wanted = board is self._boards[0] and open_pairs.any()
             return proof_goal(board, open_pairs, for_the_top=bool(top)) if wanted else None
 
-        # A run may also stop once each win rate ± 2 standard errors is no wider than the tolerance,
-        # if `Proofs` has no pair left open, or if an unlimited oracle keeps the table from filling.
+        # If `Proofs` has no pair left open, or an unlimited oracle keeps the table from filling, it
+        # is enough that each win rate ± 2 standard errors is no wider than the tolerance.
         decided = not open_pairs.any() and not problem.style_control
         unlimited = board.unasked[~self._table.finite].any()
         precise = np.diag(board.error_covariance).max() <= (tolerance_of(problem) / 4) ** 2
@@ -285,7 +285,7 @@ class Run:
                 self._overdue.add(cell)
 
     def _is_known(self, cell: Cell) -> bool:
-        return cell in self._verdicts or self._grades.determine(cell)
+        return cell in self._verdicts or self._grades.has_both(cell)
 
     def _is_visible(self, cell: Cell) -> bool:
         """Whether the model may see the cell's stored verdict."""

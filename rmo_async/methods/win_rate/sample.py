@@ -55,8 +55,8 @@ def sample_of(filled: "FilledTable") -> Sample:
     influence -= influence.sum(axis=0) / max(len(influence), 1)
 
     # Deviations are taken from a pair's own mean, so they are too small where it has few cells.
-    # A cell's variance is at most weight² / 4, and a share of weight / pair_weight (its leverage)
-    # is hidden in this way. That product is added back for each cell.
+    # The share of a cell's variance that is lost is its leverage, weight / pair_weight. That
+    # variance is at most weight² / 4, so each cell adds back leverage × weight² / 4.
     cell_weight = scope.totals.sum(axis=0) / np.maximum(scope.counts, 1)
     hidden = laplacian(cell_weight**3 * scope.counts / scope.pair_weight / 4)
     effective_counts = observations.effective_counts()

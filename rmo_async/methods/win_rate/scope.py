@@ -67,8 +67,8 @@ class Scope:
 
     @property
     def fingerprint(self) -> list[int]:
-        """All that can change the win rates' meaning within a job: the number of sheets, which
-        pooling changes, and then the items that are left out."""
+        """All that can change the win rates' meaning within a job: the number of sheets (a run
+        with another budget may pool them, or stop pooling), and then the items left out."""
         return [len(self.sheets), *np.flatnonzero(~self.field).tolist()]
 
     def cells(self, sheets: Ints) -> tuple[Floats, Floats]:

@@ -105,8 +105,8 @@ def _games(filled: FilledTable, field: Ints) -> tuple[Games, Ints, Floats] | Non
     # Only judged answers' styles are used. Whether the others have arrived depends on timing.
     answers, shape = rows.sheet * size + rows.sides, (table.sheet_count, size)
     times = sums_at(answers, np.ones(answers.shape), shape)
-    usual = np.stack([sums_at(answers, x, shape) for x in styles.transpose(2, 0, 1)], axis=-1)
-    usual /= np.maximum(times, 1)[..., None]
+    per_answer = np.stack([sums_at(answers, x, shape) for x in styles.transpose(2, 0, 1)], axis=-1)
+    per_answer /= np.maximum(times, 1)[..., None]
     parts = _other_cells(filled, times > 0, judged)
     sheet, oracle, left, right = parts[:4].astype(np.intp)
     weight, score, unseen_slope = parts[4:]
@@ -118,7 +118,7 @@ def _games(filled: FilledTable, field: Ints) -> tuple[Games, Ints, Floats] | Non
     shift = regression_weight * (rows.score - filled.held_out.mean[judged]) / (information + 1e-300)
     augmentation = shift * np.bincount(oracle, unseen_slope, len(table.views))[rows.oracle]
     weight = np.append(filled.row_weight[judged], weight)
-    styles = np.concatenate((styles, usual[sheet, np.stack((left, right))]), axis=1)
+    styles = np.concatenate((styles, per_answer[sheet, np.stack((left, right))]), axis=1)
     places = np.cumsum(filled.scope.field) - 1
     games = Games(
         len(field),
