@@ -119,7 +119,7 @@ def _replaying(progress: Progress) -> bool:
 
 def _activity(progress: Progress) -> str:
     if _waiting(progress):
-        return "Stopping once the calls under way end (Ctrl-C again abandons them)"
+        return "Stopping once the calls under way end (pressing Ctrl-C twice abandons them)"
     minutes, seconds = divmod(int(progress.ranking.seconds), 60)
     doing = "Reading earlier verdicts" if _replaying(progress) else "Judging"
     if progress.paused.keys() >= progress.ranking.health.keys() and progress.paused:

@@ -93,8 +93,8 @@ def _answer(result: CheckResult) -> Iterator[Block]:
         yield f"It {agrees}. Its lead is large enough that you can expect it on new prompts."
     if ceiling := result.labellers.agreement:
         yield (
-            f"Two labellers agree {percent(ceiling.value)} of the time{where}. A judge can "
-            "do better than that only by siding with their majority."
+            f"Two labellers agree {percent(ceiling.value)} of the time{where}. Don't "
+            "expect a judge to do much better than that."
         )
     else:
         yield "No pair has two people's labels, so there is no figure for how often people agree."
@@ -124,7 +124,7 @@ def _answer_without_labels(result: CheckResult) -> Iterator[Block]:
                 f"{name} agrees with {standard} {percent(ours.value)} of the time, and {standard} "
                 f"agrees with itself {percent(theirs.value)} of the time."
             )
-        yield f"The kappa of {name} minus that of {standard} is {_kappa(gap)}."
+        yield f"Using {name} in place of {standard} changes kappa by {_kappa(gap)}."
     yield (
         f"With no labels, the verdicts of {reference} stood in for them. So a judge that shares "
         "its mistakes looks good here, and one that avoids them looks bad. Only labels can tell."

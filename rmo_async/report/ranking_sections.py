@@ -133,8 +133,8 @@ def _quality_against_cost(ranking: Ranking, items: Sequence[str], cut: str) -> I
     )
     yield Footnote(
         "A dot's number is the model's rank, and its line is the interval of its win rate. Higher "
-        "is better, and further left is cheaper or faster. A dot is filled if no model ranked "
-        f"above it is cheaper (or faster). {cut} {unpriced}"
+        "is better, and further left is cheaper or faster. A filled dot marks a good buy: every "
+        f"model ranked above it takes at least as much money (or time). {cut} {unpriced}"
     )
     yield SideBySide(found)
 
@@ -163,13 +163,14 @@ def _style(ranking: Ranking) -> Iterator[PageBlock]:
     yield Footnote(
         "Judges often favour long or heavily formatted answers. The style-controlled rating is "
         "what an item would get if both answers always had the same length and Markdown. Longer "
-        "answers can be better ones, so neither rating is the truth."
+        "answers can be better ones, so neither rating is the truth. The table shows what an "
+        "answer gains when a feature rises by one standard deviation."
     )
     rows = [
         [feature.replace("_", " "), f"{x.value:+.0f}", f"{x.low:+.0f} to {x.high:+.0f}"]
         for feature, x in ranking.style.coefficients.items()
     ]
-    yield Table(["Feature, one standard deviation more", "Rating points gained", "Interval"], rows)
+    yield Table(["Feature", "Rating points gained", "Interval"], rows)
 
 
 def _proven(ranking: Ranking) -> Iterator[PageBlock]:

@@ -17,8 +17,8 @@ R = TypeVar("R", bound=RunResult)
 
 EXPLANATION = (
     "Seconds is the median time for a vote. Agreement is how often others chose the same answer, "
-    "out of the number of votes in brackets. A run asks about close calls, where everyone agrees "
-    "less, so compare people with each other."
+    "and the brackets say how many votes were compared. A run asks about close calls, where "
+    "everyone agrees less, so compare people with each other."
 )
 
 
@@ -82,5 +82,5 @@ def voters_html(voters: Mapping[str, Voter], open_tasks: Mapping[str, int]) -> s
     header, rows, _ = voters_table(voters)
     rows = [[*row, f"{open_tasks.get(name, 0):,}"] for name, row in zip(voters, rows, strict=True)]
     advice = 'To leave out a voter, stop the run, set exclude = ["name"], and run it again.'
-    blocks: list[Block] = [Table([*header, "Open to them"], rows), Footnote(EXPLANATION), advice]
+    blocks: list[Block] = [Table([*header, "Tasks waiting"], rows), Footnote(EXPLANATION), advice]
     return as_html(blocks)
