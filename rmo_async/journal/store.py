@@ -79,6 +79,8 @@ class StoredCall(NamedTuple):
     result: int | None
     """The call's first result, if it has one."""
     judged: bool
+    free: bool = False
+    """True if it is a verdict that needed no call."""
 
 
 class Journal(MemoryJournal):
@@ -232,7 +234,7 @@ class Journal(MemoryJournal):
         """
         calls = self._calls("id <= ? AND call IS NULL", last_result)
         votes = self.rows(
-            "SELECT oracle, v.left_item, v.right_item, v.prompt, NULL, v.shown "
+            "SELECT oracle, result IS NULL, v.left_item, v.right_item, v.prompt, NULL, v.shown "
             "FROM votes AS v LEFT JOIN results AS own ON own.id = result "
             "WHERE v.id <= ? AND coalesce(case_id, v.prompt) NOT NULL AND own.shown IS NULL "
             "AND own.call IS NULL AND (v.left_item, v.right_item, v.prompt) "
@@ -240,7 +242,8 @@ class Journal(MemoryJournal):
             last_vote,
         )
         return calls + [
-            StoredCall(row[0], CallName.from_columns(*row[1:]), None, False) for row in votes
+            StoredCall(oracle, CallName.from_columns(*name), None, judged=False, free=free)
+            for oracle, free, *name in votes
         ]
 
     def calls_behind(self, results: Iterable[int]) -> list[StoredCall]:

@@ -41,6 +41,14 @@ class Ticket:
     """When a worker took it up."""
     repeats_another: bool = False
     """True if its group was cut down to a call whose verdict another request has been given."""
+    follows: "Ticket | None" = None
+    """If its verdict needed no call, its oracle's last ticket before it that did need one."""
+
+    @property
+    def may_count(self) -> bool:
+        """A verdict that needs no call, such as a tie of identical answers, waits for the call
+        before it. Otherwise a run that is cut short would have far more than its share of them."""
+        return bool(self.answer and (self.follows is None or self.follows.answer))
 
     @property
     def observation(self) -> Hashable:

@@ -12,6 +12,7 @@ from rmo_async.protocol import Reply, Request, Step
 from rmo_async.scheduler.batches import BatchQueue
 from rmo_async.scheduler.call import Call
 from rmo_async.scheduler.caller import Caller
+from rmo_async.scheduler.free_verdicts import is_free
 from rmo_async.scheduler.lane import Lane
 from rmo_async.scheduler.queries import Ticket, Tickets
 from rmo_async.scheduler.run_state import RunState
@@ -53,7 +54,9 @@ class TicketQueue:
         self._not_given: dict[Ticket, None] = {}
         """Answers that are new to this run, until the method is given them."""
         self.passed_over: dict[Ticket, _Asked] = {}
-        """Tickets that were overdue, and whose replies will come out of order."""
+        """Tickets that were overdue, or follow one that is. Their replies come out of order."""
+        self._last_with_a_call: dict[int, Ticket] = {}
+        """For each oracle, among the tickets that have left the queue."""
 
     def ask(self, step: Step) -> None:
         self._patient = step.patient
@@ -83,20 +86,30 @@ class TicketQueue:
         While fewer than `pass_over_until` are ready, an overdue ticket is passed over.
         """
         tickets, ready = self._tickets, self._ready
-        for ticket in [one for one in reversed(self.passed_over) if one.answer]:
+        for ticket in [one for one in reversed(self.passed_over) if one.may_count]:
             if self._count(ticket, asked := self.passed_over.pop(ticket)):
                 ready.appendleft(asked)
         while tickets:
             ticket, asked = tickets[0]
-            if ticket.answer:
-                if self._count(ticket, asked):
-                    ready.append(asked)
-            elif len(ready) < pass_over_until and self.overdue_at() <= anyio.current_time():
-                self.passed_over[ticket] = asked
-            else:
+            if not ticket.answer and (
+                len(ready) >= pass_over_until or self.overdue_at() > anyio.current_time()
+            ):
                 break
             tickets.popleft()
+            if not self._take_in_order(ticket):
+                self.passed_over[ticket] = asked
+            elif self._count(ticket, asked):
+                ready.append(asked)
         return len(ready)
+
+    def _take_in_order(self, ticket: Ticket) -> bool:
+        """Call it on each ticket as it leaves the queue. True if its answer may be counted now."""
+        oracle = ticket.request.oracle
+        if is_free(ticket, self._lane_of[oracle].oracle):
+            ticket.follows = self._last_with_a_call.get(oracle)
+        else:
+            self._last_with_a_call[oracle] = ticket
+        return ticket.may_count
 
     def _count(self, ticket: Ticket, asked: _Asked) -> bool:
         """Count its answer. True if its request now has all of its answers."""
@@ -137,8 +150,8 @@ class TicketQueue:
 
     def never_given(self) -> list[Ticket]:
         """At the end, the answers that the method has not had, wherever they lie."""
-        behind = [one for one, _ in self._tickets if one.answer and self._votes.note(one)]
-        return [*self._not_given, *behind]
+        behind = [one for one, _ in self._tickets if self._take_in_order(one)]
+        return [*self._not_given, *filter(self._votes.note, behind)]
 
     @property
     def waits_for_a_worker(self) -> bool:

@@ -19,6 +19,7 @@ from rmo_async.oracles.faults import NoVerdict
 from rmo_async.oracles.oracle import Oracle, Query, RunContext
 from rmo_async.oracles.service import Service
 from rmo_async.protocol import Request
+from rmo_async.scheduler.free_verdicts import fair_share, is_free
 from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.lookup import Lookup
 from rmo_async.scheduler.queries import Ticket, Tickets, prompt_name, text_key
@@ -133,6 +134,11 @@ class StoredVerdicts:
             if not ticket.key or (request.cell, ticket.key) not in seen:
                 seen.add((request.cell, ticket.key))
                 found.append(ticket)
+        elsewhere, oracles = set(also), self.job.oracles
+        free = [x for x in found if is_free(x, oracles[x.request.oracle])]
+        if free := [ticket for ticket in free if ticket.request not in elsewhere]:
+            surplus = set(free).difference(fair_share(free, self.job, calls, unplaced))
+            found = [ticket for ticket in found if ticket not in surplus]
         return sorted(found, key=lambda one: one.result.id if one.result else math.inf)
 
     async def _look_up(self, request: Request, recall: _Recall) -> Ticket | None:
