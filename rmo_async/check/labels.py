@@ -117,7 +117,9 @@ def _from_journal(
         raise InputError(f"No one named {who!r} voted in {journal}. {suggest(who, voters)}")
     texts, samples = read_texts(journal), defaultdict[Hashable, list[str]](list)
     for id, prompt in data.prompts.items():
-        samples[_name(prompt.source_id)].append(id)
+        # If the voters' file had no ids, their votes name the prompt by its text.
+        for alias in {_name(prompt.source_id), _name("".join(prompt.turns[:1]))}:
+            samples[alias].append(id)
 
     def was_shown(id: str, item: str, text: int | None) -> bool:
         turns = data.answers.get(item, {}).get(id)

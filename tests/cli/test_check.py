@@ -1,5 +1,6 @@
 """`rmo check`, from the guide's settings, against judges on loopback."""
 
+import csv
 import json
 from pathlib import Path
 
@@ -177,3 +178,11 @@ def test_a_labeller_may_be_a_voter(rmo, server):
     assert "votes of 2 voters" in str(everyone["notes"]) and "'ana'" not in str(everyone)
     assert ben["judges"]["large"]["agreement"]["value"] == 19 / 20
     assert "Did you mean 'ben'" in rmo(*CHECK, "--labeller", "benn").err
+
+
+def test_votes_on_a_copy_of_the_answers_that_had_no_ids_are_matched_by_text(rmo, server):
+    rows = list(csv.DictReader(Path("answers.csv").read_text().splitlines()))
+    data = load_dataset([{x: row[x] for x in ("prompt", "model", "response")} for row in rows])
+    people = Scripted("people", data, lambda query: Verdict(1, ballots=[Ballot("ana", 1)]))
+    rank_sync(people.items, [people], tolerance=0, journal="votes/journal.db")
+    assert rmo("check", "--labels", "votes", "--json").json["pairs"] == len(data.prompts)

@@ -31,7 +31,7 @@ def test_the_terminal_the_report_and_the_files_give_the_same_figures_and_boards(
         assert float(row["win_rate_low"]) == round(rate["low"], 6)
         figures = f"{row['item']} {rate['value']:.1%} {100 * rate['low']:.1f}–{rate['high']:.1%}"
         assert figures in out and figures in section(html, "leaderboard").text
-    assert "poems 16 c is best" in out and "but first on maths and last on poems" in out
+    assert "poems 16 c is best" in out and "a is first on maths but last on poems" in out
     poems = saved["boards"]["poems"]
     assert rmo("report", "--board", "poems", "--json").json == poems
     assert saved["tasks"]["poems"]["c"] == poems["standings"]["c"]["win_rate"]["value"]

@@ -17,6 +17,7 @@ from rmo_async.methods.win_rate.standings import (
     with_new_prompts,
 )
 from rmo_async.methods.win_rate.style_control import with_style
+from rmo_async.methods.win_rate.table import Table
 from rmo_async.methods.win_rate.verdicts import MOST_FAILURES, counts_by_item
 from rmo_async.protocol import Estimate, Problem
 from rmo_async.results.findings import Board, Interval, Standing
@@ -42,7 +43,7 @@ def live_estimate(problem: Problem, filled: FilledTable, proofs: Proofs) -> Esti
     """The standings so far. It is cheap and has no side effects. Unjudged items come last."""
     field, values = np.flatnonzero(filled.scope.field), proofs.reconciled(filled.win_rates)
     shown = np.clip((values, np.minimum(proofs.low, values), np.maximum(proofs.high, values)), 0, 1)
-    scores, prompts = filled.head_to_head[np.ix_(field, field)], filled.table.prompts
+    scores = filled.head_to_head[np.ix_(field, field)]
     return Estimate(
         np.argsort(-np.where(filled.scope.field, values, -1), kind="stable").tolist(),
         list(pairs_of(proofs.proven)),
@@ -50,9 +51,14 @@ def live_estimate(problem: Problem, filled: FilledTable, proofs: Proofs) -> Esti
         list(pairs_of(np.triu(proofs.undecidable))),
         basis="win-rate",
         guarantee=_guarantee(problem),
-        prompts=prompts if prompts > 1 and problem.until == "stable" else None,
+        prompts=prompts_in_sample(problem, filled.table),
         standings=standings(problem.items, field, scores, shown[:, field]) if len(field) else {},
     )
+
+
+def prompts_in_sample(problem: Problem, table: Table) -> int | None:
+    """None unless the run's aim is a claim about new prompts."""
+    return table.prompts if table.prompts > 1 and problem.until == "stable" else None
 
 
 def final_estimate(problem: Problem, filled: FilledTable, proofs: Proofs) -> Estimate:

@@ -11,7 +11,7 @@ from rmo_async.methods.win_rate.choice import at_random, joined
 from rmo_async.methods.win_rate.filled import FilledTable
 from rmo_async.methods.win_rate.goals import Goal, precision_goal, proof_goal, top_goal
 from rmo_async.methods.win_rate.grades import KnownGrades, cells_to_grade_every_answer
-from rmo_async.methods.win_rate.leaderboard import final_estimate, live_estimate
+from rmo_async.methods.win_rate.leaderboard import final_estimate, live_estimate, prompts_in_sample
 from rmo_async.methods.win_rate.model import Model
 from rmo_async.methods.win_rate.proofs import BetLedger, Draws, Proofs, tolerance_of
 from rmo_async.methods.win_rate.rounds import USUAL_BATCHES, Rounds
@@ -76,7 +76,8 @@ class Run:
 
     def so_far(self) -> Estimate:
         if not self._boards:
-            return Estimate(range(self._problem.size), basis="win-rate")
+            prompts = prompts_in_sample(self._problem, self._table)
+            return Estimate(range(self._problem.size), basis="win-rate", prompts=prompts)
         return live_estimate(self._problem, self._boards[0], self._proofs)
 
     def conclude(self, late: Sequence[Reply] = ()) -> Estimate:
