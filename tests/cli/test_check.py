@@ -181,7 +181,9 @@ def test_a_labeller_may_be_a_voter(rmo, server):
 
 
 def test_votes_on_a_copy_of_the_answers_that_had_no_ids_are_matched_by_text(rmo, server):
-    rows = list(csv.DictReader(Path("answers.csv").read_text().splitlines()))
+    answers, wordy = Path("answers.csv"), ",Please think hard before you answer question number "
+    answers.write_text(answers.read_text().replace(",Q", wordy))
+    rows = list(csv.DictReader(answers.read_text().splitlines()))
     data = load_dataset([{x: row[x] for x in ("prompt", "model", "response")} for row in rows])
     people = Scripted("people", data, lambda query: Verdict(1, ballots=[Ballot("ana", 1)]))
     rank_sync(people.items, [people], tolerance=0, journal="votes/journal.db")
