@@ -4,6 +4,7 @@ import json
 import math
 import sqlite3
 import time
+from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
@@ -79,8 +80,6 @@ class StoredCall(NamedTuple):
     result: int | None
     """The call's first result, if it has one."""
     judged: bool
-    free: bool = False
-    """True if it is a verdict that needed no call."""
 
 
 class Journal(MemoryJournal):
@@ -234,7 +233,7 @@ class Journal(MemoryJournal):
         """
         calls = self._calls("id <= ? AND call IS NULL", last_result)
         votes = self.rows(
-            "SELECT oracle, result IS NULL, v.left_item, v.right_item, v.prompt, NULL, v.shown "
+            "SELECT oracle, v.left_item, v.right_item, v.prompt, NULL, v.shown "
             "FROM votes AS v LEFT JOIN results AS own ON own.id = result "
             "WHERE v.id <= ? AND coalesce(case_id, v.prompt) NOT NULL AND own.shown IS NULL "
             "AND own.call IS NULL AND (v.left_item, v.right_item, v.prompt) "
@@ -242,9 +241,17 @@ class Journal(MemoryJournal):
             last_vote,
         )
         return calls + [
-            StoredCall(oracle, CallName.from_columns(*name), None, judged=False, free=free)
-            for oracle, free, *name in votes
+            StoredCall(row[0], CallName.from_columns(*row[1:]), None, False) for row in votes
         ]
+
+    def votes_by_run(self) -> list[Row]:
+        """Each verdict's first run, as a count, and then its result, oracle, items and case."""
+        ends = sorted(last for (last,) in self.rows("SELECT max(last) FROM used GROUP BY run"))
+        votes = self.rows(
+            "SELECT id, result, oracle, left_item, right_item, case_id FROM votes "
+            "WHERE score NOT NULL AND case_id NOT NULL"
+        )
+        return [(bisect_left(ends, id), *vote) for id, *vote in votes]
 
     def calls_behind(self, results: Iterable[int]) -> list[StoredCall]:
         """The calls that gave these results."""

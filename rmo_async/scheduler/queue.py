@@ -12,7 +12,7 @@ from rmo_async.protocol import Reply, Request, Step
 from rmo_async.scheduler.batches import BatchQueue
 from rmo_async.scheduler.call import Call
 from rmo_async.scheduler.caller import Caller
-from rmo_async.scheduler.free_verdicts import is_free
+from rmo_async.scheduler.fair_sample import is_free
 from rmo_async.scheduler.lane import Lane
 from rmo_async.scheduler.queries import Ticket, Tickets
 from rmo_async.scheduler.run_state import RunState

@@ -56,6 +56,7 @@ class Resumption:
         self.given: list[Ticket] = []
         """The tickets from which `Problem.stored` was made."""
         self._due: list[Ticket] = []
+        self._lost: list[Ticket] = []
         self._memos = self.history.memos()
         self._has_copies = self.retry_failed = False
         self._finished_elsewhere: FinishedRun | None = None
@@ -87,6 +88,7 @@ class Resumption:
         copies = copy_results(results.union(*texts.values()), other.journal, self.journal)
         self._has_copies |= bool(copies)
         self.stored.known_elsewhere += [x.request for x in found if x.answer and not x.result]
+        self.stored.lost_elsewhere.update(ticket.request for ticket in other.stored.lost)
         for supplier, ids in texts.items():
             self.stored.texts_used[supplier].update(copies[id] for id in ids if id in copies)
         if saved and not self._finished_elsewhere:
@@ -139,6 +141,7 @@ class Resumption:
             problem = job.problem(job.affordable_calls, timed=job.seconds is not None)
             found = await self.stored_now()
             self._due = list(filter(self.lookup.is_due, found))
+            self._lost = self.stored.lost if self._kind == "leaderboard" else []
             self.given = [one for one in found if one.answer and not self.lookup.is_due(one)]
             unfinished = (one for one in found if not one.answer or self.lookup.is_due(one))
             problem.unfinished = [lone_reply(ticket).request for ticket in unfinished]
@@ -161,7 +164,10 @@ class Resumption:
         for ticket in self.given:
             votes.note(ticket)
         given = {(one.observation, one.result) for one in self.given} if late else set()
-        return [ticket for ticket in late if (ticket.observation, ticket.result) not in given]
+        late = [ticket for ticket in late if (ticket.observation, ticket.result) not in given]
+        # The other verdicts can't speak for edited answers. So if the run ended before those were
+        # judged again, their cells count against every claim, as failures do.
+        return [*late, *(ticket for ticket in self._lost if not votes.has_noted(ticket))]
 
     def costs_per_answer(self) -> tuple[dict[str, float], dict[str, float]]:
         """Each item's mean dollars and seconds for an answer, where they are known."""

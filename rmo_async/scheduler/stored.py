@@ -9,7 +9,7 @@ has been renamed, and the table is small, we try every cell after all.
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from itertools import chain, combinations, permutations
+from itertools import chain, combinations, permutations, repeat
 from typing import cast
 
 from anyio.lowlevel import checkpoint
@@ -19,7 +19,7 @@ from rmo_async.oracles.faults import NoVerdict
 from rmo_async.oracles.oracle import Oracle, Query, RunContext
 from rmo_async.oracles.service import Service
 from rmo_async.protocol import Request
-from rmo_async.scheduler.free_verdicts import fair_share, is_free
+from rmo_async.scheduler.fair_sample import FreeShare, lost_to_edits, shuffled
 from rmo_async.scheduler.job import Job
 from rmo_async.scheduler.lookup import Lookup
 from rmo_async.scheduler.queries import Ticket, Tickets, prompt_name, text_key
@@ -60,6 +60,10 @@ class StoredVerdicts:
         """For each supplier, the ids of the texts that this run has used."""
         self.known_elsewhere: list[Request] = []
         """Cells of a reused journal whose verdicts needed no call, so that none was copied."""
+        self.lost: list[Ticket] = []
+        """The cells that `now` found to have lost their verdicts to an edit of some answers."""
+        self.lost_elsewhere: set[Request] = set()
+        """Those that a reused journal has lost in that way."""
         self._lookup = lookup
         self._tickets = Tickets(job)
         self._places = {item: place for place, item in enumerate(job.items)}
@@ -67,9 +71,11 @@ class StoredVerdicts:
         self._positions: dict[tuple[int, int], tuple[object, dict[str | None, list[int]]]] = {}
 
     async def now(self, *, search: bool) -> list[Ticket]:
-        """A ticket for each stored answer, and one with no answer for each call still out."""
+        """A ticket for each stored answer, and one with no answer for each call that is still out
+        or is in `lost`."""
         calls = [*self.journal.calls_up_to(math.inf, math.inf), *self.journal.open_calls()]
-        return await self._follow(calls, search=search, also=self.known_elsewhere)
+        also = [*self.known_elsewhere, *self.lost_elsewhere]
+        return await self._follow(calls, search=search, also=also, with_lost=True)
 
     async def up_to(self, last_result: int, last_vote: int) -> list[Ticket]:
         """What the journal held at that point, less the draws that were made in bulk."""
@@ -111,6 +117,7 @@ class StoredVerdicts:
         *,
         search: bool = True,
         also: Sequence[Request] = (),
+        with_lost: bool = False,
     ) -> list[Ticket]:
         suppliers = {one.name for one in self.job.suppliers}
         calls = [call for call in calls if call.service not in suppliers]
@@ -119,8 +126,10 @@ class StoredVerdicts:
         unplaced = {one.result for one in calls if one.judged and one.service not in unlimited}
         recall, found = _Recall(self, last_result), list[Ticket]()
         seen: set[Hashable] = set()
-        rest = self._every_cell(lambda: search and bool(unplaced))
-        for number, request in enumerate(chain(self._requests(calls), also, rest)):
+        share, unanswered = FreeShare(self.job.oracles), list[Ticket]()
+        named = zip(chain(self._requests(calls), also), repeat(True))
+        rest = zip(self._every_cell(lambda: search and bool(unplaced)), repeat(False))
+        for number, (request, is_named) in enumerate(chain(named, rest)):
             if number % 1024 == 1023:
                 await checkpoint()
             if request in seen:
@@ -128,20 +137,31 @@ class StoredVerdicts:
             seen.add(request)
             if not (ticket := await self._look_up(request, recall)):
                 continue
+            is_out = self._is_out(ticket, last_result)
+            if ticket.answer or not is_out:
+                share.add(ticket, named=is_named)
+            if not (ticket.answer or is_out or ticket.key in self._lookup.reopened):
+                # Groups follow a design, which asks again for any that it lacks.
+                if is_named and self.job.oracles[request.oracle].answers_per_call <= 2:
+                    unanswered.append(ticket)
+                continue
             if ticket.result:
                 unplaced.discard(ticket.result.id)
             # A group that was made smaller is named both as asked and as shown, for one call.
             if not ticket.key or (request.cell, ticket.key) not in seen:
                 seen.add((request.cell, ticket.key))
                 found.append(ticket)
-        elsewhere, oracles = set(also), self.job.oracles
-        free = [x for x in found if is_free(x, oracles[x.request.oracle])]
-        if free := [ticket for ticket in free if ticket.request not in elsewhere]:
-            surplus = set(free).difference(fair_share(free, self.job, calls, unplaced))
-            found = [ticket for ticket in found if ticket not in surplus]
+        lost = []
+        if with_lost:
+            ours = lost_to_edits(unanswered, found, self.journal, list(self._indexes))
+            theirs = (ticket for ticket in unanswered if ticket.request in self.lost_elsewhere)
+            lost = self.lost = shuffled({*ours, *theirs})
+        surplus = set(share.surplus(asked_again=lost))
+        found = [ticket for ticket in (*found, *lost) if ticket not in surplus]
         return sorted(found, key=lambda one: one.result.id if one.result else math.inf)
 
     async def _look_up(self, request: Request, recall: _Recall) -> Ticket | None:
+        """Its ticket, with the answer if there is one. None if a text has yet to be bought."""
         ticket, journal = next(self._tickets.of(request)), self.journal
         oracle = self.job.oracles[request.oracle]
         recall.met_a_failure = False
@@ -153,10 +173,12 @@ class StoredVerdicts:
             ticket.answer = journal.failure(self._lookup.unprepared_key(ticket), recall.last_result)
             return ticket if ticket.answer and recall.met_a_failure else None
         self._lookup.find(ticket, recall.last_result)
-        if ticket.key in journal.submissions and recall.last_result == math.inf:
-            return ticket
-        reopened = ticket.key in self._lookup.reopened
-        return ticket if ticket.answer or reopened or ticket.key in journal.with_people else None
+        return ticket
+
+    def _is_out(self, ticket: Ticket, last_result: float) -> bool:
+        """Whether its call is with a batch or with people."""
+        in_a_batch = ticket.key in self.journal.submissions and last_result == math.inf
+        return in_a_batch or ticket.key in self.journal.with_people
 
     def _requests(self, calls: Sequence[StoredCall]) -> Iterator[Request]:
         """The requests that these calls may have answered."""

@@ -96,6 +96,9 @@ class VoteRecorder:
             self._put(self._file, ticket, None if total is None else total / draws, text)
         return True
 
+    def has_noted(self, ticket: Ticket) -> bool:
+        return ticket.observation in self._noted
+
     def _count_call(self, ticket: Ticket, result: StoredResult) -> None:
         index, failed = ticket.request.oracle, result.total is None
         again = result.id in self.results
