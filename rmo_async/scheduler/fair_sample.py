@@ -81,10 +81,11 @@ def lost_to_edits(
     If none of them holds, the judge or the whole model has changed, and the pair starts afresh.
     `names` are the oracles'.
     """
-    by_cell = {
-        (names[one.request.oracle], *one.pair.items, storable(str(one.pair.case))): one
-        for one in unanswered
-    }
+    by_cell = defaultdict[Hashable, list[Ticket]](list)  # A cell may be in several groups.
+    for one in unanswered:
+        by_cell[names[one.request.oracle], *one.pair.items, storable(str(one.pair.case))].append(
+            one
+        )
     if not by_cell:
         return []
     valid = {ticket.result.id for ticket in found if ticket.result}
@@ -92,10 +93,10 @@ def lost_to_edits(
     lost = defaultdict[Hashable, list[Ticket]](list)
     for run, result, oracle, left, right, case in journal.votes_by_run():
         pair_in_run = run, oracle, frozenset((left, right))
-        if ticket := by_cell.get((oracle, left, right, case)):
-            lost[pair_in_run].append(ticket)
-        elif result in valid:
+        if result in valid:
             partly_valid.add(pair_in_run)
+        else:
+            lost[pair_in_run] += by_cell.get((oracle, left, right, case), ())
     return [ticket for key in lost.keys() & partly_valid for ticket in lost[key]]
 
 

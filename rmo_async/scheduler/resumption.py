@@ -164,10 +164,12 @@ class Resumption:
         for ticket in self.given:
             votes.note(ticket)
         given = {(one.observation, one.result) for one in self.given} if late else set()
-        late = [ticket for ticket in late if (ticket.observation, ticket.result) not in given]
-        # The other verdicts can't speak for edited answers. So if the run ended before those were
-        # judged again, their cells count against every claim, as failures do.
-        return [*late, *(ticket for ticket in self._lost if not votes.has_noted(ticket))]
+        return [ticket for ticket in late if (ticket.observation, ticket.result) not in given]
+
+    def still_lost(self, votes: VoteRecorder) -> list[Ticket]:
+        """Cells of edited answers that have yet to be judged again. The other verdicts can't speak
+        for them, so in a run that is cut short they count against every claim, as failures do."""
+        return [ticket for ticket in self._lost if not votes.has_noted(ticket)]
 
     def costs_per_answer(self) -> tuple[dict[str, float], dict[str, float]]:
         """Each item's mean dollars and seconds for an answer, where they are known."""

@@ -374,6 +374,8 @@ class Runner:
         journal.commit()
         if stepper.takes_every_verdict:
             late = await self._resumption.late(late, self._votes)
+            if not self._method_returned:
+                late += self._resumption.still_lost(self._votes)
             await self._compute(partial(stepper.conclude, list(map(lone_reply, late))))
         result = await self._compute(stepper.result)
         stopped, cause = self._why_it_stopped(all_proven=result.share_proven == 1)

@@ -141,8 +141,8 @@ class StoredVerdicts:
             if ticket.answer or not is_out:
                 share.add(ticket, named=is_named)
             if not (ticket.answer or is_out or ticket.key in self._lookup.reopened):
-                # Groups follow a design, which asks again for any that it lacks.
-                if is_named and self.job.oracles[request.oracle].answers_per_call <= 2:
+                # A run for proofs shows only pairs, so it would never ask for a group again.
+                if is_named and (self.job.until == "stable" or not request.shown):
                     unanswered.append(ticket)
                 continue
             if ticket.result:

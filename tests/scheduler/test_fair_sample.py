@@ -110,3 +110,23 @@ def test_a_resume_does_not_ask_for_the_cells_of_an_old_judge(tmp_path):
     again = rank_lengths(journal, lengths, calls=0, version="2")
     before, after = (one.standings["new"].new_prompts for one in (first, again))
     assert after.high - after.low < 1.3 * (before.high - before.low)
+
+
+def test_groups_that_were_left_alone_do_not_speak_for_the_edited(tmp_path):
+    class Longest(AnswerOracle):
+        answers_per_call = 3
+
+        async def compare(self, query):
+            lengths = [len(turns[0]) for turns in self.answers(query)]
+            return lengths if query.shown else float(lengths[0] > lengths[1])
+
+    for edited, calls in ((2, None), (9, 5)):
+        data = load_dataset(
+            {"prompt": f"p{n}", "model": model, "response": "x" * length}
+            for n in range(100)
+            for model, length in (("a", 4), ("b", 5), ("new", edited if n % 2 else 1))
+        )
+        judge, budget = Longest("judge", data), Budget(calls=calls, per="run")
+        ranking = rank_sync(data.models, judge, journal=tmp_path / "run.db", budget=budget)
+    new = ranking.standings["new"].new_prompts
+    assert new.low <= 0.5 <= new.high
