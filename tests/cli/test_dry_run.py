@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -238,3 +239,13 @@ def test_it_warns_that_a_tight_cap_adds_rounds_of_batches(rmo):
     tight = dry_run(1.5 * cost, "--json").json["tight_cap"]
     assert f"at least {tight['rounds']} rounds" in dry_run(1.5 * cost).out
     assert "rounds" not in dry_run(tight["roomy_usd"]).out
+
+
+def test_the_forecast_covers_the_verdicts_that_edited_answers_have_lost(rmo):
+    with JudgeServer(by_length) as server:
+        rmo("run", settings=llm_settings(server.url, "", prompts=30))
+        answers = Path("answers.csv")
+        answers.write_text(re.sub(r",m0,(1?\d) ", r",m0,\1 edited ", answers.read_text()))
+        forecast = rmo("run", "--dry-run", "--json").json["likely"]["calls"]
+        bought = rmo("run", "--json").json["spent"]["calls"]
+    assert 0.8 * bought < forecast < 2 * bought, (forecast, bought)

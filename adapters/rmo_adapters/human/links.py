@@ -34,6 +34,6 @@ def _digest(secret: str) -> str:
 def print_links(oracle: str, links: Mapping[str, str], organiser: str) -> None:
     width = max(map(len, links))
     lines = (f"  {name:{width}}  {link}" for name, link in links.items())
-    title = f"Send each annotator of {oracle!r} their own link. Any link that you sent before still works."
+    title = f"Send each annotator of {oracle!r} their own link. Older links still work."
     own = f"Your own link shows who has voted: {organiser}"
     print("\n".join([title, *lines, own]), file=sys.stderr, flush=True)

@@ -48,10 +48,15 @@ def forecast(problem: Problem) -> RunForecast | None:
             continue
         shared |= {view.together for view in views}
         calls += _calls(problem, table, weights, excess)
+    # These are bought whatever the error is. One call serves a group, and criteria that share it.
+    unfinished = {
+        (table.views[x.oracle].together or x.oracle, x.shown or x.pair, x.case)
+        for x in problem.unfinished
+    }
     prompts = len(np.unique(table.observation))
     variance = _SHARE_OF_RANDOM_VARIANCE * size * (size + 1) / (6 * (size - 1) ** 2) / prompts
     gap = tukey_threshold(size, prompts, problem.delta) * variance**0.5
-    return RunForecast(round(calls), min(gap, 1))
+    return RunForecast(max(round(calls), len(unfinished)), min(gap, 1))
 
 
 def _calls(problem: Problem, table: Table, weights: Floats, excess: float) -> float:
