@@ -131,6 +131,7 @@ async def test_a_vote_is_not_shared_once_its_grade_has_changed(tmp_path):
         assert [vote.grades for vote in read_votes(tmp_path / "j")] == [(grade, grade)]
 
 
+@pytest.mark.looptime
 async def test_a_live_run_shows_its_standings_while_it_waits(tmp_path):
     def act(query):
         if query.case == 5:
