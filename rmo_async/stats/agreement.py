@@ -9,10 +9,10 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
-from scipy.special import stdtrit
 
 from rmo_async.results.findings import Interval
 from rmo_async.stats.arrays import Floats
+from rmo_async.stats.separation import t_quantile
 from rmo_async.stats.wilson import wilson
 
 Statistic: TypeAlias = Callable[[Floats], Floats]
@@ -74,7 +74,7 @@ def _gap(statistic: Statistic, counts: Floats, widest: float, error: float) -> I
     variance += value**2 / prompts
     # On a rare prompt that the sample missed, the two could differ by all that they can.
     variance += _RARE_PROMPTS * (widest / prompts) ** 2
-    reach = float(stdtrit(prompts - 1, 1 - error / 2)) * math.sqrt(variance)
+    reach = float(t_quantile(prompts, error)) * math.sqrt(variance)
     return Interval(value, value - reach, value + reach)
 
 
@@ -111,5 +111,5 @@ def _clustered_interval(value: float, variance: float, prompts: int, most: float
         # Wilson's interval, at the number of independent votes that would have this variance.
         spread = max(moved * (1 - moved), 0)
         votes = min(spread / wider, most) if variance > 1e-15 and spread else prompts
-        ends.append(wilson(moved, votes, float(stdtrit(prompts - 1, (1 + CONFIDENCE) / 2))))
+        ends.append(wilson(moved, votes, float(t_quantile(prompts, 1 - CONFIDENCE))))
     return Interval(value, min(ends[0].low, value), max(ends[1].high, value))

@@ -1,4 +1,4 @@
-"""The array types and sums that the numerical code shares."""
+"""The array types and small functions that the numerical code shares."""
 
 import math
 from typing import Any, TypeAlias
@@ -17,6 +17,16 @@ def sums_at(places: Ints, values: NDArray[Any], shape: tuple[int, ...]) -> Float
     """An array of this shape, with each value added at its flat place."""
     sums = np.bincount(places.ravel(), values.ravel(), math.prod(shape))
     return sums.astype(float, copy=False).reshape(shape)
+
+
+def ranks(values: Floats) -> Ints:
+    """0 for the largest. Equal values keep their order."""
+    return np.argsort(np.argsort(-values, kind="stable"))
+
+
+def density(x: Floats) -> Floats:
+    """The standard normal density."""
+    return np.asarray(np.exp(-0.5 * x * x) * (2 * np.pi) ** -0.5)
 
 
 def inverse(matrices: Floats) -> Floats:

@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
-from rmo_async.stats.arrays import Floats, Ints, Mask, gap_variances
+from rmo_async.stats.arrays import Floats, Ints, Mask, density, gap_variances
 
 # A gap under this many standard errors is mostly noise, and a forecast from it would be too.
 _LEAST_GAP_TO_FORECAST = 0.5
@@ -199,7 +199,7 @@ def tukey_level(size: int, delta: float) -> float:
     """The one-sided level for each pair, at which any two of `size` equal means are falsely
     separated with chance `delta`. It follows from the range of `size` normal variables."""
     lowest, step = np.linspace(-12, 12, 961, retstep=True)
-    density = step * np.exp(-(lowest**2) / 2) / np.sqrt(2 * np.pi)
+    chances = step * density(lowest)
     above = ndtr(-lowest)
     low, high = 0.0, 60.0
     for _ in range(40):
@@ -207,5 +207,5 @@ def tukey_level(size: int, delta: float) -> float:
         # By differences, so that a tiny delta is not lost in rounding.
         beyond = np.minimum(ndtr(-lowest - width) / above, 1 - 1e-16)
         exceeds = -np.expm1((size - 1) * np.log1p(-beyond)) * above ** (size - 1)
-        low, high = (width, high) if size * density @ exceeds > delta else (low, width)
+        low, high = (width, high) if size * chances @ exceeds > delta else (low, width)
     return float(ndtr(-high / np.sqrt(2)))

@@ -11,8 +11,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from rmo_async.methods.win_rate.filled import FilledTable
-from rmo_async.methods.win_rate.scale import density
-from rmo_async.stats.arrays import Floats, Mask, gap_variances, laplacian, sums_at
+from rmo_async.stats.arrays import Floats, Mask, density, gap_variances, laplacian, sums_at
 from rmo_async.stats.separation import tukey_level, tukey_threshold
 
 # The largest ratio of error variance to sampling variance that is allowed:

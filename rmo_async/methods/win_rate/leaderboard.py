@@ -11,6 +11,7 @@ from rmo_async.methods.win_rate.proofs import Proofs
 from rmo_async.methods.win_rate.scope import Scope
 from rmo_async.methods.win_rate.standings import (
     anchored,
+    by_names,
     intervals,
     standings,
     tiers,
@@ -64,7 +65,7 @@ def prompts_in_sample(problem: Problem, table: Table) -> int | None:
 def final_estimate(problem: Problem, filled: FilledTable, proofs: Proofs) -> Estimate:
     """The whole result. By now the field holds only the items that have a verdict."""
     names, field = problem.items, np.flatnonzero(filled.scope.field)
-    estimate, scores = live_estimate(problem, filled, proofs), filled.head_to_head.tolist()
+    estimate = live_estimate(problem, filled, proofs)
     order = estimate.order[: len(field)]
     estimate = replace(
         estimate,
@@ -86,7 +87,7 @@ def final_estimate(problem: Problem, filled: FilledTable, proofs: Proofs) -> Est
     estimate = replace(
         estimate,
         prompts=prompts,
-        head_to_head={names[i]: {names[j]: scores[i][j] for j in order if j != i} for i in order},
+        head_to_head=by_names(names, order, filled.head_to_head),
         boards=_boards(problem, filled),
         first_scores=dict(_first_scores(filled)),
         notes=_notes_on_missing_cells(filled, proofs if shows_proofs else None),
@@ -145,10 +146,10 @@ def _board(
     problem: Problem, whole: FilledTable, kind: BoardKind, weights: Floats, task: str | None
 ) -> Board:
     rows, table = whole.rows, whole.table
-    counted = ~rows.failed & (weights[rows.oracle] > 0)
+    on_board = ~rows.failed & (weights[rows.oracle] > 0)
     if task is not None:
-        counted &= table.task[rows.sheet] == table.tasks[task]
-    field = np.unique(rows.sides[:, counted])
+        on_board &= table.task[rows.sheet] == table.tasks[task]
+    field = np.unique(rows.sides[:, on_board])
     if not len(field):
         return Board(kind=kind)
     judged = np.isin(np.arange(table.size), field)

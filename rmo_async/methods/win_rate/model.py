@@ -27,7 +27,7 @@ import numpy as np
 from rmo_async.methods.win_rate.scale import Prediction, Scale
 from rmo_async.methods.win_rate.table import Table
 from rmo_async.methods.win_rate.verdicts import Rows
-from rmo_async.stats.arrays import Floats, Ints, inverse, sums_at
+from rmo_async.stats.arrays import Floats, Ints, inverse, ranks, sums_at
 
 # A sheet's time grows with the cube of its vector's length. So past these limits, the oracles with
 # the fewest cells share one *set* of strengths. Otherwise each oracle has its own.
@@ -87,8 +87,7 @@ class Model:
     def __init__(self, table: Table) -> None:
         self.table, size, oracles = table, table.size, len(table.views)
         self.set_count = min(oracles, _MOST_SETS, max(_LONGEST_VECTOR // (size + 1), 2))
-        by_cells = np.argsort(np.argsort(-table.cell_counts, kind="stable"))
-        self.set_of = np.minimum(by_cells, self.set_count - 1)
+        self.set_of = np.minimum(ranks(table.cell_counts), self.set_count - 1)
         """Which set of strengths each oracle sees."""
         self.scales = [Scale() for _ in table.views]
         self._noise_variance = np.full(oracles, _FIRST_GUESS["noise"])

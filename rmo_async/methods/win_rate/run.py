@@ -20,7 +20,7 @@ from rmo_async.methods.win_rate.style_control import check_style_control
 from rmo_async.methods.win_rate.table import Cell, Table
 from rmo_async.methods.win_rate.verdicts import MOST_FAILURES, Verdicts, counts_by_item
 from rmo_async.protocol import Estimate, Problem, Reply, Routine, RunEnded, Step
-from rmo_async.stats.arrays import Floats, Mask
+from rmo_async.stats.arrays import Floats, Mask, ranks
 from rmo_async.stats.seeds import hash_seed
 
 _CALLS_FOR_AN_IDLE_VOTER = 8
@@ -135,7 +135,7 @@ class Run:
         to_prove = problem.until == "proven" and not problem.style_control
         pairs = board.scope.opponents
         if top:
-            in_top = np.argsort(np.argsort(-board.win_rates, kind="stable")) < top
+            in_top = ranks(board.win_rates) < top
             pairs = pairs & np.outer(in_top, ~in_top)
         open_pairs = self._proofs.open & pairs
         if to_prove or not problem.finite:

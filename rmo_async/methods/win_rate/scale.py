@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from rmo_async.stats.arrays import Floats
+from rmo_async.stats.arrays import Floats, density
 
 _EDGES = np.array([0, 0.2, 0.4, 0.6, 0.78, 0.9, 0.97])
 """The levels' edges, as shares of the largest |score − ½| among the oracle's verdicts."""
@@ -95,8 +95,3 @@ class Scale:
         slope = (at_low - at_high) / chance
         curvature = np.clip(slope**2 + (high * at_high - low * at_low) / chance, 0, 1)
         return np.where(mirrored, -sign, sign) * slope * per_deviation, curvature / variance
-
-
-def density(x: Floats) -> Floats:
-    """The standard normal density."""
-    return np.asarray(np.exp(-0.5 * x * x) * (2 * np.pi) ** -0.5)

@@ -34,6 +34,13 @@ def standings(
     return {names[field[i]]: rows[i] for i in np.argsort(-win_rates[0], kind="stable").tolist()}
 
 
+def by_names(
+    names: Sequence[str], order: Sequence[int], head_to_head: Floats
+) -> dict[str, dict[str, float]]:
+    scores = head_to_head.tolist()
+    return {names[i]: {names[j]: scores[i][j] for j in order if j != i} for i in order}
+
+
 def with_new_prompts(
     problem: Problem, estimate: Estimate, field: Ints, test: Separation, prompts: int | None
 ) -> Estimate:

@@ -10,6 +10,7 @@ from rmo_async.methods.win_rate.calibration import LEAST_VARIANCE
 from rmo_async.methods.win_rate.filled import FilledTable
 from rmo_async.methods.win_rate.standings import (
     anchored,
+    by_names,
     centred_intervals,
     intervals,
     win_rate_slopes,
@@ -227,7 +228,7 @@ def _controlled(problem: Problem, filled: FilledTable, field: Ints, games: Games
         to_elo(parameters[:size]), errors * t_quantile(counts, problem.delta)
     )
     rates = intervals(np.vstack((win_rates, test.intervals())))
-    order, scores = np.argsort(-win_rates, kind="stable").tolist(), chances.tolist()
+    order = np.argsort(-win_rates, kind="stable").tolist()
     rows = {names[i]: Standing(rates[i], ratings[i]) for i in order}
     if problem.baseline in field:
         baseline = field.tolist().index(problem.baseline)
@@ -242,6 +243,6 @@ def _controlled(problem: Problem, filled: FilledTable, field: Ints, games: Games
         leads_with="separated",
         guarantee="Style control rests on a model of the judge, so no pair is proven.",
         standings=rows,
-        head_to_head={names[i]: {names[j]: scores[i][j] for j in order if j != i} for i in order},
+        head_to_head=by_names(names, order, chances),
     )
     return with_new_prompts(problem, estimate, field, test, filled.sample.observations)

@@ -12,9 +12,8 @@ from scipy.special import expit, ndtri
 from rmo_async.methods.win_rate.many.cells import OracleCells
 from rmo_async.methods.win_rate.many.strengths import SIDES, SIGNS, Strengths
 from rmo_async.methods.win_rate.many.win_rates import RateEstimates, shrunk
-from rmo_async.methods.win_rate.scale import density
 from rmo_async.protocol import Reply
-from rmo_async.stats.arrays import Floats, Ints, sums_at
+from rmo_async.stats.arrays import Floats, Ints, density, sums_at
 
 _BANDS = 48
 # A judge whose taste depends on the place has other quirks that the model misses. They are taken

@@ -7,9 +7,8 @@ from scipy.special import ndtri
 
 from rmo_async.methods.win_rate.many.strengths import USUAL_NOISE
 from rmo_async.methods.win_rate.many.win_rates import RateEstimates, shrunk
-from rmo_async.methods.win_rate.scale import density
 from rmo_async.protocol import Problem, Reply, Request
-from rmo_async.stats.arrays import Floats
+from rmo_async.stats.arrays import Floats, density
 
 # One grade for each text can't show a judge's noise, so it is taken to be a usual judge's. This is
 # its standard deviation, as a share of the grades'.

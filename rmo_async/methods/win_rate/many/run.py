@@ -11,7 +11,6 @@ from rmo_async.methods.win_rate.many.cells import OracleCells, on_one_prompt
 from rmo_async.methods.win_rate.many.choice import choose_calls
 from rmo_async.methods.win_rate.many.standings import SWEEPS_AFRESH, BoardFit, boards
 from rmo_async.methods.win_rate.many.win_rates import distances_from_edge
-from rmo_async.methods.win_rate.scale import density
 from rmo_async.methods.win_rate.verdicts import MOST_FAILURES
 from rmo_async.protocol import (
     DEFAULT_TOLERANCE,
@@ -23,7 +22,7 @@ from rmo_async.protocol import (
     RunEnded,
     Step,
 )
-from rmo_async.stats.arrays import Floats, Mask
+from rmo_async.stats.arrays import Floats, Mask, density
 from rmo_async.stats.seeds import hash_seed
 
 # Calls in flight, as a share of the items or of the calls so far, directly and in batches. Tuned on
